@@ -1,0 +1,1 @@
+"""The bundled corpus, and the simulated provider that plays it."""

@@ -1,0 +1,162 @@
+"""Send repeated text once: a repeat becomes a reference, and a re-read a delta.
+
+A form points at one earlier text, by the call that the model can see, and counts calls
+backwards so that it stays true when the client trims the head of the conversation.
+"""
+
+from collections.abc import Iterator
+from heapq import nlargest
+from typing import NamedTuple
+
+from .contract import SHINGLE, Block, Proposal, Shown
+from .patterns import LINE_NUMBER, is_diff
+
+_MIN_CHARACTERS = 160
+_MIN_GAP_LINES = 3
+_MIN_GAP_CHARACTERS = 120
+_LEAD = 2  # lines kept before a gap; they are how a reader finds the place in the earlier text
+_TRAIL = 1
+_CANDIDATES = 3
+_MAX_PLACES = 8
+
+
+class _Lines(NamedTuple):
+    whole: list[str]
+    bare: list[str]  # without their line numbers
+    numbers: list[int | None]
+
+
+class _Gap(NamedTuple):
+    start: int
+    end: int
+    there: int  # where the same lines start in the earlier text
+
+
+def refer_back(block: Block) -> Proposal | None:
+    if len(block.text) < _MIN_CHARACTERS:
+        return None
+    for shown in reversed(block.earlier):
+        if shown.text == block.text:
+            marker = f"[Identical to {_name(shown, block)}.]"
+            lines = block.text.count("\n") + 1
+            metrics = {"references": 1, "lines": lines}
+            return Proposal(marker, f"referred to {lines} identical lines", metrics, (shown.key,))
+    own = Shown("", block.text, block.call).fingerprints
+    overlaps = [(len(own & shown.fingerprints), n) for n, shown in enumerate(block.earlier)]
+    sources = [block.earlier[n] for overlap, n in nlargest(_CANDIDATES, overlaps) if overlap > 3]
+    if not sources:
+        return None
+    new = _split(block.text)
+    deltas = filter(None, (_delta(block, new, source) for source in sources))
+    return min(deltas, key=lambda proposal: len(proposal.text), default=None)
+
+
+def _delta(block: Block, new: _Lines, source: Shown) -> Proposal | None:
+    old = _split(source.text)
+    gaps = list(_gaps(new, old, whole_hunks=is_diff(block.text)))
+    if not gaps:
+        return None
+    lines = [f'[Lines marked "unchanged" are the same as in {_name(source, block)}.]']
+    position = 0
+    for gap in gaps:
+        lines += [*new.whole[position : gap.start], _gap_marker(gap, new, old)]
+        position = gap.end
+    text = "\n".join(lines + new.whole[position:])
+    omitted = sum(gap.end - gap.start for gap in gaps)
+    note = f"referred to {omitted} of {len(new.whole)} lines as unchanged"
+    return Proposal(text, note, {"deltas": 1, "lines": omitted}, (source.key,))
+
+
+def _split(text: str) -> _Lines:
+    whole = text.split("\n")
+    found = list(map(LINE_NUMBER.match, whole))
+    bare = [line[n.end() :] if n else line for line, n in zip(whole, found, strict=True)]
+    return _Lines(whole, bare, [int(n[1]) if n else None for n in found])
+
+
+def _gaps(new: _Lines, old: _Lines, whole_hunks: bool) -> Iterator[_Gap]:
+    places: dict[tuple[str, ...], list[int]] = {}
+    for index in range(len(old.bare) - SHINGLE + 1):
+        places.setdefault(tuple(old.bare[index : index + SHINGLE]), []).append(index)
+    start = 0
+    while start < len(new.bare):
+        candidates = places.get(tuple(new.bare[start : start + SHINGLE]), [])[:_MAX_PLACES]
+        length, there = max(((_run(new, start, old, n), -n) for n in candidates), default=(0, 0))
+        gap = _gap_within(new, start, old, -there, length, whole_hunks)
+        if gap:
+            yield gap
+        start += length if gap else max(1, length - SHINGLE)
+
+
+def _run(new: _Lines, start: int, old: _Lines, there: int) -> int:
+    """How many lines match, with numbers on each side that a range can stand for."""
+    length, limit = 0, min(len(new.bare) - start, len(old.bare) - there)
+    first, first_there = new.numbers[start], old.numbers[there]
+    while (
+        length < limit
+        and new.bare[start + length] == old.bare[there + length]
+        and new.numbers[start + length] == (None if first is None else first + length)
+        and old.numbers[there + length] == (None if first_there is None else first_there + length)
+    ):
+        length += 1
+    return length
+
+
+def _gap_within(
+    new: _Lines, start: int, old: _Lines, there: int, length: int, whole_hunks: bool
+) -> _Gap | None:
+    if length < _LEAD + _MIN_GAP_LINES:
+        return None
+    first, end = start + _LEAD, start + length - _TRAIL
+    if whole_hunks:
+        first, end = _hunks_within(new.bare, start, start + length)
+    if old.numbers[there] is None:
+        first = start + _unique_lead(old.bare, there, first - start)
+    if end - first < _MIN_GAP_LINES or sum(map(len, new.bare[first:end])) < _MIN_GAP_CHARACTERS:
+        return None
+    if whole_hunks and not new.bare[first - 1].startswith("@@"):
+        return None
+    return _Gap(first, end, there + first - start)
+
+
+def _hunks_within(lines: list[str], start: int, end: int) -> tuple[int, int]:
+    """A hunk is shown whole or referred to whole, so that what is shown still applies."""
+    edges = [
+        index
+        for index in range(start, min(end + 1, len(lines)))
+        if lines[index].startswith(("@@", "diff ")) or index == len(lines) - 1
+    ]
+    opening = next((index for index in edges if lines[index].startswith("@@")), end)
+    return opening + 1, max(edges, default=start)
+
+
+def _unique_lead(lines: list[str], there: int, lead: int) -> int:
+    """How many lines from `there` it takes to name one place, or all that there are."""
+    rivals = [n for n, line in enumerate(lines) if line == lines[there] and n != there]
+    for length in range(lead, lead + 2 * SHINGLE):
+        rivals = [n for n in rivals if lines[n : n + length] == lines[there : there + length]]
+        if not rivals:
+            return length
+    return len(lines)
+
+
+def _gap_marker(gap: _Gap, new: _Lines, old: _Lines) -> str:
+    count = gap.end - gap.start
+    here, there = new.numbers[gap.start], old.numbers[gap.there]
+    what = f"{count} lines" if here is None else f"lines {here}-{here + count - 1}"
+    where = "" if there in (None, here) else f", there {there}-{(there or 0) + count - 1}"
+    return f"[{what} unchanged{where}]"
+
+
+def _name(shown: Shown, block: Block) -> str:
+    if shown.is_input and shown.call is block.call:
+        return "this call's input"
+    calls = [call for call in block.answered if call.label == shown.call.label]
+    back = len(calls) - calls.index(shown.call) if shown.call in calls else 1
+    which = "the previous" if back == 1 else f"the {_ordinal(back)}-last"
+    return f"the {'input' if shown.is_input else 'output'} of {which} `{shown.call.label}` call"
+
+
+def _ordinal(number: int) -> str:
+    teen = number % 100 in (11, 12, 13)
+    return f"{number}{'th' if teen else {1: 'st', 2: 'nd', 3: 'rd'}.get(number % 10, 'th')}"

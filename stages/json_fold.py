@@ -1,0 +1,75 @@
+"""Fold JSON output: drop padding, unescape long texts, and name uniform objects' keys once."""
+
+from collections import Counter
+
+from .contract import Block, Proposal
+from .json_text import MIN_TEXT_LINES, Members, Value, compact, documents, heredoc
+
+_MIN_ROWS = 4
+_MAX_COLUMNS = 12  # in a wider table a reader loses track of which value is which
+_MAX_NESTING = 3
+
+
+def fold_json(block: Block) -> Proposal | None:
+    if block.call.prints_source:
+        return None
+    metrics: Counter[str] = Counter(documents=0, tables=0, strings_unescaped=0)
+    text = _Folder(metrics).text(block.text)
+    if text == block.text:
+        return None
+    note = (
+        f"compacted {metrics['documents']} JSON documents, with {metrics['tables']} tables"
+        f" and {metrics['strings_unescaped']} strings unescaped"
+    )
+    return Proposal(text, note, metrics)
+
+
+class _Folder:
+    def __init__(self, metrics: Counter[str], nesting: int = 0) -> None:
+        self._metrics = metrics
+        self._nesting = nesting
+
+    def text(self, text: str) -> str:
+        pieces, position = [], 0
+        for start, end, value in documents(text):
+            folded = self._value(value)
+            if folded != text[start:end]:
+                self._metrics["documents"] += 1
+                pieces += [text[position:start], folded]
+                position = end
+        return "".join(pieces) + text[position:]
+
+    def _value(self, value: Value) -> str:
+        if isinstance(value, Members):
+            return "{" + ",".join(f"{compact(k)}:{self._value(v)}" for k, v in value) + "}"
+        if isinstance(value, list):
+            return self._table(value) or "[" + ",".join(map(self._value, value)) + "]"
+        if isinstance(value, str) and _is_heavily_escaped(value) and (plain := heredoc(value)):
+            self._metrics["strings_unescaped"] += 1
+            if self._nesting < _MAX_NESTING and not _is_multiline(value):
+                return heredoc(_Folder(self._metrics, self._nesting + 1).text(value)) or plain
+            return plain
+        return compact(value)
+
+    def _table(self, items: list[Value]) -> str | None:
+        rows = [item for item in items if isinstance(item, Members)]
+        if len(rows) < max(_MIN_ROWS, len(items)) or not 2 <= len(rows[0]) <= _MAX_COLUMNS:
+            return None
+        keys = [key for key, _ in rows[0]]
+        if any([key for key, _ in row] != keys for row in rows):
+            return None
+        if any(isinstance(v, str) and _is_heavily_escaped(v) for row in rows for _, v in row):
+            return None
+        self._metrics["tables"] += 1
+        columns = ",".join(map(compact, keys))
+        lines = (",".join(compact(cell) for _, cell in row) for row in rows)
+        return f"[<{len(rows)} objects, one per line, with keys {columns}>\n" + "\n".join(lines) + "\n]"
+
+
+def _is_multiline(text: str) -> bool:
+    """Such a string may be a file's text, whose own padding must stay."""
+    return "\n" in text.strip()
+
+
+def _is_heavily_escaped(text: str) -> bool:
+    return text.count("\n") >= MIN_TEXT_LINES or text.count('"') >= 4 * MIN_TEXT_LINES

@@ -1,0 +1,72 @@
+"""Read and write JSON without losing a digit, a duplicate key or the order of keys."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import TypeAlias
+
+MAX_DEPTH = 64
+MIN_TEXT_LINES = 6
+
+
+class Literal(str):
+    """A number or a constant, as it was written."""
+
+
+class Members(list[tuple[str, "Value"]]):
+    """An object's members, in order."""
+
+
+Value: TypeAlias = "Members | list[Value] | str | bool | None"
+
+_DECODER = json.JSONDecoder(
+    object_pairs_hook=Members, parse_float=Literal, parse_int=Literal, parse_constant=Literal
+)
+_OPENING = re.compile(r'^(?:\{\s{0,200}"|\[\s{0,200}[\[{"\d-])', re.MULTILINE)
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_MAX_FALSE_STARTS = 64  # each costs a pass over the text, to word the error
+
+
+def documents(text: str) -> Iterator[tuple[int, int, Value]]:
+    """Each object or array that fills whole lines of the text, with its start and end."""
+    position = false_starts = 0
+    while false_starts < _MAX_FALSE_STARTS and (opening := _OPENING.search(text, position)):
+        try:
+            value, position = _DECODER.raw_decode(text, opening.start())
+        except json.JSONDecodeError as error:
+            position = max(error.pos, opening.start() + 1)
+            false_starts += 1
+            continue
+        except RecursionError:
+            return
+        if text[position : position + 1] in ("", "\r", "\n") and _within_depth(value):
+            yield opening.start(), position, value
+
+
+def _within_depth(value: Value, room: int = MAX_DEPTH) -> bool:
+    if not isinstance(value, list):
+        return True
+    children = (child for _, child in value) if isinstance(value, Members) else value
+    return room > 0 and all(_within_depth(child, room - 1) for child in children)
+
+
+def compact(value: Value) -> str:
+    if isinstance(value, Literal):
+        return value
+    if isinstance(value, Members):
+        return "{" + ",".join(f"{compact(key)}:{compact(item)}" for key, item in value) + "}"
+    if isinstance(value, list):
+        return "[" + ",".join(map(compact, value)) + "]"
+    return json.dumps(value, ensure_ascii=isinstance(value, str) and _has_surrogate(value))
+
+
+def _has_surrogate(text: str) -> bool:
+    return not text.isascii() and _SURROGATE.search(text) is not None
+
+
+def heredoc(text: str) -> str | None:
+    """A string without its escapes, between the delimiters that a shell would use."""
+    delimiter = next((word for word in ("TEXT", "EOF", "END_OF_TEXT") if word not in text), None)
+    if delimiter is None or _has_surrogate(text):
+        return None
+    return f"<<{delimiter}\n{text}\n{delimiter}\n"

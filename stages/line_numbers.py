@@ -1,0 +1,27 @@
+"""Write line numbers without padding: `     7→text` becomes `7<tab>text`.
+
+The padding and the arrow cost three tokens on every line. The number and the line stay exact.
+"""
+
+import re
+
+from .contract import Block, Proposal
+
+_NUMBERED = re.compile(r"^( {0,8})(\d{1,7})([→\t])", re.MULTILINE)
+_MIN_LINES = 3
+
+
+def unpad_line_numbers(block: Block) -> Proposal | None:
+    if not block.call.may_number_lines:
+        return None
+    parts = _NUMBERED.split(block.text)
+    pads, numbers, separators = parts[1::4], parts[2::4], parts[3::4]
+    if len(numbers) < _MIN_LINES or not (any(pads) or "→" in separators):
+        return None
+    values = list(map(int, numbers))
+    # Padded figures that do not count upwards are data, such as the output of `du`.
+    if 2 * sum(b == a + 1 for a, b in zip(values, values[1:], strict=False)) < len(values):
+        return None
+    parts[1::4] = [""] * len(numbers)
+    parts[3::4] = ["\t"] * len(numbers)
+    return Proposal("".join(parts), f"unpadded {len(numbers)} line numbers", {"lines": len(numbers)})

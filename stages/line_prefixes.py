@@ -1,0 +1,54 @@
+"""Write once what many consecutive log lines start with, such as a CI job or a test file."""
+
+import re
+from os.path import commonprefix
+
+from .contract import Block, Proposal
+from .patterns import ERROR_LINE, is_diff
+
+# A prefix ends between fields, never inside a word, a number or a time.
+_FIELD_END = re.compile(r"\t|::|[:\]>|] |(?<=[A-Za-z])[:/](?![:/ ])")
+_MIN_PREFIX = 16
+_MAX_PREFIX = 300
+_MIN_RUN = 4
+_MAX_RUN = 100  # the prefix is said again before it is far out of sight
+_MIN_CHARACTERS_SAVED = 160
+
+
+def fold_line_prefixes(block: Block) -> Proposal | None:
+    if block.call.prints_source or is_diff(block.text):
+        return None
+    lines = block.text.split("\n")
+    folded: list[str] = []
+    index = runs = shortened = 0
+    while index < len(lines):
+        prefix, length = _run_at(lines, index)
+        if prefix:
+            folded.append(f'[each of the next {length} lines starts with "{prefix}"]')
+            runs, shortened = runs + 1, shortened + length
+        folded += (line[len(prefix) :] for line in lines[index : index + length])
+        index += length
+    if not runs:
+        return None
+    note = f"wrote the shared start of {shortened} lines once, in {runs} runs"
+    return Proposal("\n".join(folded), note, {"runs": runs, "lines": shortened})
+
+
+def _run_at(lines: list[str], start: int) -> tuple[str, int]:
+    first = lines[start]
+    if start + _MIN_RUN > len(lines) or first[:1].isspace() or first[:1].isdigit():
+        return "", 1
+    if len(first) < _MIN_PREFIX or not lines[start + _MIN_RUN - 1].startswith(first[:_MIN_PREFIX]):
+        return "", 1
+    shared = commonprefix(lines[start : start + _MIN_RUN])[:_MAX_PREFIX]  # noqa: RUF071
+    ends = [field.end() for field in _FIELD_END.finditer(first, 0, len(shared) + 1)]
+    ends = [end for end in ends if _MIN_PREFIX <= end <= len(shared)]
+    if not ends:
+        return "", 1
+    prefix, length = first[: ends[-1]], 0
+    for line in lines[start : start + _MAX_RUN]:
+        if not line.startswith(prefix) or ERROR_LINE.search(line):
+            break
+        length += 1
+    worth_it = length >= _MIN_RUN and len(prefix) * (length - 1) >= _MIN_CHARACTERS_SAVED
+    return (prefix, length) if worth_it else ("", 1)

@@ -1,0 +1,84 @@
+"""Write a shared path once: search hits under a heading, as ripgrep does, listings as a tree."""
+
+import re
+from collections.abc import Iterator
+from itertools import groupby
+from os.path import commonprefix
+
+from .contract import Block, Proposal
+from .patterns import ERROR_LINE, SEARCH_HIT, is_diff, is_path
+
+_CONTEXT_LINE = re.compile(r"(\S{1,300}?\.[A-Za-z]\w{0,20})-(?=\d{1,7}-)")
+_NUMBERED = re.compile(r"\d+[:-]")
+_INDENT = "  "
+_MAX_DEPTH = 3  # deeper than this, a reader has to search for a file's folder
+_MIN_CHARACTERS_SAVED = 16
+
+
+def fold_paths(block: Block) -> Proposal | None:
+    if (block.call.prints_source and not block.call.lists_paths) or is_diff(block.text):
+        return None
+    lines = block.text.split("\n")
+    headed = list(_with_headings(lines, is_search=block.call.lists_paths))
+    folded = list(_with_trees(headed))
+    if folded == lines:
+        return None
+    files, folders = len(headed) - len(lines), len(folded) - len(headed)
+    note = f"wrote {files} file names and {folders} folder names once"
+    return Proposal("\n".join(folded), note, {"files": files, "folders": folders})
+
+
+def _with_headings(lines: list[str], is_search: bool) -> Iterator[str]:
+    hits = [SEARCH_HIT.match(line) for line in lines]
+    known = {hit[1] for hit in hits if hit}
+    if not known:
+        yield from lines
+        return
+
+    def file_of(index: int) -> str:
+        line = lines[index]
+        # In a search, "error" is a word in somebody's code. Elsewhere it is a diagnostic.
+        if not is_search and ERROR_LINE.search(line):
+            return ""
+        context = _CONTEXT_LINE.match(line)
+        if context and context[1] in known:
+            return context[1]
+        return hit[1] if (hit := hits[index]) else ""
+
+    for path, group in groupby(range(len(lines)), file_of):
+        run = list(group)
+        following = lines[run[-1] + 1] if run[-1] + 1 < len(lines) else ""
+        if len(path) * (len(run) - 1) < _MIN_CHARACTERS_SAVED or _NUMBERED.match(following):
+            yield from (lines[index] for index in run)
+        else:
+            yield f"{path}:"
+            yield from (lines[index][len(path) + 1 :] for index in run)
+
+
+def _with_trees(lines: list[str]) -> Iterator[str]:
+    position = 0
+    for listed, group in groupby(lines, is_path):
+        run = list(group)
+        position += len(run)
+        # An indented line after the listing would read as one of its files.
+        ends_clearly = position == len(lines) or not lines[position].startswith(_INDENT)
+        yield from _tree(run, 0) if listed and ends_clearly else run
+
+
+def _tree(paths: list[str], depth: int) -> Iterator[str]:
+    for top, group in groupby(paths, _top_folder):
+        run = list(group)
+        shared = commonprefix([path[:-1] for path in run])  # noqa: RUF071
+        folder = shared[: shared.rfind("/") + 1]
+        saved = (len(folder) - len(_INDENT)) * (len(run) - 1)
+        if top and depth < _MAX_DEPTH and saved >= _MIN_CHARACTERS_SAVED:
+            yield _INDENT * depth + folder
+            yield from _tree([path[len(folder) :] for path in run], depth + 1)
+        else:
+            yield from (_INDENT * depth + path for path in run)
+
+
+def _top_folder(path: str) -> str:
+    """The first named folder, with any `/`, `./` or `../` before it."""
+    start = len(path) - len(path.lstrip("./"))
+    return path[: path.find("/", start, -1) + 1]

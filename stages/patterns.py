@@ -1,0 +1,21 @@
+"""Patterns that several stages and the drift gate must agree on. All run in linear time."""
+
+import re
+
+LINE_NUMBER = re.compile(r"^ {0,8}(\d{1,7})(?:→|\t|: )", re.MULTILINE)
+SEARCH_HIT = re.compile(r"([^\s:]{0,300}[/\\.][^\s:/\\.]{0,100}[A-Za-z]\w{0,20}):(?=\d{1,7}:)")
+BARE_PATH = re.compile(r"[^\s:\"'<>|*=(){}]{1,400}")
+HUNK_HEADER = re.compile(r"^@@+ -\d", re.MULTILINE)
+ERROR_LINE = re.compile(
+    r"(?<![\w/.-])(?:(?i:errors?|fail(?:ed|ures?|ing|s)?|fatal|panic(?:ked)?|exception|traceback"
+    r"|segmentation fault|denied|refused|not found|no such file|cannot|unable to|timed out"
+    r"|not ok|abort(?:ed)?)(?![\w/-]|\.\w)|ERR!)|[a-z](?:Error|Exception)\b|^E {3}|[✗✘✖❌]"
+)
+
+
+def is_diff(text: str) -> bool:
+    return "@@ -" in text and HUNK_HEADER.search(text) is not None
+
+
+def is_path(line: str) -> bool:
+    return "/" in line and BARE_PATH.fullmatch(line) is not None

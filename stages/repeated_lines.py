@@ -1,0 +1,42 @@
+"""Replace a line, or a few lines, that repeat back to back with one copy and a count."""
+
+from .contract import Block, Proposal
+from .patterns import is_diff
+
+_MAX_PERIOD = 8
+_MIN_CHARACTERS_SAVED = 80
+
+
+def fold_repeated_lines(block: Block) -> Proposal | None:
+    if block.call.prints_source or is_diff(block.text):
+        return None
+    lines = block.text.split("\n")
+    if len(set(lines)) == len(lines):
+        return None
+    folded: list[str] = []
+    index = runs = removed = 0
+    while index < len(lines):
+        period, repeats = _run_at(lines, index)
+        folded += lines[index : index + period]
+        if repeats:
+            what = "line above repeats" if period == 1 else f"{period} lines above repeat"
+            folded.append(f"[the {what} {repeats} more {'time' if repeats == 1 else 'times'}]")
+            runs, removed = runs + 1, removed + period * repeats
+        index += period * (repeats + 1)
+    if not runs:
+        return None
+    note = f"folded {removed} repeated lines in {runs} runs"
+    return Proposal("\n".join(folded), note, {"runs": runs, "lines": removed})
+
+
+def _run_at(lines: list[str], start: int) -> tuple[int, int]:
+    """The shortest group of lines that repeats from here, and how many more times it does."""
+    if lines[start] in lines[start + 1 : start + 1 + _MAX_PERIOD]:
+        for period in range(1, _MAX_PERIOD + 1):
+            group, end = lines[start : start + period], start + period
+            while lines[end : end + period] == group:
+                end += period
+            repeats = (end - start) // period - 1
+            if repeats * (sum(map(len, group)) + period) >= _MIN_CHARACTERS_SAVED:
+                return period, repeats
+    return 1, 0

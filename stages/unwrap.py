@@ -1,0 +1,40 @@
+"""Unescape command output that a client wrapped in JSON, as Codex does."""
+
+from .contract import Block, Proposal, Unable
+from .json_text import Members, Value, compact, documents, heredoc
+
+_OUTPUT_KEYS = ("output", "stdout", "stderr")
+_STATUS_KEYS = {"exit_code", "exitCode", "returncode", "chunk_id", "session_id", "metadata"}
+
+
+def unwrap(block: Block) -> Proposal | Unable | None:
+    if not any(f'"{key}":' in block.text for key in _OUTPUT_KEYS):
+        return None
+    pieces, position = [], 0
+    for start, end, value in documents(block.text):
+        # A wrapper is one line. More lines mean that a file which looks like one was printed.
+        if _is_wrapper(value) and "\n" not in block.text[start:end]:
+            assert isinstance(value, Members)
+            members = (f"{compact(key)}:{_plain(key, item)}" for key, item in value)
+            pieces += [block.text[position:start], "{" + ",".join(members) + "}"]
+            position = end
+    if not pieces:
+        return Unable("the wrapper is not valid JSON") if '{"chunk_id":' in block.text else None
+    count = len(pieces) // 2
+    text = "".join(pieces) + block.text[position:]
+    return Proposal(text, f"unescaped {count} wrapped outputs", {"wrappers": count})
+
+
+def _is_wrapper(value: Value) -> bool:
+    if not isinstance(value, Members):
+        return False
+    has_output = any(_is_output(key, item) for key, item in value)
+    return has_output and any(key in _STATUS_KEYS for key, _ in value)
+
+
+def _is_output(key: str, value: Value) -> bool:
+    return key in _OUTPUT_KEYS and isinstance(value, str) and "\n" in value
+
+
+def _plain(key: str, value: Value) -> str:
+    return (_is_output(key, value) and heredoc(str(value))) or compact(value)
