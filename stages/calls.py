@@ -58,6 +58,10 @@ _NUMBERS_LINES = re.compile(r"\bnl\b|\bcat -[a-z]{0,4}n|\bNR\b")
 _SOUNDS_LIKE_SOURCE = re.compile(r"read|view|file|content|diff|patch|source|snippet|symbol")
 
 
+def role_of(tool: str) -> Role:
+    return _ROLES.get(tool.lower(), Role.OTHER)
+
+
 @dataclass(frozen=True, eq=False)
 class Call:
     """A tool call. Free-form input, such as a script or a patch, is the argument `input`."""
@@ -68,7 +72,7 @@ class Call:
 
     @cached_property
     def role(self) -> Role:
-        role = _ROLES.get(self.name.lower(), Role.OTHER)
+        role = role_of(self.name)
         if role is Role.EDIT and self.arguments.get("command") == "view":
             return Role.READ
         return role

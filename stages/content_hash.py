@@ -18,6 +18,7 @@ _LEAD = 2  # lines kept before a gap; they are how a reader finds the place in t
 _TRAIL = 1
 _CANDIDATES = 3
 _MAX_PLACES = 8
+_MAX_RIVALS = 128
 
 
 class _Lines(NamedTuple):
@@ -75,17 +76,23 @@ def _split(text: str) -> _Lines:
 
 
 def _gaps(new: _Lines, old: _Lines, whole_hunks: bool) -> Iterator[_Gap]:
-    places: dict[tuple[str, ...], list[int]] = {}
-    for index in range(len(old.bare) - SHINGLE + 1):
-        places.setdefault(tuple(old.bare[index : index + SHINGLE]), []).append(index)
+    places, pairs = _places(old.bare, SHINGLE), _places(old.bare, _LEAD)
     start = 0
     while start < len(new.bare):
         candidates = places.get(tuple(new.bare[start : start + SHINGLE]), [])[:_MAX_PLACES]
         length, there = max(((_run(new, start, old, n), -n) for n in candidates), default=(0, 0))
-        gap = _gap_within(new, start, old, -there, length, whole_hunks)
+        rivals = pairs.get(tuple(new.bare[start : start + _LEAD]), [])
+        gap = _gap_within(new, old, _Gap(start, start + length, -there), rivals, whole_hunks)
         if gap:
             yield gap
         start += length if gap else max(1, length - SHINGLE)
+
+
+def _places(lines: list[str], width: int) -> dict[tuple[str, ...], list[int]]:
+    places: dict[tuple[str, ...], list[int]] = {}
+    for index, window in enumerate(zip(*(lines[n:] for n in range(width)), strict=False)):
+        places.setdefault(window, []).append(index)
+    return places
 
 
 def _run(new: _Lines, start: int, old: _Lines, there: int) -> int:
@@ -103,15 +110,17 @@ def _run(new: _Lines, start: int, old: _Lines, there: int) -> int:
 
 
 def _gap_within(
-    new: _Lines, start: int, old: _Lines, there: int, length: int, whole_hunks: bool
+    new: _Lines, old: _Lines, match: _Gap, rivals: list[int], whole_hunks: bool
 ) -> _Gap | None:
-    if length < _LEAD + _MIN_GAP_LINES:
+    """The part of a run of matching lines that can be left out."""
+    start, stop, there = match
+    if stop - start < _LEAD + _MIN_GAP_LINES:
         return None
-    first, end = start + _LEAD, start + length - _TRAIL
+    first, end = start + _LEAD, stop - _TRAIL
     if whole_hunks:
-        first, end = _hunks_within(new.bare, start, start + length)
+        first, end = _hunks_within(new.bare, start + 1, stop)
     if old.numbers[there] is None:
-        first = start + _unique_lead(old.bare, there, first - start)
+        first = start + _unique_lead(old.bare, there, first - start, rivals)
     if end - first < _MIN_GAP_LINES or sum(map(len, new.bare[first:end])) < _MIN_GAP_CHARACTERS:
         return None
     if whole_hunks and not new.bare[first - 1].startswith("@@"):
@@ -130,9 +139,11 @@ def _hunks_within(lines: list[str], start: int, end: int) -> tuple[int, int]:
     return opening + 1, max(edges, default=start)
 
 
-def _unique_lead(lines: list[str], there: int, lead: int) -> int:
+def _unique_lead(lines: list[str], there: int, lead: int, rivals: list[int]) -> int:
     """How many lines from `there` it takes to name one place, or all that there are."""
-    rivals = [n for n, line in enumerate(lines) if line == lines[there] and n != there]
+    if len(rivals) > _MAX_RIVALS:
+        return len(lines)
+    rivals = [n for n in rivals if n != there]
     for length in range(lead, lead + 2 * SHINGLE):
         rivals = [n for n in rivals if lines[n : n + length] == lines[there : there + length]]
         if not rivals:

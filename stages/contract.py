@@ -11,6 +11,7 @@ from enum import StrEnum
 from functools import cached_property
 
 from .calls import Call
+from .kinds import Kind
 from .patterns import LINE_NUMBER
 
 SHINGLE = 3
@@ -51,6 +52,7 @@ class Block:
     answered: Sequence[Call] = ()  # the calls whose results stand above this one
     user_request: str = ""
     way_back: str = ""  # how the agent gets the whole text, in words for a marker
+    spared: frozenset[Kind] = frozenset()  # kinds that this conversation keeps asking back
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,6 +62,7 @@ class Proposal:
     metrics: Mapping[str, int] = field(default_factory=dict)
     targets: tuple[str, ...] = ()  # keys of the earlier texts that this form points at
     markers: tuple[str, ...] = ()  # our own words, which the drift gate must not count
+    kind: Kind | None = None  # of the text, when the proposal withholds some of it
 
 
 @dataclass(frozen=True, slots=True)

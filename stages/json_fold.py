@@ -13,6 +13,9 @@ _MAX_NESTING = 3
 def fold_json(block: Block) -> Proposal | None:
     if block.call.prints_source:
         return None
+    # With the call out of sight, a final newline is the one sign that this is a file's text.
+    if not block.call.name and block.text.endswith("\n"):
+        return None
     metrics: Counter[str] = Counter(documents=0, tables=0, strings_unescaped=0)
     text = _Folder(metrics).text(block.text)
     if text == block.text:
@@ -63,7 +66,11 @@ class _Folder:
         self._metrics["tables"] += 1
         columns = ",".join(map(compact, keys))
         lines = (",".join(compact(cell) for _, cell in row) for row in rows)
-        return f"[<{len(rows)} objects, one per line, with keys {columns}>\n" + "\n".join(lines) + "\n]"
+        return (
+            f"[<{len(rows)} objects, one per line, with keys {columns}>\n"
+            + "\n".join(lines)
+            + "\n]"
+        )
 
 
 def _is_multiline(text: str) -> bool:

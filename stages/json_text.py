@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import TypeAlias
 
 MAX_DEPTH = 64
@@ -13,8 +14,17 @@ class Literal(str):
     """A number or a constant, as it was written."""
 
 
-class Members(list[tuple[str, "Value"]]):
+@dataclass(frozen=True, slots=True)
+class Members:
     """An object's members, in order."""
+
+    pairs: list[tuple[str, "Value"]]
+
+    def __iter__(self) -> Iterator[tuple[str, "Value"]]:
+        return iter(self.pairs)
+
+    def __len__(self) -> int:
+        return len(self.pairs)
 
 
 Value: TypeAlias = "Members | list[Value] | str | bool | None"
@@ -44,7 +54,7 @@ def documents(text: str) -> Iterator[tuple[int, int, Value]]:
 
 
 def _within_depth(value: Value, room: int = MAX_DEPTH) -> bool:
-    if not isinstance(value, list):
+    if not isinstance(value, list | Members):
         return True
     children = (child for _, child in value) if isinstance(value, Members) else value
     return room > 0 and all(_within_depth(child, room - 1) for child in children)

@@ -4,6 +4,7 @@ The padding and the arrow cost three tokens on every line. The number and the li
 """
 
 import re
+from itertools import pairwise
 
 from .contract import Block, Proposal
 
@@ -20,8 +21,10 @@ def unpad_line_numbers(block: Block) -> Proposal | None:
         return None
     values = list(map(int, numbers))
     # Padded figures that do not count upwards are data, such as the output of `du`.
-    if 2 * sum(b == a + 1 for a, b in zip(values, values[1:], strict=False)) < len(values):
+    if 2 * sum(b == a + 1 for a, b in pairwise(values)) < len(values):
         return None
     parts[1::4] = [""] * len(numbers)
     parts[3::4] = ["\t"] * len(numbers)
-    return Proposal("".join(parts), f"unpadded {len(numbers)} line numbers", {"lines": len(numbers)})
+    return Proposal(
+        "".join(parts), f"unpadded {len(numbers)} line numbers", {"lines": len(numbers)}
+    )

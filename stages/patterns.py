@@ -11,6 +11,15 @@ ERROR_LINE = re.compile(
     r"|segmentation fault|denied|refused|not found|no such file|cannot|unable to|timed out"
     r"|not ok|abort(?:ed)?)(?![\w/-]|\.\w)|ERR!)|[a-z](?:Error|Exception)\b|^E {3}|[✗✘✖❌]"
 )
+SUMMARY_LINE = re.compile(
+    r"\b\d+ (?:tests?|passed|pass|passing|skipped|warnings?|problems?|files? changed)\b"
+    r"|\b(?:exit(?:ed with)? (?:code|status)|exit_code|build succe\w+|test result)\b"
+    r"|^\s{0,8}(?:tests?|test suites|found \d+|total)\b:? |\btruncated\b",
+    re.IGNORECASE,
+)
+_CLOCK_TIME = re.compile(r"\d\d:\d\d:\d\d(?:[.,]\d{1,9})?")
+HEADING = re.compile(r"#{1,6} \S")
+DIRECTIVE = re.compile(r"\b(?:must|never|always|shall|do not|don't|required)\b", re.IGNORECASE)
 
 
 def is_diff(text: str) -> bool:
@@ -19,3 +28,8 @@ def is_diff(text: str) -> bool:
 
 def is_path(line: str) -> bool:
     return "/" in line and BARE_PATH.fullmatch(line) is not None
+
+
+def error_identity(line: str) -> str:
+    """The same error, logged again at another time, is one error."""
+    return _CLOCK_TIME.sub("", line).strip()

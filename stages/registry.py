@@ -1,14 +1,19 @@
 """Every stage, in the order in which it runs."""
 
+from .cache_marks import plan_cache_marks
 from .content_hash import refer_back
-from .contract import BlockStage
+from .contract import BlockStage, Mode
+from .history import HistoryStage
 from .json_fold import fold_json
 from .line_numbers import unpad_line_numbers
 from .line_prefixes import fold_line_prefixes
 from .paths import fold_paths
+from .prune import prune_cold_history
 from .repeated_lines import fold_repeated_lines
 from .terminal import clean_terminal
 from .unwrap import unwrap
+
+_LOSSY = (Mode.BALANCED, Mode.MAX)
 
 BLOCK_STAGES = (
     BlockStage("unwrap", unwrap),
@@ -21,3 +26,8 @@ BLOCK_STAGES = (
     # Last, so that it compares this form with the forms that the model has seen.
     BlockStage("content_hash", refer_back, needs_history=True),
 )
+HISTORY_STAGES = (
+    HistoryStage("prune", prune_cold_history, modes=_LOSSY),
+    HistoryStage("cache_marks", plan_cache_marks),
+)
+STAGE_NAMES = (*(stage.name for stage in BLOCK_STAGES), *(stage.name for stage in HISTORY_STAGES))

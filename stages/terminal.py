@@ -79,7 +79,7 @@ def _moved(row: int, move: str) -> tuple[int, int]:
 
 
 def _last_of_their_kind(frames: list[_Frame]) -> list[_Frame]:
-    kept = []
+    kept: list[_Frame] = []
     drawn: set[tuple[tuple[int, int], str]] = set()
     for frame in reversed(frames):
         if not frame.text.strip() and not frame.ending and kept:

@@ -1,0 +1,1 @@
+"""Where records, originals and traces are kept."""

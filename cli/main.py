@@ -1,0 +1,56 @@
+"""The `thinwire` command. A subcommand's module is imported only when it runs."""
+
+import importlib
+import sys
+from typing import Any
+
+import click
+
+from ..gateway.errors import UserError
+
+COMMANDS = {
+    "exec": "Run a client through a gateway of its own.",
+    "serve": "Run the gateway.",
+    "demo": "Play the bundled corpus through a real gateway; no key needed.",
+    "traces": "List the latest requests.",
+    "trace": "Show what happened to one request.",
+    "stats": "Add up cost and savings.",
+    "dashboard": "Browse the stored traces without a gateway.",
+    "audit": "Show what fills the context, and what would remove it.",
+    "replay": "Price recorded conversations, direct and through thinwire.",
+    "corpus": "Freeze traffic as a corpus for `replay`.",
+    "optimize": "Shrink files, folders or standard input.",
+    "recall": "Print text that thinwire withheld.",
+    "mcp": "Serve recall, optimize, stats and trace over MCP.",
+    "doctor": "Check that thinwire and the installed clients work together.",
+    "config": "Print each setting with its source.",
+    "purge": "Delete stored data.",
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = importlib.import_module(f".{cmd_name}", __package__).command
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except UserError as error:
+            click.echo(f"thinwire: {error}", err=True)
+            sys.exit(2)
+
+
+@click.group("thinwire", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="thinwire")
+def main() -> None:
+    """A transparent HTTP gateway that lowers the bill of LLM agents."""

@@ -1,0 +1,1 @@
+"""Read recorded conversations, one file per format."""

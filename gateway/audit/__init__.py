@@ -1,0 +1,1 @@
+"""Run an audit: on stored traffic, or on a real client against an embedded provider."""

@@ -1,0 +1,1 @@
+"""Point a client at a gateway for one run, one file per client."""

@@ -1,0 +1,1 @@
+"""The dashboard: its queries, its routes and its static files."""

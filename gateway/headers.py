@@ -1,0 +1,76 @@
+"""Which headers cross the gateway, and what they say about a request."""
+
+import hashlib
+from collections.abc import Mapping
+
+from multidict import CIMultiDict, MultiMapping
+
+TRACE_HEADER = "x-thinwire-trace"
+BYPASS_HEADER = "x-thinwire-bypass"
+TOKEN_HEADER = "x-thinwire-token"
+
+_PER_HOP = {
+    "connection", "keep-alive", "proxy-authenticate", "proxy-authorization", "proxy-connection",
+    "te", "trailer", "transfer-encoding", "upgrade",
+}  # fmt: skip
+_SET_AGAIN = {"host", "content-length", "expect"}
+_CREDENTIALS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
+_BODY_DIGESTS = ("content-md5", "content-digest", "digest", "x-amz-content-sha256")
+_SUBAGENT = ("x-claude-code-agent-id", "x-openai-subagent", "x-parent-session-id")
+
+
+def end_to_end(headers: MultiMapping[str]) -> CIMultiDict[str]:
+    named = {
+        name.strip().lower() for v in headers.getall("connection", ()) for name in v.split(",")
+    }
+    return CIMultiDict(
+        (name, value)
+        for name, value in headers.items()
+        if name.lower() not in named and name.lower() not in _PER_HOP
+    )
+
+
+def for_upstream(headers: MultiMapping[str]) -> CIMultiDict[str]:
+    forwarded = end_to_end(headers)
+    for name in {name.lower() for name in forwarded}:
+        if name in _SET_AGAIN or name.startswith("x-thinwire-"):
+            del forwarded[name]
+    return forwarded
+
+
+def add_betas(headers: CIMultiDict[str], betas: tuple[str, ...]) -> None:
+    values = headers.getall("anthropic-beta", [])
+    present = {name.strip() for value in values for name in value.split(",")}
+    if missing := [beta for beta in betas if beta not in present]:
+        headers["anthropic-beta"] = ",".join([*filter(None, values), *missing])
+
+
+def content_encoding(headers: MultiMapping[str]) -> str:
+    return ",".join(headers.getall("content-encoding", ())).strip().lower()
+
+
+def is_signed(headers: Mapping[str, str], query: str) -> bool:
+    return (
+        headers.get("authorization", "").startswith("AWS4-")
+        or "X-Amz-Signature=" in query
+        or any(name in headers for name in _BODY_DIGESTS)
+    )
+
+
+def is_subscription(headers: MultiMapping[str]) -> bool:
+    return (
+        "chatgpt-account-id" in headers
+        or any("sk-ant-oat" in headers.get(name, "") for name in _CREDENTIALS)
+        or any("oauth-" in value for value in headers.getall("anthropic-beta", ()))
+    )
+
+
+def is_subagent(headers: Mapping[str, str]) -> bool:
+    return any(name in headers for name in _SUBAGENT)
+
+
+def caller_of(headers: Mapping[str, str], salt: bytes) -> str:
+    """Tells callers apart without keeping anything that leads back to a credential."""
+    credential = "\n".join(headers.get(name, "") for name in _CREDENTIALS)
+    data = credential.encode(errors="surrogateescape")
+    return hashlib.blake2b(data, key=salt, digest_size=8).hexdigest()

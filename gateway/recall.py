@@ -1,0 +1,30 @@
+"""Fetch a withheld text by the id in its marker."""
+
+import re
+
+from ..pipeline.records import RECALL_ID_LENGTH
+from .config import Config
+from .errors import UserError
+from .stores.storage import open_storage
+
+_ID = re.compile(rf"(?:^|[/\\])([0-9a-f]{{{RECALL_ID_LENGTH},24}})(?:\.txt)?$")
+
+
+def parse_recall_id(text: str) -> str:
+    """Takes a recall file's path too."""
+    found = _ID.search(text.strip())
+    if found is None:
+        raise UserError(f'"{text}" is not a recall id, which has {RECALL_ID_LENGTH} hex digits')
+    return found[1]
+
+
+def recall(config: Config, recall_id: str) -> str:
+    key = parse_recall_id(recall_id)
+    with open_storage(config.home, config.settings) as storage:
+        text = storage.ledger.original(None, key)
+    if text is None:
+        raise UserError(
+            f"the text with id {key} is gone, or was never stored here, and will not come back."
+            " Run the original command again."
+        )
+    return text

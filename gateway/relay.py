@@ -1,0 +1,208 @@
+"""Carry one request upstream and its response back, unchanged and as it arrives."""
+
+import asyncio
+import secrets
+import time
+from dataclasses import dataclass, field
+
+import aiohttp
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+from multidict import CIMultiDict
+
+from ..pipeline.dialects import Route
+from ..pipeline.encodings import TooLarge
+from ..pipeline.options import Context
+from ..pipeline.outcome import Outcome, Pending
+from ..pipeline.tap import Tap
+from ..pipeline.trace import Trace
+from ..pipeline.usage import Reply
+from . import headers
+from .access import Refusal, Visitor
+from .capture import Capture
+from .clock import REPLAY_HEADER, Clock
+from .keeper import Keeper, Warm
+from .optimizer import Optimizer, verbatim
+from .recorder import Recorder
+from .routing import destination, error_dialect
+from .settings import Settings
+from .upstream import Upstream, cause_of
+
+_DEFAULTED = web.ResponseKey("defaulted", list[str])
+_AIOHTTP_DEFAULTS = ("Content-Type", "Date", "Server")
+
+
+@dataclass(slots=True)
+class _Exchange:
+    id: str = field(default_factory=lambda: secrets.token_hex(6))
+    at: float = field(default_factory=time.time)
+    trace: Trace = field(default_factory=Trace)
+    pending: Pending | None = None
+    tap: Tap | None = None
+    warm: Warm | None = None
+    captured: bytes | None = None
+    status: int | None = None
+    error: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Relay:
+    settings: Settings
+    optimizer: Optimizer
+    upstream: Upstream
+    recorder: Recorder
+    clock: Clock
+    keeper: Keeper | None
+    capture: Capture | None
+    salt: bytes
+
+    async def handle(self, request: web.Request, visitor: Visitor) -> web.StreamResponse:
+        exchange = _Exchange()
+        try:
+            reply, route = await self._forward(request, visitor, exchange)
+            return await self._relay(request, reply, route, exchange)
+        except Refusal as refusal:
+            exchange.status, exchange.error = refusal.status, str(refusal)
+            response = refuse(request, visitor.path, refusal)
+            response.headers[headers.TRACE_HEADER] = exchange.id
+            return response
+        except (asyncio.CancelledError, ConnectionError):
+            exchange.error = exchange.error or "the client left"
+            raise asyncio.CancelledError from None
+        finally:
+            self._record(request.method, visitor, exchange)
+
+    async def _forward(
+        self, request: web.Request, visitor: Visitor, exchange: _Exchange
+    ) -> tuple[aiohttp.ClientResponse, Route | None]:
+        try:
+            await self.clock.advance(request.headers)
+        except ValueError:
+            raise Refusal(400, f"{REPLAY_HEADER} is not a number of seconds") from None
+        if request.headers.get("upgrade", "").lower() == "websocket":
+            raise Refusal(426, "WebSocket is not relayed; use HTTP")
+        target = destination(visitor.path, visitor.query, request.headers, self.settings)
+        route = target.route if request.method == "POST" else None
+        try:
+            body, outcome = await self._prepare(request, visitor, route)
+        except TooLarge:
+            limit = self.settings.max_body_mb
+            raise Refusal(413, f"the request body is larger than {limit} MiB") from None
+        exchange.trace, exchange.pending = outcome.trace, outcome.pending
+        exchange.captured = outcome.original if self.capture else None
+        outgoing = headers.for_upstream(request.headers)
+        headers.add_betas(outgoing, outcome.betas)
+        if self.keeper and route:
+            exchange.warm = self.keeper.candidate(outcome, route, target.url, outgoing)
+        return await self.upstream.send(request.method, target.url, outgoing, body), route
+
+    async def _prepare(
+        self, request: web.Request, visitor: Visitor, route: Route | None
+    ) -> tuple[bytes, Outcome]:
+        body = await _read_body(request, self.optimizer.max_body)
+        bypass = request.headers.get(headers.BYPASS_HEADER, "").strip().lower()
+        if headers.is_signed(request.headers, visitor.query):
+            return body, verbatim(body, "the request is signed (SigV4 or a body digest)", route)
+        if route is None:
+            return body, verbatim(body, "not a route that thinwire optimises", route)
+        if bypass == "raw":
+            return body, verbatim(body, "the client asked for a raw bypass", route)
+        context = Context(
+            now=self.clock.now(),
+            user=visitor.user,
+            caller=visitor.user or headers.caller_of(request.headers, self.salt),
+            bypass=bypass not in ("", "0", "false"),
+            is_subagent=headers.is_subagent(request.headers),
+            subscription=headers.is_subscription(request.headers),
+        )
+        encoding = headers.content_encoding(request.headers)
+        body, outcome = await self.optimizer.optimize(body, encoding, route, context)
+        outcome.trace.encoding = encoding if encoding in ("gzip", "zstd") else None
+        return body, outcome
+
+    async def _relay(
+        self,
+        request: web.Request,
+        reply: aiohttp.ClientResponse,
+        route: Route | None,
+        exchange: _Exchange,
+    ) -> web.StreamResponse:
+        async with reply:
+            exchange.status = reply.status
+            if route and route.generates:
+                encoding = headers.content_encoding(reply.headers)
+                exchange.tap = Tap(route.dialect, reply.status, reply.content_type, encoding)
+            response = _mirror(reply, headers.end_to_end(reply.headers), exchange.id)
+            await response.prepare(request)
+            while chunk := await _next_chunk(reply, request, exchange):
+                if exchange.tap:
+                    exchange.tap.feed(chunk)
+                await response.write(chunk)
+        return response
+
+    def _record(self, method: str, visitor: Visitor, exchange: _Exchange) -> None:
+        elapsed = time.time() - exchange.at
+
+        def finish() -> Trace:
+            trace = exchange.trace
+            trace.id, trace.at, trace.user = exchange.id, exchange.at, visitor.user
+            trace.method, trace.path = method, ascii(visitor.path[:300])[1:-1]
+            trace.mode, trace.error = self.settings.mode, exchange.error
+            trace.total_ms = round(elapsed * 1000, 3)
+            trace.reason = trace.reason or exchange.error or ""
+            reply = exchange.tap.finish() if exchange.tap else Reply(exchange.status)
+            self.optimizer.engine.accountant.settle(trace, exchange.pending, reply)
+            if self.capture and exchange.captured and exchange.pending:
+                self.capture.write(trace, exchange.captured, exchange.pending.context)
+            return trace
+
+        self.recorder.submit(finish)
+        if self.keeper and exchange.warm and exchange.status == 200:
+            self.keeper.watch(exchange.warm)
+        exchange.warm = None
+
+
+def refuse(request: web.Request, path: str, refusal: Refusal) -> web.Response:
+    """In the provider's own format, so that the client shows the message."""
+    body = error_dialect(path, request.headers).error_body(refusal.status, f"thinwire: {refusal}")
+    return web.json_response(body, status=refusal.status)
+
+
+async def drop_default_headers(_: web.Request, response: web.StreamResponse) -> None:
+    """aiohttp fills in headers that the provider did not send."""
+    for name in response.get(_DEFAULTED, ()):
+        response.headers.popall(name, None)
+
+
+def _mirror(
+    reply: aiohttp.ClientResponse, relayed: CIMultiDict[str], trace_id: str
+) -> web.StreamResponse:
+    response = web.StreamResponse(status=reply.status, reason=reply.reason, headers=relayed)
+    response.headers[headers.TRACE_HEADER] = trace_id
+    response[_DEFAULTED] = [name for name in _AIOHTTP_DEFAULTS if name not in relayed]
+    return response
+
+
+async def _read_body(request: web.Request, limit: int) -> bytes:
+    if (request.content_length or 0) > limit:
+        raise TooLarge
+    chunks, size = [], 0
+    async for chunk in request.content.iter_any():
+        chunks.append(chunk)
+        size += len(chunk)
+        if size > limit:
+            raise TooLarge
+    return b"".join(chunks)
+
+
+async def _next_chunk(
+    reply: aiohttp.ClientResponse, request: web.Request, exchange: _Exchange
+) -> bytes:
+    try:
+        return await reply.content.readany()
+    except (aiohttp.ClientError, HttpProcessingError, TimeoutError) as error:
+        exchange.error = f"the provider's reply broke off: {cause_of(error)}"
+        # Returning would end the body cleanly, and a dead stream would look complete.
+        if request.transport:
+            request.transport.close()
+        raise ConnectionResetError from error

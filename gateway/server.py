@@ -1,0 +1,170 @@
+"""Put a gateway together, and run it."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from dataclasses import dataclass
+from datetime import date
+from pathlib import Path
+
+from aiohttp import web
+
+from ..pipeline.engine import Engine
+from ..pipeline.keep_warm import WarmthPolicy
+from ..pipeline.ledger import Ledger
+from ..pipeline.options import Options
+from ..pipeline.prices import PriceList
+from ..pipeline.store import Store, StoreError
+from ..stages.contract import Mode
+from .access import Refusal, check_binding, foreign_page, identify
+from .capture import Capture
+from .clock import Clock, ReplayClock
+from .errors import UserError
+from .home import Home
+from .keeper import Keeper
+from .log import Logger, make_logger
+from .optimizer import Optimizer
+from .own_routes import HEALTH, OwnRoutes, is_own
+from .recorder import Recorder
+from .relay import Relay, drop_default_headers, refuse
+from .settings import Settings
+from .stores.recall_files import WithRecallFiles
+from .stores.storage import Storage, open_storage
+from .upstream import MAX_HEADER_BYTES, Upstream
+
+_HOUSEKEEPING_SECONDS = 60
+_SHUTDOWN_SECONDS = 600  # for open streams to finish
+
+
+@dataclass(frozen=True, slots=True)
+class Gateway:
+    url: str
+    storage: Storage
+    recorder: Recorder
+
+    async def settled(self) -> None:
+        """Waits until every finished request has its trace stored."""
+        await asyncio.wrap_future(self.recorder.flushed())
+
+
+@asynccontextmanager
+async def running(
+    settings: Settings,
+    home: Home,
+    *,
+    project: str = "shared",
+    logger: Logger | None = None,
+    make_engine: Callable[[Options, Ledger, PriceList], Engine] = Engine,
+) -> AsyncIterator[Gateway]:
+    """A gateway that is listening. `project` names its folder of recall files."""
+    check_binding(settings)
+    logger = logger or make_logger()
+    async with AsyncExitStack() as stack:
+        storage = stack.enter_context(open_storage(home, settings))
+        recorder = Recorder(storage.traces, logger)
+        stack.callback(recorder.close)
+        folder = home.recall / project if settings.recall == "file" else None
+        prices = PriceList(date.today(), settings.models, settings.aliases)
+        options = settings.options(str(folder) if folder else None)
+        engine = make_engine(options, Ledger(_store(storage, folder)), prices)
+        relay = await stack.enter_async_context(_relay(settings, engine, storage, recorder))
+        own = OwnRoutes(settings, storage, recorder)
+        url = await stack.enter_async_context(listening(_application(relay, own), settings))
+        relay.optimizer.warm_up()
+        await stack.enter_async_context(_housekeeping(storage, settings, logger))
+        yield Gateway(url, storage, recorder)
+
+
+def _store(storage: Storage, recall_folder: Path | None) -> Store:
+    return WithRecallFiles(storage.ledger, recall_folder) if recall_folder else storage.ledger
+
+
+@asynccontextmanager
+async def _relay(
+    settings: Settings, engine: Engine, storage: Storage, recorder: Recorder
+) -> AsyncIterator[Relay]:
+    optimizer = Optimizer(engine, settings.max_body_mb << 20)
+    clock = Clock()
+    if settings.replay_clock:
+        clock = ReplayClock(lambda: asyncio.wrap_future(recorder.flushed()))
+    capture = Capture(settings.capture) if settings.capture else None
+    keeper = None
+    upstream = Upstream(settings)
+    if settings.keep_warm and settings.mode is not Mode.OBSERVE:
+        policy = WarmthPolicy(engine.ledger, settings.keep_warm_usd_per_day)
+        keeper = Keeper(policy, optimizer, upstream, recorder, clock)
+    try:
+        salt = storage.ledger.salt
+        yield Relay(settings, optimizer, upstream, recorder, clock, keeper, capture, salt)
+    finally:
+        clock.close()
+        await upstream.close()
+        optimizer.pool.shutdown(cancel_futures=True)
+
+
+def _application(relay: Relay, own: OwnRoutes) -> web.Application:
+    async def dispatch(request: web.Request) -> web.StreamResponse:
+        visitor = identify(request, relay.settings)
+        if problem := foreign_page(request, visitor, relay.settings):
+            return refuse(request, visitor.path, Refusal(403, problem))
+        if not visitor.is_admitted and visitor.path != HEALTH:
+            advice = "send this gateway's token in x-thinwire-token, or as the path prefix /t/TOKEN"
+            return refuse(request, visitor.path, Refusal(401, advice))
+        return await (own if is_own(visitor.path) else relay).handle(request, visitor)
+
+    app = web.Application()
+    app.router.add_route("*", r"/{path:[\s\S]*}", dispatch)
+    app.on_response_prepare.append(drop_default_headers)
+    app.on_shutdown.append(lambda _: own.close())
+    return app
+
+
+@asynccontextmanager
+async def listening(app: web.Application, settings: Settings) -> AsyncIterator[str]:
+    runner = web.AppRunner(
+        app,
+        access_log=None,
+        auto_decompress=False,
+        handler_cancellation=True,
+        shutdown_timeout=_SHUTDOWN_SECONDS,
+        max_line_size=MAX_HEADER_BYTES,
+        max_field_size=MAX_HEADER_BYTES,
+    )
+    await runner.setup()
+    try:
+        try:
+            await web.TCPSite(runner, settings.host, settings.port, backlog=1024).start()
+        except OSError as error:
+            cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
+            raise UserError(
+                f"cannot listen on {settings.host}:{settings.port}: {cause}."
+                " Choose another --port or --host."
+            ) from error
+        host = f"[{settings.host}]" if ":" in settings.host else settings.host
+        yield f"http://{host}:{runner.addresses[0][1]}"
+    finally:
+        await runner.cleanup()
+
+
+@asynccontextmanager
+async def _housekeeping(
+    storage: Storage, settings: Settings, logger: Logger
+) -> AsyncIterator[None]:
+    stopping = asyncio.Event()
+
+    async def keep_house() -> None:
+        while not stopping.is_set():
+            try:
+                await asyncio.to_thread(storage.enforce_bounds, settings)
+            except (StoreError, OSError) as error:
+                logger.warning("the store could not be trimmed", error=str(error))
+            with suppress(TimeoutError):
+                await asyncio.wait_for(stopping.wait(), _HOUSEKEEPING_SECONDS)
+
+    task = asyncio.create_task(keep_house())
+    try:
+        yield
+    finally:
+        stopping.set()
+        await task

@@ -1,0 +1,104 @@
+"""The ledger's store in SQLite: records, facts and originals."""
+
+import json
+import time
+from collections.abc import Collection
+from pathlib import Path
+
+from ...pipeline.records import Record
+from ...pipeline.store import Batch
+from .database import Database, Migration
+
+MIGRATIONS = (
+    Migration(
+        (
+            "INSERT INTO meta VALUES ('salt', randomblob(16))",
+            """CREATE TABLE conversations (
+                user TEXT, id TEXT, used_at REAL NOT NULL, PRIMARY KEY (user, id)
+            ) WITHOUT ROWID""",
+            """CREATE TABLE facts (
+                user TEXT, name TEXT, conversation TEXT NOT NULL, value TEXT NOT NULL,
+                written_at REAL NOT NULL, PRIMARY KEY (user, name)
+            )""",
+            "CREATE INDEX facts_by_conversation ON facts (conversation)",
+            """CREATE TABLE records (
+                user TEXT, conversation TEXT, key TEXT, value TEXT NOT NULL,
+                PRIMARY KEY (user, conversation, key)
+            )""",
+            """CREATE TABLE originals (
+                user TEXT, conversation TEXT, key TEXT, text BLOB NOT NULL,
+                PRIMARY KEY (user, conversation, key)
+            )""",
+            "CREATE INDEX originals_by_key ON originals (key)",
+        )
+    ),
+)
+_IN_LIST = "IN (SELECT value FROM json_each(?))"
+_RECORDS = f"SELECT key, value FROM records WHERE user = ? AND conversation = ? AND key {_IN_LIST}"
+
+
+class SqliteLedger:
+    def __init__(self, path: Path) -> None:
+        self.database = Database(path, MIGRATIONS)
+        self.salt: bytes = self.database.read("SELECT value FROM meta WHERE name = 'salt'")[0][0]
+
+    def facts(self, user: str, names: Collection[str]) -> dict[str, str]:
+        query = f"SELECT name, value FROM facts WHERE user = ? AND name {_IN_LIST}"
+        return dict(self.database.read(query, (user, json.dumps(list(names)))))
+
+    def records(self, user: str, conversation: str, keys: Collection[str]) -> dict[str, Record]:
+        rows = self.database.read(_RECORDS, (user, conversation, json.dumps(list(keys))))
+        return {key: Record.model_validate_json(value) for key, value in rows}
+
+    def commit(self, batch: Batch) -> dict[str, Record]:
+        now, scope = time.time(), (batch.user, batch.conversation)
+        records = [(*scope, key, record.stored) for key, record in batch.records.items()]
+        originals = [
+            (*scope, original.key, original.text.encode(errors="surrogatepass"))
+            for original in batch.originals
+        ]
+        facts = [(batch.user, name, scope[1], value, now) for name, value in batch.facts.items()]
+        earlier = []
+        with self.database.transaction() as db:
+            if batch.conversation:
+                db.execute("INSERT OR REPLACE INTO conversations VALUES (?, ?, ?)", (*scope, now))
+            db.executemany("INSERT OR REPLACE INTO facts VALUES (?, ?, ?, ?, ?)", facts)
+            if records:
+                earlier = db.execute(_RECORDS, (*scope, json.dumps(list(batch.records)))).fetchall()
+                db.executemany("INSERT OR IGNORE INTO records VALUES (?, ?, ?, ?)", records)
+                db.executemany("INSERT OR IGNORE INTO originals VALUES (?, ?, ?, ?)", originals)
+        return {key: Record.model_validate_json(value) for key, value in earlier}
+
+    def original(self, user: str | None, key_prefix: str) -> str | None:
+        """`user` None looks at every user's."""
+        rows = self.database.read(
+            "SELECT text FROM originals WHERE key >= ? AND key < ? AND user = coalesce(?, user)"
+            " LIMIT 1",
+            (key_prefix, key_prefix + "g", user),
+        )
+        return rows[0][0].decode(errors="surrogatepass") if rows else None
+
+    def has_original(self, key_prefix: str) -> bool:
+        query = "SELECT 1 FROM originals WHERE key >= ? AND key < ? LIMIT 1"
+        return bool(self.database.read(query, (key_prefix, key_prefix + "g")))
+
+    def evict_before(self, moment: float) -> None:
+        query = "SELECT user, id FROM conversations WHERE used_at < ?"
+        for user, conversation in self.database.read(query, (moment,)):
+            self.delete_conversation(user, conversation)
+        with self.database.transaction() as db:
+            db.execute("DELETE FROM facts WHERE conversation = '' AND written_at < ?", (moment,))
+
+    def evict_oldest(self) -> bool:
+        """False when only the conversation that was used last is left."""
+        rows = self.database.read("SELECT user, id FROM conversations ORDER BY used_at LIMIT 2")
+        if len(rows) == 2:
+            self.delete_conversation(*rows[0])
+        return len(rows) == 2
+
+    def delete_conversation(self, user: str, conversation: str) -> None:
+        with self.database.transaction() as db:
+            for table in ("facts", "records", "originals"):
+                query = f"DELETE FROM {table} WHERE user = ? AND conversation = ?"
+                db.execute(query, (user, conversation))
+            db.execute("DELETE FROM conversations WHERE user = ? AND id = ?", (user, conversation))

@@ -1,0 +1,1 @@
+"""thinwire: a transparent HTTP gateway that lowers the bill of LLM agents."""

@@ -1,0 +1,123 @@
+"""Finish a trace once the reply is in, and learn from it. This runs off the hot path."""
+
+from ..stages.habits import Habits
+from .direct_cost import direct_usage, tokens_missed, with_tokens
+from .ledger import Ledger
+from .outcome import Pending
+from .prices import Model
+from .records import Calibration, Measured, Suspension
+from .suspension import suspension_for
+from .tokens import count_tokens
+from .trace import Trace
+from .usage import Reply, Usage
+
+_MIN_SAMPLE_TOKENS = 500
+_MAX_SAMPLE_CHARACTERS = 200_000
+_PLAUSIBLE_RATIOS = (0.7, 2.0)
+_DECAY = 0.98
+
+
+def price(trace: Trace, model: Model, reply: Reply) -> None:
+    """Sets what the provider charged, or why that is not known."""
+    trace.usage = reply.usage
+    trace.cost = model.cost(reply.usage) if reply.usage else None
+    if trace.cost:
+        trace.cost_usd = trace.cost.total
+    elif reply.usage:
+        trace.cost_reason = "the model's prices are unknown"
+    else:
+        trace.cost_reason = reply.no_usage_reason
+
+
+class Accountant:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+
+    def settle(self, trace: Trace, pending: Pending | None, reply: Reply) -> None:
+        """Call it for each request in the order in which the replies ended."""
+        trace.status = reply.status
+        if pending is None:
+            trace.usage = reply.usage
+            trace.cost_reason = "the request was not read" if reply.usage else reply.no_usage_reason
+            return
+        price(trace, pending.model, reply)
+        self._watch(trace, pending, reply)
+        if reply.usage is None:
+            return
+        user = pending.context.user
+        before = self._ledger.fact(user, f"measured:{pending.parent_chain}", Measured)
+        ratio = self._calibrate(pending, reply.usage, before)
+        self._compare(trace, pending, reply.usage, before, ratio)
+        self._learn(pending, reply.usage, before)
+
+    def _watch(self, trace: Trace, pending: Pending, reply: Reply) -> None:
+        if found := suspension_for(pending, reply):
+            user, name = pending.context.user, f"suspension:{found.model}"
+            earlier = self._ledger.fact(user, name, Suspension)
+            if earlier and earlier.until > pending.context.now:
+                flags = ("edit_rejected", "marks_rejected")
+                found = found.model_copy(update={f: True for f in flags if getattr(earlier, f)})
+            self._ledger.note(user, {name: found})
+            trace.suspension = found
+            trace.warnings.append(f"no new prunings for {found.model} for a day: {found.reason}")
+
+    def _compare(
+        self, trace: Trace, pending: Pending, usage: Usage, before: Measured | None, ratio: float
+    ) -> None:
+        model, missed = pending.model, tokens_missed(usage, before)
+        if missed and (model.quote is None or model.quote.read < 1) and not pending.is_first_turn:
+            hit = with_tokens(with_tokens(usage, missed, 0, True), 0, -missed, True)
+            extra = _difference(model, usage, hit)
+            trace.cache_miss = pending.suspect.model_copy(
+                update={"tokens": missed, "cost_usd": extra}
+            )
+        new = round(pending.new_tokens_saved * ratio)
+        old = round(trace.tokens_saved * ratio) - new
+        direct = model.cost(direct_usage(usage, pending, before, old, new))
+        trace.direct_cost_usd = direct.total if direct else None
+        if trace.would_save_tokens is not None:
+            new = round(pending.new_observed_tokens * ratio)
+            old = round(trace.would_save_tokens * ratio) - new
+            smaller = with_tokens(usage, -old, -new, usage.cache_read > 0 and not missed)
+            trace.would_save_usd = _difference(model, usage, smaller)
+
+    def _calibrate(self, pending: Pending, usage: Usage, before: Measured | None) -> float:
+        """On growth between turns: totals hold text that only the provider sees."""
+        user, name = pending.context.user, f"calibration:{pending.model.name}"
+        known = self._ledger.fact(user, name, Calibration) or Calibration()
+        texts = pending.new_texts
+        if not (before and pending.is_unbroken and not pending.is_retry and all(texts)):
+            return known.ratio
+        if not _MIN_SAMPLE_TOKENS * 2 <= sum(map(len, texts)) <= _MAX_SAMPLE_CHARACTERS:
+            return known.ratio
+        ours = sum(map(count_tokens, texts)) - max(0, pending.new_tokens_saved)
+        theirs = usage.prompt - before.prompt - before.output
+        # How much of the last reply comes back as input varies, so it must be small beside this.
+        is_large = ours >= max(_MIN_SAMPLE_TOKENS, 4 * before.output)
+        if is_large and _PLAUSIBLE_RATIOS[0] <= theirs / ours <= _PLAUSIBLE_RATIOS[1]:
+            theirs_so_far, ours_so_far = known.theirs * _DECAY, known.ours * _DECAY
+            known = Calibration(theirs=theirs_so_far + theirs, ours=ours_so_far + ours)
+            self._ledger.note(user, {name: known})
+        return known.ratio
+
+    def _learn(self, pending: Pending, usage: Usage, before: Measured | None) -> None:
+        user, turn = pending.context.user, pending.turn
+        in_cache = usage.cache_read + usage.cache_write
+        automatic = not pending.model.takes_marks and usage.prompt >= pending.model.minimum_tokens
+        measured = Measured(
+            prompt=usage.prompt,
+            cached=usage.prompt if automatic and pending.model.rates else in_cache,
+            output=usage.output,
+            shared=before.shared if before else usage.cache_read * pending.is_first_turn,
+        )
+        self._ledger.note(user, {f"measured:{turn.chain}": measured}, turn.conversation)
+        if pending.model.takes_marks and (pending.is_first_turn or before) and not pending.is_retry:
+            habits = self._ledger.fact(user, pending.habits_name, Habits) or Habits()
+            reused = min(before.prompt, usage.prompt) if before else 0
+            habits = habits.after(pending.pause, reused, usage.prompt - reused)
+            self._ledger.note(user, {pending.habits_name: habits})
+
+
+def _difference(model: Model, usage: Usage, other: Usage) -> float | None:
+    cost, other_cost = model.cost(usage), model.cost(other)
+    return cost.total - other_cost.total if cost and other_cost else None

@@ -1,0 +1,58 @@
+"""What is known of the provider's cache for a request, before it is sent."""
+
+from dataclasses import dataclass
+
+from .ledger import Past
+from .prices import Model
+from .request import Request
+from .trace import CacheMiss
+
+# In the order in which a change to one of them loses the cache.
+_PREFIX_FIELDS = (
+    "tools", "system", "instructions", "tool_choice", "parallel_tool_calls", "thinking",
+    "reasoning", "output_config", "text", "speed", "prompt_cache_key",
+)  # fmt: skip
+
+
+@dataclass(frozen=True, slots=True)
+class CacheState:
+    idle: float | None  # since the client last sent any branch of this conversation
+    is_cold: bool
+    was_refreshed: bool
+
+
+def prefix_of(request: Request) -> dict[str, str]:
+    fields = request.fields
+    return {name: fields[name].identity[:8] for name in _PREFIX_FIELDS if name in fields}
+
+
+def cache_state(past: Past, model: Model, now: float) -> CacheState:
+    if past.parent is None or past.warmth is None:
+        return CacheState(None, is_cold=False, was_refreshed=False)
+    used_at = max(past.warmth.sent_at, past.warmth.refreshed_at)
+    expired = now - used_at > max(past.parent.lifetime, model.lifetime)
+    return CacheState(
+        idle=max(0, now - past.warmth.sent_at),
+        is_cold=expired,
+        was_refreshed=past.warmth.refreshed_at > past.warmth.sent_at,
+    )
+
+
+def likely_cause(
+    past: Past, state: CacheState, model: str, prefix: dict[str, str], fallbacks: int
+) -> CacheMiss:
+    parent = past.parent
+    if parent is None:
+        return CacheMiss(cause="no earlier request of this conversation was seen", by="unknown")
+    if state.is_cold:
+        return CacheMiss(cause=f"expiry, after {(state.idle or 0) / 60:.0f} minutes", by="expiry")
+    if parent.model != model:
+        return CacheMiss(cause="the client changed the model", by="client")
+    for name in _PREFIX_FIELDS:
+        if parent.prefix.get(name) != prefix.get(name):
+            return CacheMiss(cause=f"the client changed `{name}`", by="client")
+    if not past.is_unbroken:
+        return CacheMiss(cause="the client changed the history", by="client")
+    if fallbacks > parent.fallbacks:
+        return CacheMiss(cause="thinwire replaced a reference that lost its target", by="thinwire")
+    return CacheMiss(cause="nothing that thinwire can see changed", by="unknown")

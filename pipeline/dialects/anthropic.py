@@ -1,0 +1,133 @@
+"""Anthropic Messages."""
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from ...stages.history import LONG_MARK, SHORT_MARK, Pruning
+from ..spans import UNKNOWN_SHAPE, Json, Path, Unreadable
+from ..usage import Usage
+from .contract import (
+    Dialect,
+    Part,
+    PartKind,
+    Traits,
+    as_count,
+    as_object,
+    as_objects,
+    call_part,
+    canonical,
+    is_text,
+    result_part,
+    role_kind,
+)
+
+_MARKABLE = ("tool_use", "tool_result", "image", "document")
+_ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 413: "request_too_large"}
+_USAGE_FIELDS = {
+    "input": "input_tokens",
+    "cache_read": "cache_read_input_tokens",
+    "cache_write": "cache_creation_input_tokens",
+    "output": "output_tokens",
+}
+
+
+def read_entry(message: Json) -> tuple[bool, Iterable[Part]]:
+    if "role" not in message:
+        raise Unreadable(UNKNOWN_SHAPE)
+    kind = role_kind(message["role"])
+    return kind is PartKind.ASSISTANT, read_content(kind, message.get("content"), ("content",))
+
+
+def read_content(kind: PartKind, content: object, path: Path) -> list[Part]:
+    if isinstance(content, str):
+        return [Part(kind, content, mark_at=path if content.strip() else None)] if content else []
+    return [_read_block(kind, block, (*path, n)) for n, block in enumerate(as_objects(content))]
+
+
+def _read_block(kind: PartKind, block: Json, path: Path) -> Part:
+    match block.get("type"):
+        case "text" if is_text(block):
+            part = Part(kind, block["text"])
+        case "tool_use":
+            part = call_part(block.get("id"), block.get("name"), block.get("input"))
+        case "tool_result":
+            part = result_part(block.get("tool_use_id"), block.get("content"), (*path, "content"))
+            part.is_error = block.get("is_error") is True
+        case "thinking" | "redacted_thinking":
+            part = Part(PartKind.REASONING)
+        case "compaction":
+            part = Part(PartKind.COMPACTION, canonical(block))
+        case _:
+            part = Part(PartKind.OTHER, canonical(block))
+    if block.get("type") in _MARKABLE or (is_text(block) and block["text"].strip()):
+        part.mark_at = path
+    part.marks = tuple(marks_in(block, path))
+    return part
+
+
+def marks_in(block: Json, path: Path) -> Iterable[tuple[Path, int]]:
+    """A block's marks, and those of blocks inside it. Inputs and schemas are data."""
+    for n, inner in enumerate(as_objects(block.get("content"))):
+        yield from marks_in(inner, (*path, "content", n))
+    if isinstance(block.get("source"), dict):
+        yield from marks_in(block["source"], (*path, "source"))
+    if lifetime := _lifetime(block):
+        yield (*path, "cache_control"), lifetime
+
+
+def _lifetime(holder: Mapping[str, Any]) -> int:
+    mark = holder.get("cache_control")
+    if not isinstance(mark, dict):
+        return 0
+    # A lifetime that we don't know must never be shortened, so it counts as the long one.
+    return SHORT_MARK if mark.get("ttl") in (None, "5m") else LONG_MARK
+
+
+def read_traits(fields: Mapping[str, Any]) -> Traits:
+    edits = as_objects(as_object(fields.get("context_management")).get("edits"))
+    trims = any(not str(edit.get("type")).startswith("clear_thinking") for edit in edits)
+    return Traits(
+        server_holds_history=as_object(fields.get("thread")).get("type") == "continue",
+        provider_trims=trims,
+        provider_clears=any(str(edit.get("type")).startswith("clear_tool_uses") for edit in edits),
+        end_mark=_lifetime(fields),
+    )
+
+
+def read_usage(event: Json, so_far: Usage | None) -> Usage | None:
+    """A stream's figures are cumulative: a later one replaces an earlier one."""
+    reported = as_object(event.get("usage") or as_object(event.get("message")).get("usage"))
+    if not reported:
+        return so_far
+    # With compaction, the totals leave its tokens out, and only the iterations have them all.
+    steps = as_objects(reported.get("iterations")) or [reported]
+    figures = {
+        ours: sum(as_count(step.get(theirs)) for step in steps)
+        for ours, theirs in _USAGE_FIELDS.items()
+        if any(step.get(theirs) is not None for step in steps)
+    }
+    if splits := [split for step in steps if (split := as_object(step.get("cache_creation")))]:
+        long = (as_count(split.get("ephemeral_1h_input_tokens")) for split in splits)
+        figures["cache_write_long"] = sum(long)
+    return (so_far or Usage()).model_copy(update=figures) if figures else so_far
+
+
+def error_body(status: int, message: str) -> Json:
+    kind = _ERROR_TYPES.get(status, "api_error" if status >= 500 else "invalid_request_error")
+    return {"type": "error", "error": {"type": kind, "message": message}}
+
+
+ANTHROPIC = Dialect(
+    name="anthropic",
+    provider="anthropic",
+    history_key="messages",
+    generates=re.compile(r"(?:^|/v1)/messages$"),
+    repeats_only=re.compile(r"/messages/count_tokens$"),
+    read_entry=read_entry,
+    read_traits=read_traits,
+    read_usage=read_usage,
+    error_body=error_body,
+    bound_pruning=Pruning.BY_PROVIDER,
+    takes_marks=True,
+)

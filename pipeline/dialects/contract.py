@@ -1,0 +1,136 @@
+"""What a dialect tells the pipeline: its routes, the parts of its history, and its replies."""
+
+import json
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from enum import IntEnum, auto
+from typing import Any
+
+from ...stages.calls import Call
+from ...stages.history import Pruning
+from ..spans import Json, Path
+from ..usage import Usage
+
+
+class PartKind(IntEnum):
+    SYSTEM = auto()
+    USER = auto()
+    ASSISTANT = auto()
+    REASONING = auto()
+    CALL = auto()
+    RESULT = auto()
+    COMPACTION = auto()  # the model sees nothing that stands before it
+    OTHER = auto()
+
+
+@dataclass(slots=True)
+class Part:
+    """A piece of an entry in the history. Paths start at the entry."""
+
+    kind: PartKind
+    text: str = ""  # what identifies it, whatever its cache marks and its JSON spelling
+    call: Call | None = None
+    call_id: str = ""  # of a result
+    tool: str = ""  # of a result that names its tool
+    tools: tuple[str, ...] = ()  # that the part declares
+    leaves: tuple[tuple[Path, str], ...] = ()  # a result's texts: all that may be rewritten
+    is_error: bool = False
+    only_text: bool = True
+    mark_at: Path | None = None  # where a cache mark could go
+    marks: tuple[tuple[Path, int], ...] = ()  # the client's `cache_control` objects, and lifetimes
+
+
+@dataclass(frozen=True, slots=True)
+class Traits:
+    """What a request's other fields say about its history."""
+
+    server_holds_history: bool = False
+    provider_trims: bool = False  # the client asked it to clear, truncate or compact
+    provider_clears: bool = False  # the client has its own rule for clearing tool results
+    long_lifetime: bool = False
+    end_mark: int = 0  # the lifetime of a top-level cache mark
+
+
+@dataclass(frozen=True, slots=True)
+class Dialect:
+    name: str
+    provider: str
+    history_key: str
+    generates: re.Pattern[str]  # paths on which the model answers
+    repeats_only: re.Pattern[str] | None  # token counting and compaction: nothing is recorded
+    read_entry: Callable[[Json], tuple[bool, Iterable[Part]]]  # whether the model wrote it
+    read_traits: Callable[[Mapping[str, Any]], Traits]
+    read_usage: Callable[[Json, Usage | None], Usage | None]  # a reply, or one event of a stream
+    error_body: Callable[[int, str], Json]
+    bound_pruning: Pruning | None = None  # the one way to prune where reasoning is bound
+    takes_marks: bool = False
+
+
+def canonical(value: Json) -> str:
+    return json.dumps({k: v for k, v in value.items() if k != "cache_control"}, sort_keys=True)
+
+
+def as_object(value: object) -> Json:
+    return value if isinstance(value, dict) else {}
+
+
+def as_objects(value: object) -> list[Json]:
+    return [as_object(item) for item in value] if isinstance(value, list) else []
+
+
+def as_count(value: object) -> int:
+    return value if type(value) is int and 0 <= value < 2**40 else 0
+
+
+def call_part(call_id: object, name: object, arguments: object) -> Part:
+    """`arguments` is an object, JSON in a string, or free text."""
+    if isinstance(arguments, str) and arguments.startswith("{"):
+        try:
+            arguments = json.loads(arguments)
+        except (ValueError, RecursionError):
+            arguments = {"input": arguments}
+    named = arguments if isinstance(arguments, dict) else {"input": arguments}
+    call = Call(str(call_id), str(name), named)
+    return Part(PartKind.CALL, json.dumps([call.id, call.name, named], sort_keys=True), call)
+
+
+def result_part(call_id: object, content: object, path: Path) -> Part:
+    """`content` is a string or a list of blocks, of which only the texts are leaves."""
+    if isinstance(content, str):
+        return Part(PartKind.RESULT, content, call_id=str(call_id), leaves=((path, content),))
+    blocks = as_objects(content)
+    leaves = tuple(((*path, n, "text"), b["text"]) for n, b in enumerate(blocks) if is_text(b))
+    text = "\n".join(block["text"] if is_text(block) else canonical(block) for block in blocks)
+    only_text = len(leaves) == len(blocks)
+    return Part(PartKind.RESULT, text, call_id=str(call_id), leaves=leaves, only_text=only_text)
+
+
+def is_text(block: Json) -> bool:
+    known = block.get("type") in ("text", "input_text", "output_text")
+    return known and isinstance(block.get("text"), str)
+
+
+def tool_names(tools: object) -> tuple[str, ...]:
+    """Of a list of definitions, looking inside namespaces."""
+    names: list[str] = []
+    for tool in as_objects(tools):
+        name = as_object(tool.get("function") or tool.get("custom") or tool).get("name")
+        inner = tool_names(tool.get("tools"))
+        names += [*inner, *(f"{name}__{member}" for member in inner), str(name or tool.get("type"))]
+    return tuple(names)
+
+
+def role_kind(role: object) -> PartKind:
+    if role in ("system", "developer"):
+        return PartKind.SYSTEM
+    return PartKind.ASSISTANT if role == "assistant" else PartKind.USER
+
+
+def content_parts(kind: PartKind, content: object) -> list[Part]:
+    if isinstance(content, str):
+        return [Part(kind, content)] if content else []
+    return [
+        Part(kind, block["text"]) if is_text(block) else Part(PartKind.OTHER, canonical(block))
+        for block in as_objects(content)
+    ]

@@ -1,0 +1,59 @@
+"""OpenAI Chat Completions, which many other providers speak too."""
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from ..spans import UNKNOWN_SHAPE, Json, Unreadable
+from .contract import (
+    Dialect,
+    Part,
+    PartKind,
+    Traits,
+    as_object,
+    as_objects,
+    call_part,
+    content_parts,
+    result_part,
+    role_kind,
+)
+from .openai_common import asks_long_lifetime, error_body, read_usage
+
+_REASONING_FIELDS = ("reasoning", "reasoning_content", "reasoning_details", "thinking_blocks")
+
+
+def read_entry(message: Json) -> tuple[bool, Iterable[Part]]:
+    if "role" not in message:
+        raise Unreadable(UNKNOWN_SHAPE)
+    if message["role"] == "tool":
+        result = result_part(message.get("tool_call_id"), message.get("content"), ("content",))
+        result.tool = str(message.get("name") or "")
+        return False, [result]
+    kind = role_kind(message["role"])
+    parts = [Part(PartKind.REASONING) for name in _REASONING_FIELDS if message.get(name)]
+    parts += content_parts(kind, message.get("content"))
+    for call in as_objects(message.get("tool_calls")):
+        tool = as_object(call.get("function") or call.get("custom"))
+        arguments = tool.get("arguments", tool.get("input"))
+        parts.append(call_part(call.get("id"), tool.get("name"), arguments))
+    return kind is PartKind.ASSISTANT, parts
+
+
+def read_traits(fields: Mapping[str, Any]) -> Traits:
+    return Traits(
+        provider_trims=bool(fields.get("transforms")),  # OpenRouter's middle-out
+        long_lifetime=asks_long_lifetime(fields),
+    )
+
+
+OPENAI_CHAT = Dialect(
+    name="openai-chat",
+    provider="openai",
+    history_key="messages",
+    generates=re.compile(r"/chat/completions$"),
+    repeats_only=None,
+    read_entry=read_entry,
+    read_traits=read_traits,
+    read_usage=read_usage,
+    error_body=error_body,
+)

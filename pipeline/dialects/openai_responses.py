@@ -1,0 +1,70 @@
+"""OpenAI Responses."""
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from ...stages.history import Pruning
+from ..spans import Json
+from .contract import (
+    Dialect,
+    Part,
+    PartKind,
+    Traits,
+    call_part,
+    canonical,
+    content_parts,
+    result_part,
+    role_kind,
+    tool_names,
+)
+from .openai_common import asks_long_lifetime, error_body, read_usage
+
+
+def read_entry(item: Json) -> tuple[bool, Iterable[Part]]:
+    call_id = item.get("call_id", item.get("id"))
+    match item.get("type", "message"):
+        case "message":
+            kind = role_kind(item.get("role"))
+            return kind is PartKind.ASSISTANT, content_parts(kind, item.get("content"))
+        case "reasoning":
+            return True, [Part(PartKind.REASONING)]
+        case "function_call" | "custom_tool_call":
+            arguments = item.get("arguments", item.get("input"))
+            return True, [call_part(call_id, item.get("name"), arguments)]
+        case "local_shell_call":
+            return True, [call_part(call_id, "local_shell", item.get("action"))]
+        case "function_call_output" | "custom_tool_call_output" | "local_shell_call_output":
+            return False, [result_part(call_id, item.get("output"), ("output",))]
+        case "compaction" | "compaction_summary":
+            return True, [Part(PartKind.COMPACTION, canonical(item))]
+        case "additional_tools" | "configuration_update":
+            return False, [
+                Part(PartKind.SYSTEM, canonical(item), tools=tool_names(item.get("tools")))
+            ]
+        case other:
+            # A reference stands for something that the model produced in an earlier response.
+            from_model = str(other).endswith("_call") or other == "item_reference"
+            return from_model, [Part(PartKind.OTHER, canonical(item))]
+
+
+def read_traits(fields: Mapping[str, Any]) -> Traits:
+    return Traits(
+        server_holds_history=bool(fields.get("previous_response_id") or fields.get("conversation")),
+        provider_trims=fields.get("truncation") == "auto" or bool(fields.get("context_management")),
+        long_lifetime=asks_long_lifetime(fields),
+    )
+
+
+OPENAI_RESPONSES = Dialect(
+    name="openai-responses",
+    provider="openai",
+    history_key="input",
+    generates=re.compile(r"/responses$"),
+    repeats_only=re.compile(r"/responses/(?:compact|input_tokens)$"),
+    read_entry=read_entry,
+    read_traits=read_traits,
+    read_usage=read_usage,
+    error_body=error_body,
+    bound_pruning=Pruning.WHOLE_PAIRS,
+)

@@ -1,0 +1,1 @@
+"""The engine on files: elision, and the choice of files within a budget."""

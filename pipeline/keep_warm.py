@@ -1,0 +1,110 @@
+"""When it pays to refresh an idle Anthropic cache, and the request that does it."""
+
+from math import inf
+
+from ..stages.habits import Habits
+from ..stages.history import Quote
+from .dialects.contract import as_object
+from .ledger import Ledger
+from .options import Context
+from .outcome import Pending
+from .records import Measured, Spending, Warmth
+from .request import Request
+from .splice import Edit, splice
+from .usage import Usage
+
+_EARLY = 30  # seconds before expiry, for the request to get there
+_DAY = 86_400
+_MAX_REFRESHES = 48
+# Until a caller has a record: half of idle conversations come back, most of them soon.
+_PRIOR: tuple[float | None, ...] = (450, 900, 1800, None, None, None)
+
+
+def can_refresh(request: Request, context: Context) -> bool:
+    """The provider refuses a request for no output along with any of these."""
+    return not (
+        context.subscription
+        or not request.dialect.takes_marks
+        or request.traits.server_holds_history
+        or "max_tokens" not in request.fields
+        or as_object(request.value("thinking")).get("type") == "enabled"
+        or as_object(request.value("output_config")).get("format")
+        or as_object(request.value("tool_choice")).get("type") in ("any", "tool")
+        or request.value("compaction")
+    )
+
+
+def refresh_body(sent: Request) -> bytes:
+    """The request as it was last sent, asking for no output."""
+    values = {"max_tokens": b"0", "stream": b"false"}
+    starts = {name: sent.field_starts[name] for name in values if name in sent.fields}
+    edits = (
+        Edit(start, start + len(sent.fields[name].raw), values[name], "keep_warm")
+        for name, start in starts.items()
+    )
+    return splice(sent.body, edits)
+
+
+def interval(lifetime: int) -> int:
+    return lifetime - _EARLY
+
+
+def refresh_pays(habits: Habits, quote: Quote, lifetime: int, is_long: bool, idle: float) -> bool:
+    """Whether some run of refreshes from now would have saved money on the caller's pauses."""
+    pauses = [inf if pause is None else pause for pause in (*_PRIOR, *habits.pauses)]
+    rewrite = (quote.write_long if is_long else quote.write) - quote.read
+    balance, safe_until = 0.0, idle + _EARLY
+    for count in range(_MAX_REFRESHES):
+        at = idle + count * interval(lifetime)
+        balance -= quote.read * sum(pause > at for pause in pauses)
+        balance += rewrite * sum(safe_until < pause <= at + lifetime for pause in pauses)
+        if balance > 0:
+            return True
+        safe_until = at + lifetime
+    return False
+
+
+class WarmthPolicy:
+    """Decides on each refresh that comes due, from the ledger as it stands."""
+
+    def __init__(self, ledger: Ledger, daily_cap_usd: float) -> None:
+        self._ledger = ledger
+        self._cap = daily_cap_usd
+
+    def should_refresh(self, pending: Pending, now: float) -> bool:
+        user, turn, model = pending.context.user, pending.turn, pending.model
+        warmth = self._ledger.fact(user, f"warmth:{turn.conversation}", Warmth)
+        measured = self._ledger.fact(user, f"measured:{turn.chain}", Measured)
+        # A later request, here or at another gateway, has taken the conversation over.
+        if not warmth or warmth.sent_at != pending.context.now or not measured:
+            return False
+        if not measured.cached or now - max(warmth.sent_at, warmth.refreshed_at) > turn.lifetime:
+            return False
+        cost = model.cost(
+            Usage(cache_read=measured.cached, input=measured.prompt - measured.cached)
+        )
+        if not cost or not model.quote or self._spent(pending, now).usd + cost.total > self._cap:
+            return False
+        habits = self._ledger.fact(user, pending.habits_name, Habits) or Habits()
+        is_long = turn.lifetime > model.lifetime
+        return refresh_pays(habits, model.quote, turn.lifetime, is_long, now - warmth.sent_at)
+
+    def refreshed(self, pending: Pending, now: float, usage: Usage | None) -> bool:
+        """Notes what a refresh cost. False if it did not find the cache, so more are useless."""
+        cost = pending.model.cost(usage) if usage else None
+        if usage is None or cost is None:
+            return False
+        user, conversation = pending.context.user, pending.turn.conversation
+        spent = self._spent(pending, now)
+        spending = Spending(day=spent.day, usd=spent.usd + cost.total)
+        self._ledger.note(user, {f"spending:{pending.context.caller}": spending})
+        warmth = self._ledger.fact(user, f"warmth:{conversation}", Warmth)
+        if warmth and warmth.sent_at == pending.context.now:
+            refreshed = Warmth(sent_at=warmth.sent_at, refreshed_at=now)
+            self._ledger.note(user, {f"warmth:{conversation}": refreshed}, conversation)
+        return usage.cache_read > usage.cache_write
+
+    def _spent(self, pending: Pending, now: float) -> Spending:
+        name, day = f"spending:{pending.context.caller}", int(now // _DAY)
+        spent = self._ledger.fact(pending.context.user, name, Spending)
+        return spent if spent and spent.day == day else Spending(day=day)

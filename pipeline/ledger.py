@@ -1,0 +1,170 @@
+"""The ledger: in what form each block was sent, and which conversation a request continues.
+
+Invariants:
+- A record is committed before its request leaves, and the first writer wins.
+- A block with no record went unchanged. A form that can't be committed is therefore not sent.
+- Whatever was committed or read lately is in memory too, and outlives a failing store.
+
+A request is matched to its conversation by its history alone, since session ids are shared and
+credentials rotate: by the hash of all that came before the model's last turn or, when the client
+has changed the head, by the last call that an earlier request held.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+from pydantic import BaseModel
+
+from .entries import digest
+from .records import UNCHANGED, Original, Record, Turn, Warmth
+from .request import Request
+from .store import Batch, MemoryStore, Store, StoreError
+
+_RETRY_SECONDS = 300
+_MAX_UNSAVED = 50_000
+
+Fact = TypeVar("Fact", bound=BaseModel)
+
+
+@dataclass(frozen=True, slots=True)
+class Past:
+    conversation: str
+    parent: Turn | None  # the latest earlier request that this one builds on
+    is_unbroken: bool  # the client has changed nothing that the parent held
+    warmth: Warmth | None
+    records: dict[str, Record]
+
+
+def pruned_key(key: str) -> str:
+    return f"{key}-pruned"
+
+
+class Ledger:
+    def __init__(self, store: Store | None = None) -> None:
+        self._store = store
+        self._recent = MemoryStore()
+        self._unsaved: set[tuple[str, str]] = set()  # facts that are newer in memory
+
+    def past(self, user: str, request: Request, now: float) -> Past:
+        chain = request.chain_at(len(request.entries))
+        parent = self._parent(user, request)
+        warmth = self.fact(user, f"warmth:{parent.conversation}", Warmth) if parent else None
+        if not request.replies and not (warmth and now - warmth.sent_at <= _RETRY_SECONDS):
+            # The same opening words, some time later, begin another conversation.
+            return Past(digest(chain, f"{now:.0f}")[:16], None, False, None, {})
+        if parent is None:
+            return Past(chain[:16], None, False, None, self._records(user, chain[:16], request))
+        previous = request.chain_at(request.replies[-1]) if request.replies else chain
+        records = self._records(user, parent.conversation, request, parent)
+        return Past(parent.conversation, parent, parent.chain in (chain, previous), warmth, records)
+
+    def commit(
+        self,
+        user: str,
+        request: Request,
+        turn: Turn,
+        now: float,
+        records: Mapping[str, Record],
+        originals: Sequence[Original],
+    ) -> dict[str, Record]:
+        """Returns the records that hold, which are an earlier writer's where there was one.
+
+        Raises `StoreError`, having kept nothing.
+        """
+        batch = self._batch(user, request, turn, now, records, originals)
+        earlier = self._store.commit(batch) if self._store else {}
+        self._unsaved.difference_update((user, name) for name in batch.facts)
+        held = {**records, **earlier}
+        return held | self._recent.commit(replace(batch, records=held))
+
+    def remember_unchanged(
+        self, user: str, request: Request, turn: Turn, now: float, keys: Collection[str]
+    ) -> None:
+        """For a request whose commit failed, so that a retry of it goes out the same."""
+        batch = self._batch(user, request, turn, now, dict.fromkeys(keys, UNCHANGED), ())
+        self._keep_unsaved(batch)
+
+    def fact(self, user: str, name: str, shape: type[Fact]) -> Fact | None:
+        stored = self._facts(user, [name]).get(name)
+        return None if stored is None else shape.model_validate_json(stored)
+
+    def note(self, user: str, facts: Mapping[str, BaseModel], conversation: str = "") -> None:
+        """Facts that no form depends on, so a failing store costs nothing but their sharing."""
+        batch = Batch(user, conversation, {k: fact.model_dump_json() for k, fact in facts.items()})
+        try:
+            if self._store:
+                self._store.commit(batch)
+        except StoreError:
+            self._keep_unsaved(batch)
+        else:
+            self._unsaved.difference_update((user, name) for name in batch.facts)
+            self._recent.commit(batch)
+
+    def _keep_unsaved(self, batch: Batch) -> None:
+        if len(self._unsaved) > _MAX_UNSAVED:
+            self._unsaved.clear()
+        self._unsaved.update((batch.user, name) for name in batch.facts)
+        self._recent.commit(batch)
+
+    def _batch(
+        self,
+        user: str,
+        request: Request,
+        turn: Turn,
+        now: float,
+        records: Mapping[str, Record],
+        originals: Sequence[Original],
+    ) -> Batch:
+        facts = dict.fromkeys(_names(request, len(request.entries)), turn.model_dump_json())
+        facts[f"warmth:{turn.conversation}"] = Warmth(sent_at=now).model_dump_json()
+        return Batch(user, turn.conversation, facts, records, originals)
+
+    def _parent(self, user: str, request: Request) -> Turn | None:
+        ends = request.earlier_ends()
+        # Not this request's own last call: where ids are reused, that proves nothing.
+        likely = _names(request, len(request.entries))[:1]
+        likely += _names(request, ends[0]) if ends else []
+        found = self._first(user, likely)
+        if found is None and len(ends) > 1:
+            found = self._first(user, [name for end in ends[1:] for name in _names(request, end)])
+        return found
+
+    def _first(self, user: str, names: list[str]) -> Turn | None:
+        found = self._facts(user, names)
+        stored = next((found[name] for name in names if name in found), None)
+        return None if stored is None else Turn.model_validate_json(stored)
+
+    def _facts(self, user: str, names: Collection[str]) -> dict[str, str]:
+        recent = self._recent.facts(user, names)
+        if self._store is None:
+            return recent
+        try:
+            return recent | self._store.facts(
+                user, [n for n in names if (user, n) not in self._unsaved]
+            )
+        except StoreError:
+            return recent
+
+    def _records(
+        self, user: str, conversation: str, request: Request, parent: Turn | None = None
+    ) -> dict[str, Record]:
+        keys = [leaf.key for placed in request.results for leaf in placed.result.leaves]
+        if parent and parent.pruned:
+            results = (p.result for p in request.results if p.result.key in parent.pruned.keys)
+            keys += [pruned_key(leaf.key) for result in results for leaf in result.leaves]
+        found = self._recent.records(user, conversation, keys)
+        if self._store is None or len(found) == len(keys):
+            return found
+        try:
+            stored = self._store.records(user, conversation, [k for k in keys if k not in found])
+        except StoreError:
+            return found
+        self._recent.commit(Batch(user, conversation, records=stored))
+        return found | stored
+
+
+def _names(request: Request, end: int) -> list[str]:
+    """The names under which the state after the first `end` entries is kept."""
+    last_call = request.last_call_before(end)
+    return [f"turn:{request.chain_at(end)}", *([f"call:{last_call}"] if last_call else [])]

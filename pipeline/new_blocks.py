@@ -1,0 +1,166 @@
+"""Give a record to each block of a request that has none, by the rules that guard the agent."""
+
+from collections.abc import Mapping, Sequence
+from fnmatch import fnmatchcase
+
+from ..stages.calls import Call
+from ..stages.contract import Block, BlockStage, Mode
+from ..stages.envelope import open_envelope
+from ..stages.kinds import Kind
+from .drift import CONVERSATION_BUDGET
+from .entries import Leaf
+from .forms import decide_form
+from .options import Options
+from .records import RECALL_ID_LENGTH, UNCHANGED, Original, Record, Turn
+from .request import Placed, Request
+from .stage_log import StageLog
+from .tokens import count_tokens
+from .view import Item, View
+from .way_back import WayBack, recall_failed, recalled_ids
+
+MAX_NEW_BLOCKS = 256
+_ASKED_BACK_LIMIT = 2
+_MIN_SHORTENED = 160
+
+
+def is_exempt(call: Call, options: Options) -> bool:
+    return any(fnmatchcase(call.name, pattern) for pattern in options.exempt_tools)
+
+
+class NewBlocks:
+    def __init__(
+        self,
+        request: Request,
+        turn: Turn,
+        options: Options,
+        stages: Sequence[BlockStage],
+        way_back: WayBack | None,
+        log: StageLog,
+    ) -> None:
+        self.turn = turn
+        self.records: dict[str, Record] = {}
+        self.originals: list[Original] = []
+        self.view = View(request, turn.pruned)
+        self._request = request
+        self._options = options
+        self._stages = stages
+        self._way_back = way_back
+        self._log = log
+        self._observing = options.mode is Mode.OBSERVE
+        self._decided = 0
+
+    def decide(self, known: Mapping[str, Record]) -> None:
+        for placed in self._request.results:
+            for leaf in placed.result.leaves:
+                record = known.get(leaf.key)
+                if record is None:
+                    # An old block is recorded too, or a rewind would make it new.
+                    is_new = placed.position >= self._request.first_new
+                    record = self._record(placed, leaf) if is_new else UNCHANGED
+                    self.records[leaf.key] = record
+                self.view.add(placed, leaf, record)
+
+    def _record(self, placed: Placed, leaf: Leaf) -> Record:
+        call = placed.result.asked.call
+        self._decided += 1
+        if self._decided > MAX_NEW_BLOCKS:
+            if self._decided == MAX_NEW_BLOCKS + 1:
+                for stage in self._stages:
+                    self._log.unable(stage.name, f"more than {MAX_NEW_BLOCKS} blocks are new")
+            return UNCHANGED
+        if (ids := recalled_ids(call, self._options.recall_folder)) is not None:
+            return self._recall(placed, leaf, ids)
+        same_calls = [
+            item
+            for item in self.view.items
+            if item.placed.result.asked.call.purpose == call.purpose
+            and item.placed.result is not placed.result
+            and (self._observing or not item.record.observed)
+        ]
+        if again := next((i for i in same_calls if _withheld(i) and _same_output(i, leaf)), None):
+            return self._asked_back(leaf, [again])
+        if is_exempt(call, self._options) or not self._stages:
+            return UNCHANGED
+        stages = [stage for stage in self._stages if self._may_run(stage, call, same_calls)]
+        record = decide_form(self._block(placed, leaf, stages), stages, self._log)
+        if record.form is None:
+            return record
+        self.originals.append(
+            Original(leaf.key, leaf.text, bool(record.cut) and not self._observing)
+        )
+        if self._observing:
+            return record.model_copy(update={"observed": True})
+        if record.drift:
+            self.turn = self.turn.model_copy(update={"drift": self.turn.drift + record.drift})
+        return record
+
+    def _may_run(self, stage: BlockStage, call: Call, same_calls: list[Item]) -> bool:
+        traits = self._request.traits
+        if stage.needs_history:
+            if traits.server_holds_history or traits.provider_trims:
+                self._log.unable(stage.name, "the provider holds or trims the history")
+                return False
+            # Reading a file again straight after a reference is asking to see it.
+            last = same_calls[-1] if same_calls else None
+            just_referred = last and last.record.targets and last is self.view.items[-1]
+            return not (just_referred and call.prints_source)
+        if not stage.withholds:
+            return True
+        if obstacle := self._obstacle_to_withholding(same_calls):
+            self._log.unable(stage.name, obstacle)
+        return not obstacle
+
+    def _obstacle_to_withholding(self, same_calls: list[Item]) -> str | None:
+        if self._way_back is None:
+            return "the agent has no way back to withheld text"
+        if self._request.traits.server_holds_history:
+            return "the provider holds the history, so a recall would go unseen"
+        if self.turn.recall_failed:
+            return "a recall failed in this conversation"
+        if self.turn.drift >= CONVERSATION_BUDGET:
+            return "this conversation's drift budget is spent"
+        if any(map(_withheld, same_calls)):
+            return "the call repeats one whose result was withheld"
+        return None
+
+    def _block(self, placed: Placed, leaf: Leaf, stages: list[BlockStage]) -> Block:
+        asked = placed.result.asked
+        looks_back = len(leaf.text) >= _MIN_SHORTENED and any(s.needs_history for s in stages)
+        above = (item.placed.result for item in self.view.items)
+        calls = (result.asked.call for result in above if result is not placed.result)
+        earlier = self.view.earlier(self._observing) if looks_back else []
+        return Block(
+            text=leaf.text,
+            call=asked.call,
+            count_tokens=count_tokens,
+            mode=Mode.BALANCED if self._observing else self._options.mode,
+            earlier=[*(s for s in earlier if s.call is not asked.call), *asked.inputs],
+            answered=list(dict.fromkeys(calls)) if looks_back else [],
+            user_request=self._request.user_request,
+            way_back=self._way_back.words(leaf.key) if self._way_back else "",
+            spared=frozenset(k for k, n in self.turn.asked_back.items() if n >= _ASKED_BACK_LIMIT),
+        )
+
+    def _recall(self, placed: Placed, leaf: Leaf, ids: set[str]) -> Record:
+        if recall_failed(leaf.text, placed.result.part.is_error):
+            self.turn = self.turn.model_copy(update={"recall_failed": True})
+        wanted = [item for item in self.view.items if item.leaf.key[:RECALL_ID_LENGTH] in ids]
+        return self._asked_back(leaf, wanted)
+
+    def _asked_back(self, leaf: Leaf, wanted: list[Item]) -> Record:
+        """It goes out whole, and counts against the saving."""
+        counts: dict[Kind, int] = dict(self.turn.asked_back)
+        for kind in filter(None, (item.record.cut for item in wanted)):
+            counts[kind] = counts.get(kind, 0) + 1
+        self.turn = self.turn.model_copy(update={"asked_back": counts})
+        return UNCHANGED if self._observing else Record(asked_back=max(1, count_tokens(leaf.text)))
+
+
+def _withheld(item: Item) -> bool:
+    return item.is_pruned or item.record.cut is not None
+
+
+def _same_output(item: Item, leaf: Leaf) -> bool:
+    """Apart from the envelope, whose ids and times differ on every call."""
+    before = open_envelope(item.leaf.text).body
+    return len(before) >= _MIN_SHORTENED and before == open_envelope(leaf.text).body

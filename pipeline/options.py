@@ -1,0 +1,25 @@
+"""What the engine is told: once by the user's settings, and with each request."""
+
+from dataclasses import dataclass
+
+from ..stages.contract import Mode
+
+
+@dataclass(frozen=True, slots=True)
+class Options:
+    mode: Mode = Mode.BALANCED
+    disabled_stages: frozenset[str] = frozenset()
+    exempt_tools: frozenset[str] = frozenset()  # names or shell-style patterns
+    recall_folder: str | None = None  # where the agent can read originals, if it can
+    keep_warm: bool = False
+    holdout: float = 0  # percent of new conversations to leave alone
+
+
+@dataclass(frozen=True, slots=True)
+class Context:
+    now: float = 0
+    user: str = ""  # the gateway's user, whose records no other user sees
+    caller: str = ""  # whose pauses are learnt
+    bypass: bool = False  # repeat recorded forms, and change nothing new
+    is_subagent: bool = False
+    subscription: bool = False

@@ -1,0 +1,165 @@
+"""Carry out a pruning in the way that the model allows: markers, the provider, or whole pairs."""
+
+import json
+from bisect import bisect_right
+from collections.abc import Iterator, Mapping
+
+from ..stages.contract import Mode, Unable
+from ..stages.history import OldResult, Pruning
+from ..stages.markers import pruned_marker
+from .dialects.contract import PartKind
+from .ledger import pruned_key
+from .new_blocks import is_exempt
+from .options import Options
+from .prices import Model
+from .records import Form, Original, Pruned, Record, Suspension, Turn
+from .request import Placed, Request
+from .splice import Edit, append, encode, set_member
+from .tokens import count_tokens
+from .view import Item, View
+from .way_back import WayBack
+
+STAGE = "prune"
+CONTEXT_EDITING_BETA = "context-management-2025-06-27"
+
+
+def method_for(
+    request: Request,
+    model: Model,
+    mode: Mode,
+    turn: Turn,
+    way_back: WayBack | None,
+    suspension: Suspension | None,
+) -> Pruning | Unable:
+    if way_back is None or turn.recall_failed:
+        return Unable("the agent has no way back to withheld text")
+    if suspension:
+        return Unable(f"pruning is suspended for this model: {suspension.reason}")
+    if request.traits.server_holds_history or request.traits.provider_trims:
+        return Unable("the provider holds or trims the history")
+    method = request.dialect.bound_pruning if model.binds_reasoning else Pruning.MARKER
+    if method is None and not any(PartKind.REASONING in e.kinds for e in request.entries):
+        method = Pruning.MARKER
+    if method is None or (method is Pruning.WHOLE_PAIRS and mode is not Mode.MAX):
+        return Unable("this model binds its reasoning to the history")
+    if turn.pruned and turn.pruned.method is not method:
+        return Unable("the conversation was pruned for a model with other rules")
+    return method
+
+
+def old_results(request: Request, view: View, method: Pruning, options: Options) -> list[OldResult]:
+    items: dict[str, list[Item]] = {}
+    owners: dict[str, str] = {}
+    for item in view.items:
+        result = item.placed.result
+        items.setdefault(result.key, []).append(item)
+        owners[item.leaf.key] = result.key
+        if method is Pruning.WHOLE_PAIRS:
+            owners[result.asked.key] = result.key
+    calls = _call_places(request)
+
+    def describe(placed: Placed) -> OldResult:
+        result, own = placed.result, items.get(placed.result.key, [])
+        targets = (t for item in own if not item.record.observed for t in item.record.targets)
+        removable = (
+            result.asked.key in calls
+            and placed.position >= request.first_visible
+            and not is_exempt(result.asked.call, options)
+            and not any(item.record.asked_back for item in own)
+        )
+        if removable and method is Pruning.WHOLE_PAIRS:
+            index = calls[result.asked.key]
+            # A reasoning item must keep the item that followed it.
+            follows_reasoning = index and PartKind.REASONING in request.entries[index - 1].kinds
+            removable = index >= 0 and not follows_reasoning
+        return OldResult(
+            key=result.key,
+            call=result.asked.call,
+            text=result.part.text,
+            tokens=sum(map(_sent_tokens, own)),
+            age=len(request.replies) - bisect_right(request.replies, placed.position),
+            points_at=frozenset(owners[t] for t in targets if t in owners) - {result.key},
+            removable=removable,
+            pruned=any(item.is_pruned for item in own),
+        )
+
+    return [describe(placed) for placed in request.results]
+
+
+def _sent_tokens(item: Item) -> int:
+    sent = item.form and not item.record.observed
+    return count_tokens(json.loads(item.form.literal) if item.form and sent else item.leaf.text)
+
+
+def _call_places(request: Request) -> dict[str, int]:
+    """The entry of each call, or -1 where a reused id leaves it unclear."""
+    places: dict[str, int] = {}
+    for index, entry in enumerate(request.entries):
+        for asked in entry.calls.values():
+            places[asked.key] = -1 if asked.key in places else index
+    return places
+
+
+def record_pruning(
+    view: View, keys: frozenset[str], method: Pruning, way_back: WayBack
+) -> tuple[dict[str, Record], list[Original]]:
+    """A record for each pruned block: its marker if it gets one, and the tokens that it frees."""
+    records, originals = {}, []
+    for item in view.items:
+        if item.is_pruned or item.placed.result.key not in keys:
+            continue
+        freed, form = _sent_tokens(item), None
+        if method is Pruning.MARKER:
+            marker = pruned_marker(item.leaf.text.count("\n") + 1, way_back.words(item.leaf.key))
+            freed = max(0, freed - count_tokens(marker))
+            if freed:
+                form = Form(literal=encode(marker).decode(), saved={STAGE: freed})
+                originals.append(Original(item.leaf.key, item.leaf.text, withheld=True))
+        records[pruned_key(item.leaf.key)] = Record(form=form, freed=freed)
+    return records, originals
+
+
+def tokens_freed(view: View, records: Mapping[str, Record]) -> int:
+    keys = (pruned_key(item.leaf.key) for item in view.items if item.is_pruned)
+    return sum(records[key].freed for key in keys if key in records)
+
+
+def pruning_edits(request: Request, pruned: Pruned) -> Iterator[Edit]:
+    """Markers are forms like any other, so they need no edits here."""
+    gone = [placed for placed in request.results if placed.result.key in pruned.keys]
+    if gone and pruned.method is Pruning.BY_PROVIDER:
+        yield _ask_provider(request, pruned)
+    elif pruned.method is Pruning.WHOLE_PAIRS:
+        calls = _call_places(request)
+        indexes = {p.position for p in gone} | {calls.get(p.result.asked.key, -1) for p in gone}
+        for index in indexes - {-1, len(request.entries) - 1}:
+            yield Edit(request.starts[index], request.starts[index + 1], b"", STAGE)
+
+
+def expected_clearing(request: Request, pruned: Pruned) -> int:
+    return sum(placed.result.key in pruned.keys for placed in request.results)
+
+
+def _ask_provider(request: Request, pruned: Pruned) -> Edit:
+    """`keep` grows with the conversation, which pins the boundary."""
+    results = request.results
+    last = max(placed.position for placed in results if placed.result.key in pruned.keys)
+    keep = sum(placed.position > last for placed in results)
+    cleared = {p.result.asked.call.name for p in results if p.result.key in pruned.keys}
+    clearing = {
+        "type": "clear_tool_uses_20250919",
+        "trigger": {"type": "tool_uses", "value": max(1, keep)},
+        "keep": {"type": "tool_uses", "value": keep},
+        "exclude_tools": sorted({p.result.asked.call.name for p in results} - cleared),
+    }
+    own = request.fields.get("context_management")
+    if own is None:
+        member = b',"context_management":' + encode({"edits": [clearing]})
+        return Edit(request.closing_brace, request.closing_brace, member, STAGE)
+    if not isinstance(own.value, dict):
+        edit = Edit(0, len(own.raw), encode({"edits": [clearing]}), STAGE)
+    elif isinstance(own.value.get("edits"), list):
+        edit = append(own.node.at(("edits",)), encode(clearing), STAGE)  # after clear_thinking
+    else:
+        edit = set_member(own.node, "edits", [clearing], STAGE)
+    return edit.shifted(request.field_starts["context_management"])

@@ -1,0 +1,152 @@
+"""The byte index: where each JSON value stands in a body.
+
+The body is decoded as Latin-1, so that one character is one byte, and the standard library's C
+scanner steps over values. The faster JSON libraries give no offsets, and reject the lone
+surrogate escapes that JavaScript clients produce.
+"""
+
+import json
+import re
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, NoReturn, TypeAlias
+
+MAX_DEPTH = 200
+
+Path: TypeAlias = tuple[str | int, ...]
+Json: TypeAlias = dict[str, Any]
+
+
+class Unreadable(Exception):
+    """The body must go upstream as it came. The message says why, and quotes none of it."""
+
+
+NOT_JSON = "the body is not JSON"
+NOT_UTF8 = "the body is not valid UTF-8"
+TOO_DEEP = "the body is nested too deeply"
+DUPLICATE_KEYS = "the body has duplicate keys"
+UNKNOWN_SHAPE = "the body has an unknown shape"
+
+
+def _unique(pairs: list[tuple[str, Any]]) -> Json:
+    members = dict(pairs)
+    if len(members) != len(pairs):
+        raise Unreadable(DUPLICATE_KEYS)
+    return members
+
+
+def _not_json(_: str = "") -> NoReturn:
+    raise Unreadable(NOT_JSON)
+
+
+_STRICT = json.JSONDecoder(object_pairs_hook=_unique, parse_constant=_not_json)
+_LENIENT = json.JSONDecoder()
+_SPACE = re.compile(r"[ \t\n\r]*")
+
+
+def skip_space(text: str, position: int) -> int:
+    space = _SPACE.match(text, position)
+    return space.end() if space else position
+
+
+def read_value(text: str, start: int) -> tuple[Any, bytes]:
+    """The value that starts here in Latin-1 text, checked, and the bytes that it occupies."""
+    try:
+        value, end = _STRICT.raw_decode(text, start)
+        raw = text[start:end].encode("latin-1")
+        if not raw.isascii():
+            value = _STRICT.decode(raw.decode())
+    except UnicodeDecodeError as error:
+        raise Unreadable(NOT_UTF8) from error
+    except RecursionError as error:
+        raise Unreadable(TOO_DEEP) from error
+    except ValueError as error:
+        raise Unreadable(NOT_JSON) from error
+    _check_depth(value)
+    return value, raw
+
+
+def _check_depth(value: object) -> None:
+    """The scanner's own limit depends on the Python version and on the stack."""
+    level = [value]
+    for _ in range(MAX_DEPTH):
+        level = [
+            child
+            for holder in level
+            if isinstance(holder, dict | list)
+            for child in (holder.values() if isinstance(holder, dict) else holder)
+            if isinstance(child, dict | list)
+        ]
+        if not level:
+            return
+    raise Unreadable(TOO_DEEP)
+
+
+def walk_array(text: str, start: int, visit: Callable[[int], int]) -> int:
+    """Calls `visit` at each item's start, which returns the item's end. Returns the array's."""
+    return _walk(text, start, "]", visit)
+
+
+def walk_object(text: str, start: int, visit: Callable[[str, int], int]) -> int:
+    """As `walk_array`, with each member's key and the start of its value."""
+
+    def member(position: int) -> int:
+        key, raw = read_value(text, position)
+        colon = skip_space(text, position + len(raw))
+        if not isinstance(key, str) or text[colon : colon + 1] != ":":
+            _not_json()
+        return visit(key, skip_space(text, colon + 1))
+
+    return _walk(text, start, "}", member)
+
+
+def _walk(text: str, start: int, closing: str, visit: Callable[[int], int]) -> int:
+    position = skip_space(text, start + 1)
+    if text[position : position + 1] == closing:
+        return position + 1
+    while True:
+        position = visit(position)
+        if text.startswith((",{", ',"'), position):  # compact JSON, which most clients send
+            position += 1
+            continue
+        position = skip_space(text, position)
+        if text[position : position + 1] == closing:
+            return position + 1
+        if text[position : position + 1] != ",":
+            _not_json()
+        position = skip_space(text, position + 1)
+
+
+class Node:
+    """A value in JSON that has been checked already. Its children are found on demand."""
+
+    def __init__(self, text: str, start: int, end: int) -> None:
+        self._text, self.start, self.end = text, start, end
+
+    @classmethod
+    def of(cls, raw: bytes) -> "Node":
+        return cls(raw.decode("latin-1"), 0, len(raw))
+
+    @property
+    def is_string(self) -> bool:
+        return self._text[self.start] == '"'
+
+    @cached_property
+    def children(self) -> dict[str | int, "Node"]:
+        found: dict[str | int, Node] = {}
+
+        def visit(key: str | int, start: int) -> int:
+            found[key] = Node(self._text, start, _LENIENT.raw_decode(self._text, start)[1])
+            return found[key].end
+
+        if self._text[self.start] == "{":
+            walk_object(self._text, self.start, visit)
+        elif self._text[self.start] == "[":
+            walk_array(self._text, self.start, lambda start: visit(len(found), start))
+        return found
+
+    def at(self, path: Path) -> "Node":
+        node = self
+        for step in path:
+            node = node.children[step]
+        return node

@@ -1,0 +1,42 @@
+"""Watch replies for signs that a rule taken from a provider's documents does not hold."""
+
+import re
+
+from .outcome import Pending
+from .records import Suspension
+from .usage import Reply
+
+_DAY = 86_400
+_BINDING = re.compile(
+    r"bound to a different conversation|without its required (?:following|'?reas)"
+)
+_OUR_EDIT = re.compile(r"context[_-]management|clear_tool_uses|exclude_tools")
+_OUR_MARKS = re.compile(r"cache_control")
+
+
+def suspension_for(pending: Pending, reply: Reply) -> Suspension | None:
+    """An absent field is no evidence, and neither is a 400 about something else."""
+
+    def suspend(reason: str, edit: bool = False, marks: bool = False) -> Suspension:
+        until = pending.context.now + _DAY
+        return Suspension(
+            model=pending.model.name,
+            until=until,
+            reason=reason,
+            edit_rejected=edit,
+            marks_rejected=marks,
+        )
+
+    expected, cleared = pending.expected_clearing, reply.results_cleared
+    if reply.status == 400:
+        if _BINDING.search(reply.error_message):
+            return suspend("the provider refused reasoning as bound to another history")
+        if expected and _OUR_EDIT.search(reply.error_message):
+            return suspend("the provider rejected the context edit", edit=True)
+        if pending.marks_changed and _OUR_MARKS.search(reply.error_message):
+            return suspend("the provider rejected the cache marks", marks=True)
+    if expected and cleared is not None and cleared != expected:
+        return suspend(f"the provider cleared {cleared} results, not {expected}")
+    if pending.turn.pruned and reply.reasoning_dropped:
+        return suspend("the provider dropped reasoning from a pruned history")
+    return None

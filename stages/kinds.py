@@ -1,0 +1,55 @@
+"""What kind of text an output is, judged from its content."""
+
+import re
+from enum import StrEnum
+
+from .patterns import HEADING, LINE_NUMBER, SEARCH_HIT, is_diff, is_path
+
+
+class Kind(StrEnum):
+    CODE = "code"
+    PROSE = "prose"
+    LOG = "log"
+    LISTING = "listing"
+    HITS = "hits"
+    JSON = "json"
+
+
+_SAMPLE_LINES = 600
+_SAMPLE_WIDTH = 400
+_CODE = re.compile(
+    r"[{};(,]$|^\s*[})\]]|^\s*(?:def|class|func|fn|function|import|from|return|if|for|while|const"
+    r"|let|var|pub|package|export|public|private|#include)\b|^\s*[\w.\[\]]+ :?= |^\s*(?://|/\*)"
+    r"|^\s+(?:- )?[\w.-]+:(?: |$)|^\s*</?[a-zA-Z][\w-]*[ >]"
+)
+_SENTENCE = re.compile(r"(?:\b[a-z']+,? ){6}|[\u3040-\u9fff\uac00-\ud7af]{12}")
+_LONG_LISTING = re.compile(r"[-dl.][-rwxsStT]{9}|[│ ]*[├└]─")
+_HIT_CONTEXT = re.compile(r"\S+\.\w+-\d+-|--$|\d+[:-](?!\d\d[:-])")
+_JSON_START = re.compile(r'\s*(?:\{\s*"|\[\s*[\[{"\d])')
+_LOG_LINE = re.compile(r"\d\d:\d\d:\d\d|\b(?:INFO|DEBUG|WARN(?:ING)?|ERROR|PASS(?:ED)?|ok)\b")
+
+
+def kind_of(text: str) -> Kind:
+    if _JSON_START.match(text[:_SAMPLE_WIDTH]):
+        return Kind.JSON
+    if is_diff(text):
+        return Kind.CODE
+    whole = [line for line in text.split("\n") if line.strip()]
+    lines = [line[:_SAMPLE_WIDTH] for line in whole[:: len(whole) // _SAMPLE_LINES + 1]]
+
+    def share(count: int) -> float:
+        return count / max(1, len(lines))
+
+    hits = sum(bool(SEARCH_HIT.match(line)) for line in lines)
+    if hits and share(hits + sum(bool(_HIT_CONTEXT.match(line)) for line in lines)) >= 0.6:
+        return Kind.HITS
+    if share(sum(is_path(line) or bool(_LONG_LISTING.match(line)) for line in lines)) >= 0.6:
+        return Kind.LISTING
+    if share(sum(bool(LINE_NUMBER.match(line)) for line in lines)) >= 0.6:
+        return Kind.CODE
+    if share(sum(bool(_LOG_LINE.search(line)) for line in lines)) >= 0.5:
+        return Kind.LOG
+    if share(sum(bool(_CODE.search(line.rstrip())) for line in lines)) >= 0.3:
+        return Kind.CODE
+    worded = sum(len(line) for line in lines if _SENTENCE.search(line) or HEADING.match(line))
+    return Kind.PROSE if worded >= 0.35 * sum(map(len, lines)) else Kind.LOG

@@ -1,0 +1,21 @@
+"""The words that stand for withheld text. Each says what is missing, and how to get it."""
+
+import re
+
+# For noticing one in a call's input. In a tool result, a lookalike is plain text.
+MARKER = re.compile(
+    r"\[… \d+ (?:\w+ ){1,3}omitted|\[Shortened: \d+ |\[Old output removed: \d+ "
+    r"|\[(?:lines \d+-\d+|\d+ lines) unchanged[,\]]"
+)
+
+
+def gap_marker(count: int, what: str = "lines") -> str:
+    return f"[… {count} {what} omitted]"
+
+
+def cut_marker(omitted: int, total: int, way_back: str, what: str = "lines") -> str:
+    return f"[Shortened: {omitted} of {total} {what} are omitted. For the whole output, {way_back}]"
+
+
+def pruned_marker(lines: int, way_back: str) -> str:
+    return f"[Old output removed: {lines} lines. To see it, {way_back}]"

@@ -1,0 +1,92 @@
+"""Choose old results to drop from a history whose cache is cold, when an edit costs nothing."""
+
+import re
+from collections.abc import Sequence
+
+from .calls import Call, Role
+from .contract import Mode, Unable
+from .history import History, OldResult, Plan, Pruning
+
+_TURNS_KEPT = {Mode.BALANCED: 5, Mode.MAX: 3}
+_MIN_RESULT_TOKENS = 200
+_MIN_TOKENS_FREED = 2000  # less is not worth any risk of a re-read
+_BOUNDARIES_TRIED = 40
+_USERS_WORDS = re.compile(
+    r"\b[Tt]he user (?:sent|said|has|provided|doesn't want|did not|declined|rejected|answered)"
+    r"|\bUser (?:has|rejected|cancelled|feedback)|(?:interrupted|rejected|aborted) by (?:the )?user"
+    r"|<user[_-]"
+)
+_EDITS = re.compile(r"\bapply_patch\b")
+_SCRIPTED_TOOL = re.compile(r"\btools\.(?!exec_command\b|write_stdin\b)\w+\(")
+_INSTRUCTIONS = re.compile(r"\b(?:SKILL|AGENTS|CLAUDE|GEMINI)\.md\b")
+
+
+def prune_cold_history(history: History) -> Plan | Unable | None:
+    if not history.is_cold:
+        return None
+    if isinstance(history.pruning, Unable):
+        return history.pruning
+    results = history.results()
+    old = [result for result in results if result.age >= _TURNS_KEPT[history.mode]]
+    allowed = {result.key for result in old if result.pruned or _may_go(result)}
+    if history.pruning is Pruning.BY_PROVIDER:
+        chosen = _before_best_boundary(results, allowed, _TURNS_KEPT[history.mode])
+    else:
+        worth_it = {r.key for r in old if r.tokens >= _MIN_RESULT_TOKENS or r.points_at or r.pruned}
+        chosen = _without_orphans(results, allowed & worth_it, history.pruning)
+    new = [result for result in results if result.key in chosen and not result.pruned]
+    tokens = sum(result.tokens for result in new)
+    if tokens < _MIN_TOKENS_FREED:
+        return None
+    note = f"pruned {len(new)} results of {tokens} tokens from a cold history ({history.pruning})"
+    keys = frozenset(result.key for result in new)
+    return Plan(note, {"results": len(new), "tokens": tokens}, prune=keys)
+
+
+def _may_go(result: OldResult) -> bool:
+    return result.removable and _is_repeatable(result.call) and not _USERS_WORDS.search(result.text)
+
+
+def _is_repeatable(call: Call) -> bool:
+    if _INSTRUCTIONS.search(call.path or call.command):  # reading one is loading a skill
+        return False
+    if call.role is Role.SHELL:
+        return not (_EDITS.search(call.command) or _SCRIPTED_TOOL.search(call.command))
+    return call.role in (Role.READ, Role.SEARCH)
+
+
+def _without_orphans(results: Sequence[OldResult], keys: set[str], method: Pruning) -> set[str]:
+    """References point backwards, so one pass from the end finds all that must stay."""
+    chosen = set(keys)
+    for result in reversed(results):
+        if result.key not in chosen:
+            chosen -= result.points_at
+    if method is Pruning.WHOLE_PAIRS:
+        # A reference counts calls back to its target, so the calls in between stay too.
+        needed = {key for r in results if r.key not in chosen for key in r.points_at}
+        labels = {result.call.label for result in results if result.key in needed}
+        if between := {r.key for r in results if r.call.label in labels and not r.pruned} & chosen:
+            return _without_orphans(results, chosen - between, method)
+    return chosen
+
+
+def _before_best_boundary(results: Sequence[OldResult], allowed: set[str], kept: int) -> set[str]:
+    """The provider clears every result before a boundary, and can spare only whole tools."""
+    ages = sorted({result.age for result in results if result.age >= kept})
+    already = {result.key for result in results if result.pruned}
+    tokens = {result.key: result.tokens for result in results}
+    options = (_cleared_from(results, allowed, age) for age in ages[:_BOUNDARIES_TRIED])
+    valid = (keys for keys in options if keys >= already)
+    return max(valid, key=lambda keys: sum(tokens[key] for key in keys), default=set())
+
+
+def _cleared_from(results: Sequence[OldResult], allowed: set[str], age: int) -> set[str]:
+    before = [result for result in results if result.age >= age]
+    cleared = {result.key for result in before} & allowed
+    while True:
+        cleared = _without_orphans(results, cleared, Pruning.BY_PROVIDER)
+        excluded = {result.call.name for result in before if result.key not in cleared}
+        whole_tools = {result.key for result in before if result.call.name not in excluded}
+        if whole_tools == cleared:
+            return cleared
+        cleared = whole_tools

@@ -1,0 +1,98 @@
+"""Handles on a gateway under test, in this process or in one of its own."""
+
+import asyncio
+import json
+import os
+import shutil
+import sys
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+
+import pytest
+
+THINWIRE = (sys.executable, "-P", "-m", "thinwire.cli")
+
+
+@dataclass
+class Running:
+    gateway: object
+    client: object
+    log: object
+
+    @property
+    def url(self):
+        return self.gateway.url
+
+    async def post(self, path, body, headers=None):
+        """Returns the response, read. `body` is bytes, or a value to send as JSON."""
+        data = body if isinstance(body, bytes) else json.dumps(body).encode()
+        response = await self.client.post(self.url + path, data=data, headers=headers)
+        await response.read()
+        return response
+
+    async def send(self, conversation, headers=None):
+        """Sends a conversation's next request, and returns its trace."""
+        return await self.trace(await self.post(conversation.path, conversation.body(), headers))
+
+    async def trace(self, response):
+        for _ in range(500):
+            await self.gateway.settled()
+            if found := self.gateway.storage.traces.starting_with(
+                response.headers["x-thinwire-trace"]
+            ):
+                return found[0]
+            await asyncio.sleep(0.01)
+        raise AssertionError("the request left no trace")
+
+
+@dataclass
+class Finished:
+    status: int
+    stdout: str
+    stderr: str
+
+    def json(self):
+        assert self.status == 0, self.stderr
+        return json.loads(self.stdout)
+
+
+async def thinwire(*arguments, env=None, cwd=None, stdin=b""):
+    """Runs the real command line."""
+    pipe = asyncio.subprocess.PIPE
+    process = await asyncio.create_subprocess_exec(
+        *THINWIRE, *map(str, arguments),
+        stdin=pipe, stdout=pipe, stderr=pipe, env=os.environ | (env or {}), cwd=cwd,
+    )  # fmt: skip
+    stdout, stderr = await process.communicate(stdin)
+    return Finished(process.returncode, stdout.decode(errors="surrogateescape"), stderr.decode())
+
+
+@asynccontextmanager
+async def serving(upstream, *flags, env=None):
+    """`thinwire serve` in a process of its own. Yields its URL and the process."""
+    process = await asyncio.create_subprocess_exec(
+        *THINWIRE, "serve", "--port", "0", "--upstream", upstream, *map(str, flags),
+        stderr=asyncio.subprocess.PIPE, env=os.environ | (env or {}),
+    )  # fmt: skip
+    draining = None
+    try:
+        while b'"listening"' not in (line := await process.stderr.readline()):
+            assert line, "the gateway did not start"
+        draining = asyncio.create_task(process.stderr.read())
+        yield json.loads(line)["url"], process
+    finally:
+        if process.returncode is None:
+            process.terminate()
+        await process.wait()
+        if draining:
+            await draining
+
+
+def require(program, reason=""):
+    """The path of a program that a test needs. Without it the test skips, but in CI it fails."""
+    found = shutil.which(program)
+    if found is None:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(
+            f"{program} is not installed. {reason}"
+        )
+    return found
