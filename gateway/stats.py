@@ -59,27 +59,28 @@ _TOTALS = {
 }
 
 
-def compute_stats(traces: SqliteTraces, since: float = 0) -> Stats:
+def compute_stats(traces: SqliteTraces, since: float = 0, user: str | None = None) -> Stats:
+    scope = "at >= ? AND user = coalesce(?, user)"
     read = traces.database.read
-    (row,) = read(f"SELECT {', '.join(_TOTALS.values())} FROM traces WHERE at >= ?", (since,))
+    (row,) = read(f"SELECT {', '.join(_TOTALS.values())} FROM traces WHERE {scope}", (since, user))
     totals = dict(zip(_TOTALS, row, strict=True))
     usage = {name: totals.pop(name) for name in ("input", "cache_read", "cache_write", "output")}
     cost, direct = totals["cost_usd"], totals["direct_cost_usd"]
     saved = None if cost is None or direct is None else direct - cost
     by_stage = read(
         "SELECT key, sum(value) FROM traces, json_each(saved_by_stage)"
-        f" WHERE at >= ? AND kind = 'turn' AND {_ANSWERED} GROUP BY key ORDER BY 2 DESC",
-        (since,),
+        f" WHERE {scope} AND kind = 'turn' AND {_ANSWERED} GROUP BY key ORDER BY 2 DESC",
+        (since, user),
     )
     misses = read(
         "SELECT miss_by, count(*), sum(miss_cost_usd) FROM traces"
-        " WHERE at >= ? AND miss_by IS NOT NULL GROUP BY miss_by",
-        (since,),
+        f" WHERE {scope} AND miss_by IS NOT NULL GROUP BY miss_by",
+        (since, user),
     )
     suspended = read(
-        "SELECT suspension, max(seq) FROM traces WHERE at >= ? AND suspension IS NOT NULL"
+        f"SELECT suspension, max(seq) FROM traces WHERE {scope} AND suspension IS NOT NULL"
         " GROUP BY model",
-        (time.time() - _DAY,),
+        (time.time() - _DAY, user),
     )
     return Stats(
         **totals,
