@@ -20,6 +20,7 @@ from .outcome import Outcome
 from .prices import PriceList
 from .request import Request, RequestReader
 from .rewrite import Rewrite, Stages
+from .shape import context_of, repeated_calls
 from .spans import Unreadable
 from .splice import Edit, splice
 from .trace import Span, Trace
@@ -84,6 +85,8 @@ class Engine:
                 rewrite = Rewrite(request, context, self.options, self.ledger, model)
                 rewrite.decide(Stages())
             outcome.pending = rewrite.pending()
+            trace.context, trace.repeated_calls = context_of(request), repeated_calls(request)
+            trace.pause_seconds = outcome.pending.pause
         edits = sorted(rewrite.edits(), key=lambda edit: edit[:2])
         body = splice(request.body, edits)
         self._describe(trace, rewrite, edits)

@@ -12,6 +12,7 @@ from .dialects.contract import Part, PartKind
 from .spans import Node
 
 _MIN_INPUT_LINES = 6
+_MEASURED = (PartKind.SYSTEM, PartKind.USER, PartKind.ASSISTANT, PartKind.CALL, PartKind.RESULT)
 # Clients change or drop these between turns of one conversation.
 _NOT_IN_CHAIN = (PartKind.SYSTEM, PartKind.REASONING)
 
@@ -73,6 +74,16 @@ class Entry:
     occurrences: dict[str, int] = field(default_factory=dict)
     kinds: frozenset[PartKind] = frozenset()
     is_marked: bool = False
+
+    @cached_property
+    def sizes(self) -> tuple[int, ...]:
+        """Characters of system, user, assistant, call and result text."""
+        sizes = dict.fromkeys(_MEASURED, 0)
+        for part in self.parts:
+            if part.kind in sizes:
+                texts = (text for _, text in part.leaves) if part.leaves else (part.text,)
+                sizes[part.kind] += sum(map(len, texts)) if part.leaves or part.only_text else 0
+        return tuple(sizes.values())
 
     @cached_property
     def spans(self) -> dict[str, tuple[int, int]]:

@@ -7,11 +7,11 @@ from ..stages.history import LONG_MARK, SHORT_MARK, Marks, Plan
 from .dialects.anthropic import marks_in, read_content
 from .dialects.contract import Part, PartKind, as_objects
 from .request import Request
+from .shape import BYTES_PER_TOKEN
 from .spans import Node, Path
 from .splice import Edit, encode, set_member
 
 STAGE = "cache_marks"
-_BYTES_PER_TOKEN = 4
 _RUNS = (PartKind.CALL, PartKind.RESULT)  # a run of either is one position to the provider
 
 
@@ -49,8 +49,8 @@ class MarkMap:
             lifetimes=self.lifetimes,
             end_is_marked=self.end_lifetime > 0,
             reach=self._reach() if is_unbroken else 0,
-            tokens=len(request.body) // _BYTES_PER_TOKEN,
-            preamble_tokens=preamble // _BYTES_PER_TOKEN if self._preamble_end() else 0,
+            tokens=len(request.body) // BYTES_PER_TOKEN,
+            preamble_tokens=preamble // BYTES_PER_TOKEN if self._preamble_end() else 0,
             preamble_is_reused=preamble_is_reused,
             ours_before=ours_before,
         )

@@ -1,10 +1,11 @@
 """Give a record to each block of a request that has none, by the rules that guard the agent."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from fnmatch import fnmatchcase
 
 from ..stages.calls import Call
-from ..stages.contract import Block, BlockStage, Mode
+from ..stages.contract import Block, BlockStage, Mode, Unable
 from ..stages.envelope import open_envelope
 from ..stages.kinds import Kind
 from .drift import CONVERSATION_BUDGET
@@ -82,6 +83,9 @@ class NewBlocks:
         if is_exempt(call, self._options) or not self._stages:
             return UNCHANGED
         stages = [stage for stage in self._stages if self._may_run(stage, call, same_calls)]
+        if obstacle := self._obstacle_to_withholding(same_calls):
+            unable = Unable(obstacle)
+            stages = [replace(s, run=lambda _: unable) if s.withholds else s for s in stages]
         record = decide_form(self._block(placed, leaf, stages), stages, self._log)
         if record.form is None:
             return record
@@ -104,11 +108,7 @@ class NewBlocks:
             last = same_calls[-1] if same_calls else None
             just_referred = last and last.record.targets and last is self.view.items[-1]
             return not (just_referred and call.prints_source)
-        if not stage.withholds:
-            return True
-        if obstacle := self._obstacle_to_withholding(same_calls):
-            self._log.unable(stage.name, obstacle)
-        return not obstacle
+        return True
 
     def _obstacle_to_withholding(self, same_calls: list[Item]) -> str | None:
         if self._way_back is None:

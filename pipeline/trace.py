@@ -68,6 +68,9 @@ class Trace(BaseModel):
     saved_by_stage: dict[str, int] = {}
     pruned_results: int = 0  # newly, in this request
     recalls: int = 0
+    context: dict[str, int] = {}  # tokens by part of the prompt as it came, estimated from sizes
+    repeated_calls: int = 0  # times in a row that the latest call has had the same result
+    pause_seconds: float | None = None  # since the conversation's previous request
     would_save_tokens: int | None = None  # in `observe`
     would_save_usd: float | None = None
     usage: Usage | None = None

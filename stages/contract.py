@@ -15,6 +15,7 @@ from .kinds import Kind
 from .patterns import LINE_NUMBER
 
 SHINGLE = 3
+MIN_TOKENS_TO_CUT = 2000
 
 
 class Mode(StrEnum):

@@ -18,6 +18,11 @@ SUMMARY_LINE = re.compile(
     re.IGNORECASE,
 )
 _CLOCK_TIME = re.compile(r"\d\d:\d\d:\d\d(?:[.,]\d{1,9})?")
+USERS_WORDS = re.compile(
+    r"\b[Tt]he user (?:sent|said|has|provided|doesn't want|did not|declined|rejected|answered)"
+    r"|\bUser (?:has|rejected|cancelled|feedback)|(?:interrupted|rejected|aborted) by (?:the )?user"
+    r"|<user[_-]"
+)
 HEADING = re.compile(r"#{1,6} \S")
 DIRECTIVE = re.compile(r"\b(?:must|never|always|shall|do not|don't|required)\b", re.IGNORECASE)
 

@@ -6,16 +6,12 @@ from collections.abc import Sequence
 from .calls import Call, Role
 from .contract import Mode, Unable
 from .history import History, OldResult, Plan, Pruning
+from .patterns import USERS_WORDS
 
 _TURNS_KEPT = {Mode.BALANCED: 5, Mode.MAX: 3}
 _MIN_RESULT_TOKENS = 200
 _MIN_TOKENS_FREED = 2000  # less is not worth any risk of a re-read
 _BOUNDARIES_TRIED = 40
-_USERS_WORDS = re.compile(
-    r"\b[Tt]he user (?:sent|said|has|provided|doesn't want|did not|declined|rejected|answered)"
-    r"|\bUser (?:has|rejected|cancelled|feedback)|(?:interrupted|rejected|aborted) by (?:the )?user"
-    r"|<user[_-]"
-)
 _EDITS = re.compile(r"\bapply_patch\b")
 _SCRIPTED_TOOL = re.compile(r"\btools\.(?!exec_command\b|write_stdin\b)\w+\(")
 _INSTRUCTIONS = re.compile(r"\b(?:SKILL|AGENTS|CLAUDE|GEMINI)\.md\b")
@@ -44,7 +40,7 @@ def prune_cold_history(history: History) -> Plan | Unable | None:
 
 
 def _may_go(result: OldResult) -> bool:
-    return result.removable and _is_repeatable(result.call) and not _USERS_WORDS.search(result.text)
+    return result.removable and _is_repeatable(result.call) and not USERS_WORDS.search(result.text)
 
 
 def _is_repeatable(call: Call) -> bool:

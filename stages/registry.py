@@ -3,6 +3,7 @@
 from .cache_marks import plan_cache_marks
 from .content_hash import refer_back
 from .contract import BlockStage, Mode
+from .cut import cut_bulk
 from .history import HistoryStage
 from .json_fold import fold_json
 from .line_numbers import unpad_line_numbers
@@ -18,6 +19,7 @@ _LOSSY = (Mode.BALANCED, Mode.MAX)
 BLOCK_STAGES = (
     BlockStage("unwrap", unwrap),
     BlockStage("terminal", clean_terminal),
+    BlockStage("cut", cut_bulk, withholds=True, modes=_LOSSY),
     BlockStage("json", fold_json),
     BlockStage("line_numbers", unpad_line_numbers),
     BlockStage("repeated_lines", fold_repeated_lines),

@@ -33,7 +33,7 @@ async def test_messages(gateway, provider, stream):
         else:
             text = reply.content[0].text
     assert text == ANSWER
-    assert provider.last.headers["x-api-key"] == "key"
+    assert provider.last.headers["authorization"] == "Bearer key"
     await check(gateway, provider, raw)
 
 

@@ -1,0 +1,144 @@
+"""Choose the lines to keep of a log, a listing, search hits or a web page."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+from typing import NamedTuple
+
+from .contract import Block
+from .kinds import Kind
+from .markers import gap_marker
+from .patterns import DIRECTIVE, ERROR_LINE, HEADING, SEARCH_HIT, SUMMARY_LINE, error_identity
+from .relevance import pointed_at
+
+_BEFORE_ERROR, _AFTER_ERROR = 3, 10
+_MAX_DETAIL = 60  # indented lines under an error: a stack trace, or a diff of two values
+_SHORTEST_GAP = 120  # characters; below that, the marker would cost as much
+
+
+class Cut(NamedTuple):
+    text: str
+    omitted: int
+    total: int
+    markers: tuple[str, ...]
+
+
+class _Selection:
+    def __init__(self, lines: list[str], required: Iterable[int], budget: int) -> None:
+        self.lines = lines
+        self.kept = {0, len(lines) - 1, *required}
+        self._budget = budget
+
+    def take(self, indexes: Iterable[int], share: float) -> None:
+        """In the order given, until this share of the budget is spent."""
+        room = self._budget * share
+        for index in indexes:
+            if index not in self.kept:
+                room -= len(self.lines[index]) + 1
+                if room < 0:
+                    return
+                self.kept.add(index)
+
+    def take_ends(self, head: float, tail: float) -> None:
+        self.take(range(len(self.lines)), head)
+        self.take(reversed(range(len(self.lines))), tail)
+
+    def cut(self, what: str = "lines") -> Cut:
+        shown: list[str] = []
+        markers, omitted = [], 0
+        for is_kept, group in groupby(range(len(self.lines)), self.kept.__contains__):
+            run = [self.lines[index] for index in group]
+            if is_kept or sum(map(len, run)) < _SHORTEST_GAP:
+                shown += run
+            else:
+                markers.append(gap_marker(len(run), what))
+                shown.append(markers[-1])
+                omitted += len(run)
+        return Cut("\n".join(shown), omitted, len(self.lines), tuple(markers))
+
+
+def cut_lines(text: str, kind: Kind, block: Block, budget: int) -> Cut:
+    """`budget` is in characters, on top of the lines that must stay."""
+    lines = text.split("\n")
+    select = {Kind.LOG: _log, Kind.LISTING: _listing, Kind.HITS: _hits, Kind.PROSE: _page}[kind]
+    return select(lines, sorted(pointed_at(lines, block)), budget)
+
+
+def _log(lines: list[str], pointed: list[int], budget: int) -> Cut:
+    first_of_each: dict[str, int] = {}
+    for index, line in enumerate(lines):
+        if ERROR_LINE.search(line):
+            first_of_each.setdefault(error_identity(line), index)
+    errors = list(first_of_each.values())
+    summaries = (index for index, line in enumerate(lines) if SUMMARY_LINE.search(line))
+    selection = _Selection(lines, [*errors, *summaries], budget)
+    selection.take((index for error in errors for index in _around(lines, error)), 2)
+    selection.take(pointed, 0.5)
+    selection.take_ends(head=0.35, tail=0.65)
+    return selection.cut()
+
+
+def _around(lines: list[str], error: int) -> range:
+    end = min(len(lines), error + 1 + _AFTER_ERROR)
+    while end < min(len(lines), error + _MAX_DETAIL) and lines[end][:1].isspace():
+        end += 1
+    return range(max(0, error - _BEFORE_ERROR), end)
+
+
+def _listing(lines: list[str], pointed: list[int], budget: int) -> Cut:
+    """A little of every folder says more than the whole of the first."""
+    remarks = (index for index, line in enumerate(lines) if " " in line and _is_remark(line))
+    selection = _Selection(lines, remarks, budget)
+    selection.take(pointed, 0.5)
+    selection.take_ends(head=0.3, tail=0.1)
+    ranks = _ranks(line.rpartition("/")[0] for line in lines)
+    order = sorted(range(len(lines)), key=lambda n: (ranks[n] // 4, lines[n].count("/")))
+    selection.take(order, 1.2)
+    return selection.cut()
+
+
+def _hits(lines: list[str], pointed: list[int], budget: int) -> Cut:
+    """The first hits of each file. A file with none shown is still named."""
+    files = [hit[1] if (hit := SEARCH_HIT.match(line)) else "" for line in lines]
+    remarks = (n for n, line in enumerate(lines) if not files[n] and _is_remark(line))
+    selection = _Selection(lines, remarks, budget)
+    selection.take(pointed, 0.5)
+    selection.take_ends(head=0.25, tail=0.05)
+    ranks = _ranks(files)
+    hits = (index for index, file in enumerate(files) if file)
+    selection.take(sorted(hits, key=lambda n: (ranks[n] // 2, len(lines[n]) > 200)), 0.7)
+    cut = selection.cut()
+    named = {files[index] for index in selection.kept}
+    unnamed = [file for file in dict.fromkeys(files) if file and file not in named]
+    if not unnamed:
+        return cut
+    heading = f"[The omitted lines include all the hits in these {len(unnamed)} files]"
+    text = "\n".join([cut.text.removesuffix("\n"), heading, *unnamed, ""])
+    return cut._replace(text=text, markers=(*cut.markers, heading))
+
+
+def _page(lines: list[str], pointed: list[int], budget: int) -> Cut:
+    outline = [n for n, line in enumerate(lines) if HEADING.match(line) or DIRECTIVE.search(line)]
+    selection = _Selection(lines, outline, budget)
+    selection.take(pointed, 0.6)
+    selection.take_ends(head=1, tail=0.15)
+    selection.take(_openings(lines, outline), 0.6)
+    return selection.cut()
+
+
+def _openings(lines: list[str], headings: list[int]) -> Iterator[int]:
+    return (n for heading in headings for n in range(heading + 1, min(len(lines), heading + 3)))
+
+
+def _is_remark(line: str) -> bool:
+    return bool(ERROR_LINE.search(line) or SUMMARY_LINE.search(line))
+
+
+def _ranks(groups: Iterable[str]) -> list[int]:
+    """For each line, how many of its group came before it."""
+    seen: Counter[str] = Counter()
+    ranks = []
+    for group in groups:
+        ranks.append(seen[group])
+        seen[group] += 1
+    return ranks

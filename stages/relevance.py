@@ -1,0 +1,27 @@
+"""What the call or the user's request points at, so that a cut can keep it."""
+
+import re
+from collections.abc import Sequence
+
+from .contract import Block
+
+_TERM = re.compile(r"[A-Za-z_][\w./-]{3,80}")
+_SPECIFIC = re.compile(r"\w[_./-]\w|[a-z][A-Z]|\d")
+_READ = 4000  # characters of the request, and of the call
+_MAX_TERMS = 64
+_MAX_MATCHES = 12  # a term that matches more than this singles nothing out
+
+
+def pointed_at(pieces: Sequence[str], block: Block) -> set[int]:
+    """The pieces that hold a rare name from the call or from the user's last message."""
+    asked = [text[:_READ] for text in (block.call.command, *block.call.texts)]
+    from_call = [term.rstrip("./-") for text in asked for term in _TERM.findall(text)]
+    from_user = (term.rstrip("./-") for term in _TERM.findall(block.user_request[-_READ:]))
+    terms = dict.fromkeys([*from_call, *filter(_SPECIFIC.search, from_user)])
+    present = [term for term in list(terms)[: 4 * _MAX_TERMS] if term in block.text]
+    found: set[int] = set()
+    for term in present[:_MAX_TERMS]:
+        matches = [index for index, piece in enumerate(pieces) if term in piece]
+        if len(matches) <= _MAX_MATCHES:
+            found.update(matches)
+    return found
