@@ -8,13 +8,14 @@ from multidict import CIMultiDict, MultiMapping
 TRACE_HEADER = "x-thinwire-trace"
 BYPASS_HEADER = "x-thinwire-bypass"
 TOKEN_HEADER = "x-thinwire-token"
+CHATGPT_HEADER = "chatgpt-account-id"
+CREDENTIALS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
 
 _PER_HOP = {
     "connection", "keep-alive", "proxy-authenticate", "proxy-authorization", "proxy-connection",
     "te", "trailer", "transfer-encoding", "upgrade",
 }  # fmt: skip
 _SET_AGAIN = {"host", "content-length", "expect"}
-_CREDENTIALS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
 _BODY_DIGESTS = ("content-md5", "content-digest", "digest", "x-amz-content-sha256")
 _SUBAGENT = ("x-claude-code-agent-id", "x-openai-subagent", "x-parent-session-id")
 
@@ -59,8 +60,8 @@ def is_signed(headers: Mapping[str, str], query: str) -> bool:
 
 def is_subscription(headers: MultiMapping[str]) -> bool:
     return (
-        "chatgpt-account-id" in headers
-        or any("sk-ant-oat" in headers.get(name, "") for name in _CREDENTIALS)
+        CHATGPT_HEADER in headers
+        or any("sk-ant-oat" in headers.get(name, "") for name in CREDENTIALS)
         or any("oauth-" in value for value in headers.getall("anthropic-beta", ()))
     )
 
@@ -71,6 +72,6 @@ def is_subagent(headers: Mapping[str, str]) -> bool:
 
 def caller_of(headers: Mapping[str, str], salt: bytes) -> str:
     """Tells callers apart without keeping anything that leads back to a credential."""
-    credential = "\n".join(headers.get(name, "") for name in _CREDENTIALS)
+    credential = "\n".join(headers.get(name, "") for name in CREDENTIALS)
     data = credential.encode(errors="surrogateescape")
     return hashlib.blake2b(data, key=salt, digest_size=8).hexdigest()

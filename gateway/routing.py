@@ -1,14 +1,41 @@
-"""Choose a request's upstream. Where the provider is unclear, nobody's key is sent anywhere."""
+"""Choose a request's upstream. Where the provider is unclear, nobody's key is sent anywhere.
 
+The first of these decides: `--upstream`, the path prefix /u/NAME, the request's own shape. A
+shape says only which API a client speaks, and many providers speak OpenAI's and Anthropic's. So
+a shape alone reaches a provider's own host only with a key that looks like that provider's.
+"""
+
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 
 from yarl import URL
 
-from ..pipeline.dialects import ANTHROPIC, OPENAI_CHAT, Route, route_of
+from ..pipeline.dialects import ANTHROPIC, GEMINI, OPENAI_CHAT, Route, route_of
 from ..pipeline.dialects.contract import Dialect
 from .access import Refusal
+from .credentials import Issuer, issuers_of, owner_of
+from .headers import CHATGPT_HEADER
 from .settings import Settings
+
+PROVIDERS = ("anthropic", "openai", "gemini", "chatgpt")
+CODE_ASSIST = "https://cloudcode-pa.googleapis.com"  # behind Gemini CLI's Google login
+
+_DEFAULTS = {name: Settings.model_fields[f"{name}_upstream"].default for name in PROVIDERS}
+_PREFIX = re.compile(r"/u/([^/]*)")
+_CODEX = "/backend-api/codex"
+_HELLO = "/api/hello"  # Claude Code's test of its connection, which carries no key
+_VERSION = re.compile(r"/v\d+(?:(?:alpha|beta)\d*)?(?=/|$)")
+_GOOGLE_PATH = re.compile(r"(?:/upload|/download)?/v1(?:alpha|beta|internal)\b")
+# Azure, Vertex and OpenRouter. The first two have a host for each customer or region.
+_OTHER_HOSTS_PATH = re.compile(
+    r"/(?:openai|anthropic|api/v1)/|(?:/v1(?:beta1)?)?/(?:projects|publishers)/"
+)
+_ADVICE = (
+    "Name its upstream under [upstreams] in thinwire's config and add /u/NAME to the client's"
+    " base URL, or pass --upstream."
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,31 +46,137 @@ class Destination:
 
 def error_dialect(path: str, headers: Mapping[str, str]) -> Dialect:
     """Whose format the client expects an error in."""
+    name, path = _split_prefix(path)
     if route := route_of(path):
         return route.dialect
-    return ANTHROPIC if "anthropic-version" in headers else OPENAI_CHAT
+    provider = name if name in PROVIDERS else _provider_by_shape(None, path, headers)
+    return {"anthropic": ANTHROPIC, "gemini": GEMINI}.get(provider, OPENAI_CHAT)
 
 
 def destination(
     path: str, query: str, headers: Mapping[str, str], settings: Settings
 ) -> Destination:
+    if not path.startswith("/"):
+        raise Refusal(400, "this is no forward proxy; give its address as the client's base URL")
+    name, path = _split_prefix(path)
     route = route_of(path)
-    base = settings.upstream or _provider_base(route, path, headers, settings)
-    if base.endswith("/v1") and (path == "/v1" or path.startswith("/v1/")):
-        base = base.removesuffix("/v1")
-    # Requoting would turn a %2F in a model's name into another route.
-    return Destination(URL(str(URL(base)).rstrip("/") + path + query, encoded=True), route)
-
-
-def _provider_base(
-    route: Route | None, path: str, headers: Mapping[str, str], settings: Settings
-) -> str:
-    if route:
-        provider = route.dialect.provider
-    elif "anthropic-version" in headers or path == "/api/hello":
-        provider = "anthropic"
-    elif headers.get("user-agent", "").startswith(("OpenAI/", "AsyncOpenAI/")):
-        provider = "openai"
+    if settings.upstream:
+        base = settings.upstream
+    elif name is not None and name in settings.upstreams:
+        base = settings.upstreams[name]
+        _check_owner(issuers_of(headers, query), base)
+    elif name is None or name in PROVIDERS:
+        base, path = _built_in(name, route, path, issuers_of(headers, query), headers, settings)
     else:
-        raise Refusal(400, "cannot tell which provider this request is for; set --upstream")
-    return settings.anthropic_upstream if provider == "anthropic" else settings.openai_upstream
+        known = ", ".join(sorted({*PROVIDERS, *settings.upstreams}))
+        raise Refusal(404, f"the path prefix /u/NAME names no upstream; the names are {known}")
+    # Requoting would turn a %2F in a model's name into another route.
+    return Destination(URL(_join(base, path) + query, encoded=True), route)
+
+
+def _split_prefix(path: str) -> tuple[str | None, str]:
+    found = _PREFIX.match(path)
+    return (found[1], path[found.end() :] or "/") if found else (None, path)
+
+
+def _built_in(
+    name: str | None,
+    route: Route | None,
+    path: str,
+    issuers: list[Issuer | None],
+    headers: Mapping[str, str],
+    settings: Settings,
+) -> tuple[str, str]:
+    provider = name or _provider_by_shape(route, path, headers)
+    if not provider and route is None:
+        provider = next((issuer.provider for issuer in issuers if issuer), "")
+    if not provider:
+        raise Refusal(400, f"cannot tell which provider this request is for. {_ADVICE}")
+    if provider == "openai" and CHATGPT_HEADER in headers:
+        provider = "chatgpt"
+    base: str = getattr(settings, f"{provider}_upstream")
+    _check_owner(issuers, base)
+    if base == _DEFAULTS[provider] and _OTHER_HOSTS_PATH.match(path):
+        raise Refusal(400, f"{_host(base)} does not serve this path; another host does. {_ADVICE}")
+    if name is None and path != _HELLO:
+        _check_shape_is_enough(provider, issuers, base)
+    if provider == "chatgpt":
+        path = _without(_without(path, _CODEX), "/v1")
+    elif provider == "anthropic" and path.startswith("/messages"):  # as opencode sends it
+        path = f"/v1{path}"
+    elif base == _DEFAULTS["gemini"] and path.startswith("/v1internal"):
+        base = CODE_ASSIST
+    return base, path
+
+
+def _provider_by_shape(route: Route | None, path: str, headers: Mapping[str, str]) -> str:
+    if _GOOGLE_PATH.match(path):
+        return "gemini"
+    if route:
+        return route.dialect.provider
+    if "anthropic-version" in headers or path == _HELLO:
+        return "anthropic"
+    if "x-goog-api-key" in headers:
+        return "gemini"
+    is_openai_sdk = headers.get("user-agent", "").startswith(("OpenAI/", "AsyncOpenAI/"))
+    return "openai" if is_openai_sdk or CHATGPT_HEADER in headers else ""
+
+
+def _check_owner(issuers: list[Issuer | None], base: str) -> None:
+    """One company's key is of no use at another's host, whatever the prefix says."""
+    owner = owner_of(_host(base))
+    # Anyone's proxy can run on AWS.
+    if owner and owner.name != "AWS":
+        _refuse_any([issuer for issuer in issuers if issuer and issuer is not owner], base)
+
+
+def _check_shape_is_enough(provider: str, issuers: list[Issuer | None], base: str) -> None:
+    owner = owner_of(_host(base))
+    own = "openai" if provider == "chatgpt" else provider
+    known = (issuer for issuer in issuers if issuer and issuer is not owner)
+    _refuse_any([issuer for issuer in known if issuer.provider not in ("", own)], base)
+    # An upstream that the user has set takes any key, and a login has its own header.
+    if base == _DEFAULTS[provider] and provider != "chatgpt" and not (issuers and all(issuers)):
+        what = "its key does not look like one for" if issuers else "it has no key for"
+        raise Refusal(
+            400,
+            f"cannot tell which provider this request is for: {what} {_host(base)}, so it was not"
+            f" sent. {_ADVICE} If it is for {_host(base)}, add /u/{provider} to the base URL.",
+        )
+
+
+def _refuse_any(foreign: list[Issuer], base: str) -> None:
+    if foreign:
+        whose = f"the request's key is for {foreign[0].name}"
+        raise Refusal(400, f"{whose}, so it was not sent to {_host(base)}. {_ADVICE}")
+
+
+def _join(base: str, path: str) -> str:
+    """Clients disagree on whether a base URL includes /v1, so either side may hold it, or both."""
+    head, slash, last = _encoded(base).rpartition("/")
+    base, ours, theirs = head + slash + last, _VERSION.fullmatch(slash + last), _VERSION.match(path)
+    if base.endswith(_CODEX):
+        return base + _without(path, "/v1")
+    if ours and theirs and not head.endswith("/"):
+        if theirs[0] in (ours[0], "/v1"):
+            return base + path[theirs.end() :]
+        if ours[0] == "/v1":
+            return head + path
+    needs_version = base in (_DEFAULTS["anthropic"], _DEFAULTS["openai"])
+    if needs_version and not theirs and not path.startswith("/api/"):
+        return f"{base}/v1{path}"
+    return base + path
+
+
+def _without(path: str, start: str) -> str:
+    return path.removeprefix(start) if f"{path}/".startswith(f"{start}/") else path
+
+
+@lru_cache(maxsize=256)
+def _encoded(base: str) -> str:
+    return str(URL(base)).rstrip("/")
+
+
+@lru_cache(maxsize=256)
+def _host(base: str) -> str:
+    return URL(base).host or ""

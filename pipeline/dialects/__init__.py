@@ -1,15 +1,23 @@
 """The request formats that thinwire understands, one to a file."""
 
 from typing import NamedTuple
+from urllib.parse import unquote
 
 from .anthropic import ANTHROPIC
+from .bedrock import BEDROCK_CONVERSE, BEDROCK_INVOKE
 from .contract import Dialect
+from .gemini import GEMINI
+from .ollama import OLLAMA
 from .openai_chat import OPENAI_CHAT
 from .openai_responses import OPENAI_RESPONSES
 
-__all__ = ["ANTHROPIC", "DIALECTS", "OPENAI_CHAT", "OPENAI_RESPONSES", "Route", "route_of"]
+__all__ = [
+    "ANTHROPIC", "DIALECTS", "GEMINI", "OPENAI_CHAT", "OPENAI_RESPONSES", "Route", "route_of",
+]  # fmt: skip
 
-DIALECTS = (ANTHROPIC, OPENAI_RESPONSES, OPENAI_CHAT)
+DIALECTS = (
+    ANTHROPIC, OPENAI_RESPONSES, OPENAI_CHAT, GEMINI, OLLAMA, BEDROCK_INVOKE, BEDROCK_CONVERSE,
+)  # fmt: skip
 
 
 class Route(NamedTuple):
@@ -20,8 +28,9 @@ class Route(NamedTuple):
 
 def route_of(path: str) -> Route | None:
     for dialect in DIALECTS:
-        if dialect.generates.search(path):
-            return Route(dialect, generates=True)
-        if dialect.repeats_only and dialect.repeats_only.search(path):
-            return Route(dialect, generates=False)
+        for pattern in (dialect.generates, dialect.repeats_only):
+            if pattern and (found := pattern.search(path)):
+                model = unquote(found.groupdict().get("model") or "")[:200]
+                generates = pattern is dialect.generates
+                return Route(dialect, generates, model if model.isprintable() else "")
     return None

@@ -1,4 +1,4 @@
-"""Anthropic Messages."""
+"""Anthropic Messages, as Anthropic, Azure and Vertex serve it."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -22,6 +22,7 @@ from .contract import (
     role_kind,
 )
 
+_VERTEX = r"/publishers/anthropic/models/"
 _MARKABLE = ("tool_use", "tool_result", "image", "document")
 _ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 413: "request_too_large"}
 _USAGE_FIELDS = {
@@ -122,8 +123,11 @@ ANTHROPIC = Dialect(
     name="anthropic",
     provider="anthropic",
     history_key="messages",
-    generates=re.compile(r"(?:^|/v1)/messages$"),
-    repeats_only=re.compile(r"/messages/count_tokens$"),
+    generates=re.compile(
+        r"(?:^|/v1|/anthropic)/messages$"
+        rf"|{_VERTEX}(?!count-tokens:)(?P<model>[^/:]+):(?:rawPredict|streamRawPredict)$"
+    ),
+    repeats_only=re.compile(rf"/messages/count_tokens$|{_VERTEX}count-tokens:rawPredict$"),
     read_entry=read_entry,
     read_traits=read_traits,
     read_usage=read_usage,

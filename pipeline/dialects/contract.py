@@ -55,9 +55,9 @@ class Traits:
 @dataclass(frozen=True, slots=True)
 class Dialect:
     name: str
-    provider: str
+    provider: str  # the built-in upstream that speaks it, if one does
     history_key: str
-    generates: re.Pattern[str]  # paths on which the model answers
+    generates: re.Pattern[str]  # paths on which the model answers; may capture `model`
     repeats_only: re.Pattern[str] | None  # token counting and compaction: nothing is recorded
     read_entry: Callable[[Json], tuple[bool, Iterable[Part]]]  # whether the model wrote it
     read_traits: Callable[[Mapping[str, Any]], Traits]
@@ -65,6 +65,7 @@ class Dialect:
     error_body: Callable[[int, str], Json]
     bound_pruning: Pruning | None = None  # the one way to prune where reasoning is bound
     takes_marks: bool = False
+    wrappers: tuple[str, ...] = ()  # objects whose members count as fields of the request
 
 
 def canonical(value: Json) -> str:
@@ -83,27 +84,31 @@ def as_count(value: object) -> int:
     return value if type(value) is int and 0 <= value < 2**40 else 0
 
 
+def as_id(value: object) -> str:
+    return "" if value is None else str(value)
+
+
 def call_part(call_id: object, name: object, arguments: object) -> Part:
-    """`arguments` is an object, JSON in a string, or free text."""
+    """`arguments` is an object, JSON in a string, or free text. A call may have no id."""
     if isinstance(arguments, str) and arguments.startswith("{"):
         try:
             arguments = json.loads(arguments)
         except (ValueError, RecursionError):
             arguments = {"input": arguments}
     named = arguments if isinstance(arguments, dict) else {"input": arguments}
-    call = Call(str(call_id), str(name), named)
+    call = Call(as_id(call_id), str(name), named)
     return Part(PartKind.CALL, json.dumps([call.id, call.name, named], sort_keys=True), call)
 
 
 def result_part(call_id: object, content: object, path: Path) -> Part:
     """`content` is a string or a list of blocks, of which only the texts are leaves."""
     if isinstance(content, str):
-        return Part(PartKind.RESULT, content, call_id=str(call_id), leaves=((path, content),))
+        return Part(PartKind.RESULT, content, call_id=as_id(call_id), leaves=((path, content),))
     blocks = as_objects(content)
     leaves = tuple(((*path, n, "text"), b["text"]) for n, b in enumerate(blocks) if is_text(b))
     text = "\n".join(block["text"] if is_text(block) else canonical(block) for block in blocks)
     only_text = len(leaves) == len(blocks)
-    return Part(PartKind.RESULT, text, call_id=str(call_id), leaves=leaves, only_text=only_text)
+    return Part(PartKind.RESULT, text, call_id=as_id(call_id), leaves=leaves, only_text=only_text)
 
 
 def is_text(block: Json) -> bool:
@@ -115,6 +120,9 @@ def tool_names(tools: object) -> tuple[str, ...]:
     """Of a list of definitions, looking inside namespaces."""
     names: list[str] = []
     for tool in as_objects(tools):
+        if declared := tool.get("functionDeclarations") or tool.get("function_declarations"):
+            names += tool_names(declared)
+            continue
         name = as_object(tool.get("function") or tool.get("custom") or tool).get("name")
         inner = tool_names(tool.get("tools"))
         names += [*inner, *(f"{name}__{member}" for member in inner), str(name or tool.get("type"))]

@@ -19,7 +19,13 @@ from .contract import (
 )
 from .openai_common import asks_long_lifetime, error_body, read_usage
 
-_REASONING_FIELDS = ("reasoning", "reasoning_content", "reasoning_details", "thinking_blocks")
+_REASONING_FIELDS = (
+    "reasoning",
+    "reasoning_content",
+    "reasoning_details",
+    "thinking",
+    "thinking_blocks",
+)
 
 
 def read_entry(message: Json) -> tuple[bool, Iterable[Part]]:
@@ -27,7 +33,7 @@ def read_entry(message: Json) -> tuple[bool, Iterable[Part]]:
         raise Unreadable(UNKNOWN_SHAPE)
     if message["role"] == "tool":
         result = result_part(message.get("tool_call_id"), message.get("content"), ("content",))
-        result.tool = str(message.get("name") or "")
+        result.tool = str(message.get("name") or message.get("tool_name") or "")
         return False, [result]
     kind = role_kind(message["role"])
     parts = [Part(PartKind.REASONING) for name in _REASONING_FIELDS if message.get(name)]
@@ -50,7 +56,7 @@ OPENAI_CHAT = Dialect(
     name="openai-chat",
     provider="openai",
     history_key="messages",
-    generates=re.compile(r"/chat/completions$"),
+    generates=re.compile(r"(?:/deployments/(?P<model>[^/]+))?/chat/completions$"),
     repeats_only=None,
     read_entry=read_entry,
     read_traits=read_traits,

@@ -16,7 +16,8 @@ def read_usage(event: Json, so_far: Usage | None) -> Usage | None:
     details = as_object(
         reported.get("input_tokens_details") or reported.get("prompt_tokens_details")
     )
-    read = as_count(details.get("cached_tokens"))
+    # DeepSeek has a name of its own for cache reads.
+    read = as_count(details.get("cached_tokens") or reported.get("prompt_cache_hit_tokens"))
     written = as_count(details.get("cache_write_tokens"))
     split = as_object(details.get("cache_write_tokens_details"))
     return Usage(

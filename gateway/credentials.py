@@ -1,0 +1,46 @@
+"""Whose key a request carries, and whose host an upstream is, as far as their looks tell."""
+
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+from urllib.parse import parse_qsl
+
+from .headers import CREDENTIALS
+
+
+class Issuer(NamedTuple):
+    name: str
+    keys: re.Pattern[str]
+    domains: tuple[str, ...]
+    provider: str = ""  # the built-in upstream that takes its keys
+
+
+def _issuer(name: str, keys: str, *domains: str, provider: str = "") -> Issuer:
+    return Issuer(name, re.compile(keys), domains, provider)
+
+
+# A bare `sk-` proves nothing: DeepSeek, Moonshot, Alibaba and LiteLLM all use it.
+_OPENAI_KEYS = r"sk-(?:proj|svcacct|admin|None)-|sk-\w{20}T3BlbkFJ|ek_"
+_ISSUERS = (
+    _issuer("Anthropic", r"sk-ant-", "anthropic.com", provider="anthropic"),
+    _issuer("OpenAI", _OPENAI_KEYS, "openai.com", "chatgpt.com", provider="openai"),
+    _issuer("Google", r"AIza|AQ\.|ya29\.", "googleapis.com", provider="gemini"),
+    _issuer("OpenRouter", r"sk-or-", "openrouter.ai"),
+    _issuer("AWS", r"AWS4-|ABSK|bedrock-api-key-", "amazonaws.com", "api.aws"),
+    _issuer("Groq", r"gsk_", "groq.com"),
+    _issuer("xAI", r"xai-", "x.ai"),
+)
+
+
+def issuers_of(headers: Mapping[str, str], query: str) -> list[Issuer | None]:
+    """One for each credential in the request; None where its look tells nothing."""
+    keys = [value for name, value in headers.items() if name.lower() in CREDENTIALS]
+    if "key=" in query:
+        keys += (value for name, value in parse_qsl(query.lstrip("?")) if name == "key")
+    bare = (key[7:].strip() if key[:7].lower() == "bearer " else key for key in keys)
+    return [next((i for i in _ISSUERS if i.keys.match(key)), None) for key in bare if key]
+
+
+def owner_of(host: str) -> Issuer | None:
+    dotted = f".{host.rstrip('.')}"
+    return next((i for i in _ISSUERS for name in i.domains if dotted.endswith(f".{name}")), None)

@@ -1,0 +1,91 @@
+"""Amazon Bedrock: Anthropic's Messages under InvokeModel, and Converse."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import replace
+
+from ..spans import UNKNOWN_SHAPE, Json, Path, Unreadable
+from ..usage import Usage
+from .anthropic import ANTHROPIC
+from .contract import (
+    Dialect,
+    Part,
+    PartKind,
+    Traits,
+    as_count,
+    as_object,
+    as_objects,
+    call_part,
+    canonical,
+    result_part,
+    role_kind,
+)
+
+_MODEL = r"/model/(?P<model>[^/]+)"
+
+
+def read_entry(message: Json) -> tuple[bool, Iterable[Part]]:
+    if "role" not in message:
+        raise Unreadable(UNKNOWN_SHAPE)
+    kind = role_kind(message["role"])
+    blocks = enumerate(as_objects(message.get("content")))
+    # A cache point moves from turn to turn, so it is no part of the history.
+    parts = [_read_block(kind, b, ("content", n)) for n, b in blocks if "cachePoint" not in b]
+    return kind is PartKind.ASSISTANT, parts
+
+
+def _read_block(kind: PartKind, block: Json, path: Path) -> Part:
+    if isinstance(block.get("text"), str):
+        return Part(kind, block["text"])
+    if call := as_object(block.get("toolUse")):
+        return call_part(call.get("toolUseId"), call.get("name"), call.get("input"))
+    if result := as_object(block.get("toolResult")):
+        typed = [{"type": "text"} | inner for inner in as_objects(result.get("content"))]
+        part = result_part(result.get("toolUseId"), typed, (*path, "toolResult", "content"))
+        part.is_error = result.get("status") == "error"
+        return part
+    if "reasoningContent" in block:
+        return Part(PartKind.REASONING)
+    return Part(PartKind.OTHER, canonical(block))
+
+
+def read_usage(event: Json, so_far: Usage | None) -> Usage | None:
+    reported = as_object(event.get("usage"))
+    if reported.get("inputTokens") is None:
+        return so_far
+    long = (part for part in as_objects(reported.get("cacheDetails")) if part.get("ttl") == "1h")
+    return Usage(
+        input=as_count(reported["inputTokens"]),  # the cache's share is not in it
+        cache_read=as_count(reported.get("cacheReadInputTokens")),
+        cache_write=as_count(reported.get("cacheWriteInputTokens")),
+        cache_write_long=sum(as_count(part.get("inputTokens")) for part in long),
+        output=as_count(reported.get("outputTokens")),
+    )
+
+
+def error_body(_: int, message: str) -> Json:
+    return {"message": message}
+
+
+BEDROCK_INVOKE = replace(
+    ANTHROPIC,
+    name="bedrock-invoke",
+    provider="",
+    generates=re.compile(rf"{_MODEL}/invoke(?:-with-response-stream)?$"),
+    repeats_only=None,
+    error_body=error_body,
+    bound_pruning=None,  # it needs a beta header, and Bedrock takes betas in the body
+)
+
+BEDROCK_CONVERSE = Dialect(
+    name="bedrock-converse",
+    provider="",
+    history_key="messages",
+    generates=re.compile(rf"{_MODEL}/converse(?:-stream)?$"),
+    repeats_only=None,
+    read_entry=read_entry,
+    read_traits=lambda _: Traits(),
+    read_usage=read_usage,
+    error_body=error_body,
+    wrappers=("toolConfig",),
+)

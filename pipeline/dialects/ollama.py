@@ -1,0 +1,28 @@
+"""Ollama's native chat. Its messages are OpenAI's, but for ids, which it may leave out."""
+
+import re
+from dataclasses import replace
+
+from ..spans import Json
+from ..usage import Usage
+from .contract import as_count
+from .openai_chat import OPENAI_CHAT
+
+
+def read_usage(event: Json, so_far: Usage | None) -> Usage | None:
+    """Ollama leaves a count out when it is zero."""
+    if "prompt_eval_count" not in event and "eval_count" not in event:
+        return so_far
+    return Usage(
+        input=as_count(event.get("prompt_eval_count")), output=as_count(event.get("eval_count"))
+    )
+
+
+OLLAMA = replace(
+    OPENAI_CHAT,
+    name="ollama",
+    provider="",
+    generates=re.compile(r"/api/(?:chat|generate)$"),
+    read_usage=read_usage,
+    error_body=lambda _, message: {"error": message},
+)
