@@ -1,1 +1,1 @@
-"""Point a client at a gateway for one run, one file per client."""
+"""Start coding clients so that they use a gateway, without writing to their settings."""

@@ -1,0 +1,115 @@
+"""Codex. It takes settings for one run only as `-c KEY=VALUE`."""
+
+import json
+import re
+import tomllib
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+
+from .arguments import last_value, take_option
+from .contract import MCP_NAME, Changes, Chosen, Client, Endpoint, McpServer, Probe, Wiring
+from .settings_files import Table, keys_matching, read_table, table_at
+
+_CONFIG = ("-c", "--config")
+_BASE_URL = "openai_base_url"
+_PROJECT_CHOICES = re.compile(
+    r"(?:profiles\..+\.)?(?:openai_base_url|chatgpt_base_url|model_providers?)"
+)
+_FIXED_PROVIDERS = ("ollama", "lmstudio", "amazon-bedrock")  # built in, with no base_url key
+
+
+class Codex(Client):
+    name = "codex"
+    title = "Codex"
+    package = "@openai/codex"
+    probe = Probe(
+        ("exec", "--skip-git-repo-check", "--disable", "plugins", "Say hello."),
+        {"CODEX_API_KEY": "dummy"},
+    )
+    caveats = ("Through thinwire, Codex uses HTTP in place of WebSocket.",)
+
+    def endpoints(self) -> list[Endpoint]:
+        provider = self._provider.value
+        if provider in _FIXED_PROVIDERS:
+            return []
+        # With any other provider selected, Codex silently ignores openai_base_url.
+        path = (_BASE_URL,) if provider == "openai" else ("model_providers", provider, "base_url")
+        # A key belongs at the API and a login at ChatGPT, so the provider is left open.
+        return [Endpoint(".".join(path), "", "/v1", self._setting(*path))]
+
+    def connect(self, wiring: Wiring) -> Changes:
+        _, args = take_option(
+            self.invocation.args, *_CONFIG, only=lambda text: _override(text)[0] in wiring.urls
+        )
+        # Unquoted, a URL is taken as a string, and survives a Windows .cmd shim.
+        overrides = dict(wiring.urls) | (_mcp_overrides(wiring.mcp) if wiring.mcp else {})
+        flags = [word for key, value in overrides.items() for word in ("-c", f"{key}={value}")]
+        return Changes((*flags, *args), {})
+
+    @property
+    def folder(self) -> Path:
+        return self.invocation.cwd / (last_value(self.invocation.args, "-C", "--cd") or "")
+
+    def project_choices(self, folder: Path) -> Iterator[tuple[Path, str]]:
+        if folder != self.invocation.home.resolve():
+            yield from keys_matching(folder / ".codex" / "config.toml", _PROJECT_CHOICES)
+
+    def obstacle(self) -> str | None:
+        if self.endpoints():
+            return None
+        return (
+            f'{self._provider.source} selects the built-in provider "{self._provider.value}".'
+            " Define it under another name in model_providers, with a base_url."
+        )
+
+    @property
+    def _provider(self) -> Chosen:
+        if "--oss" in self.invocation.args:
+            name = last_value(self.invocation.args, "--local-provider") or "ollama"
+            return Chosen(name, "the flag --oss")
+        return self._setting("model_provider") or Chosen("openai", "default")
+
+    def _setting(self, *path: str) -> Chosen | None:
+        for source, table in reversed(self._layers):
+            if value := table_at(table, *path[:-1]).get(path[-1]):
+                return Chosen(str(value), source)
+        return None
+
+    @cached_property
+    def _layers(self) -> list[tuple[str, Table]]:
+        """Later ones win."""
+        args = self.invocation.args
+        home = Path(self.invocation.env.get("CODEX_HOME") or self.invocation.home / ".codex")
+        paths = [Path("/etc/codex/config.toml")]
+        if "--ignore-user-config" not in args:
+            paths.append(home / "config.toml")
+        if profile := last_value(args, "-p", "--profile"):
+            paths.append(home / f"{profile}.config.toml")
+        layers = [(str(path), read_table(path)) for path in paths]
+        overrides, _ = take_option(args, *_CONFIG)
+        return layers + [("the flag -c", _nested(*_override(text))) for text in overrides]
+
+
+def _override(text: str) -> tuple[str, object]:
+    key, _, value = (part.strip() for part in text.partition("="))
+    try:
+        return key, tomllib.loads(f"value = {value}")["value"]
+    except ValueError:
+        return key, value.strip("\"'")
+
+
+def _nested(key: str, value: object) -> Table:
+    first, _, rest = key.partition(".")
+    return {first: _nested(rest, value) if rest else value}
+
+
+def _mcp_overrides(server: McpServer) -> dict[str, str]:
+    """Codex gives a server only the variables that are named."""
+    command, *args = server.command
+    fields = {"command": command, "args": args, "env_vars": ["THINWIRE_TOKEN"]}
+    fields |= {f"env.{name}": value for name, value in server.env.items()}
+    return {
+        f"mcp_servers.{MCP_NAME}.{key}": json.dumps(value, ensure_ascii=False)
+        for key, value in fields.items()
+    }

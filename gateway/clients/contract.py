@@ -1,0 +1,134 @@
+"""What thinwire knows about a client. Nothing here writes: a launch is only a description."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import ClassVar
+
+MCP_NAME = "thinwire"
+
+
+@dataclass(frozen=True, slots=True)
+class Invocation:
+    """A command as the user gave it."""
+
+    program: tuple[str, ...]  # more than one word under a runner such as npx
+    args: tuple[str, ...]
+    env: Mapping[str, str]
+    cwd: Path
+
+    @property
+    def home(self) -> Path:
+        return Path(self.env.get("HOME") or self.env.get("USERPROFILE") or Path.home())
+
+    def variables(self) -> dict[str, "Chosen"]:
+        return {name: Chosen(text, f"the variable {name}") for name, text in self.env.items()}
+
+
+@dataclass(frozen=True, slots=True)
+class Chosen:
+    """A value from the user's own settings."""
+
+    value: str
+    source: str
+
+
+@dataclass(frozen=True, slots=True)
+class Endpoint:
+    """One base URL that a client can be given."""
+
+    key: str  # the client's name for it
+    provider: str  # "" where the gateway has to tell from each request
+    suffix: str = ""  # what the client expects after the provider's origin
+    own: Chosen | None = None  # where this traffic went without thinwire, if not to the default
+    default: str | None = None  # of a provider that has no upstream setting
+
+
+@dataclass(frozen=True, slots=True)
+class McpServer:
+    command: tuple[str, ...]
+    env: Mapping[str, str]
+
+
+@dataclass(frozen=True, slots=True)
+class Wiring:
+    """What a client is to be connected to."""
+
+    urls: Mapping[str, str]  # by `Endpoint.key`
+    scratch: Path  # a private folder that lasts as long as the run
+    recall_folder: Path | None = None
+    mcp: McpServer | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Changes:
+    """How to start a client so that it uses a wiring."""
+
+    args: tuple[str, ...]  # all of them
+    env: Mapping[str, str]  # only the variables that change
+    files: Mapping[Path, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, slots=True)
+class Probe:
+    """How to make a client send one request, from an empty home and with a dummy key."""
+
+    args: tuple[str, ...]
+    env: Mapping[str, str]
+    files: Mapping[str, str] = field(default_factory=dict)  # by path within that home
+
+
+class Client(ABC):
+    name: ClassVar[str]
+    title: ClassVar[str]
+    package: ClassVar[str] = ""  # on npm
+    probe: ClassVar[Probe | None] = None
+    caveats: ClassVar[tuple[str, ...]] = ()  # of running behind any gateway
+
+    def __init__(self, invocation: Invocation) -> None:
+        self.invocation = invocation
+
+    @abstractmethod
+    def endpoints(self) -> list[Endpoint]:
+        """From the user's own settings alone, never from a project's."""
+
+    @abstractmethod
+    def connect(self, wiring: Wiring) -> Changes: ...
+
+    @property
+    def folder(self) -> Path:
+        """Where the client will work."""
+        return self.invocation.cwd
+
+    def project_choices(self, folder: Path) -> Iterator[tuple[Path, str]]:
+        """Each file and key in this folder that sets a base URL, a provider or a credential."""
+        return iter(())
+
+    def obstacle(self) -> str | None:
+        """Why no request will reach a gateway, with the fix, if the user's settings show it."""
+        return None
+
+    def can_read(self, recall_folder: Path) -> bool:
+        return True
+
+
+def from_variables(
+    variables: Mapping[str, Chosen],
+    key: str,
+    provider: str,
+    suffix: str = "",
+    default: str | None = None,
+) -> Endpoint:
+    own = variables.get(key)
+    return Endpoint(key, provider, suffix, own if own and own.value else None, default)
+
+
+def value_of(variables: Mapping[str, Chosen], name: str) -> str:
+    return variables[name].value if name in variables else ""
+
+
+def vertex_origin(region: str) -> str:
+    if region in ("us", "eu"):
+        return f"https://aiplatform.{region}.rep.googleapis.com"
+    return f"https://{'' if region == 'global' else f'{region}-'}aiplatform.googleapis.com"

@@ -1,0 +1,91 @@
+"""Gemini CLI. It has a base URL for each way of signing in, and no settings for one run."""
+
+import re
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+
+from .contract import (
+    Changes,
+    Chosen,
+    Client,
+    Endpoint,
+    Probe,
+    Wiring,
+    from_variables,
+    value_of,
+    vertex_origin,
+)
+from .settings_files import keys_matching, read_table, table_at
+
+_KEY_AUTH = '{"security": {"auth": {"selectedType": "gemini-api-key"}}}'
+_CODE_ASSIST = "https://cloudcode-pa.googleapis.com"
+_SUBCOMMANDS = re.compile(r"mcp|extensions?|skills?|hooks?|gemma|models")
+_PROJECT_VARIABLES = re.compile(
+    r"GOOGLE_\w+_BASE_URL|CODE_ASSIST_ENDPOINT|GOOGLE_GENAI_USE_\w+|(?:GEMINI|GOOGLE)_API_KEY"
+    r"|GOOGLE_APPLICATION_CREDENTIALS|GOOGLE_CLOUD_ACCESS_TOKEN|GEMINI_CLI_CUSTOM_HEADERS",
+    re.I,
+)
+_PROJECT_CHOICES = re.compile(r"security\.auth\.selectedType|selectedAuthType")
+
+
+class Gemini(Client):
+    name = "gemini"
+    title = "Gemini CLI"
+    package = "@google/gemini-cli"
+    probe = Probe(
+        ("-m", "flash", "-p", "Say hello."),
+        {"GEMINI_API_KEY": "dummy", "GEMINI_CLI_TRUST_WORKSPACE": "true"},
+        {".gemini/settings.json": _KEY_AUTH},
+    )
+
+    def endpoints(self) -> list[Endpoint]:
+        variables = self._variables
+        # With an API key, Vertex has one endpoint for all regions.
+        region = value_of(variables, "GOOGLE_CLOUD_LOCATION")
+        is_regional = region and not value_of(variables, "GOOGLE_API_KEY")
+        vertex = vertex_origin(region if is_regional else "global")
+        return [
+            from_variables(variables, "GOOGLE_GEMINI_BASE_URL", "gemini"),
+            from_variables(variables, "GOOGLE_VERTEX_BASE_URL", "vertex", default=vertex),
+            from_variables(variables, "CODE_ASSIST_ENDPOINT", "code-assist", default=_CODE_ASSIST),
+        ]
+
+    def connect(self, wiring: Wiring) -> Changes:
+        args = self.invocation.args
+        if wiring.recall_folder and not (args and _SUBCOMMANDS.fullmatch(args[0])):
+            args = (f"--include-directories={wiring.recall_folder}", *args)
+        return Changes(args, wiring.urls)
+
+    def project_choices(self, folder: Path) -> Iterator[tuple[Path, str]]:
+        if folder != self._home.resolve():
+            yield from keys_matching(folder / ".gemini" / ".env", _PROJECT_VARIABLES)
+            yield from keys_matching(folder / ".gemini" / "settings.json", _PROJECT_CHOICES)
+
+    def obstacle(self) -> str | None:
+        path = self._home / ".gemini" / "settings.json"
+        switches = ("GOOGLE_GENAI_USE_GCA", "GOOGLE_GENAI_USE_VERTEXAI")
+        if table_at(read_table(path), "security", "auth").get("selectedType") or any(
+            value_of(self._variables, name) == "true" for name in switches
+        ):
+            return None
+        return (
+            "behind a base URL, Gemini CLI needs a sign-in method in its settings. Choose one by"
+            f" running `gemini` once, or put {_KEY_AUTH} in {path}."
+        )
+
+    def can_read(self, recall_folder: Path) -> bool:
+        return "," not in str(recall_folder)  # the flag splits its value at commas
+
+    @property
+    def _home(self) -> Path:
+        return Path(self.invocation.env.get("GEMINI_CLI_HOME") or self.invocation.home)
+
+    @cached_property
+    def _variables(self) -> dict[str, Chosen]:
+        """Gemini CLI reads the first of these files that exists, and the environment beats it."""
+        for path in (self._home / ".gemini" / ".env", self._home / ".env"):
+            if table := read_table(path):
+                from_file = {name: Chosen(value, str(path)) for name, value in table.items()}
+                return from_file | self.invocation.variables()
+        return self.invocation.variables()

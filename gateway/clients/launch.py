@@ -1,0 +1,68 @@
+"""Turn a client and a wiring into a command that is ready to run."""
+
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..errors import UserError
+from ..home import open_private
+from .contract import Client, Wiring
+from .proxies import without_proxy
+
+
+@dataclass(frozen=True, slots=True)
+class Launch:
+    command: tuple[str, ...]
+    env: dict[str, str]  # the whole environment
+    files: Mapping[Path, str]
+
+    def write_files(self) -> None:
+        for path, text in self.files.items():
+            try:
+                with os.fdopen(open_private(path, os.O_WRONLY | os.O_TRUNC), "wb") as file:
+                    file.write(text.encode())
+            except OSError as error:
+                raise UserError(f"cannot write {path}: {error.strerror}") from error
+
+
+def prepare(client: Client, wiring: Wiring) -> Launch:
+    """Writes nothing."""
+    program, env = client.invocation.program, client.invocation.env
+    changes = client.connect(wiring)
+    command = (require_program(program[0], env), *program[1:], *changes.args)
+    return Launch(command, {**env, **without_proxy(env), **changes.env}, changes.files)
+
+
+@contextmanager
+def pointed_at(client: Client, base_url: str) -> Iterator[Launch]:
+    """A launch that sends all of the client's traffic to one server, given without `/v1`."""
+    urls = {endpoint.key: base_url + endpoint.suffix for endpoint in client.endpoints()}
+    with tempfile.TemporaryDirectory(prefix="thinwire-", ignore_cleanup_errors=True) as scratch:
+        launch = prepare(client, Wiring(urls, Path(scratch)))
+        launch.write_files()
+        yield launch
+
+
+def require_program(name: str, env: Mapping[str, str]) -> str:
+    if found := find_program(name, env):
+        return found
+    if Path(name).name == name:
+        raise UserError(f'command not found: "{name}". Install it, or give its whole path.')
+    cause = "it is not an executable file" if os.path.lexists(name) else "there is no such file"
+    raise UserError(f'cannot run "{name}": {cause}')
+
+
+def find_program(name: str, env: Mapping[str, str]) -> str | None:
+    if sys.platform == "win32":
+        # `which` looks in the working directory first, where a repository could have put it.
+        folders = filter(None, os.get_exec_path(env)) if Path(name).name == name else [""]
+        endings = [""] * bool(Path(name).suffix) + env.get("PATHEXT", ".EXE;.CMD").split(";")
+        paths = (Path(folder, name + ending) for folder in folders for ending in endings)
+        return next((str(path.absolute()) for path in paths if path.is_file()), None)
+    else:
+        return shutil.which(name, path=env.get("PATH"))
