@@ -1,12 +1,17 @@
 """The client side of the relay, with every aiohttp default that would alter traffic turned off."""
 
 import os
+import ssl
+from pathlib import Path
 
 import aiohttp
 from multidict import CIMultiDict
 from yarl import URL
 
 from .access import Refusal
+from .errors import UserError
+from .header_bytes import keep_header_bytes
+from .proxies import Proxies
 from .settings import Settings
 
 MAX_HEADER_BYTES = 64 << 10
@@ -16,8 +21,11 @@ _NEVER_ADDED = ("Accept", "Accept-Encoding", "User-Agent", "Content-Type")
 
 class Upstream:
     def __init__(self, settings: Settings) -> None:
+        keep_header_bytes()
+        self._proxies = Proxies()
+        trust = _trusting(settings.ca_file) if settings.ca_file else True
         self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0),
+            connector=aiohttp.TCPConnector(limit=0, ssl=trust),
             cookie_jar=aiohttp.DummyCookieJar(),
             auto_decompress=False,
             skip_auto_headers=_NEVER_ADDED,
@@ -25,20 +33,41 @@ class Upstream:
             max_line_size=MAX_HEADER_BYTES,
             max_field_size=MAX_HEADER_BYTES,
         )
+        # It would send a GET, PUT or DELETE again when the connection dies, and has no option.
+        self._session._retry_connection = False
 
     async def send(
         self, method: str, url: URL, headers: CIMultiDict[str], body: bytes
     ) -> aiohttp.ClientResponse:
         """Returns once the headers are in. Closing the response closes the request."""
+        proxy = self._proxies.for_url(url)
         try:
             return await self._session.request(
-                method, url, headers=headers, data=_payload(body), allow_redirects=False
+                method,
+                url,
+                headers=headers,
+                data=_payload(body),
+                allow_redirects=False,
+                proxy=proxy,
             )
         except (aiohttp.ClientError, TimeoutError) as error:
-            raise Refusal(502, f"no answer from {url.origin()}: {cause_of(error)}") from error
+            way = f" through the proxy {proxy.origin()}" if proxy else ""
+            raise Refusal(502, f"no answer from {url.origin()}{way}: {cause_of(error)}") from error
 
     async def close(self) -> None:
         await self._session.close()
+
+
+def _trusting(ca_file: Path) -> ssl.SSLContext:
+    """The system's authorities, and those in the file."""
+    context = ssl.create_default_context()
+    context.set_alpn_protocols(["http/1.1"])
+    try:
+        context.load_verify_locations(ca_file)
+    except OSError as error:
+        cause = "it holds no PEM certificate" if isinstance(error, ssl.SSLError) else error.strerror
+        raise UserError(f"cannot use the ca_file {ca_file}: {cause}") from error
+    return context
 
 
 class _WholeBody(aiohttp.BytesPayload):
@@ -56,7 +85,10 @@ def _payload(body: bytes) -> aiohttp.BytesPayload | None:
 def cause_of(error: BaseException) -> str:
     """Our own words, since aiohttp's can quote a URL's query, and so a key."""
     if isinstance(error, aiohttp.ClientConnectorCertificateError):
-        return f"its certificate was not accepted ({error.certificate_error})"
+        why = getattr(error.certificate_error, "verify_message", error.certificate_error)
+        return f"its certificate was not accepted ({why}); ca_file names a private authority"
+    if isinstance(error, aiohttp.ClientHttpProxyError):
+        return f"the proxy answered {error.status}"
     if isinstance(error, aiohttp.ClientConnectorDNSError):
         return "its name could not be resolved"
     if isinstance(error, aiohttp.ClientSSLError):
