@@ -1,25 +1,27 @@
 """Read usage from a copy of a reply as it passes, in bounded memory. It never raises."""
 
 import json
+from base64 import b64decode
 
 from .dialects.contract import Dialect, as_count, as_object, as_objects
 from .encodings import stream_decoder
+from .framing import LIMIT, Framing, framing_of
 from .spans import Json, Unreadable
 from .usage import Reply
 
-_LIMIT = 16 << 20  # of a plain reply, or of one line of a stream
-_MAX_KEPT_EVENTS = 8
+_MAX_KEPT_DOCUMENTS = 8
+_DECODER = json.JSONDecoder()
+_BEFORE_JSON = " \t\r\n\ufeff"
 
 
 class Tap:
     def __init__(self, dialect: Dialect, status: int, content_type: str, encoding: str) -> None:
         self._dialect = dialect
+        self._content_type = content_type
         self._reply = Reply(status)
-        self._decode = stream_decoder(encoding, _LIMIT)
-        # Some backends stream without saying so; their first bytes tell.
-        self._is_stream = True if "event-stream" in content_type else None
-        self._pending = bytearray()
-        self._events: list[bytes] = []
+        self._decode = stream_decoder(encoding, LIMIT)
+        self._framing: Framing | None = None
+        self._documents: list[bytes] = []
         self._stopped = False
 
     def feed(self, chunk: bytes) -> None:
@@ -27,37 +29,28 @@ class Tap:
             return
         try:
             plain = self._decode(chunk)
-            if len(self._pending) + len(plain) > _LIMIT:
-                raise Unreadable("the reply is too large to read")
+            if self._framing is None:
+                if not (opening := plain.lstrip(_BEFORE_JSON.encode())[:1]):
+                    return
+                self._framing = framing_of(self._content_type, opening)
+            self._documents += self._framing.feed(plain)
         except Unreadable as error:
             self._stopped, self._reply.no_usage_reason = True, str(error)
-            self._pending.clear()
-            return
-        self._pending += plain
-        if self._is_stream is None and (opening := self._pending.lstrip()[:1]):
-            self._is_stream = opening not in b"{["
-        if self._is_stream and b"\n" in plain:
-            *lines, rest = self._pending.split(b"\n")
-            self._pending = rest
-            self._events += (bytes(line) for line in lines if _may_have_usage(line))
-            if len(self._events) > _MAX_KEPT_EVENTS:
-                self._read_events()
+        if len(self._documents) > _MAX_KEPT_DOCUMENTS:
+            self._read_documents()
 
     def finish(self) -> Reply:
         """Parses what was kept. Call it off the hot path."""
-        self._events.append(bytes(self._pending))
-        self._read_events()
+        if self._framing:
+            self._documents.append(self._framing.rest())
+        self._read_documents()
         return self._reply
 
-    def _read_events(self) -> None:
-        for data in self._events:
-            try:
-                value = json.loads(data.removeprefix(b"data:"))
-            except (ValueError, RecursionError):
-                continue
-            for event in as_objects(value) or [as_object(value)]:
+    def _read_documents(self) -> None:
+        for document in self._documents:
+            for event in _events_in(document):
                 self._read(event)
-        self._events.clear()
+        self._documents.clear()
 
     def _read(self, event: Json) -> None:
         reply = self._reply
@@ -75,7 +68,11 @@ class Tap:
                 reply.reasoning_dropped = any(reason.startswith("prefix_") for reason in reasons)
 
 
-def _may_have_usage(line: bytearray) -> bool:
-    if not line.startswith(b"data:") or b'"usage' not in line:
-        return False
-    return line.count(b'"usage') > line.count(b'"usage":null')
+def _events_in(document: bytes) -> list[Json]:
+    try:
+        value, _ = _DECODER.raw_decode(document.decode(errors="replace").lstrip(_BEFORE_JSON))
+        if isinstance(wrapped := as_object(value).get("bytes"), str):  # by Bedrock's InvokeModel
+            value = json.loads(b64decode(wrapped))
+    except (ValueError, RecursionError):
+        return []
+    return as_objects(value) or [as_object(value)]
