@@ -141,6 +141,7 @@ class Keeper:
             trace.error = cause_of(error)
         trace.status, trace.total_ms = reply.status, round((time.time() - trace.at) * 1000, 3)
         price(trace, pending.model, reply)
-        trace.direct_cost_usd = None if trace.cost_usd is None else 0  # it is all our own doing
+        if trace.cost_usd is not None:  # it is all our own doing
+            trace.direct_cost_usd, trace.saved_usd_by_stage = 0, {"keep_warm": -trace.cost_usd}
         self._recorder.submit(lambda: trace)
         return reply

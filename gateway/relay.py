@@ -3,6 +3,7 @@
 import asyncio
 import secrets
 import time
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import aiohttp
@@ -19,7 +20,6 @@ from ..pipeline.trace import Trace
 from ..pipeline.usage import Reply
 from . import headers
 from .access import Refusal, Visitor
-from .capture import Capture
 from .clock import REPLAY_HEADER, Clock
 from .keeper import Keeper, Warm
 from .optimizer import Optimizer, verbatim
@@ -31,6 +31,9 @@ from .upstream import Upstream, cause_of
 _DEFAULTED = web.ResponseKey("defaulted", list[str])
 _AIOHTTP_DEFAULTS = ("Content-Type", "Date", "Server")
 
+# Called on the recorder's thread after each turn, with the decompressed body as it came.
+Observer = Callable[[Trace, bytes, Context], None]
+
 
 @dataclass(slots=True)
 class _Exchange:
@@ -40,7 +43,7 @@ class _Exchange:
     pending: Pending | None = None
     tap: Tap | None = None
     warm: Warm | None = None
-    captured: bytes | None = None
+    original: bytes = b""
     status: int | None = None
     error: str | None = None
 
@@ -53,7 +56,7 @@ class Relay:
     recorder: Recorder
     clock: Clock
     keeper: Keeper | None
-    capture: Capture | None
+    observers: Sequence[Observer]
     salt: bytes
 
     async def handle(self, request: web.Request, visitor: Visitor) -> web.StreamResponse:
@@ -89,7 +92,7 @@ class Relay:
             limit = self.settings.max_body_mb
             raise Refusal(413, f"the request body is larger than {limit} MiB") from None
         exchange.trace, exchange.pending = outcome.trace, outcome.pending
-        exchange.captured = outcome.original if self.capture else None
+        exchange.original = outcome.original
         outgoing = headers.for_upstream(request.headers)
         headers.add_betas(outgoing, outcome.betas)
         if self.keeper and route:
@@ -152,8 +155,12 @@ class Relay:
             trace.reason = trace.reason or exchange.error or ""
             reply = exchange.tap.finish() if exchange.tap else Reply(exchange.status)
             self.optimizer.engine.accountant.settle(trace, exchange.pending, reply)
-            if self.capture and exchange.captured and exchange.pending:
-                self.capture.write(trace, exchange.captured, exchange.pending.context)
+            for observe in self.observers:
+                try:
+                    if exchange.pending:
+                        observe(trace, exchange.original, exchange.pending.context)
+                except OSError as error:
+                    trace.warnings.append(f"the request could not be captured: {error.strerror}")
             return trace
 
         self.recorder.submit(finish)

@@ -18,6 +18,7 @@ from ..pipeline.prices import PriceList
 from ..pipeline.store import Store, StoreError
 from ..stages.contract import Mode
 from .access import Refusal, check_binding, foreign_page, identify
+from .audit.observer import AuditObserver
 from .capture import Capture
 from .clock import Clock, ReplayClock
 from .errors import UserError
@@ -27,7 +28,7 @@ from .log import Logger, make_logger
 from .optimizer import Optimizer
 from .own_routes import HEALTH, OwnRoutes, is_own
 from .recorder import Recorder
-from .relay import Relay, drop_default_headers, refuse
+from .relay import Observer, Relay, drop_default_headers, refuse
 from .settings import Settings
 from .stores.recall_files import WithRecallFiles
 from .stores.storage import Storage, open_storage
@@ -88,7 +89,9 @@ async def _relay(
     clock = Clock()
     if settings.replay_clock:
         clock = ReplayClock(lambda: asyncio.wrap_future(recorder.flushed()))
-    capture = Capture(settings.capture) if settings.capture else None
+    observers: list[Observer] = [AuditObserver(engine).observe]
+    if settings.capture:
+        observers.append(Capture(settings.capture).write)
     keeper = None
     upstream = Upstream(settings)
     if settings.keep_warm and settings.mode is not Mode.OBSERVE:
@@ -96,7 +99,7 @@ async def _relay(
         keeper = Keeper(policy, optimizer, upstream, recorder, clock)
     try:
         salt = storage.ledger.salt
-        yield Relay(settings, optimizer, upstream, recorder, clock, keeper, capture, salt)
+        yield Relay(settings, optimizer, upstream, recorder, clock, keeper, observers, salt)
     finally:
         clock.close()
         await upstream.close()

@@ -75,6 +75,10 @@ class Accountant:
         old = round(trace.tokens_saved * ratio) - new
         direct = model.cost(direct_usage(usage, pending, before, old, new))
         trace.direct_cost_usd = direct.total if direct else None
+        same_text = model.cost(direct_usage(usage, pending, before, 0, 0))
+        if direct and same_text and trace.cost:
+            by_cache, by_text = same_text.total - trace.cost.total, direct.total - same_text.total
+            trace.saved_usd_by_stage = _shares(trace, pending, by_cache, by_text)
         if trace.would_save_tokens is not None:
             new = round(pending.new_observed_tokens * ratio)
             old = round(trace.would_save_tokens * ratio) - new
@@ -116,6 +120,20 @@ class Accountant:
             reused = min(before.prompt, usage.prompt) if before else 0
             habits = habits.after(pending.pause, reused, usage.prompt - reused)
             self._ledger.note(user, {pending.habits_name: habits})
+
+
+def _shares(trace: Trace, pending: Pending, by_cache: float, by_text: float) -> dict[str, float]:
+    """What shorter text saved is shared out by tokens. The rest is the cache's doing."""
+    total = trace.tokens_saved
+    shares = {stage: by_text * n / total for stage, n in trace.saved_by_stage.items() if total}
+    if pending.is_only_recall:
+        cause = "recall"
+    elif pending.suspect.by == "thinwire":
+        cause = "cache_misses"
+    else:
+        cause = "keep_warm" if pending.was_refreshed else "cache_marks"
+    shares[cause] = shares.get(cause, 0) + by_cache
+    return {stage: usd for stage, usd in shares.items() if abs(usd) > 1e-12}
 
 
 def _difference(model: Model, usage: Usage, other: Usage) -> float | None:

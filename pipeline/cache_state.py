@@ -9,8 +9,8 @@ from .trace import CacheMiss
 
 # In the order in which a change to one of them loses the cache.
 _PREFIX_FIELDS = (
-    "tools", "system", "instructions", "tool_choice", "parallel_tool_calls", "thinking",
-    "reasoning", "output_config", "text", "speed", "prompt_cache_key",
+    "tools", "system", "instructions", "systemInstruction", "tool_choice", "parallel_tool_calls",
+    "thinking", "reasoning", "output_config", "text", "speed", "prompt_cache_key",
 )  # fmt: skip
 
 

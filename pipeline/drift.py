@@ -13,11 +13,13 @@ from ..stages.patterns import (
     DIRECTIVE,
     ERROR_LINE,
     HEADING,
+    JSON_KEY,
     LINE_NUMBER,
     SEARCH_HIT,
     SUMMARY_LINE,
     error_identity,
 )
+from ..stages.signatures import signatures
 
 LIMITS = {
     Kind.LOG: 0.95,
@@ -31,12 +33,7 @@ CONVERSATION_BUDGET = 12.0
 
 _WORD = re.compile(r"[\w./-]{2,200}")
 _SPECIFIC = re.compile(r"\d|\w[_/.]\w|[a-z][A-Z]")
-_JSON_KEY = re.compile(r'"((?:[^"\\\n]|\\.){1,100})"\s?:')
-_SIGNATURE = re.compile(
-    r"(?:(?:export|default|pub(?:\([a-z]+\))?|public|protected|private|static|abstract|final"
-    r"|async|unsafe) ){0,4}(?:def|class|func|fn|function\*?|interface|struct|enum|trait|impl) "
-)
-_OUTLINE_INDENT = 4  # deeper declarations are local to a function's body
+_GAP = re.compile(r"\[… [^\]\n]{1,80}\]")
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,8 +44,9 @@ class Verdict:
 
 def judge(original: str, proposed: str, kind: Kind, markers: Iterable[str] = ()) -> Verdict:
     announced = "\n".join(markers)
-    shown = proposed
-    for marker in sorted(set(announced.split("\n")) - {""}, key=len, reverse=True):
+    ours = set(announced.split("\n")) - {""}
+    shown = _GAP.sub(lambda gap: "\n" if gap[0] in ours else gap[0], proposed)
+    for marker in sorted((m for m in ours if not _GAP.fullmatch(m)), key=len, reverse=True):
         shown = shown.replace(marker, "\n")
     name, required = _required(original, kind)
     missing = required - _required(shown, kind)[1]
@@ -75,14 +73,14 @@ def _witnesses(text: str) -> set[str]:
 
 def _required(text: str, kind: Kind) -> tuple[str, set[str]]:
     if kind is Kind.JSON:
-        return "keys", set(_JSON_KEY.findall(text))
+        return "keys", set(JSON_KEY.findall(text))
+    if kind is Kind.CODE:
+        return "signatures", signatures(LINE_NUMBER.sub("", text))
     lines = set(LINE_NUMBER.sub("", text).split("\n"))
     match kind:
         case Kind.LOG:
             errors = {error_identity(line) for line in lines if ERROR_LINE.search(line)}
             return "error and summary lines", errors | set(filter(SUMMARY_LINE.search, lines))
-        case Kind.CODE:
-            return "signatures", {_signature(line) for line in lines if _declares(line)}
         case Kind.PROSE:
             kept = {line for line in lines if HEADING.match(line) or DIRECTIVE.search(line)}
             return "headings and directives", kept
@@ -92,16 +90,6 @@ def _required(text: str, kind: Kind) -> tuple[str, set[str]]:
             return "count lines", {
                 line for line in lines if " " in line and SUMMARY_LINE.search(line)
             }
-
-
-def _declares(line: str) -> bool:
-    indent = len(line) - len(line.lstrip())
-    width = len(line[:indent].expandtabs(_OUTLINE_INDENT))
-    return width <= _OUTLINE_INDENT and _SIGNATURE.match(line, indent) is not None
-
-
-def _signature(line: str) -> str:
-    return line.partition("{")[0].strip()
 
 
 def _count_is_stated(original: str, shown: str, announced: str) -> bool:

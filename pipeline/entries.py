@@ -12,6 +12,7 @@ from .dialects.contract import Part, PartKind
 from .spans import Node
 
 _MIN_INPUT_LINES = 6
+_MAX_PARALLEL = 256
 _MEASURED = (PartKind.SYSTEM, PartKind.USER, PartKind.ASSISTANT, PartKind.CALL, PartKind.RESULT)
 # Clients change or drop these between turns of one conversation.
 _NOT_IN_CHAIN = (PartKind.SYSTEM, PartKind.REASONING)
@@ -74,6 +75,7 @@ class Entry:
     occurrences: dict[str, int] = field(default_factory=dict)
     kinds: frozenset[PartKind] = frozenset()
     is_marked: bool = False
+    waiting: tuple[Asked, ...] = ()  # calls without an id that have no result yet
 
     @cached_property
     def sizes(self) -> tuple[int, ...]:
@@ -103,23 +105,32 @@ class EntryReader:
         self.chain = chain
         self._calls: dict[str, Asked] = {}
         self._occurrences: dict[str, int] = {}
+        self._waiting: list[Asked] = []
+        self._after_model = False
 
     def pass_over(self, entry: Entry) -> None:
         self.chain = entry.chain
+        self._waiting, self._after_model = list(entry.waiting), entry.from_model
         self._calls.update(entry.calls)
         self._occurrences.update(entry.occurrences)
 
     def read(self, raw: bytes, from_model: bool, parts: list[Part]) -> Entry:
         entry = Entry(raw, from_model, parts, self.chain)
+        if from_model and not self._after_model:
+            self._waiting = []
         for part in parts:
             if part.kind in _NOT_IN_CHAIN:
                 continue
             identity = digest(part.kind.name, part.call_id, part.text)
             self.chain = entry.chain = digest(self.chain, identity)
-            if part.call:
+            if part.call and not part.call.id:
+                asked = entry.calls[f"#{len(entry.calls)}"] = Asked(identity, part.call)
+                self._waiting.append(asked)
+            elif part.call:
                 entry.calls[part.call.id] = self._calls[part.call.id] = Asked(identity, part.call)
             elif part.kind is PartKind.RESULT:
                 entry.results.append(self._result(entry, part, identity))
+        entry.waiting, self._after_model = tuple(self._waiting[:_MAX_PARALLEL]), from_model
         entry.kinds = frozenset(part.kind for part in parts)
         entry.is_marked = any(part.marks for part in parts)
         return entry
@@ -131,5 +142,13 @@ class EntryReader:
         key = digest(identity, str(count))
         texts = (text for _, text in part.leaves)
         leaves = [Leaf(digest(key, str(n)) if n else key, text) for n, text in enumerate(texts)]
-        asked = self._calls.get(part.call_id) or Asked("", Call(part.call_id, part.tool))
+        asked = self._calls.get(part.call_id) or self._next_waiting(part)
         return Result(key, part, asked, leaves)
+
+    def _next_waiting(self, result: Part) -> Asked:
+        """Without ids, the results of one tool come in the order of its calls."""
+        for n, asked in enumerate(self._waiting[:_MAX_PARALLEL]):
+            if result.tool in ("", asked.call.name):
+                del self._waiting[n]
+                return asked
+        return Asked("", Call(result.call_id, result.tool))

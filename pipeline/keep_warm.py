@@ -13,11 +13,12 @@ from .request import Request
 from .splice import Edit, splice
 from .usage import Usage
 
-_EARLY = 30  # seconds before expiry, for the request to get there
+_EARLY = 20  # seconds before expiry, for the request to get there
 _DAY = 86_400
 _MAX_REFRESHES = 48
+_SPREAD = 1.3  # the next pause will be near those seen, not equal to one
 # Until a caller has a record: half of idle conversations come back, most of them soon.
-_PRIOR: tuple[float | None, ...] = (450, 900, 1800, None, None, None)
+_PRIOR = ((420, 0.5), (840, 0.3), (1680, 0.2), (inf, 1.0))
 
 
 def can_refresh(request: Request, context: Context) -> bool:
@@ -51,13 +52,14 @@ def interval(lifetime: int) -> int:
 
 def refresh_pays(habits: Habits, quote: Quote, lifetime: int, is_long: bool, idle: float) -> bool:
     """Whether some run of refreshes from now would have saved money on the caller's pauses."""
-    pauses = [inf if pause is None else pause for pause in (*_PRIOR, *habits.pauses)]
+    seen = (inf if pause is None else pause for pause in habits.pauses)
+    pauses = [*_PRIOR, *((p * factor, 1 / 3) for p in seen for factor in (1 / _SPREAD, 1, _SPREAD))]
     rewrite = (quote.write_long if is_long else quote.write) - quote.read
     balance, safe_until = 0.0, idle + _EARLY
     for count in range(_MAX_REFRESHES):
         at = idle + count * interval(lifetime)
-        balance -= quote.read * sum(pause > at for pause in pauses)
-        balance += rewrite * sum(safe_until < pause <= at + lifetime for pause in pauses)
+        balance -= quote.read * sum(weight for pause, weight in pauses if pause > at)
+        balance += rewrite * sum(weight for p, weight in pauses if safe_until < p <= at + lifetime)
         if balance > 0:
             return True
         safe_until = at + lifetime

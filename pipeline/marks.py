@@ -40,7 +40,9 @@ class MarkMap:
         if lifetime := self._request.traits.end_mark:
             yield _Place("cache_control", ()), lifetime
 
-    def describe(self, is_unbroken: bool, preamble_is_reused: bool, ours_before: int) -> Marks:
+    def describe(
+        self, is_unbroken: bool, preamble_is_reused: bool, ours_before: int, tokens_before: int
+    ) -> Marks:
         request = self._request
         preamble = sum(
             len(request.fields[n].raw) for n in ("tools", "system") if n in request.fields
@@ -49,7 +51,7 @@ class MarkMap:
             lifetimes=self.lifetimes,
             end_is_marked=self.end_lifetime > 0,
             reach=self._reach() if is_unbroken else 0,
-            tokens=len(request.body) // BYTES_PER_TOKEN,
+            tokens=max(len(request.body) // BYTES_PER_TOKEN, tokens_before),
             preamble_tokens=preamble // BYTES_PER_TOKEN if self._preamble_end() else 0,
             preamble_is_reused=preamble_is_reused,
             ours_before=ours_before,

@@ -135,7 +135,7 @@ class NewBlocks:
             count_tokens=count_tokens,
             mode=Mode.BALANCED if self._observing else self._options.mode,
             earlier=[*(s for s in earlier if s.call is not asked.call), *asked.inputs],
-            answered=list(dict.fromkeys(calls)) if looks_back else [],
+            answered=list(dict.fromkeys(calls)) if len(leaf.text) >= _MIN_SHORTENED else [],
             user_request=self._request.user_request,
             way_back=self._way_back.words(leaf.key) if self._way_back else "",
             spared=frozenset(k for k, n in self.turn.asked_back.items() if n >= _ASKED_BACK_LIMIT),

@@ -132,6 +132,8 @@ class RequestReader:
             if name in request.field_starts:
                 raise Unreadable(DUPLICATE_KEYS)
             request.field_starts[name] = at
+            if name in request.dialect.wrappers and text[at : at + 1] == "{":
+                return walk_object(text, at, visit)
             if name == request.dialect.history_key and text[at : at + 1] == "[":
                 return self._read_history(request, text, at)
             request.fields[name] = self._read_field(name, request.body, text, at)

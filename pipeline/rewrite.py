@@ -187,12 +187,11 @@ class Rewrite:
         quote = self._model.quote
         if quote is None:
             return None
-        user, parent, idle = self._context.user, self.past.parent, self._cache.idle
+        user, idle = self._context.user, self._cache.idle
         habits = self._ledger.fact(user, self._habits_name, Habits) or Habits()
         # The pause that has just ended is evidence too.
-        if parent and self._cache.is_cold:
-            before = self._ledger.fact(user, f"measured:{parent.chain}", Measured)
-            habits = habits.after(idle, before.prompt, 0) if before else habits
+        if self._cache.is_cold and (tokens := self._previous_tokens()):
+            habits = habits.after(idle, tokens, 0)
 
         def results() -> list[OldResult]:
             assert isinstance(method, Pruning)
@@ -222,7 +221,17 @@ class Rewrite:
             return None
         reused = not self._marks.lifetimes and self._preamble_is_reused()
         before = self.past.parent.lifetime if self.past.parent else 0
-        return self._marks.describe(self.past.is_unbroken, reused, before)
+        tokens = 0 if self._marks.lifetimes else self._previous_tokens()
+        return self._marks.describe(self.past.is_unbroken, reused, before, tokens)
+
+    def _previous_tokens(self) -> int:
+        """As the provider counted them, or 0."""
+        if self.past.parent is None:
+            return 0
+        found = self._ledger.fact(
+            self._context.user, f"measured:{self.past.parent.chain}", Measured
+        )
+        return found.prompt if found else 0
 
     def _preamble_is_reused(self) -> bool:
         context, prefix = self._context, self.turn.prefix

@@ -6,7 +6,12 @@ from ..stages.envelope import open_envelope
 from .request import Request
 
 BYTES_PER_TOKEN = 4
-_PREAMBLE = {"tools": "tools", "system": "system", "instructions": "system"}
+_PREAMBLE = {
+    "tools": "tools",
+    "system": "system",
+    "instructions": "system",
+    "systemInstruction": "system",
+}
 _LOOKED_AT = 30
 
 

@@ -66,6 +66,7 @@ class Trace(BaseModel):
     observed: list[str] = []  # keys of forms that `observe` measured and did not send
     tokens_saved: int = 0  # o200k tokens left out of this prompt, net of recalls: an estimate
     saved_by_stage: dict[str, int] = {}
+    saved_usd_by_stage: dict[str, float] = {}  # adds up to direct_cost_usd less cost_usd
     pruned_results: int = 0  # newly, in this request
     recalls: int = 0
     context: dict[str, int] = {}  # tokens by part of the prompt as it came, estimated from sizes

@@ -1,17 +1,22 @@
 """Plan Anthropic's cache marks: add them, mend a look-back, and choose their lifetime."""
 
+from math import sqrt
+
 from .contract import Unable
 from .history import LONG_MARK, MAX_MARKS, SHORT_MARK, History, Marks, Plan
 
 # A wrong guess costs up to a third, so the long lifetime has to win clearly.
 _MARGIN = 1.2
+_STANDARD_ERRORS = 2
 
 
 def plan_cache_marks(history: History) -> Plan | Unable | None:
     marks = history.marks
-    if marks is None or marks.tokens < history.quote.minimum_tokens:
+    if marks is None:
         return None
-    return _improve(history, marks) if marks.lifetimes else _add(history, marks)
+    if marks.lifetimes:
+        return _improve(history, marks)
+    return _add(history, marks) if marks.tokens >= history.quote.minimum_tokens else None
 
 
 def _add(history: History, marks: Marks) -> Plan | None:
@@ -69,7 +74,15 @@ def _wants_long(history: History, marks: Marks) -> bool:
         return False
     habits, quote = history.habits, history.quote
     saved = habits.paused * (quote.write - quote.read)
-    return saved > _MARGIN * habits.fresh * (quote.write_long - quote.write)
+    return saved > _margin(history) * habits.fresh * (quote.write_long - quote.write)
+
+
+def _margin(history: History) -> float:
+    """Before a conversation has paused itself, a few others are weak evidence about it."""
+    if history.is_cold:
+        return _MARGIN
+    conversations = max(1, history.habits.pauses.count(None))
+    return max(_MARGIN, 1 + _STANDARD_ERRORS / sqrt(conversations))
 
 
 def _marks_pay(history: History, lifetime: int) -> bool:

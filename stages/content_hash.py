@@ -43,8 +43,9 @@ def refer_back(block: Block) -> Proposal | None:
             metrics = {"references": 1, "lines": lines}
             return Proposal(marker, f"referred to {lines} identical lines", metrics, (shown.key,))
     own = Shown("", block.text, block.call).fingerprints
-    overlaps = [(len(own & shown.fingerprints), n) for n, shown in enumerate(block.earlier)]
-    sources = [block.earlier[n] for overlap, n in nlargest(_CANDIDATES, overlaps) if overlap > 3]
+    earlier = [reading for shown in block.earlier for reading in shown.readings]
+    overlaps = [(len(own & shown.fingerprints), n) for n, shown in enumerate(earlier)]
+    sources = [earlier[n] for overlap, n in nlargest(_CANDIDATES, overlaps) if overlap > 3]
     if not sources:
         return None
     new = _split(block.text)
@@ -117,6 +118,8 @@ def _gap_within(
     if stop - start < _LEAD + _MIN_GAP_LINES:
         return None
     first, end = start + _LEAD, stop - _TRAIL
+    if old.numbers[there] is not None and new.numbers[start] is not None:
+        first = start + _TRAIL  # the numbers give the place
     if whole_hunks:
         first, end = _hunks_within(new.bare, start + 1, stop)
     if old.numbers[there] is None:
@@ -160,12 +163,15 @@ def _gap_marker(gap: _Gap, new: _Lines, old: _Lines) -> str:
 
 
 def _name(shown: Shown, block: Block) -> str:
+    side = "the new side of the patch in " if shown.is_new_side else ""
     if shown.is_input and shown.call is block.call:
-        return "this call's input"
+        return f"{side}this call's input"
     calls = [call for call in block.answered if call.label == shown.call.label]
     back = len(calls) - calls.index(shown.call) if shown.call in calls else 1
     which = "the previous" if back == 1 else f"the {_ordinal(back)}-last"
-    return f"the {'input' if shown.is_input else 'output'} of {which} `{shown.call.label}` call"
+    return (
+        f"{side}the {'input' if shown.is_input else 'output'} of {which} `{shown.call.label}` call"
+    )
 
 
 def _ordinal(number: int) -> str:

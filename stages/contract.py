@@ -6,13 +6,13 @@ what it withholds through the drift gate.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
 
 from .calls import Call
 from .kinds import Kind
-from .patterns import LINE_NUMBER
+from .patterns import LINE_NUMBER, is_diff
 
 SHINGLE = 3
 MIN_TOKENS_TO_CUT = 2000
@@ -33,6 +33,16 @@ class Shown:
     text: str
     call: Call
     is_input: bool = False  # the model wrote it, as an argument of the call
+    is_new_side: bool = False  # it is what a diff or a patch leaves behind
+
+    @cached_property
+    def readings(self) -> tuple["Shown", ...]:
+        """A diff also shows the text that it produces, which a later read may repeat."""
+        if not (is_diff(self.text) or self.text.startswith("*** Begin Patch")):
+            return (self,)
+        lines = (line for line in self.text.split("\n") if not line.startswith("-"))
+        text = "\n".join(line[1:] if line[:1] in ("+", " ") else line for line in lines)
+        return self, replace(self, text=text, is_new_side=True)
 
     @cached_property
     def fingerprints(self) -> frozenset[int]:

@@ -10,7 +10,7 @@ from .kinds import Kind, kind_of
 from .markers import cut_marker
 from .patterns import USERS_WORDS
 
-_BUDGETS = {Mode.BALANCED: 5000, Mode.MAX: 3000}  # characters, beyond what must stay
+_BUDGETS = {Mode.BALANCED: 3600, Mode.MAX: 2400}  # characters, beyond what must stay
 _UNWRAPPED = re.compile(r'(\{"[^\n]{0,400}:<<(\w+)\n)(.*)(\n\2\n[^\n]{0,400}\}\n?)', re.DOTALL)
 
 
@@ -28,12 +28,9 @@ def cut_bulk(block: Block) -> Proposal | Unable | None:
     if kind in block.spared:
         return Unable(f"this conversation keeps asking back output of the kind {kind}")
     budget = _BUDGETS[block.mode]
-    what = "characters" if kind is Kind.JSON else "lines"
-    cut = (
-        cut_json(text, block, budget) if kind is Kind.JSON else cut_lines(text, kind, block, budget)
-    )
-    if cut is None:
-        return Unable("the JSON is incomplete")
+    by_structure = cut_json(text, block, budget) if kind is Kind.JSON else None
+    cut = by_structure or cut_lines(text, kind, block, budget)
+    what = "characters" if by_structure else "lines"
     if not cut.omitted:
         return None
     marker = cut_marker(cut.omitted, cut.total, block.way_back, what)

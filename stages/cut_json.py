@@ -9,15 +9,15 @@ from .markers import gap_marker
 from .patterns import ERROR_LINE
 from .relevance import pointed_at
 
-_MIN_ITEMS = 8
+_MIN_ITEMS = 6
 _SHORT_VALUE = 200  # a longer one that says "error" is a text about errors, not a report of one
 _MAX_FLAGGED = 50
 
 
 def cut_json(text: str, block: Block, budget: int) -> Cut | None:
-    """Counts are in characters. None if the text holds no whole JSON document."""
+    """Counts are in characters. None unless whole documents make up most of the text."""
     found = list(documents(text))
-    if not found:
+    if 2 * sum(end - start for start, end, _ in found) < len(text):
         return None
     cutter = _Cutter(block, budget)
     values = [value for _, _, value in found]

@@ -8,7 +8,15 @@ from typing import NamedTuple
 from .contract import Block
 from .kinds import Kind
 from .markers import gap_marker
-from .patterns import DIRECTIVE, ERROR_LINE, HEADING, SEARCH_HIT, SUMMARY_LINE, error_identity
+from .patterns import (
+    DIRECTIVE,
+    ERROR_LINE,
+    HEADING,
+    JSON_KEY,
+    SEARCH_HIT,
+    SUMMARY_LINE,
+    error_identity,
+)
 from .relevance import pointed_at
 
 _BEFORE_ERROR, _AFTER_ERROR = 3, 10
@@ -60,7 +68,8 @@ class _Selection:
 def cut_lines(text: str, kind: Kind, block: Block, budget: int) -> Cut:
     """`budget` is in characters, on top of the lines that must stay."""
     lines = text.split("\n")
-    select = {Kind.LOG: _log, Kind.LISTING: _listing, Kind.HITS: _hits, Kind.PROSE: _page}[kind]
+    ways = {Kind.LISTING: _listing, Kind.HITS: _hits, Kind.PROSE: _page, Kind.JSON: _broken_json}
+    select = ways.get(kind, _log)
     return select(lines, sorted(pointed_at(lines, block)), budget)
 
 
@@ -103,10 +112,10 @@ def _hits(lines: list[str], pointed: list[int], budget: int) -> Cut:
     remarks = (n for n, line in enumerate(lines) if not files[n] and _is_remark(line))
     selection = _Selection(lines, remarks, budget)
     selection.take(pointed, 0.5)
-    selection.take_ends(head=0.25, tail=0.05)
+    selection.take_ends(head=0.2, tail=0.05)
     ranks = _ranks(files)
     hits = (index for index, file in enumerate(files) if file)
-    selection.take(sorted(hits, key=lambda n: (ranks[n] // 2, len(lines[n]) > 200)), 0.7)
+    selection.take(sorted(hits, key=lambda n: (ranks[n] // 2, len(lines[n]) > 200)), 0.5)
     cut = selection.cut()
     named = {files[index] for index in selection.kept}
     unnamed = [file for file in dict.fromkeys(files) if file and file not in named]
@@ -123,6 +132,19 @@ def _page(lines: list[str], pointed: list[int], budget: int) -> Cut:
     selection.take(pointed, 0.6)
     selection.take_ends(head=1, tail=0.15)
     selection.take(_openings(lines, outline), 0.6)
+    return selection.cut()
+
+
+def _broken_json(lines: list[str], pointed: list[int], budget: int) -> Cut:
+    """What a client has truncated no longer parses, but still has one member to a line."""
+    first_of_each: dict[str, int] = {}
+    for index, line in enumerate(lines):
+        for key in JSON_KEY.findall(line):
+            first_of_each.setdefault(key, index)
+    remarks = (n for n, line in enumerate(lines) if len(line) < 200 and _is_remark(line))
+    selection = _Selection(lines, [*first_of_each.values(), *remarks], budget)
+    selection.take(pointed, 0.5)
+    selection.take_ends(head=0.8, tail=0.2)
     return selection.cut()
 
 

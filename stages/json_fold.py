@@ -1,13 +1,17 @@
 """Fold JSON output: drop padding, unescape long texts, and name uniform objects' keys once."""
 
+import re
 from collections import Counter
 
 from .contract import Block, Proposal
 from .json_text import MIN_TEXT_LINES, Members, Value, compact, documents, heredoc
+from .patterns import JSON_MEMBER
 
 _MIN_ROWS = 4
 _MAX_COLUMNS = 12  # in a wider table a reader loses track of which value is which
 _MAX_NESTING = 3
+_MIN_BROKEN_MEMBERS = 20
+_JSON_LINE = re.compile(r'[ \t]{1,200}["\[\]{}]')
 
 
 def fold_json(block: Block) -> Proposal | None:
@@ -18,13 +22,25 @@ def fold_json(block: Block) -> Proposal | None:
         return None
     metrics: Counter[str] = Counter(documents=0, tables=0, strings_unescaped=0)
     text = _Folder(metrics).text(block.text)
-    if text == block.text:
-        return None
+    if not metrics["documents"]:
+        return _unindent(block.text)
     note = (
         f"compacted {metrics['documents']} JSON documents, with {metrics['tables']} tables"
         f" and {metrics['strings_unescaped']} strings unescaped"
     )
     return Proposal(text, note, metrics)
+
+
+def _unindent(text: str) -> Proposal | None:
+    """JSON that the client has truncated can't be parsed, but its padding is still padding."""
+    lines = text.split("\n")
+    members = sum(bool(JSON_MEMBER.match(line)) for line in lines)
+    if members < max(_MIN_BROKEN_MEMBERS, len(lines) / 2) or "truncated" not in text:
+        return None
+    folded = [line.lstrip(" \t") if _JSON_LINE.match(line) else line for line in lines]
+    count = sum(map(str.__ne__, lines, folded))
+    note = f"unindented {count} lines of truncated JSON"
+    return Proposal("\n".join(folded), note, {"lines_unindented": count}) if count else None
 
 
 class _Folder:

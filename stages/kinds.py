@@ -3,7 +3,7 @@
 import re
 from enum import StrEnum
 
-from .patterns import HEADING, LINE_NUMBER, SEARCH_HIT, is_diff, is_path
+from .patterns import HEADING, JSON_MEMBER, LINE_NUMBER, SEARCH_HIT, is_diff, is_path
 
 
 class Kind(StrEnum):
@@ -40,6 +40,8 @@ def kind_of(text: str) -> Kind:
     def share(count: int) -> float:
         return count / max(1, len(lines))
 
+    if share(sum(bool(JSON_MEMBER.match(line)) for line in lines)) >= 0.6:
+        return Kind.JSON
     hits = sum(bool(SEARCH_HIT.match(line)) for line in lines)
     if hits and share(hits + sum(bool(_HIT_CONTEXT.match(line)) for line in lines)) >= 0.6:
         return Kind.HITS

@@ -8,7 +8,7 @@ from .contract import Mode, Unable
 from .history import History, OldResult, Plan, Pruning
 from .patterns import USERS_WORDS
 
-_TURNS_KEPT = {Mode.BALANCED: 5, Mode.MAX: 3}
+_TURNS_KEPT = {Mode.BALANCED: 3, Mode.MAX: 2}
 _MIN_RESULT_TOKENS = 200
 _MIN_TOKENS_FREED = 2000  # less is not worth any risk of a re-read
 _BOUNDARIES_TRIED = 40

@@ -4,6 +4,7 @@ from .cache_marks import plan_cache_marks
 from .content_hash import refer_back
 from .contract import BlockStage, Mode
 from .cut import cut_bulk
+from .echo import shorten_echoed_path
 from .history import HistoryStage
 from .json_fold import fold_json
 from .line_numbers import unpad_line_numbers
@@ -11,6 +12,7 @@ from .line_prefixes import fold_line_prefixes
 from .paths import fold_paths
 from .prune import prune_cold_history
 from .repeated_lines import fold_repeated_lines
+from .skeleton import elide_bodies
 from .terminal import clean_terminal
 from .unwrap import unwrap
 
@@ -20,10 +22,12 @@ BLOCK_STAGES = (
     BlockStage("unwrap", unwrap),
     BlockStage("terminal", clean_terminal),
     BlockStage("cut", cut_bulk, withholds=True, modes=_LOSSY),
+    BlockStage("skeleton", elide_bodies, withholds=True, modes=(Mode.MAX,)),
     BlockStage("json", fold_json),
     BlockStage("line_numbers", unpad_line_numbers),
     BlockStage("repeated_lines", fold_repeated_lines),
     BlockStage("paths", fold_paths),
+    BlockStage("echo", shorten_echoed_path),
     BlockStage("line_prefixes", fold_line_prefixes),
     # Last, so that it compares this form with the forms that the model has seen.
     BlockStage("content_hash", refer_back, needs_history=True),
