@@ -1,26 +1,31 @@
 """`thinwire stats`."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import click
 
 from ..gateway.config import load_config
-from ..gateway.stats import Stats, compute_stats
+from ..gateway.holdout import Difference, Holdout
+from ..gateway.stats import DAY, Stats, compute_stats
 from ..gateway.stores.storage import open_storage
 from .output import json_option, money, print_json, print_table
+from .traces import days_option, no_requests, user_option
 
 
 @click.command("stats")
-@click.option("--days", type=click.FloatRange(0, min_open=True), help="Only the last N days.")
+@days_option
+@user_option
 @json_option
-def command(days: float | None, as_json: bool) -> None:
+def command(days: float | None, user: str | None, as_json: bool) -> None:
     """Add up cost and savings over the stored traces."""
     config = load_config()
     with open_storage(config.home, config.settings) as storage:
-        stats = compute_stats(storage.traces, time.time() - days * 86_400 if days else 0)
+        stats = compute_stats(storage.traces, time.time() - days * DAY if days else 0, user)
     if as_json:
         print_json(stats.model_dump(mode="json"))
+    elif not stats.requests:
+        click.echo(no_requests(filtered=bool(days or user)))
     else:
         print_table(("", ""), _lines(stats))
 
@@ -35,6 +40,7 @@ def _lines(stats: Stats) -> Iterator[tuple[str, str]]:
         yield "cost", f"{money(stats.cost_usd)}, from the provider's usage"
         yield "direct cost", f"{money(stats.direct_cost_usd)} (estimate)"
         yield "net saving", f"{money(stats.saved_usd)}{share} (estimate)"
+        yield from ((f"  {name}", money(usd)) for name, usd in stats.saved_usd_by_stage.items())
     if stats.would_save_usd is not None:
         yield "observed", f"balanced would have saved {money(stats.would_save_usd)} (estimate)"
     if stats.unpriced_turns:
@@ -53,3 +59,23 @@ def _lines(stats: Stats) -> Iterator[tuple[str, str]]:
         yield f"misses: {cause}", f"{misses.requests:,} requests, {money(misses.cost_usd)}"
     for suspension in stats.suspensions:
         yield "pruning suspended", f"{suspension.model}, for a day: {suspension.reason}"
+    if stats.holdout:
+        yield from _holdout_lines(stats.holdout)
+
+
+def _holdout_lines(holdout: Holdout) -> Iterator[tuple[str, str]]:
+    treated, held = holdout.treated_conversations, holdout.holdout_conversations
+    yield "holdout", f"{treated:,} conversations treated and {held:,} left alone; means of each"
+    yield "  cost", _difference(holdout.cost_usd, money)
+    yield "  turns", _difference(holdout.turns, lambda mean: "-" if mean is None else f"{mean:.1f}")
+    if holdout.unpriced_conversations:
+        yield "  not priced", f"{holdout.unpriced_conversations:,} are left out of the cost"
+
+
+def _difference(difference: Difference, show: Callable[[float | None], str]) -> str:
+    means = f"{show(difference.treated)} against {show(difference.holdout)}"
+    if difference.interval_percent is None:
+        return f"{means}; {difference.reason}"
+    low, high = difference.interval_percent
+    interval = f"95% interval {low:+.1f}% to {high:+.1f}%"
+    return f"{means}: {difference.change_percent:+.1f}% ({interval}), {difference.verdict}"

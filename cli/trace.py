@@ -6,6 +6,7 @@ import click
 
 from ..gateway.changes import Change, changes_of, diff_lines
 from ..gateway.config import load_config
+from ..gateway.dashboard.conversations import LOOP_CALLS
 from ..gateway.errors import UserError
 from ..gateway.stores.storage import open_storage
 from ..pipeline.trace import Trace
@@ -17,10 +18,11 @@ _COLOURS = {"-": "red", "+": "green", "@": "cyan"}
 @click.command("trace")
 @click.argument("trace_id", metavar="ID")
 @click.option("--diff", is_flag=True, help="Show each tool result as it came and as it went.")
-@click.option("--new", is_flag=True, help="With --diff, only what this request changed first.")
+@click.option("--new", is_flag=True, help="Like --diff, for what this request changed first.")
 @json_option
 def command(trace_id: str, diff: bool, new: bool, as_json: bool) -> None:
     """Show what happened to one request. The start of its ID is enough."""
+    diff = diff or new
     config = load_config()
     with open_storage(config.home, config.settings) as storage:
         found = storage.traces.starting_with(trace_id.lower())
@@ -52,6 +54,11 @@ def _facts(trace: Trace) -> Iterator[tuple[str, str]]:
         yield "model", f"{trace.model}, conversation {trace.conversation}"
     yield "outcome", f"{trace.outcome} in {trace.mode} mode: {trace.reason}"
     yield "bytes", f"{trace.bytes_in:,} in, {trace.bytes_out:,} out, in {trace.engine_ms:.1f} ms"
+    if trace.group:
+        yield "group", trace.group
+    if trace.context:
+        parts = ", ".join(f"{part} {count:,}" for part, count in trace.context.items() if count)
+        yield "context", f"about {sum(trace.context.values()):,} tokens ({parts})"
     if trace.saved_by_stage:
         stages = ", ".join(f"{name} {count:,}" for name, count in trace.saved_by_stage.items())
         yield "tokens saved", f"about {trace.tokens_saved:,} ({stages})"
@@ -74,6 +81,8 @@ def _facts(trace: Trace) -> Iterator[tuple[str, str]]:
         yield "cache miss", f"{miss.tokens:,} tokens, {money(miss.cost_usd)}: {miss.cause}"
     if trace.error:
         yield "error", trace.error
+    if trace.repeated_calls >= LOOP_CALLS:
+        yield "warning", f"a loop: {trace.repeated_calls} calls in a row, with the same result"
     yield from (("warning", warning) for warning in trace.warnings)
 
 

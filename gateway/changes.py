@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from itertools import zip_longest
 
 from pydantic import BaseModel
 from rapidfuzz.distance import Indel
@@ -23,21 +24,37 @@ class Change(BaseModel):
     after: str | None
 
 
-def changes_of(trace: Trace, ledger: SqliteLedger) -> list[Change]:
+def changed_keys(trace: Trace) -> dict[str, bool]:
+    """The ledger's key of each change, and whether this request was the first to make it."""
     spans = {span.record: span.is_new for span in trace.spans if span.record}
-    keys = spans | dict.fromkeys(trace.observed, True)
+    return spans | dict.fromkeys(trace.observed, True)
+
+
+def changes_of(trace: Trace, ledger: SqliteLedger, texts: bool = True) -> list[Change]:
+    return _changes(trace, ledger, changed_keys(trace), texts)
+
+
+def change_of(trace: Trace, ledger: SqliteLedger, key: str) -> Change:
+    return _changes(trace, ledger, {key: changed_keys(trace)[key]}, texts=True)[0]
+
+
+def _changes(
+    trace: Trace, ledger: SqliteLedger, keys: dict[str, bool], texts: bool
+) -> list[Change]:
     records = ledger.records(trace.user, trace.conversation or "", keys)
+    sent = {span.record for span in trace.spans}
 
     def change(key: str) -> Change:
         record = records.get(key, Record())
         form = record.standalone if key in trace.fallbacks else record.form
+        before = ledger.original(trace.user, key.removesuffix("-pruned")) if texts else None
         return Change.model_construct(
             key=key,
             is_new=keys[key],
-            sent=key in spans,
+            sent=key in sent,
             saved=form.saved if form else {},
-            before=_printable(ledger.original(trace.user, key.removesuffix("-pruned"))),
-            after=_printable(json.loads(form.literal) if form else None),
+            before=_printable(before),
+            after=_printable(json.loads(form.literal) if form and texts else None),
         )
 
     return [change(key) for key in keys]
@@ -68,3 +85,16 @@ def diff_lines(before: str, after: str) -> Iterator[str]:
             lines = lines[-_CONTEXT:]
         yield from (f" {line}" for line in lines)
     yield from added
+
+
+def side_by_side(before: str, after: str) -> list[tuple[int | None, int | None]]:
+    """Rows of line indices, left and right. Lines that differ only in spacing share a row."""
+    old, new = (["".join(line.split()) for line in text.split("\n")] for text in (before, after))
+    rows: list[tuple[int | None, int | None]] = []
+    left = right = 0
+    same = Indel.editops(old, new).as_matching_blocks() if len(old + new) <= _MAX_LINES else []
+    for a, b, size in (*((m.a, m.b, m.size) for m in same), (len(old), len(new), 0)):
+        rows += zip_longest(range(left, a), range(right, b))
+        left, right = a + size, b + size
+        rows += zip(range(a, left), range(b, right), strict=True)
+    return rows

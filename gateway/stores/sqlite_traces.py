@@ -1,31 +1,25 @@
 """Traces in SQLite, in a file of their own, so that reading them never holds up the ledger."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from ...pipeline.trace import Trace
-from .database import Database, Migration
+from . import trace_tables
+from .database import Database
+from .trace_filter import EVERY_TRACE, TraceFilter
+from .trace_tables import MIGRATIONS, roll_up
 
-MIGRATIONS = (
-    Migration(
-        (
-            # The figures stand apart from the full traces, so that adding them up reads little.
-            """CREATE TABLE traces (
-                seq INTEGER PRIMARY KEY, id TEXT UNIQUE NOT NULL, user TEXT NOT NULL,
-                at REAL NOT NULL, kind TEXT, conversation TEXT, model TEXT, outcome TEXT,
-                status INTEGER, tokens_saved INTEGER, saved_by_stage TEXT, recalls INTEGER,
-                input INTEGER, cache_read INTEGER, cache_write INTEGER, output INTEGER,
-                cost_usd REAL, direct_cost_usd REAL, would_save_usd REAL, subscription INTEGER,
-                miss_by TEXT, miss_cost_usd REAL, suspension TEXT
-            )""",
-            "CREATE INDEX traces_by_time ON traces (at)",
-            "CREATE TABLE bodies (seq INTEGER PRIMARY KEY, json TEXT NOT NULL)",
-        )
-    ),
-)
 _ALWAYS_KEPT = 1000
-_EVICTED_AT_ONCE = 500
+_AT_ONCE = 500
+_NEWEST_FIRST = "at DESC, seq DESC"
+_IN_LIST = "IN (SELECT value FROM json_each(?))"
+# Hops from one stage to the next along the key, where DISTINCT would read every row.
+_STAGES = """WITH RECURSIVE stages (name) AS (
+    SELECT min(stage) FROM savings UNION ALL
+    SELECT (SELECT min(stage) FROM savings WHERE stage > name) FROM stages WHERE name IS NOT NULL
+) SELECT name FROM stages"""
 
 
 class SqliteTraces:
@@ -33,54 +27,108 @@ class SqliteTraces:
         self.database = Database(path, MIGRATIONS)
 
     def add(self, traces: Sequence[Trace]) -> None:
-        rows = [(_figures(trace), trace.model_dump_json()) for trace in traces]
+        """A trace whose id is stored already is ignored."""
+        rows = [(t, trace_tables.figures(t), trace_tables.bodies(t)) for t in traces]
         with self.database.transaction() as db:
-            for figures, body in rows:
-                names, marks = ", ".join(figures), ", ".join("?" * len(figures))
-                insert = f"INSERT INTO traces ({names}) VALUES ({marks})"
-                seq = db.execute(insert, tuple(figures.values())).lastrowid
-                db.execute("INSERT INTO bodies VALUES (?, ?)", (seq, body))
+            earlier = self.newest_seq()
+            for trace, figures, bodies in rows:
+                names, marks = '", "'.join(figures), ", ".join("?" * len(figures))
+                insert = f'INSERT INTO traces ("{names}") VALUES ({marks}) ON CONFLICT DO NOTHING'
+                added = db.execute(insert, tuple(figures.values()))
+                if not added.rowcount:
+                    continue
+                place = (added.lastrowid, trace.user, trace.at)
+                db.execute("INSERT INTO bodies VALUES (?, ?, ?)", (added.lastrowid, *bodies))
+                db.executemany(
+                    "INSERT INTO savings (seq, user, at, stage, tokens, usd) VALUES (?,?,?,?,?,?)",
+                    [place + saving for saving in trace_tables.savings(trace)],
+                )
+            db.execute(roll_up("seq > ?"), (earlier,))
 
-    def latest(self, count: int) -> list[Trace]:
-        return self._select("ORDER BY at DESC, seq DESC LIMIT ?", count)
+    def newest_seq(self, user: str | None = None) -> int:
+        """The position of the trace that was stored last, or 0."""
+        where, parameters = TraceFilter(user=user).where()
+        query = f"SELECT seq FROM traces WHERE {where} ORDER BY seq DESC LIMIT 1"
+        return max((int(seq) for (seq,) in self.database.read(query, parameters)), default=0)
 
-    def starting_with(self, prefix: str) -> list[Trace]:
-        return self._select("WHERE id >= ? AND id < ? LIMIT 2", prefix, prefix + "g")
+    def latest(self, count: int, only: TraceFilter = EVERY_TRACE) -> list[Trace]:
+        return list(self.each_latest(count, only))
+
+    def each_latest(self, count: int, only: TraceFilter = EVERY_TRACE) -> Iterator[Trace]:
+        """Newest first, holding only a few at a time."""
+        for _, body in self._bodies("json", self._find(only, _NEWEST_FIRST, count)):
+            yield Trace.model_validate_json(body)
+
+    def in_order_stored(self, only: TraceFilter) -> Iterator[Trace]:
+        for _, body in self._bodies("json", self._find(only, "seq", -1)):
+            yield Trace.model_validate_json(body)
+
+    def summaries(
+        self, count: int, only: TraceFilter, order: str = _NEWEST_FIRST
+    ) -> list[dict[str, Any]]:
+        """The main fields of each trace as JSON values, with its `seq`. `order` is SQL."""
+        found = self._bodies("summary", self._find(only, order, count))
+        return [json.loads(summary) | {"seq": seq} for seq, summary in found]
+
+    def starting_with(self, prefix: str, user: str | None = None) -> list[Trace]:
+        """At most two, which is enough to tell whether `prefix` names one."""
+        rows = self.database.read(
+            "SELECT json FROM traces JOIN bodies USING (seq)"
+            " WHERE id >= ? AND id < ? AND user = coalesce(?, user) LIMIT 2",
+            (prefix, prefix + "g", user),
+        )
+        return [Trace.model_validate_json(body) for (body,) in rows]
+
+    def select(
+        self, columns: Mapping[str, str], source: str, parameters: Sequence[object] = ()
+    ) -> list[dict[str, Any]]:
+        """Rows by name. `columns` gives the SQL of each, and `source` what follows FROM."""
+        rows = self.database.read(f"SELECT {', '.join(columns.values())} FROM {source}", parameters)
+        return [dict(zip(columns, row, strict=True)) for row in rows]
 
     def evict_before(self, moment: float) -> None:
-        while self._delete("WHERE at < ?", moment):
+        while self._delete("at < ?", moment):
             pass
 
     def evict_oldest(self) -> bool:
         """False when only the newest few are left."""
-        return self._delete("WHERE seq <= (SELECT max(seq) FROM traces) - ?", _ALWAYS_KEPT)
+        kept = "SELECT seq FROM traces ORDER BY seq DESC LIMIT 1 OFFSET ?"
+        return self._delete(f"seq <= ({kept})", _ALWAYS_KEPT) > 0
 
-    def _select(self, clause: str, *parameters: object) -> list[Trace]:
-        rows = self.database.read(
-            f"SELECT json FROM traces JOIN bodies USING (seq) {clause}", parameters
-        )
-        return [Trace.model_validate_json(body) for (body,) in rows]
+    def purge(self, user: str | None, conversation: str | None) -> int:
+        """Deletes traces, and returns how many. None means any."""
+        chosen = {"user": user, "conversation": conversation}
+        chosen = {name: value for name, value in chosen.items() if value is not None}
+        condition = " AND ".join(f"{name} = ?" for name in chosen) or "1"
+        total = 0
+        while count := self._delete(condition, *chosen.values()):
+            total += count
+        return total
 
-    def _delete(self, clause: str, *parameters: object) -> bool:
-        query = f"SELECT seq FROM traces {clause} LIMIT {_EVICTED_AT_ONCE}"
+    def _find(self, only: TraceFilter, order: str, count: int) -> list[int]:
+        where, parameters = only.where()
+        query = f"SELECT seq FROM traces WHERE {where} ORDER BY {order} LIMIT ?"
+        return [seq for (seq,) in self.database.read(query, (*parameters, count))]
+
+    def _bodies(self, column: str, seqs: list[int]) -> Iterator[tuple[int, str]]:
+        query = f"SELECT seq, {column} FROM bodies WHERE seq {_IN_LIST}"
+        for start in range(0, len(seqs), _AT_ONCE):
+            some = seqs[start : start + _AT_ONCE]
+            found = dict(self.database.read(query, (json.dumps(some),)))
+            yield from ((seq, found[seq]) for seq in some if seq in found)  # less any just evicted
+
+    def _delete(self, condition: str, *parameters: object) -> int:
+        """A few at a time, so that new traces never wait long for their turn to be written."""
+        query = f"SELECT seq, conversation, user FROM traces WHERE {condition} LIMIT {_AT_ONCE}"
         rows = self.database.read(query, parameters)
-        if rows:
-            with self.database.transaction() as db:
-                db.executemany("DELETE FROM traces WHERE seq = ?", rows)
-                db.executemany("DELETE FROM bodies WHERE seq = ?", rows)
-        return bool(rows)
-
-
-def _figures(trace: Trace) -> dict[str, object]:
-    plain = "id user at kind conversation model outcome status tokens_saved recalls subscription"
-    costs = "cost_usd direct_cost_usd would_save_usd"
-    figures = {name: getattr(trace, name) for name in f"{plain} {costs}".split()}
-    if trace.saved_by_stage:
-        figures["saved_by_stage"] = json.dumps(trace.saved_by_stage)
-    if trace.usage:
-        figures |= trace.usage.model_dump(exclude={"cache_write_long"})
-    if trace.cache_miss:
-        figures |= {"miss_by": trace.cache_miss.by, "miss_cost_usd": trace.cache_miss.cost_usd}
-    if trace.suspension:
-        figures["suspension"] = trace.suspension.model_dump_json()
-    return figures
+        if not rows:
+            return 0
+        seqs = (json.dumps([seq for seq, _, _ in rows]),)
+        touched = {(conversation, user) for _, conversation, user in rows}
+        with self.database.transaction() as db:
+            db.execute(f"DELETE FROM traces WHERE seq {_IN_LIST}", seqs)
+            db.execute(f"DELETE FROM bodies WHERE seq {_IN_LIST}", seqs)
+            db.execute(f"DELETE FROM savings WHERE stage IN ({_STAGES}) AND seq {_IN_LIST}", seqs)
+            db.executemany("DELETE FROM conversations WHERE id = ? AND user = ?", touched)
+            db.executemany(roll_up("conversation = ? AND user = ?"), touched)
+        return len(rows)

@@ -1,0 +1,45 @@
+"""`thinwire dashboard`."""
+
+import asyncio
+import sys
+import threading
+import webbrowser
+from contextlib import suppress
+
+import click
+
+from ..gateway.config import Config, load_config
+from ..gateway.dashboard.standalone import running_dashboard
+from ..gateway.own_routes import PREFIX
+
+
+# Its address is its own: on the gateway's, it would catch clients and keep `serve` from starting.
+@click.command("dashboard")
+@click.option("--host", metavar="H", default="127.0.0.1", show_default=True, help="Listen here.")
+@click.option("--port", metavar="N", default="8485", show_default=True, help="0 picks one.")
+@click.option("--token", metavar="T", help="Require this token. Needed off loopback.")
+@click.option(
+    "--open/--no-open",
+    "opens",
+    default=None,
+    help="Open it in a browser. [default: in a terminal, unless there is a token]",
+)
+def command(opens: bool | None, **flags: object) -> None:
+    """Browse the stored traces without a gateway. It shows new ones live, from any process."""
+    with suppress(KeyboardInterrupt):
+        asyncio.run(_serve(load_config(flags), opens))
+
+
+async def _serve(config: Config, opens: bool | None) -> None:
+    settings = config.settings
+    async with running_dashboard(settings, config.home) as url:
+        is_guarded = bool(settings.token or settings.users)
+        click.echo(f"{url}{'/t/TOKEN' * is_guarded}{PREFIX}/")
+        advice = "Put your token in place of TOKEN. " * is_guarded
+        click.echo(f"{advice}Press Ctrl-C to stop.", err=True)
+        # Only on request with a token, since other users can read a browser's command line.
+        if opens or (opens is None and sys.stdout.isatty() and not is_guarded):
+            prefix = f"/t/{settings.token.get_secret_value()}" if settings.token else ""
+            page = f"{url}{prefix}{PREFIX}/"
+            threading.Thread(target=webbrowser.open, args=(page,), daemon=True).start()
+        await asyncio.Event().wait()

@@ -1,0 +1,40 @@
+"""The dashboard without a gateway: it reads the store, and relays nothing."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from aiohttp import web
+
+from ..access import check_binding, foreign_page, identify
+from ..home import Home
+from ..own_routes import PREFIX, OwnRoutes, is_own
+from ..server import listening
+from ..settings import Settings
+from ..stores.storage import open_storage
+
+
+@asynccontextmanager
+async def running_dashboard(settings: Settings, home: Home) -> AsyncIterator[str]:
+    """Yields the URL that it listens on, without a path."""
+    check_binding(settings)
+    with open_storage(home, settings) as storage:
+        own = OwnRoutes(settings, storage, recorder=None)
+
+        async def dispatch(request: web.Request) -> web.StreamResponse:
+            visitor = identify(request, settings)
+            if problem := foreign_page(request, visitor, settings):
+                raise web.HTTPForbidden(text=f"thinwire: {problem}")
+            if not visitor.is_admitted:
+                raise web.HTTPUnauthorized(text=f"thinwire: open /t/TOKEN{PREFIX}/ with your token")
+            if visitor.path == "/":
+                return web.Response(status=307, headers={"Location": f".{PREFIX}/"})
+            if not is_own(visitor.path):
+                advice = "this is only the dashboard; `thinwire serve` runs the gateway"
+                raise web.HTTPNotFound(text=f"thinwire: {advice}")
+            return await own.handle(request, visitor)
+
+        app = web.Application()
+        app.router.add_route("*", r"/{path:[\s\S]*}", dispatch)
+        app.on_shutdown.append(lambda _: own.close())
+        async with listening(app, settings) as url:
+            yield url

@@ -1,0 +1,116 @@
+// Shows the view that the URL's fragment names, and keeps it current.
+
+import { get } from "./api.js";
+import { conversation } from "./conversation.js";
+import { conversations } from "./conversations.js";
+import { fill, h } from "./dom.js";
+import { sentence } from "./format.js";
+import { overview } from "./overview.js";
+import { request } from "./request.js";
+import { requests } from "./requests.js";
+import { heading } from "./widgets.js";
+
+const LISTS = new Map(Object.entries({ "": overview, conversations, requests }));
+const ITEMS = new Map(Object.entries({ conversations: conversation, requests: request }));
+const THEMES = ["auto", "light", "dark"];
+const POLL_MS = 1000;
+const REST_FACTOR = 10; // a view that was slow to load waits this much longer to load again
+
+const main = document.querySelector("main");
+let loads = 0;
+let isLoading = false;
+let shown = { path: null, state: null, restsUntil: 0 };
+
+function currentRoute() {
+  const [path, search] = location.hash.replace(/^#\/?/, "").split("?");
+  const [section, id] = path.split("/");
+  const view = id ? /^[0-9a-f]+$/.test(id) && ITEMS.get(section) : LISTS.get(section);
+  return { path, section, id, view, parameters: Object.fromEntries(new URLSearchParams(search)) };
+}
+
+async function load(knownStatus) {
+  const [route, ticket, began] = [currentRoute(), ++loads, performance.now()];
+  let content;
+  let state = null; // stays null after a failure, so that the next poll tries again
+  isLoading = true;
+  try {
+    if (!route.view) throw new Error("there is no such page");
+    const status = knownStatus ?? (await fetchStatus());
+    content = await route.view(route, status);
+    state = route.view === request ? "final" : status.seq;
+  } catch (error) {
+    content = heading("Nothing to show", `${sentence(error.message)}.`, h("a.button", { href: "#/" }, "Overview"));
+  }
+  if (ticket !== loads) return;
+  isLoading = false;
+  present(route, content);
+  const now = performance.now();
+  shown = { path: route.path, state, restsUntil: now + REST_FACTOR * (now - began) };
+}
+
+function present(route, content) {
+  const keyOf = (element) => element.dataset.key ?? element.getAttribute("href");
+  const focused = main.contains(document.activeElement) && keyOf(document.activeElement);
+  fill(main, content);
+  document.title = `${main.querySelector("h1").textContent} · thinwire`;
+  for (const tab of document.querySelectorAll("nav a")) {
+    tab.ariaCurrent = tab.dataset.section === route.section ? "page" : null;
+  }
+  if (route.path !== shown.path) {
+    scrollTo(0, 0);
+    if (shown.path !== null) main.focus({ preventScroll: true });
+  } else if (focused) {
+    const same = [...main.querySelectorAll("a, [data-key]")].find((element) => keyOf(element) === focused);
+    (same ?? main).focus({ preventScroll: true });
+  }
+}
+
+async function fetchStatus() {
+  const label = document.getElementById("status");
+  const show = (tone, text) => {
+    label.className = tone;
+    if (label.textContent !== text) label.textContent = text;
+  };
+  try {
+    const status = await get("status");
+    show("live", ["Live", status.mode ?? "stored traces", status.user].filter(Boolean).join(" · "));
+    return status;
+  } catch (error) {
+    show("lost", "Not connected");
+    throw error;
+  }
+}
+
+/** Drawing again would take away what the reader is pointing at, typing or selecting. */
+function isInUse() {
+  const typing = [...main.querySelectorAll("input")].some((input) => input.value !== input.defaultValue);
+  return typing || !getSelection().isCollapsed || main.querySelector(".tip:not([hidden]), a:active") !== null;
+}
+
+// Polling the store finds requests from every process that writes to it, not only this one's.
+async function poll() {
+  const status = document.hidden ? null : await fetchStatus().catch(() => null);
+  const isStale = status && shown.state !== "final" && shown.state !== status.seq;
+  if (isStale && !isLoading && !isInUse() && performance.now() >= shown.restsUntil) await load(status);
+  setTimeout(poll, POLL_MS);
+}
+
+function setUpThemes() {
+  const button = document.getElementById("theme");
+  const apply = (theme) => {
+    document.documentElement.dataset.theme = theme;
+    button.textContent = `Theme: ${theme}`;
+  };
+  apply("auto");
+  button.addEventListener("click", () => {
+    const next = THEMES[(THEMES.indexOf(document.documentElement.dataset.theme) + 1) % THEMES.length];
+    apply(next);
+    localStorage.setItem("thinwire-theme", next);
+  });
+  apply(localStorage.getItem("thinwire-theme") ?? "auto");
+}
+
+addEventListener("hashchange", () => load());
+load();
+setTimeout(poll, POLL_MS);
+setUpThemes(); // last, since a browser that blocks storage throws here

@@ -1,0 +1,89 @@
+// One request: what it cost, what each stage did, and what changed.
+
+import { conversationLink, get } from "./api.js";
+import { changeList } from "./diff.js";
+import { h } from "./dom.js";
+import * as f from "./format.js";
+import { badges } from "./requests.js";
+import { PARTS, TIERS, contextOf } from "./series.js";
+import * as w from "./widgets.js";
+
+const TONES = { changed: "good", "would change": "good", refused: "warn" };
+
+export async function request({ id }, status) {
+  const [trace, changes] = await Promise.all([get(`traces/${id}`), get(`traces/${id}/changes`)]);
+  const facts = [f.moment(trace.at), `${trace.method} ${trace.path}`, trace.model, trace.user, `${trace.mode} mode`];
+  const href = trace.conversation && conversationLink(trace.conversation, trace.user);
+  return [
+    w.heading(
+      ["Request ", h("span.id", trace.id)],
+      facts.filter(Boolean).join(" · "),
+      badges(trace, status),
+      href && h("a.button", { href }, "Its conversation"),
+    ),
+    notices(trace),
+    headline(trace),
+    h("div.pair.uneven", stages(trace), h("div.stack", usage(trace), context(trace))),
+    w.card("What changed", otherEdits(trace), changeList(trace, changes)),
+  ];
+}
+
+function notices({ error, cache_miss: miss, warnings }) {
+  const missTitle = miss && `A cache miss of ${f.count(miss.tokens)} tokens added ${f.money(miss.cost_usd)}.`;
+  return [
+    error && w.notice("bad", "The request failed.", w.prose(`${f.sentence(error)}.`)),
+    miss && w.notice("bad", missTitle, w.prose(`Cause: ${miss.cause}.`)),
+    warnings.map((warning) => w.notice("warn", "Warning.", w.prose(`${f.sentence(warning)}.`))),
+  ];
+}
+
+function headline(trace) {
+  const source = trace.subscription ? "API-price equivalent" : "from the provider's usage";
+  const observed = `estimate, with ${f.plural(trace.would_save_tokens, "token")} fewer`;
+  return w.tiles(
+    w.tile("Cost", f.money(trace.cost_usd), trace.cost_usd === null ? trace.cost_reason : source),
+    trace.would_save_tokens === null
+      ? w.savingTile(trace)
+      : w.tile("Would have saved", f.money(trace.would_save_usd), observed, w.toneOf(trace.would_save_usd)),
+    w.tile("Sent", f.bytes(trace.bytes_out), `${f.bytes(trace.bytes_in)} came in`),
+    w.tile("Drift", f.decimal(trace.drift, 2), `${f.decimal(trace.conversation_drift, 2)} in this conversation`),
+  );
+}
+
+function stages(trace) {
+  const figures = ({ metrics }) => Object.entries(metrics).map(([name, value]) => `${name}: ${f.count(value)}`);
+  const columns = {
+    Stage: (stage) => h(stage.status === "nothing to do" ? "span.muted" : "span", stage.name),
+    Result: (stage) => (stage.status === "nothing to do" ? h("span.muted.fixed", stage.status) : w.badge(stage.status, TONES[stage.status])),
+    Note: (stage) => stage.note !== stage.status && h("span", { title: figures(stage).join("\n") }, w.prose(stage.note)),
+    ">Time": (stage) => h("span.muted", `${f.decimal(stage.duration_ms, 2)} ms`),
+  };
+  const whole = trace.total_ms === null ? null : trace.total_ms / 1000;
+  const time = `${f.duration(trace.engine_ms / 1000)} in thinwire, of ${f.duration(whole)}`;
+  const outcome = h("p.outcome", w.badge(trace.outcome === "optimized" ? "optimised" : "verbatim"), w.prose(f.sentence(trace.reason)));
+  return w.card("Stages", time, outcome, trace.stages.length > 0 && w.table(columns, trace.stages));
+}
+
+function usage({ usage: tokens, cost, cost_reason: reason }) {
+  if (!tokens) return w.card("Usage", null, w.nothing(`None: ${reason ?? "there was no reply"}.`));
+  const lines = TIERS.map(({ key, label }) =>
+    h("div.line", w.swatch(key), label, h("b", f.count(tokens[key])), h("span.amount", f.money(cost?.[key]))),
+  );
+  return w.card("Usage", "as the provider reported it", w.shares(TIERS, cost ?? tokens), lines);
+}
+
+function context(trace) {
+  if (!Object.keys(trace.context).length) return null;
+  const tokens = contextOf(trace);
+  const lines = PARTS.filter(({ key }) => tokens[key] >= 0.5).map(({ key, label }) =>
+    h("div.line", w.swatch(key), label, h("b", f.count(tokens[key]))),
+  );
+  return w.card("Context", "tokens, estimated from sizes", w.shares(PARTS, tokens), lines);
+}
+
+/** Edits that replaced no tool result, such as cache marks. */
+function otherEdits({ spans }) {
+  const causes = spans.filter((span) => !span.record).map((span) => span.cause);
+  const each = [...new Set(causes)].map((cause) => `${f.plural(causes.filter((c) => c === cause).length, "edit")} by ${cause}`);
+  return each.length > 0 && `outside tool results: ${each.join(", ")}`;
+}

@@ -1,0 +1,114 @@
+"""The tables that hold traces, and the rows that one trace makes in them.
+
+Figures stand apart from the full traces, so that adding them up reads little. `savings` and
+`conversations` are derived, and change in the same transaction as the traces behind them.
+"""
+
+from ...pipeline.trace import Trace
+from .database import Migration
+
+MIGRATIONS = (
+    Migration(
+        (
+            # A `seq` is never used twice, so a reader that follows the store misses nothing.
+            """CREATE TABLE traces (
+                seq INTEGER PRIMARY KEY AUTOINCREMENT, id TEXT UNIQUE NOT NULL, user TEXT NOT NULL,
+                at REAL NOT NULL, kind TEXT, conversation TEXT, model TEXT, outcome TEXT,
+                is_turn INTEGER, failed INTEGER, tokens_saved INTEGER, recalls INTEGER,
+                input INTEGER, cache_read INTEGER, cache_write INTEGER, output INTEGER,
+                input_usd REAL, cache_read_usd REAL, cache_write_usd REAL, output_usd REAL,
+                cost_usd REAL, direct_cost_usd REAL, would_save_usd REAL, subscription INTEGER,
+                miss_by TEXT, miss_tokens INTEGER, miss_cost_usd REAL, pause_seconds REAL,
+                dialect TEXT, cache_write_long INTEGER, "group" TEXT, repeated_calls INTEGER,
+                suspension TEXT
+            )""",
+            "CREATE INDEX traces_by_time ON traces (at)",
+            "CREATE INDEX traces_by_conversation ON traces (conversation, at)",
+            "CREATE INDEX misses ON traces (at) WHERE miss_by IS NOT NULL",
+            "CREATE INDEX suspensions ON traces (at) WHERE suspension IS NOT NULL",
+            "CREATE TABLE bodies (seq INTEGER PRIMARY KEY, summary TEXT, json TEXT NOT NULL)",
+            # In the order of its key, so that adding up by stage needs no sort.
+            """CREATE TABLE savings (
+                stage TEXT, seq INTEGER, user TEXT, at REAL, tokens INTEGER, usd REAL,
+                PRIMARY KEY (stage, seq)
+            ) WITHOUT ROWID""",
+            """CREATE TABLE conversations (
+                id TEXT, user TEXT, first_at REAL, last_at REAL, last_turn INTEGER, "group" TEXT,
+                repeated_calls INTEGER, turns INTEGER, unpriced_turns INTEGER, misses INTEGER,
+                cost_usd REAL, direct_cost_usd REAL, PRIMARY KEY (id, user)
+            ) WITHOUT ROWID""",
+        )
+    ),
+)
+
+_SUM = "coalesce({0} + excluded.{0}, {0}, excluded.{0})"
+_MAX = "coalesce(max({0}, excluded.{0}), {0}, excluded.{0})"
+_MIN = "min({0}, excluded.{0})"
+# Each column of `conversations`: its value over some traces, and how two such values merge.
+_ROLLUP = {
+    "first_at": ("min(at)", _MIN),
+    "last_at": ("max(at)", _MAX),
+    "last_turn": ("max(seq) FILTER (WHERE is_turn)", _MAX),
+    '"group"': ('max("group")', _MAX),
+    "repeated_calls": ("max(repeated_calls)", _MAX),
+    "turns": ("sum(is_turn)", _SUM),
+    "unpriced_turns": ("sum(is_turn AND cost_usd IS NULL)", _SUM),
+    "misses": ("count(miss_by)", _SUM),
+    "cost_usd": ("sum(cost_usd)", _SUM),
+    "direct_cost_usd": ("sum(direct_cost_usd)", _SUM),
+}
+# What a list or a chart shows of a trace. It is small, whatever the length of the history.
+_SUMMARY = {
+    "id", "at", "user", "kind", "method", "path", "model", "conversation", "outcome", "reason",
+    "status", "error", "tokens_saved", "pruned_results", "recalls", "usage", "cost_usd",
+    "direct_cost_usd", "cache_miss", "context", "repeated_calls", "pause_seconds",
+}  # fmt: skip
+
+
+def roll_up(condition: str) -> str:
+    """The statement that adds the traces meeting `condition` to their conversations."""
+    values = ", ".join(value for value, _ in _ROLLUP.values())
+    merges = ", ".join(f"{name} = {merge.format(name)}" for name, (_, merge) in _ROLLUP.items())
+    return (
+        f"INSERT INTO conversations (id, user, {', '.join(_ROLLUP)})"
+        f" SELECT conversation, user, {values} FROM traces"
+        f" WHERE {condition} AND +conversation IS NOT NULL GROUP BY +conversation, user"
+        f" ON CONFLICT (id, user) DO UPDATE SET {merges}"
+    )
+
+
+def figures(trace: Trace) -> dict[str, object]:
+    plain = (
+        "id user at kind conversation model dialect group outcome tokens_saved recalls subscription"
+        " cost_usd direct_cost_usd would_save_usd pause_seconds repeated_calls"
+    )
+    row = {name: getattr(trace, name) for name in plain.split()}
+    row |= {"is_turn": trace.kind == "turn" and is_answered(trace), "failed": has_failed(trace)}
+    if trace.usage:
+        row |= trace.usage.model_dump()
+    if trace.cost:
+        row |= {f"{tier}_usd": usd for tier, usd in trace.cost}
+    if miss := trace.cache_miss:
+        row |= {"miss_by": miss.by, "miss_tokens": miss.tokens, "miss_cost_usd": miss.cost_usd}
+    if trace.suspension:
+        row["suspension"] = trace.suspension.model_dump_json()
+    return row
+
+
+def savings(trace: Trace) -> list[tuple[str, int, float | None]]:
+    """Each stage, with its tokens and its money. A request that was refused saved nothing."""
+    tokens = trace.saved_by_stage if trace.kind == "turn" and is_answered(trace) else {}
+    usd = trace.saved_usd_by_stage
+    return [(stage, tokens.get(stage, 0), usd.get(stage)) for stage in tokens | usd]
+
+
+def bodies(trace: Trace) -> tuple[str, str]:
+    return trace.model_dump_json(include=_SUMMARY), trace.model_dump_json()
+
+
+def is_answered(trace: Trace) -> bool:
+    return trace.status is not None and trace.status < 400
+
+
+def has_failed(trace: Trace) -> bool:
+    return trace.error is not None or not is_answered(trace)
