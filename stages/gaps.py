@@ -14,7 +14,7 @@ from itertools import groupby
 from typing import TYPE_CHECKING, NamedTuple
 
 from .contract import Unable
-from .languages import Language, declarations, parse, syntax_errors
+from .languages import Language, declarations, first_bad_line, parse, syntax_errors
 from .patterns import DIRECTIVE
 from .signatures import declares
 
@@ -50,30 +50,27 @@ def find_gaps(
     """A function that holds one of `spared_rows` stays whole."""
     source = code.encode(errors="replace")
     root = parse(source, language)
-    errors = syntax_errors(root)
-    if fatal := [e for e in errors if not (language.grammar_lags and _is_stray_word(e))]:
-        return Unable(f"line {fatal[0].start_point.row + 1} does not parse as {language.name}")
+    if line := first_bad_line(root, language):
+        return Unable(f"line {line} does not parse as {language.name}")
     gaps = sorted(_Search(source, root, language, keep_docs, sorted(spared_rows)).gaps())
     if gaps:
         skeleton = "\n".join(with_gaps(code.split("\n"), gaps)).encode(errors="replace")
-        if len(syntax_errors(parse(skeleton, language))) > len(errors):
+        if len(syntax_errors(parse(skeleton, language))) > len(syntax_errors(root)):
             return Unable(f"the skeleton would not parse as {language.name}")
     return gaps
 
 
-def with_gaps(lines: Sequence[str], gaps: Iterable[Gap]) -> list[str]:
+def with_gaps(lines: Sequence[str], gaps: Iterable[Gap], marked: bool = True) -> list[str]:
     """`lines` are split at line feeds, and may carry line numbers."""
     shown: list[str] = []
     position = 0
     for gap in sorted(gaps):
         ending = "\r" if lines[gap.end - 1].endswith("\r") else ""
-        shown += [*lines[position : gap.start], gap.lead + gap.marker + ending]
+        shown += lines[position : gap.start]
+        if marked:
+            shown.append(gap.lead + gap.marker + ending)
         position = gap.end
     return [*shown, *lines[position:]]
-
-
-def _is_stray_word(error: "Node") -> bool:
-    return error.is_error and error.start_point.row == error.end_point.row
 
 
 @dataclass(slots=True)

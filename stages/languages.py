@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     import tree_sitter
 
+_LINES_PER_STRAY_WORD = 25
+
 
 @dataclass(frozen=True, slots=True)
 class Language:
@@ -145,6 +147,17 @@ def syntax_errors(root: "tree_sitter.Node") -> "list[tree_sitter.Node]":
         if not faulty:
             found.append(node)
     return found
+
+
+def first_bad_line(root: "tree_sitter.Node", language: Language) -> int | None:
+    """Where the grammar lags, a stray word here and there does not count."""
+    allowed = 3 + root.end_point.row // _LINES_PER_STRAY_WORD if language.grammar_lags else 0
+    errors = syntax_errors(root)
+    for error in errors:
+        is_stray = error.is_error and error.start_point.row == error.end_point.row
+        if not is_stray or len(errors) > allowed:
+            return error.start_point.row + 1
+    return None
 
 
 @cache

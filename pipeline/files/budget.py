@@ -1,0 +1,106 @@
+"""Bring a bundle within a number of tokens: elide first, then leave files out."""
+
+from collections import Counter
+
+from ...stages.contract import Mode
+from ...stages.languages import Language
+from ..records import RECALL_ID_LENGTH
+from ..tokens import count_tokens
+from .bundle import Entry, left_out_notice
+from .detect import Shape
+from .documents import Goal
+from .imports import distances, import_graph
+from .knapsack import choose
+
+_WORTH_PER_STEP = 0.25  # of a token, for each import further from a pinned file
+_FURTHEST = 8
+_REMAINS = {
+    Shape.JSON: "JSON at its smallest",
+    Shape.LOG: "output that is folded and cut as far as it may be",
+    Shape.PROSE: "prose, which is never shortened",
+    Shape.TEXT: "text that is neither output nor code in a supported language",
+    Shape.BYTES: "text that is not UTF-8",
+}
+_REASONS_SHOWN = 4
+
+
+def fit(entries: list[Entry], budget: int, goal: Goal) -> None:
+    _rank(entries)
+    first_choice = {entry: entry.version for entry in entries}
+    movable = [entry for entry in entries if not entry.document.is_pinned]
+    movable.sort(key=lambda entry: (entry.closeness, -entry.tokens))
+    excess = size(entries, goal) - budget
+    for entry in movable:
+        if excess > 0 and not (goal.mode is Mode.MAX and entry.versions.is_code):
+            before = entry.tokens
+            entry.version = entry.versions.tight(tokens=count_tokens(entry.version.text) - excess)
+            excess -= before - entry.tokens
+    if excess <= 0 or len(entries) == 1:
+        return
+    _leave_out(entries, movable, budget, goal)
+    room = budget - size(entries, goal)
+    for entry in reversed(movable):
+        extra = count_tokens(entry.section_of(first_choice[entry])) - entry.tokens
+        if not entry.is_left_out and 0 < extra <= room:
+            entry.version, room = first_choice[entry], room - extra
+
+
+def size(entries: list[Entry], goal: Goal) -> int:
+    notice = left_out_notice([entry for entry in entries if entry.is_left_out], goal)
+    return sum(entry.tokens for entry in entries) + count_tokens(notice)
+
+
+def shortfall(entries: list[Entry], budget: int, goal: Goal) -> str | None:
+    tokens = size(entries, goal)
+    if tokens <= budget:
+        return None
+    verdict = f"the budget was not met: the output has {tokens} tokens, and the budget is {budget}"
+    if goal.mode in (Mode.OBSERVE, Mode.LOSSLESS):
+        return f"{verdict}. {goal.mode} mode withholds nothing; try --mode balanced."
+    remains: Counter[str] = Counter()
+    for entry in entries:
+        remains[_why_it_stays(entry, goal)] += entry.tokens
+    largest = (+remains).most_common(_REASONS_SHOWN)
+    return f"{verdict}. What is left: " + "; ".join(f"{n} tokens of {why}" for why, n in largest)
+
+
+def _rank(entries: list[Entry]) -> None:
+    """With nothing pinned, the files that others import most are worth most."""
+    shapes = {entry.document: entry.versions.shape for entry in entries}
+    graph = import_graph({d: shape for d, shape in shapes.items() if isinstance(shape, Language)})
+    pinned = [document for document in shapes if document.is_pinned]
+    found = distances(graph, pinned)
+    importers = Counter(document for imported in graph.values() for document in imported)
+    for entry in entries:
+        entry.distance = found.get(entry.document)
+        steps = _FURTHEST + 1 if entry.distance is None else min(entry.distance, _FURTHEST)
+        entry.closeness = _WORTH_PER_STEP**steps if pinned else 1 + importers[entry.document]
+
+
+def _leave_out(entries: list[Entry], movable: list[Entry], budget: int, goal: Goal) -> None:
+    weights = {entry: entry.tokens - count_tokens(entry.remainder) for entry in movable}
+    optional = [entry for entry in movable if weights[entry] > 0]
+    for entry in optional:
+        entry.is_left_out = True
+    # The id in the final notice may take more tokens than the id in this one.
+    room = budget - size(entries, goal) - RECALL_ID_LENGTH
+    sizes = [weights[entry] for entry in optional]
+    chosen = choose(sizes, [weights[entry] * entry.closeness for entry in optional], room)
+    if not chosen and len(optional) == len(entries):
+        chosen = {sizes.index(min(sizes))}  # a notice alone would be of no use
+    for index in chosen:
+        optional[index].is_left_out = False
+
+
+def _why_it_stays(entry: Entry, goal: Goal) -> str:
+    shape = entry.versions.shape
+    if entry.is_left_out:
+        return "directives from files that are left out"
+    if entry.document.is_pinned:
+        return "pinned files, which stay whole"
+    if entry.version.obstacle:
+        return f"code that goes out whole ({entry.version.obstacle})"
+    if isinstance(shape, Language):
+        docs = "docstrings, " if goal.keep_docstrings else ""
+        return f"signatures, {docs}directives, markers and code outside function bodies"
+    return _REMAINS[shape]
