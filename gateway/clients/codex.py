@@ -35,8 +35,7 @@ class Codex(Client):
             return []
         # With any other provider selected, Codex silently ignores openai_base_url.
         path = (_BASE_URL,) if provider == "openai" else ("model_providers", provider, "base_url")
-        # A key belongs at the API and a login at ChatGPT, so the provider is left open.
-        return [Endpoint(".".join(path), "", "/v1", self._setting(*path))]
+        return [Endpoint(".".join(path), "openai", "/v1", self._setting(*path))]
 
     def connect(self, wiring: Wiring) -> Changes:
         _, args = take_option(

@@ -39,7 +39,7 @@ class Endpoint:
     """One base URL that a client can be given."""
 
     key: str  # the client's name for it
-    provider: str  # "" where the gateway has to tell from each request
+    provider: str
     suffix: str = ""  # what the client expects after the provider's origin
     own: Chosen | None = None  # where this traffic went without thinwire, if not to the default
     default: str | None = None  # of a provider that has no upstream setting

@@ -19,7 +19,6 @@ from .contract import (
 from .settings_files import keys_matching, read_table, table_at
 
 _KEY_AUTH = '{"security": {"auth": {"selectedType": "gemini-api-key"}}}'
-_CODE_ASSIST = "https://cloudcode-pa.googleapis.com"
 _SUBCOMMANDS = re.compile(r"mcp|extensions?|skills?|hooks?|gemma|models")
 _PROJECT_VARIABLES = re.compile(
     r"GOOGLE_\w+_BASE_URL|CODE_ASSIST_ENDPOINT|GOOGLE_GENAI_USE_\w+|(?:GEMINI|GOOGLE)_API_KEY"
@@ -48,7 +47,7 @@ class Gemini(Client):
         return [
             from_variables(variables, "GOOGLE_GEMINI_BASE_URL", "gemini"),
             from_variables(variables, "GOOGLE_VERTEX_BASE_URL", "vertex", default=vertex),
-            from_variables(variables, "CODE_ASSIST_ENDPOINT", "code-assist", default=_CODE_ASSIST),
+            from_variables(variables, "CODE_ASSIST_ENDPOINT", "gemini"),
         ]
 
     def connect(self, wiring: Wiring) -> Changes:

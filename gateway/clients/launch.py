@@ -64,5 +64,4 @@ def find_program(name: str, env: Mapping[str, str]) -> str | None:
         endings = [""] * bool(Path(name).suffix) + env.get("PATHEXT", ".EXE;.CMD").split(";")
         paths = (Path(folder, name + ending) for folder in folders for ending in endings)
         return next((str(path.absolute()) for path in paths if path.is_file()), None)
-    else:
-        return shutil.which(name, path=env.get("PATH"))
+    return shutil.which(name, path=env.get("PATH"))

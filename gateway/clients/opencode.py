@@ -12,7 +12,7 @@ from .arguments import last_value
 from .contract import MCP_NAME, Changes, Chosen, Client, Endpoint, Probe, Wiring
 from .settings_files import Table, keys_matching, merged, parse_table, read_table, table_at
 
-_INLINE = "OPENCODE_CONFIG_CONTENT"
+INLINE_CONFIG = "OPENCODE_CONFIG_CONTENT"
 _FILES = ("opencode.json", "opencode.jsonc")
 _PROJECT_CHOICES = re.compile(
     r"provider\.[^.]+\.(?:api|npm|env|options\.(?:baseURL|apiKey|headers))"
@@ -56,7 +56,7 @@ class Opencode(Client):
         }
         for name in configured:
             if name not in found and (own := self._base_url(name)):
-                found[name] = Endpoint(name, "", "/v1", own)
+                found[name] = Endpoint(name, name, "/v1", own)
         return list(found.values())
 
     def connect(self, wiring: Wiring) -> Changes:
@@ -74,7 +74,7 @@ class Opencode(Client):
         inline = self._layers[-1][1]
         if isinstance(inline.get("permission"), str):
             inline = inline | {"permission": {"*": inline["permission"]}}
-        return Changes(self.invocation.args, {_INLINE: json.dumps(merged(inline, ours))})
+        return Changes(self.invocation.args, {INLINE_CONFIG: json.dumps(merged(inline, ours))})
 
     @property
     def folder(self) -> Path:
@@ -121,8 +121,8 @@ class Opencode(Client):
     @cached_property
     def _layers(self) -> list[tuple[str, Table]]:
         """Later ones win. The last is the inline config."""
-        source = f"the variable {_INLINE}"
-        inline = parse_table(self.invocation.env.get(_INLINE, ""), source)
+        source = f"the variable {INLINE_CONFIG}"
+        inline = parse_table(self.invocation.env.get(INLINE_CONFIG, ""), source)
         return [*((str(path), read_table(path)) for path in self._own_files), (source, inline)]
 
     @property

@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path, PureWindowsPath
 
+from ..errors import UserError
 from .claude import Claude
 from .codex import Codex
 from .contract import Client, Invocation
@@ -17,11 +18,18 @@ _RUNNERS = ("npx", "bunx", "pnpx", "node", "bun")
 
 
 def client_for(
-    command: Sequence[str], env: Mapping[str, str] = os.environ, cwd: Path | None = None
+    command: Sequence[str],
+    env: Mapping[str, str] = os.environ,
+    cwd: Path | None = None,
+    kind: type[Client] | None = None,
 ) -> Client:
-    kind, length = _recognise(command)
+    recognised, length = _recognise(command)
     program, args = tuple(command[:length]), tuple(command[length:])
-    return kind(Invocation(program, args, env, cwd or Path.cwd()))
+    try:
+        cwd = cwd or Path.cwd()
+    except OSError as error:
+        raise UserError(f"cannot use the working directory: {error.strerror}") from error
+    return (kind or recognised)(Invocation(program, args, env, cwd))
 
 
 def _recognise(command: Sequence[str]) -> tuple[type[Client], int]:

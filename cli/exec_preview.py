@@ -1,0 +1,43 @@
+"""`thinwire exec --dry-run`: what a run would use, and where each part came from."""
+
+import os
+import shlex
+import subprocess
+import sys
+
+import click
+
+from ..gateway.clients.opencode import INLINE_CONFIG
+from ..gateway.clients.plan import Plan
+from ..gateway.clients.scratch import runs_folder
+from .config import describe, print_settings, without_tokens
+from .output import harmless, print_json, print_table
+
+
+def preview(plan: Plan, as_json: bool) -> None:
+    """Leaves out whatever is merged with the user's own settings, which can hold keys."""
+    settings = plan.config.settings
+    gateway_url = settings.url or f"http://{settings.host}:{settings.port or 'PORT'}"
+    launch = plan.launch(gateway_url, runs_folder(plan.config.home) / "RUN")
+    words = [without_tokens(word) for word in launch.command]
+    env = {
+        name: "(yours, with thinwire's)" if name == INLINE_CONFIG else without_tokens(value)
+        for name, value in launch.env.items()
+        if os.environ.get(name) != value
+    }
+    routes = [
+        {"key": r.key, "source": r.upstream.source, "upstream": without_tokens(r.upstream.value)}
+        for r in plan.routes
+    ]
+    folder = str(plan.recall_folder) if plan.recall_folder else None
+    if as_json:
+        run = {"client": plan.client.name, "command": words, "env": env, "routes": routes}
+        print_json(describe(plan.config) | run | {"recall_folder": folder})
+        return
+    print_settings(plan.config)
+    click.echo()
+    print_table(("base URL", "source", "leads to"), [tuple(route.values()) for route in routes])
+    click.echo()
+    print_table(("variable", "value"), list(env.items()))
+    join = subprocess.list2cmdline if sys.platform == "win32" else shlex.join
+    click.echo(harmless(f"\nrecall folder: {folder or '-'}\ncommand: {join(words)}"))

@@ -1,0 +1,30 @@
+"""`thinwire-vscode`, for the setting claudeCode.claudeProcessWrapper.
+
+The setting takes one executable and no arguments. The extension passes its own Claude Code
+first, if it has one, and speaks JSON with it on stdin and stdout.
+"""
+
+import sys
+from pathlib import Path
+
+from ..gateway.clients.claude import Claude
+from ..gateway.clients.plan import make_plan
+from ..gateway.config import load_config
+from ..gateway.errors import UserError
+from .exec import execute
+from .exec_notes import say
+
+
+def main() -> None:
+    words = sys.argv[1:]
+    if not words or not (Path(words[0]).is_absolute() or words[0] in ("node", Claude.name)):
+        words.insert(0, Claude.name)
+    try:
+        sys.exit(execute(make_plan(words, load_config(), Claude), is_watched=False))
+    except UserError as error:
+        say([str(error)])
+        sys.exit(2)
+
+
+if __name__ == "__main__":
+    main()

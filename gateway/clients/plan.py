@@ -1,0 +1,105 @@
+"""Everything that `exec` decides before it starts anything."""
+
+import secrets
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from pydantic import SecretStr
+
+from ..config import Config
+from ..errors import UserError
+from .contract import Chosen, Client, McpServer, Wiring
+from .launch import Launch, prepare, require_program
+from .project import check_project, project_name
+from .proxies import LOOPBACK
+from .registry import client_for
+from .routes import Route, own_route, team_route
+
+_EXEC = "set by exec"
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    client: Client
+    config: Config  # with `url` only if the run uses a team's gateway
+    routes: Sequence[Route]
+    project: str
+
+    @property
+    def recall_folder(self) -> Path | None:
+        settings = self.config.settings
+        is_local = settings.recall == "file" and not settings.url
+        return self.config.home.recall / self.project if is_local else None
+
+    def launch(self, gateway_url: str, scratch: Path) -> Launch:
+        if token := self.config.settings.token:
+            gateway_url += f"/t/{token.get_secret_value()}"
+        urls = {route.key: route.url(gateway_url) for route in self.routes}
+        return prepare(self.client, Wiring(urls, scratch, self.recall_folder, self._mcp_server()))
+
+    def _mcp_server(self) -> McpServer | None:
+        if not (url := self.config.settings.url):
+            return None
+        # -P keeps a module in the working directory from shadowing one of ours.
+        command = (sys.executable, "-P", "-m", "thinwire.cli", "mcp")
+        # Both are stated, or a project's settings for the client could supply them.
+        home = str(self.config.home.config_folder)
+        return McpServer(command, {"THINWIRE_URL": url, "THINWIRE_HOME": home})
+
+
+def make_plan(command: Sequence[str], config: Config, kind: type[Client] | None = None) -> Plan:
+    """`kind` is for a caller that knows the client, whatever its program is called."""
+    client = _with_levers(client_for(command, kind=kind), config)
+    require_program(command[0], client.invocation.env)
+    # An upstream in the config file was chosen before this project was seen.
+    if config.sources.get("upstream", str(config.home.config)) == str(config.home.config):
+        check_project(client)
+    project = project_name(client)
+    if config.settings.url and not _is_flag(config, "upstream"):
+        return _team_plan(client, config, project)
+    return _own_plan(client, config, project)
+
+
+def _own_plan(client: Client, config: Config, project: str) -> Plan:
+    settings = config.settings
+    routes = [own_route(endpoint, config, n) for n, endpoint in enumerate(client.endpoints(), 1)]
+    # A token of its own keeps other local users out, and the user's off any command line.
+    token = SecretStr(secrets.token_hex(16))
+    changes: dict[str, object] = {"host": LOOPBACK, "token": token, "users": {}, "url": None}
+    if not _is_flag(config, "port"):
+        changes["port"] = 0  # the setting is for `serve`; several runs can be open at once
+    if not client.can_read(config.home.recall):
+        changes["recall"] = "none"
+    elif "recall" not in config.sources:
+        changes["recall"] = "file"
+    if named := {route.name: route.upstream.value for route in routes if route.name}:
+        changes["upstreams"] = settings.upstreams | named
+    changed = {name: _EXEC for name, value in changes.items() if value != getattr(settings, name)}
+    config = Config(settings.model_copy(update=changes), config.sources | changed, config.home)
+    return Plan(client, config, routes, project)
+
+
+def _team_plan(client: Client, config: Config, project: str) -> Plan:
+    team = Chosen(str(config.settings.url), config.sources["url"])
+    for name in config.sources:
+        if _is_flag(config, name):
+            raise UserError(
+                f"{config.sources[name]} has no effect on a team's gateway, which {team.source}"
+                " selects. Leave it out, or add --upstream to start a gateway for this run."
+            )
+    return Plan(client, config, [team_route(e, team) for e in client.endpoints()], project)
+
+
+def _with_levers(client: Client, config: Config) -> Client:
+    """The user's own flags come later and their own variables stay, so both win."""
+    levers = config.settings.levers.get(client.name, {}).values()
+    given = client.invocation
+    args = (*(word for lever in levers for word in lever.args), *given.args)
+    env = {name: value for lever in levers for name, value in lever.env.items()}
+    return type(client)(replace(given, args=args, env=env | dict(given.env)))
+
+
+def _is_flag(config: Config, name: str) -> bool:
+    return config.sources.get(name, "").startswith("the flag ")
