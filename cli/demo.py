@@ -1,0 +1,98 @@
+"""`thinwire demo`."""
+
+import asyncio
+import shlex
+import shutil
+import sys
+from collections.abc import Sequence
+from itertools import count
+
+import click
+
+from ..corpus.assumptions import Assumptions
+from ..corpus.logs import logs_of
+from ..corpus.manifest import BUNDLED, open_corpus
+from ..corpus.replay import shelf_of
+from ..corpus.report import report_of
+from ..gateway.errors import UserError
+from ..gateway.home import Home
+from ..gateway.playback import play_over_http, recall_folder
+from ..pipeline.options import Options
+from ..pipeline.trace import Trace
+from ..stages.contract import Mode
+from .output import json_option, print_json, print_table
+from .replay_output import (
+    as_user_errors,
+    heading,
+    print_rows,
+    print_stages,
+    print_summary,
+    progress_bar,
+)
+
+_MODES = [mode.value for mode in Mode if mode is not Mode.OBSERVE]
+
+
+@click.command("demo")
+@click.option("--mode", type=click.Choice(_MODES), default=Mode.BALANCED.value, show_default=True)
+@json_option
+def command(mode: str, as_json: bool) -> None:
+    """Play the bundled corpus through a real gateway to an embedded provider.
+
+    It needs no key and no network. Its traces go to a home of their own, and never into yours.
+    """
+    home = _empty_home()
+    options = Options(Mode(mode), recall_folder=str(recall_folder(home)))
+    with as_user_errors(), progress_bar() as progress:
+        corpus = open_corpus(BUNDLED)
+        assumed = Assumptions(corpus.manifest.priced_on, options)
+        with shelf_of(logs_of(corpus)) as shelf:
+            done, total = count(1), sum(len(shelved.ids) for shelved in shelf.recordings)
+            played = asyncio.run(
+                play_over_http(shelf, assumed, home, lambda: progress("Playing", next(done), total))
+            )
+    report = report_of(played.accounts, options)
+    if as_json:
+        print_json(report.model_dump(mode="json") | {"home": str(home.state)})
+        return
+    click.secho(f"thinwire demo, in {mode} mode", bold=True)
+    click.echo(
+        f"{report.turns} requests went through a real gateway to a simulated provider.\n"
+        "The conversations were made for the purpose, so your own savings will differ."
+    )
+    print_rows(report, report.rows)
+    print_stages(report)
+    print_summary(report)
+    _print_next_steps(home, played.traces)
+
+
+def _empty_home() -> Home:
+    own = Home.find()
+    own.create()
+    home = Home.at(own.state / "demo")
+    try:
+        if home.state.exists():
+            shutil.rmtree(home.state)
+    except OSError as error:
+        raise UserError(f"cannot clear the last demo in {home.state}: {error.strerror}") from error
+    return home
+
+
+def _print_next_steps(home: Home, traces: Sequence[Trace]) -> None:
+    def newly_saved(trace: Trace) -> int:
+        return sum(span.end - span.start for span in trace.spans if span.is_new and span.record)
+
+    program = "thinwire" if shutil.which("thinwire") else shlex.quote(sys.argv[0])
+    if sys.platform == "win32":
+        program, setting = "thinwire", f"$env:THINWIRE_HOME='{home.state}';"
+    else:
+        setting = f"THINWIRE_HOME={shlex.quote(str(home.state))}"
+    heading("Look inside")
+    for arguments in (f"trace {max(traces, key=newly_saved).id} --diff", "traces", "dashboard"):
+        click.echo(f"{setting} {program} {arguments}")
+    heading("Try it on your own work")
+    steps = (
+        (f"{program} replay ~/.claude/projects", "what you would have saved"),
+        (f"{program} exec -- claude", "run a client through thinwire"),
+    )
+    print_table(("", ""), steps)

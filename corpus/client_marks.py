@@ -1,0 +1,53 @@
+"""Put back the cache marks that a log leaves out, as Claude Code places them."""
+
+import json
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from ..pipeline.dialects.contract import as_objects
+from ..pipeline.spans import Json
+from ..pipeline.usage import Usage
+from ..stages.history import LONG_MARK, SHORT_MARK
+from .recording import encoded
+
+_MARK = "cache_control"
+
+
+def lifetime_in(usages: Iterable[Usage | None]) -> int:
+    """Of the marks behind a conversation's usage: 0 if nothing was ever cached."""
+    known = [usage for usage in usages if usage]
+    if known and not any(usage.cache_read or usage.cache_write for usage in known):
+        return 0
+    long = sum(usage.cache_write_long for usage in known)
+    return LONG_MARK if 2 * long > sum(usage.cache_write for usage in known) else SHORT_MARK
+
+
+def marked_fields(fields: Json, lifetime: int) -> Json:
+    """With one mark, after the system prompt or else the tools. A lifetime of 0 leaves none."""
+    fields = {name: value for name, value in fields.items() if name != _MARK}
+    present = [name for name in ("tools", "system") if fields.get(name)]
+    for name in present:
+        fields[name] = _marked(fields[name], lifetime if name == present[-1] else 0)
+    return fields
+
+
+def marked_history(history: Sequence[bytes], lifetime: int) -> list[bytes]:
+    """With one mark, on the last block."""
+    entries = [_entry(raw, 0) if b'"cache_control"' in raw else raw for raw in history[:-1]]
+    return entries + [_entry(raw, lifetime) for raw in history[-1:]]
+
+
+def _entry(raw: bytes, lifetime: int) -> bytes:
+    message = json.loads(raw)
+    return encoded(message | {"content": _marked(message.get("content"), lifetime)})
+
+
+def _marked(content: Any, lifetime: int) -> Any:
+    if isinstance(content, str) and content and lifetime:
+        content = [{"type": "text", "text": content}]
+    if not isinstance(content, list):
+        return content
+    blocks = [{k: v for k, v in block.items() if k != _MARK} for block in as_objects(content)]
+    if blocks and lifetime:
+        blocks[-1][_MARK] = {"type": "ephemeral"} | ({"ttl": "1h"} if lifetime > SHORT_MARK else {})
+    return blocks

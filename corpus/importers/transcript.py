@@ -1,0 +1,52 @@
+"""A transcript: a conversation's last request, with the place and time of each earlier one."""
+
+from collections.abc import Iterable, Iterator
+from itertools import takewhile
+
+from ...pipeline.dialects import ANTHROPIC
+from ...pipeline.dialects.contract import as_object, as_objects
+from ...pipeline.spans import Json, Unreadable
+from ..client_marks import lifetime_in
+from ..recording import Recording, Turn, dialect_named, encoded
+from .records import Record, Source, moment
+
+
+def recognises(value: Json) -> bool:
+    return "request" in value and "turns" in value
+
+
+def read(records: Iterable[Record], source: Source) -> Iterator[Recording]:
+    for line, value in records:
+        if not recognises(value):
+            source.skip(line, "not a transcript")
+            continue
+        try:
+            yield _recording(value, source.name)
+        except (ValueError, Unreadable) as error:
+            raise source.error(line, str(error)) from None
+
+
+def _recording(value: Json, name: str) -> Recording:
+    dialect = dialect_named(value.get("dialect"))
+    fields = dict(as_object(value["request"]))
+    entries = as_objects(fields.pop(dialect.history_key, None))
+    if not entries:
+        raise ValueError(f'"request" has no list "{dialect.history_key}"')
+    from_model = [dialect.read_entry(entry)[0] for entry in entries]
+    history = [encoded(entry) for entry in entries]
+    model = str(fields.get("model") or value.get("model") or "")
+    recording = Recording(name, dialect.name)
+    for number, stated in enumerate(as_objects(value["turns"]), 1):
+        upto, at = stated.get("upto"), moment(stated.get("at"))
+        if type(upto) not in (int, float) or upto not in range(1, len(history) + 1):
+            raise ValueError(f'turn {number}: "upto" must be a number from 1 to {len(history)}')
+        if at is None and stated.get("at") is not None:
+            raise ValueError(f'turn {number}: "at" must be a number of seconds, or null')
+        end = int(stated["upto"])
+        reply = [history[n] for n in takewhile(from_model.__getitem__, range(end, len(history)))]
+        usage = ANTHROPIC.read_usage(stated, None)  # every dialect's is written in these words
+        recording.add(Turn(recording.next_time(at), model, fields, usage, reply), history[:end])
+    lifetime = lifetime_in(turn.usage for turn in recording.turns)
+    for turn in recording.turns:
+        turn.mark = lifetime
+    return recording

@@ -1,0 +1,98 @@
+"""A recorded conversation, in the one form that every importer produces."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from urllib.parse import quote
+
+from ..pipeline.dialects import DIALECTS, Route, route_of
+from ..pipeline.dialects.contract import Dialect
+from ..pipeline.spans import Json
+from ..pipeline.usage import Usage
+
+ASSUMED_PAUSE = 10.0  # seconds between requests whose times were not recorded
+
+_PATHS = {
+    "anthropic": "/v1/messages",
+    "openai-responses": "/v1/responses",
+    "openai-chat": "/v1/chat/completions",
+    "gemini": "/v1beta/models/{model}:generateContent",
+    "ollama": "/api/chat",
+    "bedrock-invoke": "/model/{model}/invoke",
+    "bedrock-converse": "/model/{model}/converse",
+}
+
+
+@dataclass(slots=True)
+class Turn:
+    """One request to the model."""
+
+    at: float
+    model: str
+    fields: Json  # all but the history; turns share the object while it does not change
+    usage: Usage | None = None  # as the provider reported it
+    reply: Sequence[bytes] = ()
+    id: str = ""  # the same in every log that holds a copy of this request
+    mark: int | None = None  # the lifetime of marks to put back; None leaves the body as it is
+    kept: int = 0  # entries of the previous turn's history
+    added: Sequence[bytes] = ()
+
+
+@dataclass(slots=True)
+class Recording:
+    name: str
+    dialect_name: str
+    is_dated: bool = False  # its times are on one clock with those of other recordings
+    caller: str = ""
+    is_subagent: bool = False
+    subscription: bool = False
+    turns: list[Turn] = field(default_factory=list)
+    _latest: list[bytes] = field(default_factory=list)
+
+    @property
+    def dialect(self) -> Dialect:
+        return dialect_named(self.dialect_name)
+
+    def add(self, turn: Turn, history: Sequence[bytes]) -> None:
+        """Keeps only what differs from the last turn, so that size grows with the text."""
+        pairs = enumerate(zip(self._latest, history, strict=False))
+        shorter = min(len(self._latest), len(history))
+        turn.kept = next((at for at, (old, new) in pairs if old != new), shorter)
+        turn.added = history[turn.kept :]
+        self._latest[turn.kept :] = turn.added
+        if self.turns:
+            last = self.turns[-1]
+            turn.at = max(turn.at, last.at)  # clocks get set back
+            turn.fields = last.fields if last.fields == turn.fields else turn.fields
+        self.turns.append(turn)
+
+    def histories(self) -> Iterator[tuple[Turn, list[bytes]]]:
+        """The list is reused from one turn to the next."""
+        history: list[bytes] = []
+        for turn in self.turns:
+            history[turn.kept :] = turn.added
+            yield turn, history
+
+    def next_time(self, recorded: float | None) -> float:
+        if recorded is not None:
+            return recorded
+        return self.turns[-1].at + ASSUMED_PAUSE if self.turns else 0
+
+
+def encoded(value: object) -> bytes:
+    """A lone surrogate, which JavaScript clients produce, goes back to being an escape."""
+    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    return text.encode(errors="backslashreplace")
+
+
+def dialect_named(name: object) -> Dialect:
+    """Raises `ValueError`."""
+    for dialect in DIALECTS:
+        if dialect.name == name:
+            return dialect
+    raise ValueError(f'"dialect" must be one of {", ".join(d.name for d in DIALECTS)}')
+
+
+def endpoint(dialect: Dialect, model: str) -> tuple[str, Route]:
+    path = _PATHS[dialect.name].format(model=quote(model or "unknown", safe=""))
+    return path, route_of(path) or Route(dialect, generates=True, model=model)

@@ -1,0 +1,144 @@
+"""The result of a replay. Every figure in it is simulated."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from pydantic import BaseModel
+
+from ..pipeline.options import Options
+from .tally import Account
+
+
+class StageShare(BaseModel):
+    name: str
+    tokens: int  # left out, over every prompt sent
+    usd: float | None
+    bill_saved: float | None  # percent of the direct bill
+    withheld_tokens: int
+
+
+class Figures(BaseModel):
+    """Savings are percentages, and can be negative."""
+
+    turns: int
+    direct_cost_usd: float | None
+    cost_usd: float | None
+    bill_saved: float | None
+    cost_reason: str | None  # why money is null, or leaves turns out
+    direct_tokens: int
+    tokens: int
+    tokens_saved: float | None
+    withheld: float | None  # percent of the tool output that was cut or later pruned
+    refreshes: int
+    stages: list[StageShare]
+
+
+class Row(Figures):
+    name: str
+    dialect: str
+    model: str
+
+
+class Accuracy(BaseModel):
+    """The simulated direct bill against the log's own usage, over the turns that have it."""
+
+    turns: int
+    recorded_usd: float
+    simulated_usd: float
+    difference: float | None  # percent of the recorded bill
+
+
+class Report(Figures):
+    simulated: bool = True
+    mode: str
+    keep_warm: bool
+    conversations: int
+    dearer: int  # conversations that cost more through thinwire
+    worst_saved: float | None
+    accuracy: Accuracy | None
+    accuracy_reason: str | None
+    warnings: dict[str, int]
+    rows: list[Row]
+
+
+def report_of(accounts: Sequence[Account], options: Options) -> Report:
+    rows = [
+        Row(
+            name=account.name,
+            dialect=account.dialect,
+            model=account.models.most_common(1)[0][0],
+            **dict(_figures([account])),
+        )
+        for account in accounts
+    ]
+    savings = [row.bill_saved for row in rows if row.bill_saved is not None]
+    accuracy = _accuracy(accounts)
+    return Report(
+        **dict(_figures(accounts)),
+        mode=options.mode,
+        keep_warm=options.keep_warm,
+        conversations=len(rows),
+        dearer=sum(saved < 0 for saved in savings),
+        worst_saved=min(savings, default=None),
+        accuracy=accuracy,
+        accuracy_reason=None if accuracy else "no usage was recorded for these models and marks",
+        warnings=sum((account.warnings for account in accounts), Counter()),
+        rows=rows,
+    )
+
+
+def percent(part: float, whole: float) -> float | None:
+    return round(100 * part / whole, 2) + 0.0 if whole else None  # the sum turns -0.0 into 0.0
+
+
+def _figures(accounts: Sequence[Account]) -> Figures:
+    turns = sum(account.models.total() for account in accounts)
+    unpriced = sum((account.unpriced for account in accounts), Counter())
+    is_priced = unpriced.total() < turns
+    direct_usd, usd = sum(a.direct_usd for a in accounts), sum(a.usd for a in accounts)
+    direct_tokens, tokens = sum(a.direct_tokens for a in accounts), sum(a.tokens for a in accounts)
+    models = ", ".join(sorted(name or "a model with no name" for name in unpriced))
+    return Figures(
+        turns=turns,
+        direct_cost_usd=round(direct_usd, 6) if is_priced else None,
+        cost_usd=round(usd, 6) if is_priced else None,
+        bill_saved=percent(direct_usd - usd, direct_usd),
+        cost_reason=f"{unpriced.total():,} turns have no known price: {models}" if models else None,
+        direct_tokens=direct_tokens,
+        tokens=tokens,
+        tokens_saved=percent(direct_tokens - tokens, direct_tokens),
+        withheld=percent(
+            sum(a.withheld.total() for a in accounts), sum(a.result_tokens for a in accounts)
+        ),
+        refreshes=sum(account.refreshes for account in accounts),
+        stages=_stages(accounts, direct_usd, is_priced),
+    )
+
+
+def _stages(accounts: Sequence[Account], direct_usd: float, is_priced: bool) -> list[StageShare]:
+    shares = []
+    for name in sorted({name for account in accounts for name in account.stage_usd}):
+        usd = round(sum(account.stage_usd.get(name, 0) for account in accounts), 6)
+        share = StageShare(
+            name=name,
+            tokens=sum(account.stage_tokens[name] for account in accounts),
+            usd=usd if is_priced else None,
+            bill_saved=percent(usd, direct_usd),
+            withheld_tokens=sum(account.withheld[name] for account in accounts),
+        )
+        if share.tokens or share.bill_saved:
+            shares.append(share)
+    return sorted(shares, key=lambda share: (-(share.usd or 0), -share.tokens))
+
+
+def _accuracy(accounts: Sequence[Account]) -> Accuracy | None:
+    recorded = sum(account.recorded_usd for account in accounts)
+    simulated = sum(account.simulated_usd for account in accounts)
+    if not recorded:
+        return None
+    return Accuracy(
+        turns=sum(account.checked_turns for account in accounts),
+        recorded_usd=round(recorded, 6),
+        simulated_usd=round(simulated, 6),
+        difference=percent(simulated - recorded, recorded),
+    )

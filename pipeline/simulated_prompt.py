@@ -1,0 +1,148 @@
+"""A request as a provider lays it out for its cache: a row of blocks, each with a size."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+from .dialects.anthropic import marks_in, read_content
+from .dialects.contract import Dialect, Part, PartKind, as_count, as_object, as_objects, canonical
+from .entries import Entry
+from .request import Field, Request
+from .spans import Json
+from .tokens import count_tokens
+
+_MEDIA = re.compile(r"[A-Za-z0-9+/_-]{400,}")
+_MEDIA_TOKENS = 1500  # a screenshot; the size of its base64 says nothing
+_CLEARED_TOKENS = 12  # the provider's placeholder
+_BILLING_LINE = "x-anthropic-billing-header"  # Claude Code's; it never reaches the model
+_PREAMBLE = ("tools", "system", "systemInstruction", "system_instruction", "instructions")
+# A change to one of these loses the cache: of everything, or of the history alone.
+_HEAD_SETTINGS = ("prompt_cache_key", "parallel_tool_calls", "text", "reasoning", "speed")
+_HISTORY_SETTINGS = ("tool_choice", "thinking", "output_config")
+
+
+class Block(NamedTuple):
+    identity: int
+    tokens: int  # o200k
+    kind: PartKind
+    mark: int = 0  # the lifetime of its cache mark
+    from_model: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Prompt:
+    blocks: list[Block]
+    uncached_tokens: int  # that stand after the history
+    results_cleared: int | None  # None where the request asked for no clearing
+
+
+class PromptReader:
+    """Remembers what it has sized for as long as the request's reader remembers it."""
+
+    def __init__(self) -> None:
+        self._known: WeakKeyDictionary[Entry | Field, list[Block]] = WeakKeyDictionary()
+
+    def read(self, request: Request, instructions_come_last: bool) -> Prompt:
+        blocks, uncached = [_settings(request, _HEAD_SETTINGS)], 0
+        for name in (name for name in _PREAMBLE if name in request.fields):
+            if name == "instructions" and instructions_come_last:
+                uncached = sum(block.tokens for block in self._field(request, name))
+            else:
+                blocks += self._field(request, name)
+        blocks.append(_settings(request, _HISTORY_SETTINGS))
+        if isinstance(words := request.value(request.dialect.history_key), str):
+            blocks.append(_block(Part(PartKind.USER, words)))
+        for entry in request.entries[request.first_visible :]:
+            if (known := self._known.get(entry)) is None:
+                known = self._known[entry] = _blocks(entry.raw, entry.from_model, entry.parts)
+            blocks += known
+        if request.traits.end_mark:
+            blocks[-1] = blocks[-1]._replace(mark=request.traits.end_mark)
+        return Prompt(blocks, uncached, _clear_results(request, blocks))
+
+    def _field(self, request: Request, name: str) -> list[Block]:
+        field = request.fields[name]
+        if field not in self._known:
+            self._known[field] = list(_field_blocks(name, field.value))
+        return self._known[field]
+
+
+def entry_blocks(raw: bytes, dialect: Dialect) -> list[Block]:
+    """Of one entry of a history, outside any request."""
+    from_model, parts = dialect.read_entry(json.loads(raw))
+    return _blocks(raw, from_model, list(parts))
+
+
+def preamble_tokens(fields: Json) -> int:
+    present = (name for name in _PREAMBLE if name in fields)
+    return sum(block.tokens for name in present for block in _field_blocks(name, fields[name]))
+
+
+def _blocks(raw: bytes, from_model: bool, parts: Sequence[Part]) -> list[Block]:
+    blocks = [_block(part, from_model) for part in parts]
+    kinds = [part.kind for part in parts]
+    if PartKind.REASONING in kinds:  # a part leaves its reasoning out, and the bill does not
+        thoughts = (block.get("thinking") for block in as_objects(json.loads(raw).get("content")))
+        text = "".join(thought for thought in thoughts if isinstance(thought, str))
+        at = kinds.index(PartKind.REASONING)
+        blocks[at] = blocks[at]._replace(identity=hash(text), tokens=count_tokens(text))
+    return blocks
+
+
+def _block(part: Part, from_model: bool = False) -> Block:
+    text, media = part.text, 0
+    if part.kind in (PartKind.OTHER, PartKind.COMPACTION) or not part.only_text:
+        text, media = _MEDIA.subn("", text)
+    return Block(
+        identity=hash((part.kind, part.call_id, part.text)),
+        tokens=count_tokens(text) + media * _MEDIA_TOKENS,
+        kind=part.kind,
+        mark=max((lifetime for _, lifetime in part.marks), default=0),
+        from_model=from_model,
+    )
+
+
+def _field_blocks(name: str, value: object) -> Iterator[Block]:
+    if name == "tools":
+        for tool in (tool for tool in as_objects(value) if not tool.get("defer_loading")):
+            yield _block(Part(PartKind.SYSTEM, canonical(tool), marks=tuple(marks_in(tool, ()))))
+    elif isinstance(value, dict):
+        yield _block(Part(PartKind.SYSTEM, canonical(value)))
+    else:
+        parts = read_content(PartKind.SYSTEM, value, ())
+        yield from (_block(part) for part in parts if not part.text.startswith(_BILLING_LINE))
+
+
+def _settings(request: Request, names: Sequence[str]) -> Block:
+    values = tuple(request.fields[name].identity for name in names if name in request.fields)
+    return Block(hash(values), 0, PartKind.SYSTEM)
+
+
+def _clear_results(request: Request, blocks: list[Block]) -> int | None:
+    """Anthropic's context editing, carried out on `blocks`."""
+    edits = as_objects(as_object(request.value("context_management")).get("edits"))
+    edit = next((e for e in edits if str(e.get("type")).startswith("clear_tool_uses")), None)
+    if edit is None:
+        return None
+
+    def amount(name: str, otherwise: int) -> int:
+        return as_count(as_object(edit.get(name)).get("value", otherwise))
+
+    places = [at for at, block in enumerate(blocks) if block.kind is PartKind.RESULT]
+    by_uses = as_object(edit.get("trigger")).get("type") == "tool_uses"
+    size = len(places) if by_uses else sum(block.tokens for block in blocks)
+    if size <= amount("trigger", 100_000):
+        return 0
+    visible = (p for p in request.results if p.position >= request.first_visible)
+    tools = (placed.result.asked.call.name for placed in visible)
+    old = list(zip(places, tools, strict=True))[: max(0, len(places) - amount("keep", 3))]
+    spared = edit.get("exclude_tools")
+    cleared = [at for at, tool in old if not (isinstance(spared, list) and tool in spared)]
+    if sum(blocks[at].tokens for at in cleared) < amount("clear_at_least", 0):
+        return 0
+    for at in cleared:
+        blocks[at] = blocks[at]._replace(identity=0, tokens=_CLEARED_TOKENS)
+    return len(cleared)
