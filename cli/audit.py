@@ -1,0 +1,103 @@
+"""`thinwire audit`."""
+
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ..gateway.audit.client import audit_client
+from ..gateway.audit.request_file import audit_file
+from ..gateway.audit.single import MAX_CALLS, Auditor
+from ..gateway.audit.stored import audit_stored
+from ..gateway.clients.registry import client_for
+from ..gateway.config import load_config
+from ..gateway.errors import UserError
+from ..gateway.stores.storage import open_storage
+from .audit_levers import SUBCOMMANDS, WithClient, tell
+from .audit_output import print_report
+from .output import json_option, print_json
+
+_EPILOG = """\b
+thinwire audit levers          List the catalogue, and what is applied.
+thinwire audit apply LEVER...  Save levers for `thinwire exec` to pass on.
+thinwire audit undo LEVER...   Take them out again.
+"""
+
+
+class _Audit(WithClient):
+    def make_context(
+        self,
+        info_name: str | None,
+        args: list[str],
+        parent: click.Context | None = None,
+        **extra: Any,
+    ) -> click.Context:
+        """A group can't have an argument of its own, so the subcommands are picked here."""
+        if args and args[0] in SUBCOMMANDS:
+            return SUBCOMMANDS[args[0]].make_context(f"{info_name} {args[0]}", args[1:], parent)
+        return super().make_context(info_name, args, parent, **extra)
+
+
+@click.command("audit", cls=_Audit, epilog=_EPILOG)
+@click.argument("file", metavar="[REQUEST.json]", required=False)
+@click.option("--exact", is_flag=True, help="Count with the provider's endpoint; needs its key.")
+@click.option(
+    "--max-calls", type=click.IntRange(1), default=MAX_CALLS, metavar="N",
+    help=f"The bound on counting calls. [default: {MAX_CALLS}]",
+)  # fmt: skip
+@click.option("--upstream", metavar="URL", help="Where --exact counts, in place of the provider.")
+@click.option("--model", metavar="NAME", help="Price and count for this model.")
+@click.option(
+    "--turns", type=click.IntRange(1), metavar="N", help="Price a conversation this long."
+)
+@click.option("--skip", multiple=True, metavar="PATTERN", help="Don't measure this item or lever.")
+@click.option(
+    "--days", type=click.FloatRange(0, min_open=True), metavar="N", help="Only the last N days."
+)
+@json_option
+def command(
+    file: str | None,
+    client: list[str],
+    upstream: str | None,
+    days: float | None,
+    as_json: bool,
+    **choices: Any,
+) -> None:
+    """Show what fills the context, and what would remove it.
+
+    Audits a request file (- for standard input), a client such as `-- claude` or `-- codex`, which
+    runs against an embedded provider at no cost, or else the stored traffic.
+    """
+    config = load_config({"upstream": upstream})
+    auditor = Auditor(config.settings, tell=tell, **choices)
+    if file and client:
+        raise UserError("audit takes a request file or a command, not both")
+    if days and (file or client):
+        raise UserError("--days is for the stored traffic, not for a request file or a command")
+    if client:
+        report = audit_client(client_for(client), auditor)
+    elif file:
+        report = audit_file(_read(file), "standard input" if file == "-" else file, auditor)
+    elif given := [name for name in ("exact", "model", "turns") if choices[name]]:
+        raise UserError(
+            f"--{given[0]} needs a request file or a command: stored traffic holds no text, and"
+            " has its own models and turns"
+        )
+    else:
+        with open_storage(config.home, config.settings) as storage:
+            report = audit_stored(storage, time.time() - days * 86_400 if days else 0, auditor.skip)
+    if as_json:
+        print_json(report.model_dump(mode="json"))
+    else:
+        print_report(report)
+
+
+def _read(file: str) -> bytes:
+    try:
+        return sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes()
+    except OSError as error:
+        is_name = isinstance(error, FileNotFoundError) and file.isalpha()
+        hint = f". To audit a client, run `thinwire audit -- {file}`." if is_name else ""
+        raise UserError(f"cannot read {file}: {error.strerror}{hint}") from error

@@ -1,0 +1,200 @@
+"""`thinwire audit levers`, `apply` and `undo`."""
+
+import asyncio
+import shlex
+import sys
+
+import click
+
+from ..gateway.audit.apply import Applied, carry_out, check_writable, client_with, look_up, plan
+from ..gateway.audit.bench import Bench
+from ..gateway.audit.saved_levers import ConfigEdit
+from ..gateway.audit.single import Auditor
+from ..gateway.clients.registry import client_for
+from ..gateway.config import Config, load_config
+from ..gateway.errors import UserError
+from ..pipeline.audit.levers import CATALOGUE, CHECKED_ON, INCOMPLETE, find_lever
+from .audit_output import count
+from .output import harmless, json_option, print_json, print_table
+
+_yes_option = click.option("--yes", "-y", is_flag=True, help="Don't ask first.")
+
+
+class WithClient(click.Command):
+    """What follows `--` is a client's command, and arrives as the parameter `client`."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        at = args.index("--") if "--" in args else len(args)
+        if args[at:] == ["--"]:
+            raise click.UsageError("A command must follow --, as in `-- claude`.", ctx)
+        client = args[at + 1 :]
+        rest = super().parse_args(ctx, args[:at])
+        ctx.params["client"] = client
+        return rest
+
+    def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
+        return [*super().collect_usage_pieces(ctx), "[-- COMMAND...]"]
+
+
+def tell(message: str) -> None:
+    click.echo(harmless(message), err=True)
+
+
+@click.command("levers")
+@json_option
+def _levers(as_json: bool) -> None:
+    """List the catalogue of levers, and those that are applied."""
+    applied = load_config().settings.levers
+    catalogue = [
+        {
+            "client": client,
+            "name": lever.name,
+            "summary": lever.summary.replace("{}", subject := lever.name.partition(":")[2]),
+            "passes": shlex.join([*map("=".join, lever.env.items()), *lever.of(subject).args]),
+            "checked_on": CHECKED_ON[client],
+        }
+        for client, levers in CATALOGUE.items()
+        for lever in levers
+    ]
+    saved = [
+        {"client": client, "name": name} | lever.model_dump(mode="json")
+        for client, levers in applied.items()
+        for name, lever in levers.items()
+    ]
+    if as_json:
+        print_json({"catalogue": catalogue, "applied": saved, "caveats": [INCOMPLETE]})
+        return
+    columns = ("client", "name", "checked_on", "passes")
+    print_table(
+        ("client", "lever", "checked on", "passes"), ([r[c] for c in columns] for r in catalogue)
+    )
+    if saved:
+        click.echo()
+        print_table(
+            ("client", "applied", "on version", ">predicted", ">measured"),
+            (
+                (
+                    r["client"],
+                    r["name"],
+                    r["client_version"],
+                    count(r["predicted_tokens"]),
+                    count(r["measured_tokens"]),
+                )
+                for r in saved
+            ),
+        )
+    click.echo(f"\n{INCOMPLETE}\n`thinwire audit -- CLIENT` measures what each one saves.")
+
+
+@click.command("apply", cls=WithClient)
+@click.argument("names", metavar="LEVER...", nargs=-1, required=True)
+@_yes_option
+@click.option("--force", is_flag=True, help="Apply it even if it makes the request larger.")
+@click.option("--undo", is_flag=True, help="The same as `thinwire audit undo`.")
+@json_option
+def _apply(
+    names: tuple[str, ...], client: list[str], yes: bool, force: bool, undo: bool, as_json: bool
+) -> None:
+    """Save levers in thinwire's config, for `thinwire exec` to pass on.
+
+    Runs the client against an embedded provider, at no cost: before, to predict the saving, and
+    afterwards, to measure it. The client's own settings are not touched.
+    """
+    config = load_config()
+    check_writable(config)
+    if undo:
+        _take_out(config, names, client, yes, as_json)
+        return
+    chosen = client_for(client or [client_with(names)])
+    applied = config.settings.levers.get(chosen.name, {})
+    levers = [look_up(chosen.name, name) for name in dict.fromkeys(names) if name not in applied]
+    result = Applied(client=chosen.name)
+    if levers:
+        tell(f"Running {chosen.title} against an embedded provider, at no cost.")
+        with asyncio.Runner() as runner:
+            planned = runner.run(plan(Bench(chosen, Auditor(config.settings)), levers, config))
+            for row in planned.predictions:
+                tell(f"{row.name}: {row.verdict}, predicted saving {count(row.tokens)} tokens")
+            if len(levers) > 1:
+                tell(f"Together they save {planned.together:,} tokens.")
+            if planned.backfires and not force:
+                tell(f"Not applied: it adds {-planned.together:,} tokens. Pass --force to insist.")
+                sys.exit(1)
+            _confirm(planned.edit, yes)
+            result = runner.run(carry_out(planned))
+    result.already_applied = [name for name in names if name in applied]
+    if as_json:
+        print_json(result.model_dump(mode="json"))
+    else:
+        _print_applied(result)
+
+
+@click.command("undo", cls=WithClient)
+@click.argument("names", metavar="LEVER...", nargs=-1, required=True)
+@_yes_option
+@json_option
+def _undo(names: tuple[str, ...], client: list[str], yes: bool, as_json: bool) -> None:
+    """Take levers out of thinwire's config: of every client, or of the one after `--`."""
+    config = load_config()
+    check_writable(config)
+    _take_out(config, names, client, yes, as_json)
+
+
+def _take_out(
+    config: Config, names: tuple[str, ...], client: list[str], yes: bool, as_json: bool
+) -> None:
+    applied = config.settings.levers
+    clients = [client_for(client).name] if client else list(dict.fromkeys([*applied, *CATALOGUE]))
+    found = [
+        (c, name) for c in clients for name in dict.fromkeys(names) if name in applied.get(c, ())
+    ]
+    absent = [name for name in names if name not in {name for _, name in found}]
+    if unknown := [name for name in absent if not any(find_lever(c, name) for c in clients)]:
+        raise UserError(f'there is no lever "{unknown[0]}". `thinwire audit levers` lists them.')
+    if found:
+        edit = ConfigEdit.of(config.home.config, dict.fromkeys(found))
+        _confirm(edit, yes)
+        edit.save()
+    if as_json:
+        undone = [{"client": client, "name": name} for client, name in found]
+        print_json({"undone": undone, "not_applied": absent})
+        return
+    for owner, name in found:
+        click.echo(harmless(f"{name} is no longer applied to {owner}."))
+    for name in absent:
+        click.echo(harmless(f"{name} was not applied; nothing changed."))
+
+
+def _confirm(edit: ConfigEdit, yes: bool) -> None:
+    tell(f"\n{edit.diff}\n")
+    try:
+        is_wanted = yes or click.confirm("Make this change?", err=True)
+    except click.Abort:
+        tell("")
+        raise UserError(
+            "nothing was changed, as there was no answer. Scripts pass --yes."
+        ) from None
+    if not is_wanted:
+        tell("Nothing was changed.")
+        sys.exit(1)
+
+
+def _print_applied(result: Applied) -> None:
+    for name in result.already_applied:
+        click.echo(harmless(f"{name} is applied already; nothing changed."))
+    if not result.levers:
+        return
+    rows = [
+        (row.name, count(row.predicted_tokens), count(row.measured_tokens)) for row in result.levers
+    ]
+    if len(rows) > 1:
+        rows.append(("together", count(result.predicted_tokens), count(result.measured_tokens)))
+    print_table(("tokens saved (estimate)", ">predicted", ">measured"), rows)
+    if result.reason:
+        click.echo(harmless(f"Not measured afterwards: {result.reason}."))
+    names = " ".join(row.name for row in result.levers)
+    click.echo(f"\n`thinwire exec -- {result.client}` passes this on. To undo it:")
+    click.echo(f"  thinwire audit undo {names}")
+
+
+SUBCOMMANDS = {command.name: command for command in (_levers, _apply, _undo)}

@@ -1,0 +1,126 @@
+"""An audit's report, for people."""
+
+import shutil
+import textwrap
+from collections.abc import Iterable, Iterator, Sequence
+
+import click
+
+from ..pipeline.audit.report import Additivity, Figure, LeverRow, Report, ToolRow
+from .output import harmless, money, print_table
+
+_ITEMS_SHOWN = 8
+_TOOLS_SHOWN = 40
+_WIDEST = 100
+_NAME_WIDTH = 44
+_NULLS = {"unmeasurable": "?", "switched off": "off"}
+
+
+def count(tokens: int | None) -> str:
+    return "-" if tokens is None else f"{tokens:,}"
+
+
+def print_report(report: Report) -> None:
+    _wrapped(_headline(report))
+    click.echo()
+    print_table(("bucket", ">tokens", ">share", ">cost", "items add up"), _buckets(report))
+    for heading, rows in (("tool", report.tools), ("MCP server", report.servers)):
+        if rows:
+            click.echo()
+            print_table((heading, ">loaded", ">deferred", ">cost", "called"), _tools(rows))
+    if report.levers:
+        click.echo()
+        print_table(("lever", ">saves", ">cost", "verdict"), map(_lever, report.levers))
+        click.echo("Apply one with `thinwire audit apply LEVER`.")
+    _listed("Findings", [finding.message for finding in report.findings])
+    _listed("Caveats", [*report.caveats, *_legend(report)])
+
+
+def _headline(report: Report) -> str:
+    model = f", {report.model}" if report.model else ""
+    method = "local estimate" if report.method == "estimate" else "counted by the provider"
+    loaded = f"{'at least ' * report.total_is_floor}{count(report.total_tokens)} tokens loaded"
+    if report.deferred_tokens:
+        loaded += (
+            f" and {'at least ' * report.deferred_is_floor}{report.deferred_tokens:,} deferred"
+        )
+    turns = f"{report.turns:g} turns"
+    if report.conversations:
+        loaded, turns = (
+            f"{loaded} in the mean request",
+            f"{turns}, the mean of {report.conversations:,}",
+        )
+    cost = f"{money(report.cost_usd)} of input for a conversation of {turns}"
+    return f"{report.source}{model}: {loaded} ({method}). " + (
+        f"No cost: {report.cost_reason}." if report.cost_usd is None else f"Cost: {cost}."
+    )
+
+
+def _buckets(report: Report) -> Iterator[Sequence[str]]:
+    def share(tokens: int | None) -> str:
+        return f"{tokens / report.total_tokens:.0%}" if tokens and report.total_tokens else ""
+
+    for bucket in sorted(report.buckets, key=lambda row: row.ledger == "deferred"):
+        part = share(bucket.tokens) if bucket.ledger == "loaded" else ""
+        yield bucket.name, _figure(bucket), part, money(bucket.cost_usd), _sum(bucket.additivity)
+        for item in bucket.items[:_ITEMS_SHOWN]:
+            yield f"  {_name(item.name)}", _figure(item), share(item.tokens), money(item.cost_usd)
+        if (more := len(bucket.items) - _ITEMS_SHOWN) > 0:
+            yield (f"  {more} more in --json",)
+
+
+def _sum(check: Additivity) -> str:
+    if check.holds is None:
+        return f"- ({check.reason})"
+    return f"{'yes' if check.holds else 'NO'} ({check.one_by_one:,} against {check.together:,})"
+
+
+def _tools(rows: list[ToolRow]) -> Iterator[Sequence[str]]:
+    for row in rows[:_TOOLS_SHOWN]:
+        called = {True: "yes", False: "never", None: "-"}[row.called]
+        if row.called_in:
+            called = f"in {row.called_in:,} of {row.conversations:,}"
+        deferred = _figure(row.deferred) if row.deferred else ""
+        yield _name(row.name), _figure(row), deferred, money(row.cost_usd), called
+    if (more := len(rows) - _TOOLS_SHOWN) > 0:
+        yield (f"{more} more in --json",)
+
+
+def _lever(row: LeverRow) -> Sequence[str]:
+    notes = [row.verdict or row.reason, row.effect]
+    if row.applied:
+        recorded = f"{count(row.predicted_tokens)} predicted, {count(row.measured_tokens)} measured"
+        notes.append(f"applied ({recorded})")
+    return _name(row.name), _figure(row), money(row.cost_usd), "; ".join(filter(None, notes))
+
+
+def _figure(figure: Figure) -> str:
+    return _NULLS.get(figure.status) or f"{count(figure.tokens)}{'+' * figure.is_floor}"
+
+
+def _name(name: str) -> str:
+    name = name.encode(errors="backslashreplace").decode()
+    return name if len(name) <= _NAME_WIDTH else f"{name[: _NAME_WIDTH - 3]}..."
+
+
+def _legend(report: Report) -> Iterable[str]:
+    tools = [*report.tools, *report.servers]
+    figures: list[Figure] = [*tools, *(row.deferred for row in tools if row.deferred)]
+    figures += (row for bucket in report.buckets for row in (bucket, *bucket.items))
+    for status, mark in _NULLS.items():
+        if reasons := dict.fromkeys(f.reason or "" for f in figures if f.status == status):
+            yield f'"{mark}" is {status}: {"; ".join(reasons)}.'
+
+
+def _listed(heading: str, texts: list[str]) -> None:
+    if texts:
+        click.echo(f"\n{heading}")
+    for text in texts:
+        _wrapped(f"- {text}", "  ")
+
+
+def _wrapped(text: str, indent: str = "") -> None:
+    width = min(_WIDEST, shutil.get_terminal_size((_WIDEST, 0)).columns)
+    click.echo(
+        textwrap.fill(harmless(text), width, subsequent_indent=indent, break_on_hyphens=False)
+    )

@@ -1,0 +1,158 @@
+"""Run a client against an embedded provider, to see the request that it opens with.
+
+The provider keeps each request and refuses it. The client therefore gets no turn in which to run
+a tool, and ends by itself. It holds a dummy key, so nothing could be billed by any other route.
+"""
+
+import asyncio
+import os
+import signal
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import IO, Protocol
+
+from aiohttp import web
+
+from ...pipeline import encodings
+from ...pipeline.audit.survey import Survey, survey_of
+from ...pipeline.dialects import route_of
+from ...pipeline.request import RequestReader
+from ...pipeline.spans import Unreadable
+from ..clients.contract import Client
+from ..clients.launch import Launch, pointed_at
+from ..headers import content_encoding
+from ..server import listening
+from ..settings import Settings
+
+_PROMPT = b"Say hello."
+_START_SECONDS = 90
+_EXIT_SECONDS = 5
+_MAX_BODY = 64 << 20
+_DUMMY_KEYS = dict.fromkeys(
+    ("ANTHROPIC_API_KEY", "OPENAI_API_KEY", "CODEX_API_KEY", "GEMINI_API_KEY"), "dummy"
+)
+_OTHER_CREDENTIALS = ("ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN", "GOOGLE_API_KEY")
+
+
+class NoRequest(Exception):
+    """The client sent nothing to audit. The message says how it ended."""
+
+
+class Setting(Protocol):
+    @property
+    def args(self) -> tuple[str, ...]: ...
+
+    @property
+    def env(self) -> Mapping[str, str]: ...
+
+
+@dataclass(frozen=True, slots=True)
+class Received:
+    survey: Survey
+    model_in_path: str
+    betas: str
+
+
+@dataclass(slots=True)
+class _Provider:
+    received: list[Received] = field(default_factory=list)
+    has_tools: asyncio.Event = field(default_factory=asyncio.Event)
+
+    async def handle(self, request: web.Request) -> web.Response:
+        if request.headers.get("upgrade", "").lower() == "websocket":
+            return web.Response(status=426)
+        route = route_of(request.path)
+        if request.method != "POST" or route is None or not route.generates:
+            return web.Response(status=404)
+        with suppress(Unreadable, encodings.TooLarge):
+            body = await request.read()
+            body = encodings.decode(body, content_encoding(request.headers), _MAX_BODY)
+            survey = survey_of(RequestReader().read(body, route.dialect, ""))
+            betas = request.headers.get("anthropic-beta", "")
+            self.received.append(Received(survey, route.model, betas))
+            if survey.tools:
+                self.has_tools.set()
+        refusal = route.dialect.error_body(400, "thinwire audit answers nothing")
+        return web.json_response(refusal, status=400)
+
+
+def is_headless(client: Client) -> bool:
+    """Whether the user's own arguments make the client run without a terminal."""
+    words = {"claude": {"-p", "--print"}, "codex": {"exec", "e"}}.get(client.name)
+    args = client.invocation.args
+    return bool(words.intersection(args)) if words else bool(args) or client.probe is None
+
+
+async def first_request(client: Client, levers: Sequence[Setting] = ()) -> Received:
+    """With the levers passed on as `exec` does. Raises `NoRequest`."""
+    provider = _Provider()
+    app = web.Application(client_max_size=_MAX_BODY)
+    app.router.add_route("*", "/{path:.*}", provider.handle)
+    async with listening(app, Settings(port=0)) as url:
+        with pointed_at(_prepared(client, levers), url) as launch, tempfile.TemporaryFile() as log:
+            prompt = b"" if is_headless(client) else _PROMPT
+            ending = await _run(launch, prompt, log, provider.has_tools)
+            if not provider.received:
+                raise NoRequest(f"{ending}{_last_words(log)}")
+    # Requests for a title, or for a choice of model, have no tools.
+    return max(provider.received, key=lambda received: bool(received.survey.tools))
+
+
+def _prepared(client: Client, levers: Sequence[Setting]) -> Client:
+    args, given = client.invocation.args, client.invocation.env
+    if client.name == "claude":
+        args = ("--no-session-persistence", *(() if is_headless(client) else ("-p",)), *args)
+    elif client.name == "codex" and not is_headless(client):
+        args = ("exec", "--skip-git-repo-check", "--ephemeral", *args)
+    elif client.probe and not is_headless(client):
+        args = client.probe.args
+    env = {name: value for lever in levers for name, value in lever.env.items()}
+    env |= {name: value for name, value in given.items() if name not in _OTHER_CREDENTIALS}
+    args = (*(word for lever in levers for word in lever.args), *args)
+    return type(client)(replace(client.invocation, args=args, env=env | _DUMMY_KEYS))
+
+
+async def _run(launch: Launch, prompt: bytes, log: IO[bytes], has_sent: asyncio.Event) -> str:
+    with tempfile.TemporaryFile() as stdin:
+        stdin.write(prompt)
+        stdin.seek(0)
+        try:
+            process = await asyncio.create_subprocess_exec(
+                *launch.command,
+                env=launch.env, stdin=stdin, stdout=log, stderr=log, start_new_session=True,
+            )  # fmt: skip
+        except OSError as error:
+            return f"it could not be started: {error.strerror}"
+    ended, sent = asyncio.create_task(process.wait()), asyncio.create_task(has_sent.wait())
+    try:
+        await asyncio.wait(
+            [ended, sent], timeout=_START_SECONDS, return_when=asyncio.FIRST_COMPLETED
+        )
+        await asyncio.wait([ended], timeout=_EXIT_SECONDS)
+        if process.returncode is None:
+            return f"it sent no request in {_START_SECONDS} seconds"
+        return f"it ended with status {process.returncode} before any request"
+    finally:
+        sent.cancel()
+        _end(process)
+        await ended
+
+
+def _end(process: asyncio.subprocess.Process) -> None:
+    """With the MCP servers that it started."""
+    if process.returncode is None:
+        with suppress(ProcessLookupError, PermissionError):
+            if sys.platform == "win32":
+                process.kill()
+            else:
+                os.killpg(process.pid, signal.SIGKILL)
+
+
+def _last_words(log: IO[bytes]) -> str:
+    log.seek(max(0, log.tell() - 2000))
+    words = " ".join(log.read().decode(errors="replace").split())
+    printable = "".join(filter(str.isprintable, words))
+    return f' ("{printable[-300:]}")' if printable else ""

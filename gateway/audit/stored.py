@@ -1,0 +1,43 @@
+"""Audit the stored traffic: the observer's summaries, with the traces' usage and costs."""
+
+from ...pipeline.audit.conclusions import conclude
+from ...pipeline.audit.report import Report
+from ...pipeline.audit.summary import Summary, summary_name
+from ...pipeline.audit.traffic import TrafficAudit, Turn
+from ...pipeline.ledger import Ledger
+from ..errors import UserError
+from ..stores.storage import Storage
+
+_MAX_CONVERSATIONS = 1000
+_CONVERSATIONS = (
+    "SELECT user, id FROM conversations WHERE turns AND last_at >= ? ORDER BY last_at DESC"
+)
+_TURNS = (
+    "SELECT at, coalesce(model, ''), input + cache_read + cache_write, cache_read, cache_read_usd,"
+    " input_usd + cache_write_usd FROM traces WHERE conversation = ? AND user = ? AND is_turn"
+)
+
+
+def audit_stored(storage: Storage, since: float, skip: tuple[str, ...] = ()) -> Report:
+    """Of the whole of each conversation that had a request at or after `since`."""
+    ledger, audit, read = Ledger(storage.ledger), TrafficAudit(skip), storage.traces.database.read
+    conversations, audited = read(_CONVERSATIONS, (since,)), 0
+    latest = conversations[:_MAX_CONVERSATIONS]
+    for user, conversation in latest:
+        summary = ledger.fact(user, summary_name(conversation), Summary)
+        turns = [Turn(*row) for row in read(_TURNS, (conversation, user))]
+        if summary and turns:
+            audit.add(summary, turns)
+            audited += 1
+    if not audited:
+        raise UserError(
+            "there is no stored traffic to audit"
+            f"{' in that time' if since else ''}. Run a client with `thinwire exec` first, or try"
+            " `thinwire audit -- claude` or `thinwire audit REQUEST.json`."
+        )
+    report = audit.report()
+    if len(conversations) > len(latest):
+        report.add_caveats(f"Only the latest {len(latest):,} conversations were read.")
+    if missing := len(latest) - audited:
+        report.add_caveats(f"{missing:,} conversations have no summary stored, and are left out.")
+    return conclude(report)
