@@ -5,11 +5,25 @@ import sys
 import click
 
 from ..gateway.config import load_config
+from ..gateway.excerpt import excerpt
 from ..gateway.recall import recall
 
 
 @click.command("recall")
 @click.argument("recall_id", metavar="ID")
-def command(recall_id: str) -> None:
-    """Print text that thinwire withheld, exactly. ID is the id or the file that a marker names."""
-    sys.stdout.buffer.write(recall(load_config(), recall_id).encode(errors="backslashreplace"))
+@click.option("--lines", metavar="A-B", help="Only these lines, counted from 1.")
+@click.option("--pattern", metavar="REGEX", help="Only the lines that match, with their numbers.")
+def command(recall_id: str, lines: str | None, pattern: str | None) -> None:
+    """Print text that thinwire withheld, exactly. ID is the id or the file that a marker names.
+
+    With THINWIRE_URL set, it asks that gateway.
+    """
+    text = excerpt(recall(load_config(), recall_id), lines, pattern)
+    try:
+        data = text.encode(errors="surrogateescape")  # a file that was not UTF-8
+    except UnicodeEncodeError:
+        data = text.encode(errors="backslashreplace")
+    sys.stdout.buffer.write(data)
+    if pattern and not text:
+        click.echo("thinwire: no line matches", err=True)
+        sys.exit(1)
