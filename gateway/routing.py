@@ -98,7 +98,7 @@ def _built_in(
     _check_owner(issuers, base)
     if base == _DEFAULTS[provider] and _OTHER_HOSTS_PATH.match(path):
         raise Refusal(400, f"{_host(base)} does not serve this path; another host does. {_ADVICE}")
-    if name is None and path != _HELLO:
+    if name is None and (issuers or path != _HELLO):
         _check_shape_is_enough(provider, issuers, base)
     if provider == "chatgpt":
         path = _without(_without(path, _CODEX), "/v1")

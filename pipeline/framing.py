@@ -68,7 +68,7 @@ class AmazonEvents:
 
     def feed(self, data: bytes) -> list[bytes]:
         self._pending += data
-        payloads = []
+        payloads: list[bytes] = []
         while len(self._pending) >= _PRELUDE.size:
             size, headers, _ = _PRELUDE.unpack_from(self._pending)
             start = _PRELUDE.size + headers

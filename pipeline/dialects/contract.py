@@ -123,7 +123,8 @@ def tool_names(tools: object) -> tuple[str, ...]:
         if declared := tool.get("functionDeclarations") or tool.get("function_declarations"):
             names += tool_names(declared)
             continue
-        name = as_object(tool.get("function") or tool.get("custom") or tool).get("name")
+        definition = tool.get("function") or tool.get("custom") or tool.get("toolSpec") or tool
+        name = as_object(definition).get("name")
         inner = tool_names(tool.get("tools"))
         names += [*inner, *(f"{name}__{member}" for member in inner), str(name or tool.get("type"))]
     return tuple(names)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from ..spans import Json
 from ..usage import Usage
-from .contract import as_count
+from .contract import Traits, as_count
 from .openai_chat import OPENAI_CHAT
 
 
@@ -23,6 +23,8 @@ OLLAMA = replace(
     name="ollama",
     provider="",
     generates=re.compile(r"/api/(?:chat|generate)$"),
+    # It drops the oldest messages, unasked, when they overflow its window.
+    read_traits=lambda _: Traits(provider_trims=True),
     read_usage=read_usage,
     error_body=lambda _, message: {"error": message},
 )

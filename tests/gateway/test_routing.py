@@ -95,6 +95,7 @@ UNCLEAR = {
     "a foreign key in the query": (f"{GENERATE}?key=sk-or-secret", {}, "is for OpenRouter"),
     "a second, unknown key": ("/v1/messages", CLAUDE | bearer("secret"), "does not look like"),
     "no key": (CHAT, {}, "has no key"),
+    "a key on the keyless route": ("/api/hello", bearer("sk-secret"), "does not look like"),
     "nothing to go by": ("/v1/models", bearer("secret"), "cannot tell"),
     "the wrong name": (f"/u/router{CHAT}", OPENAI, "is for OpenAI"),
     "an unknown name": (f"/u/ruoter{CHAT}", ROUTER, "anthropic, chatgpt, gemini, local, openai"),
