@@ -64,13 +64,14 @@ class Gemini(Client):
     def obstacle(self) -> str | None:
         path = self._home / ".gemini" / "settings.json"
         switches = ("GOOGLE_GENAI_USE_GCA", "GOOGLE_GENAI_USE_VERTEXAI")
-        if table_at(read_table(path), "security", "auth").get("selectedType") or any(
+        is_chosen = table_at(read_table(path), "security", "auth").get("selectedType") or any(
             value_of(self._variables, name) == "true" for name in switches
-        ):
+        )
+        if is_chosen or not value_of(self._variables, "GEMINI_API_KEY"):
             return None
         return (
-            "behind a base URL, Gemini CLI needs a sign-in method in its settings. Choose one by"
-            f" running `gemini` once, or put {_KEY_AUTH} in {path}."
+            "behind a base URL, Gemini CLI does not infer its sign-in method from GEMINI_API_KEY."
+            f" Choose one by running `gemini` once, or put {_KEY_AUTH} in {path}."
         )
 
     def can_read(self, recall_folder: Path) -> bool:

@@ -35,12 +35,12 @@ def own_route(endpoint: Endpoint, config: Config, number: int) -> Route:
     if endpoint.own:
         # With no suffix, the client appends just what it would have appended to its own URL.
         name = f"own-{number}"
-        return Route(endpoint.key, f"/u/{name}", _checked(endpoint.own, endpoint.key), name)
+        return Route(endpoint.key, f"/u/{name}", checked_url(endpoint.own, endpoint.key), name)
     if provider in settings.upstreams:
         upstream = Chosen(settings.upstreams[provider], config.sources["upstreams"])
         return Route(endpoint.key, prefixed, upstream)
     if endpoint.default:
-        upstream = _checked(Chosen(endpoint.default, DEFAULT), endpoint.key)
+        upstream = checked_url(Chosen(endpoint.default, DEFAULT), endpoint.key)
         return Route(endpoint.key, prefixed, upstream, provider)
     setting = f"{provider}_upstream"
     upstream = Chosen(getattr(settings, setting), config.sources.get(setting, DEFAULT))
@@ -59,7 +59,7 @@ def team_route(endpoint: Endpoint, team: Chosen) -> Route:
     return Route(endpoint.key, f"/u/{endpoint.provider}{endpoint.suffix}", team)
 
 
-def _checked(url: Chosen, key: str) -> Chosen:
+def checked_url(url: Chosen, key: str) -> Chosen:
     """The message leaves out the value, which could hold a secret."""
     try:
         return Chosen(TypeAdapter(BaseUrl).validate_python(url.value.strip()), url.source)
