@@ -17,7 +17,7 @@ from ..pipeline.files.documents import Goal
 from ..pipeline.files.report import Optimized
 from .output import harmless, json_option, print_json
 
-_NAMES_SHOWN = 5
+_NAMES_SHOWN = 3
 
 
 def _share(_context: click.Context, _option: click.Parameter, text: str | None) -> float | None:
@@ -76,8 +76,8 @@ def command(
     _tell(_skipped_notes(skipped))
     if not sources.documents:
         raise UserError(f"found no text files in {', '.join(paths)}")
-    if trace and trace.resolve() in {Path(path).resolve() for path in (*paths, *pins)}:
-        raise UserError(f"--trace would overwrite the input {trace}")
+    if trace and trace.resolve().as_posix() in sources.by_location:
+        raise UserError(f"--trace would overwrite {trace}, which is one of the inputs")
     goal = Goal(config.settings.mode, language, max_input_tokens, target_reduction, keep_docstrings)
     result = optimize(config, sources.documents, goal)
     passed_over = {"skipped": [each._asdict() for each in skipped]}
@@ -120,11 +120,14 @@ def _skipped_notes(skipped: Sequence[Skipped]) -> Iterator[str]:
 
 def _notes(result: Optimized) -> Iterator[str]:
     for file in result.files:
-        name = "standard input" if file.name == STDIN else file.name
         if file.outcome == "left out":
-            yield f"left out {name} ({file.tokens_in} tokens): thinwire recall {file.recall_id}"
-        elif file.note:
-            yield f"{name} goes out whole: {file.note}"
+            way_back = f"thinwire recall {file.recall_id}"
+            yield f"left out {file.name} ({file.tokens_in} tokens): {way_back}"
+    whole = [file for file in result.files if file.note]
+    for file in whole[:_NAMES_SHOWN]:
+        yield f"{'the input' if file.name == STDIN else file.name} goes out whole: {file.note}"
+    if len(whole) > _NAMES_SHOWN:
+        yield f"{len(whole) - _NAMES_SHOWN} more files go out whole; --trace FILE says why"
     yield f"{result.tokens_in} tokens in, {result.tokens_out} out ({result.tokens_saved}% saved)"
     if result.would_save_tokens is not None:
         yield f"balanced mode would save {result.would_save_tokens} tokens"

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from pathspec import GitIgnoreSpec
+from pathspec import GitIgnoreSpec, Pattern
 
 _REPOSITORY_DATA = (".git", ".hg", ".svn", ".jj")
 
@@ -17,7 +17,7 @@ class Rules(NamedTuple):
 
     @classmethod
     def parse(cls, base: Path, lines: Sequence[str]) -> "Rules":
-        patterns = []
+        patterns: list[Pattern] = []
         for line in lines:
             with suppress(ValueError):  # git skips a bad pattern too
                 patterns += GitIgnoreSpec.from_lines([line]).patterns

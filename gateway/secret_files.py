@@ -11,7 +11,7 @@ _NAMES = (
 )
 _TEMPLATES = (".example", ".sample", ".template", ".dist")
 _CONTENTS = {
-    what: re.compile(pattern)
+    what: re.compile(pattern, re.ASCII)
     for what, pattern in {
         "a private key": r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY[A-Z ]{0,10}-----(?:\s|\\n){1,4}\w",
         "an AWS access key": r"\b(?:AKIA|ASIA)[A-Z0-9]{16}\b",

@@ -60,6 +60,7 @@ _TYPESCRIPT = replace(
     declarations=(
         *_JAVASCRIPT.declarations,
         "function_signature",
+        "method_signature",
         "abstract_class_declaration",
         "interface_declaration",
         "enum_declaration",

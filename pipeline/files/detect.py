@@ -8,7 +8,6 @@ from pathlib import PurePosixPath
 from ...stages.json_text import documents
 from ...stages.kinds import Kind, kind_of
 from ...stages.languages import LANGUAGES, Language, first_bad_line, language_of_path, parse
-from ...stages.patterns import SUMMARY_LINE
 from ..forms import MAX_CHARACTERS
 from .documents import Document
 
@@ -54,7 +53,15 @@ _SIGNS = {
 _NOT_UTF8 = re.compile("[\x00\ud800-\udfff]")
 _SAMPLE_LINES, _SAMPLE_WIDTH = 400, 400
 _LEVEL = re.compile(r"\b(?:INFO|DEBUG|TRACE|WARN(?:ING)?|ERROR|PASS(?:ED)?|FAIL(?:ED)?)\b")
-_LOG_SIGN = re.compile(r"\d[\d:.]\d|\d ?m?s\b|\bok\b|[✓✔]|\w[/_.]\w")
+_LOG_LINE = re.compile(
+    r"^[^*#]{0,40}\d\d:\d\d:\d\d|^\s*(?:ok|not ok|test|[✓✔✗✖]|=== RUN|\[[ \d/%]+\]) |\.\.\. ok$"
+    r"|^\s*(?:Compiling|Downloading|Collecting|Installing|Unpacking|Setting up|npm \w+|g?cc) "
+)
+_COLOUR = re.compile(r"\x1b\[[\d;?]{0,32}[A-Za-z]")
+_TALLY = re.compile(r"\b\d+ (?:passed|failed|passing|failing|errors?|warnings?|problems?)\b")
+_SECTION = re.compile(r"^#{2,6} \S", re.MULTILINE)
+_COUNTED = re.compile(r"(?<!\S)[^\s\d]*\d\S*")
+_MIN_REPEATS = 5
 _WORDS_IN_A_ROW = re.compile(r"(?:(?<!\S)[^\W\d_]{1,30}[,.'?!]?\w? ){7}")
 
 
@@ -104,6 +111,7 @@ def _language_of(text: str) -> Language | None:
 
 
 def _shape_of(text: str) -> Shape:
+    text, colours = _COLOUR.subn("", text)
     whole = [line for line in text.split("\n") if line.strip()]
     lines = [line[:_SAMPLE_WIDTH] for line in whole[:: len(whole) // _SAMPLE_LINES + 1]]
 
@@ -113,16 +121,30 @@ def _shape_of(text: str) -> Shape:
     if not lines or _is_table(whole[:_SAMPLE_LINES]):
         return Shape.TEXT
     kind = kind_of(text)
-    if "\x1b[" in text or kind in (Kind.HITS, Kind.LISTING):
+    ends_in_tally = any(_TALLY.search(line[:_SAMPLE_WIDTH]) for line in whole[-5:])
+    if (colours and ends_in_tally) or kind is Kind.HITS:
         return Shape.LOG
     if kind is Kind.LOG and share(_LEVEL) >= 0.3:
         return Shape.LOG
-    # Prose can look like a log: a transcript with times, or a language that `kind_of` can't read.
-    if kind is Kind.PROSE or (kind is Kind.LOG and share(_WORDS_IN_A_ROW) >= 0.35):
+    if kind in (Kind.CODE, Kind.JSON):
+        return Shape.TEXT
+    # `kind_of` takes whatever it can't place for a log: a changelog, a transcript, or Russian.
+    if kind is Kind.PROSE or share(_WORDS_IN_A_ROW) >= 0.25 or _SECTION.search(text):
         return Shape.PROSE
-    ends_in_summary = any(SUMMARY_LINE.search(line[:_SAMPLE_WIDTH]) for line in whole[-5:])
-    is_log = kind is Kind.LOG and share(_LOG_SIGN) >= (0.3 if ends_in_summary else 0.7)
+    is_log = (
+        (kind is Kind.LISTING and not any(map(_WORDS_IN_A_ROW.search, lines)))
+        or share(_LOG_LINE) >= 0.3
+        or ends_in_tally
+        or colours
+        or _is_templated(lines)
+    )
     return Shape.LOG if is_log else Shape.TEXT
+
+
+def _is_templated(lines: list[str]) -> bool:
+    """Most lines are one of a few, but for their numbers. A list or a macro is not output."""
+    forms = Counter(_COUNTED.sub("0", line) for line in lines if line.lstrip()[:1] not in "#*-")
+    return sum(count for count in forms.values() if count >= _MIN_REPEATS) >= 0.7 * len(lines)
 
 
 def _is_table(lines: list[str]) -> bool:

@@ -103,11 +103,11 @@ class Versions:
 
     def _skeleton(self, language: Language, tokens: int) -> Version:
         log, code = StageLog(), self.document.text.removeprefix(BOM)
-        gaps = log.run(SKELETON, self._gaps, language)
-        if gaps is None:
+        found = log.run(SKELETON, self._gaps, language)
+        if found is None:
             return replace(self.whole, stages=log.traces(), obstacle=log.traces()[0].note)
         lines = code.split("\n")
-        gaps.sort(key=lambda gap: -gap.characters)
+        gaps = sorted(found, key=lambda gap: -gap.characters)
 
         def fits(count: int) -> bool:
             return count_tokens(self._outline(lines, gaps[:count], language)) <= tokens

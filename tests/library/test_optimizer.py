@@ -1,0 +1,102 @@
+import copy
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import anthropic
+import pytest
+
+from tests.support.conversation import DIALECTS, Conversation, results_in
+from tests.support.samples import build_log, padded_json
+from thinwire import Optimizer, UserError
+
+
+def results(optimizer, conversation, **options):
+    return results_in(optimizer.optimize(conversation.body(), conversation.path, **options).body)
+
+
+@pytest.mark.parametrize("dialect", DIALECTS)
+def test_a_form_is_repeated_on_later_turns(dialect):
+    optimizer, conversation = Optimizer(), Conversation(dialect).run("curl x", padded_json())
+
+    (first,) = results(optimizer, conversation)
+    later = results(optimizer, conversation.chat().run("ls", "a.py"))
+
+    assert len(first) < len(padded_json())
+    assert later == [first, "a.py"]
+
+
+def test_with_a_home_forms_outlive_the_optimizer_and_its_mode(tmp_path):
+    conversation = Conversation().run("make", build_log())
+    with Optimizer(home=tmp_path, recall_files=True) as optimizer:
+        (first,) = results(optimizer, conversation)
+
+    with Optimizer("observe", home=tmp_path) as optimizer:
+        assert results(optimizer, conversation.chat()) == [first]
+        file = re.search(r"read (.+\.txt)\]", first)[1]
+        assert optimizer.recall(file) == Path(file).read_text() == build_log()
+
+
+def test_a_recall_tool_is_a_way_back_only_with_a_home(tmp_path):
+    conversation = Conversation().run("make", build_log())
+    conversation.fields["tools"] = conversation.tools("Bash", "thinwire_recall")
+
+    assert results(Optimizer("max"), conversation) == [build_log()]
+    with Optimizer(home=tmp_path) as optimizer:
+        (cut,) = results(optimizer, conversation, user="ana")
+        recall_id = re.search(r"with id (\w+)", cut)[1]
+        assert optimizer.recall(recall_id, user="ana") == build_log()
+        with pytest.raises(UserError, match="is gone"):
+            optimizer.recall(recall_id, user="bo")
+
+
+async def test_a_loop_with_the_real_sdk(provider):
+    optimizer, body = Optimizer(), Conversation().run("curl x", padded_json()).request()
+    sent = []
+    async with anthropic.AsyncAnthropic(base_url=provider.url, api_key="key") as client:
+        for _ in range(2):
+            before = copy.deepcopy(body)
+            request = optimizer.optimize(body, "/v1/messages")
+            assert body == before
+            reply = await client.messages.create(**request.body, extra_headers=request.headers)
+            trace = optimizer.record(request, reply)
+            sent += results_in(provider.last.body)
+            body["messages"] += [
+                {"role": "assistant", "content": reply.content},
+                {"role": "user", "content": "Go on."},
+            ]
+
+    assert sent[0] == sent[1] != padded_json()
+    assert trace.usage.cache_read == 900
+    assert 0 < trace.cost_usd < trace.direct_cost_usd
+
+
+def test_an_unreadable_body_comes_back_as_it_is():
+    request = Optimizer().optimize(b"{not json", "https://example.com/v1/messages?beta=true")
+
+    assert request.body == b"{not json"
+    assert request.trace.outcome == "verbatim"
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda: Optimizer("fast"), 'bad setting "mode"'),
+        (lambda: Optimizer(disabled_stages=["jsno"]), 'did you mean "json"'),
+        (lambda: Optimizer(recall_files=True), "needs a home"),
+        (lambda: Optimizer().optimize({}, "/v1/embeddings"), "not a route"),
+    ],
+)
+def test_mistakes_are_named(mistake, message):
+    with pytest.raises(UserError, match=message):
+        mistake()
+
+
+def test_importing_the_package_loads_no_engine():
+    code = "import json, sys, thinwire; print(json.dumps(list(sys.modules)))"
+
+    loaded = json.loads(subprocess.check_output([sys.executable, "-c", code]))
+
+    assert not {"pydantic", "tiktoken", "thinwire.pipeline"} & set(loaded)
