@@ -1,20 +1,30 @@
 """How a replay is shown. `thinwire demo` shows its result the same way."""
 
+import re
+import textwrap
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 
 import click
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
 from ..corpus import replay
+from ..corpus.advice import Recommendation
+from ..corpus.baseline import Change
 from ..corpus.errors import BadInput
+from ..corpus.importers.records import Skipped
 from ..corpus.report import Figures, Report, Row
 from ..corpus.tally import CACHE, KEEP_WARM
+from ..corpus.texts import FileRow
 from ..gateway.errors import UserError
-from .output import money, print_table
+from .output import harmless, money, print_table
 
 _NAME_WIDTH = 26
+_TEXT_WIDTH = 80
+_LOG_SUFFIX = re.compile(r"(?:\.jsonl?)?(?:\.gz|\.zst)?(?=(?:#\d+)?$)")
+_LARGEST_SHOWN, _LOSSES_SHOWN = 10, 5
 _FIGURES = (">turns", ">direct", ">thinwire", ">bill saved", ">tokens saved")
 _NOT_STAGES = {CACHE: "cache marks and misses", KEEP_WARM: "keep-warm requests"}
 
@@ -52,9 +62,11 @@ def counted(count: int, noun: str) -> str:
 
 
 def shortened(name: str) -> str:
-    """The end of a log's name tells it from the others."""
-    name = name.replace(".jsonl", "").replace(".json", "").removesuffix(".gz")
-    return name if len(name) <= _NAME_WIDTH else f"...{name[3 - _NAME_WIDTH :]}"
+    """Clients name a log after its session, which the first few characters identify."""
+    name = _LOG_SUFFIX.sub("", name)
+    if len(name) > _NAME_WIDTH:
+        name = name.rpartition("/")[2].removeprefix("rollout-")
+    return name if len(name) <= _NAME_WIDTH else f"{name[: _NAME_WIDTH - 6]}...{name[-3:]}"
 
 
 def print_rows(report: Report, rows: Sequence[Row]) -> None:
@@ -115,3 +127,102 @@ def print_summary(report: Report) -> None:
         click.echo(f"Losses: {counted(report.dearer, 'conversation')} cost more, by up to {worst}.")
     for warning, count in report.warnings.items():
         click.echo(f"Warning, on {counted(count, 'turn')}: {warning}.")
+
+
+def print_replay(report: Report, files: Sequence[FileRow], about: str, shows_all: bool) -> None:
+    counts = f"{counted(report.conversations, 'conversation')}, {counted(report.turns, 'turn')}"
+    click.secho(f"Replayed {counts}, in {_setting(report.mode, report.keep_warm)}", bold=True)
+    if about:
+        click.echo(textwrap.fill(harmless(about), _TEXT_WIDTH))
+    print_rows(report, report.rows if shows_all else _notable(report.rows))
+    print_stages(report)
+    if files:
+        click.echo()
+        print_table(
+            ("file", ">tokens", ">optimised", ">tokens saved"),
+            (
+                (f.name, f"{f.direct_tokens:,}", f"{f.tokens:,}", share(f.tokens_saved))
+                for f in files
+            ),
+        )
+    print_summary(report)
+    if report.cost_reason:
+        click.echo(f"Not priced: {harmless(report.cost_reason)}. --model assumes another model.")
+    if check := report.accuracy:
+        click.echo(
+            f"Accuracy: the log's own usage comes to {money(check.recorded_usd)} over"
+            f" {counted(check.turns, 'turn')}, and their\nsimulated bill to"
+            f" {money(check.simulated_usd)} ({check.difference:+.1f}%)."
+        )
+    else:
+        click.echo(f"Accuracy: unknown, since {report.accuracy_reason}.")
+    click.echo("Money is at API list prices; on a subscription, it is the API-price equivalent.")
+
+
+def _notable(rows: Sequence[Row]) -> Sequence[Row]:
+    """The largest bills, and the worst losses, which a short list must not hide."""
+    if len(rows) <= _LARGEST_SHOWN + _LOSSES_SHOWN:
+        return rows
+    by_bill = sorted(rows, key=lambda row: (-(row.direct_cost_usd or 0), -row.direct_tokens))
+    losses = (row for row in by_bill[_LARGEST_SHOWN:] if (row.bill_saved or 0) < 0)
+    worst = sorted(losses, key=lambda row: row.bill_saved or 0)[:_LOSSES_SHOWN]
+    return by_bill[:_LARGEST_SHOWN] + worst
+
+
+def print_comparison(reports: Sequence[Report], advice: Recommendation) -> None:
+    heading("Side by side")
+    headings = ("setting", ">bill", ">bill saved", ">worst case", ">tokens saved", ">withheld")
+    lines = (
+        (
+            _setting(report.mode, report.keep_warm),
+            money(report.cost_usd),
+            *map(share, (report.bill_saved, report.worst_saved, report.tokens_saved)),
+            share(report.withheld),
+        )
+        for report in reports
+    )
+    print_table(headings, lines)
+    flags = f"--mode {advice.mode}{' --keep-warm' * advice.keep_warm}"
+    heading(f"Recommended: {flags}" if advice.mode else "No recommendation")
+    click.echo(textwrap.fill(f"{advice.reason[0].upper()}{advice.reason[1:]}.", _TEXT_WIDTH))
+
+
+def _setting(mode: str, keep_warm: bool) -> str:
+    return f"{mode} mode{', kept warm' * keep_warm}"
+
+
+def print_changes(changes: Sequence[Change], baseline: Path) -> None:
+    if not changes:
+        click.echo(f"No row differs from {baseline}.")
+        return
+    for change in changes:
+        key, before, after = change
+        click.secho(f"{harmless(key.name)}, in {_setting(*key.setting)}", bold=True)
+        if before is None or after is None:
+            click.echo("  is new" if before is None else "  has gone")
+            continue
+        for name in change.figures:
+            click.echo(harmless(f"  {name}: {before.get(name)} -> {after.get(name)}"))
+    click.echo(f"\n{counted(len(changes), 'row')} changed since {baseline}.")
+    click.echo("If that is meant, run this again with --save-baseline.")
+
+
+def change_as_json(change: Change) -> dict[str, object]:
+    return change.key._asdict() | {"before": change.before, "after": change.after}
+
+
+def print_skipped(skipped: Sequence[Skipped], shows_all: bool) -> None:
+    if skipped:
+        heading("Skipped")
+        for line in skipped_lines(skipped, shows_all):
+            click.echo(line)
+
+
+def skipped_lines(skipped: Sequence[Skipped], by_file: bool = False) -> Iterator[str]:
+    groups: dict[object, list[Skipped]] = {}
+    for item in skipped:
+        groups.setdefault((item.reason, by_file and item.file), []).append(item)
+    for first, *others in groups.values():
+        count = first.count + sum(other.count for other in others)
+        place = f"{first.file}{f', line {first.line}' if first.line else ''}"
+        yield harmless(f"{count:>6,}  {first.reason} ({'first in ' * (count > 1)}{place})")

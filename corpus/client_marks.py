@@ -1,21 +1,26 @@
 """Put back the cache marks that a log leaves out, as Claude Code places them."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from ..pipeline.dialects.contract import as_objects
 from ..pipeline.spans import Json
 from ..pipeline.usage import Usage
 from ..stages.history import LONG_MARK, SHORT_MARK
-from .recording import encoded
+from .recording import Recording, encoded
 
 _MARK = "cache_control"
 
 
-def lifetime_in(usages: Iterable[Usage | None]) -> int:
-    """Of the marks behind a conversation's usage: 0 if nothing was ever cached."""
-    known = [usage for usage in usages if usage]
+def put_marks_back(recording: Recording) -> None:
+    """With the lifetime that the usage shows, and the short one where there is no usage."""
+    lifetime = _lifetime([turn.usage for turn in recording.turns if turn.usage])
+    for turn in recording.turns:
+        turn.mark = lifetime
+
+
+def _lifetime(known: list[Usage]) -> int:
     if known and not any(usage.cache_read or usage.cache_write for usage in known):
         return 0
     long = sum(usage.cache_write_long for usage in known)

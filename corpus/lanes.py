@@ -11,11 +11,21 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from .recording import Recording
 
 _LANE_TURNS = 2000  # twice what thinwire remembers of a caller, so little is lost by a split
 _UNDATED_GAP = 2 * 86_400  # longer than any cache lives
+
+
+class Group(NamedTuple):
+    """What recordings have in common when they share a cache and a record of pauses."""
+
+    caller: str
+    dialect: str
+    is_subagent: bool
+    is_dated: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,8 +34,7 @@ class Shelved:
 
     file: str
     name: str
-    group: tuple[str, str, bool, bool]  # recordings that share a cache and a record of pauses
-    is_dated: bool
+    group: Group
     start: float
     duration: float
     ids: tuple[str, ...]  # of its turns
@@ -47,8 +56,9 @@ def shelve(recording: Recording, folder: Path) -> Shelved:
     return Shelved(
         file=file.name,
         name=recording.name,
-        group=(recording.caller, recording.dialect_name, recording.is_subagent, recording.is_dated),
-        is_dated=recording.is_dated,
+        group=Group(
+            recording.caller, recording.dialect_name, recording.is_subagent, recording.is_dated
+        ),
         start=turns[0].at,
         duration=turns[-1].at - turns[0].at,
         ids=tuple(turn.id for turn in turns),
@@ -58,7 +68,7 @@ def shelve(recording: Recording, folder: Path) -> Shelved:
 def with_copies_marked(shelf: Iterable[Shelved]) -> list[Shelved]:
     """A resumed or forked session copies the requests of its source, which were paid for once."""
     listed, seen = list(shelf), set[str]()
-    for at in sorted(range(len(listed)), key=lambda at: -len(listed[at].ids)):
+    for at in sorted(range(len(listed)), key=lambda at: (listed[at].start, -len(listed[at].ids))):
         ids = listed[at].ids
         copies = frozenset(n for n, turn in enumerate(ids) if turn in seen)
         listed[at] = replace(listed[at], copies=copies)
@@ -67,15 +77,15 @@ def with_copies_marked(shelf: Iterable[Shelved]) -> list[Shelved]:
 
 
 def lanes_of(shelf: Iterable[Shelved]) -> list[Lane]:
-    groups: dict[object, list[Shelved]] = defaultdict(list)
+    groups: dict[Group, list[Shelved]] = defaultdict(list)
     for shelved in shelf:
         groups[shelved.group].append(shelved)
     return [lane for group in groups.values() for lane in _split(_in_time(group))]
 
 
 def _in_time(group: list[Shelved]) -> Iterator[Shelved]:
-    if group[0].is_dated:
-        yield from sorted(group, key=lambda shelved: shelved.start)
+    if group[0].group.is_dated:
+        yield from sorted(group, key=lambda shelved: (shelved.start, len(shelved.copies)))
         return
     start = 0.0
     for shelved in group:

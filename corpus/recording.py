@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from urllib.parse import quote
 
 from ..pipeline.dialects import DIALECTS, Route, route_of
-from ..pipeline.dialects.contract import Dialect
-from ..pipeline.spans import Json
+from ..pipeline.dialects.contract import Dialect, as_objects
+from ..pipeline.spans import Json, read_value
 from ..pipeline.usage import Usage
 
 ASSUMED_PAUSE = 10.0  # seconds between requests whose times were not recorded
@@ -34,6 +34,8 @@ class Turn:
     reply: Sequence[bytes] = ()
     id: str = ""  # the same in every log that holds a copy of this request
     mark: int | None = None  # the lifetime of marks to put back; None leaves the body as it is
+    shrunk_in: str = ""  # thinwire's mode, where `usage` is that of a request it had changed
+    left_out: int = 0  # the o200k tokens that it then left out
     kept: int = 0  # entries of the previous turn's history
     added: Sequence[bytes] = ()
 
@@ -55,9 +57,7 @@ class Recording:
 
     def add(self, turn: Turn, history: Sequence[bytes]) -> None:
         """Keeps only what differs from the last turn, so that size grows with the text."""
-        pairs = enumerate(zip(self._latest, history, strict=False))
-        shorter = min(len(self._latest), len(history))
-        turn.kept = next((at for at, (old, new) in pairs if old != new), shorter)
+        turn.kept = shared_length(self._latest, history)
         turn.added = history[turn.kept :]
         self._latest[turn.kept :] = turn.added
         if self.turns:
@@ -73,10 +73,32 @@ class Recording:
             history[turn.kept :] = turn.added
             yield turn, history
 
+    def check(self) -> None:
+        """Raises `Unreadable` if the engine could not read one of its requests."""
+        dialect = self.dialect
+        for fields in {id(turn.fields): turn.fields for turn in self.turns}.values():
+            read_value(encoded(fields).decode("latin-1"), 0)
+        for raw in {raw for turn in self.turns for raw in (*turn.added, *turn.reply)}:
+            dialect.read_entry(read_value(raw.decode("latin-1"), 0)[0])
+
     def next_time(self, recorded: float | None) -> float:
         if recorded is not None:
             return recorded
         return self.turns[-1].at + ASSUMED_PAUSE if self.turns else 0
+
+
+def shared_length(old: Sequence[object], new: Sequence[object]) -> int:
+    pairs = enumerate(zip(old, new, strict=False))
+    return next((at for at, (one, other) in pairs if one != other), min(len(old), len(new)))
+
+
+def split_body(body: Json, dialect: Dialect) -> tuple[Json, list[Json]]:
+    """Its other fields, and its history. A bare prompt is a history of one message."""
+    fields = dict(body)
+    history = fields.pop(dialect.history_key, None)
+    if isinstance(history, str):
+        return fields, [{"role": "user", "content": history}]
+    return fields, as_objects(history)
 
 
 def encoded(value: object) -> bytes:

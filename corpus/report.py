@@ -40,7 +40,10 @@ class Row(Figures):
 
 
 class Accuracy(BaseModel):
-    """The simulated direct bill against the log's own usage, over the turns that have it."""
+    """The simulated bill against the log's own usage, over the turns that have it.
+
+    It is the direct bill, except for captured requests that thinwire had changed.
+    """
 
     turns: int
     recorded_usd: float

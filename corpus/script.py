@@ -33,6 +33,7 @@ class Cue:
     size: Size
     is_copy: bool  # played for the state that it leaves, and not counted
     recorded: Usage | None  # None too where the replay assumes another model or lifetime
+    recorded_in: str  # thinwire's mode, where that usage is not of a direct request
 
 
 class Provider:
@@ -93,12 +94,13 @@ def _cues(shelved: Shelved, assumed: Assumptions, prices: PriceList) -> Iterator
             size=replace(sizes[number], scale=_less(sizes[number].scale, filler)),
             is_copy=number in shelved.copies,
             recorded=turn.usage if is_as_recorded else None,
+            recorded_in=turn.shrunk_in,
         )
 
 
 def _filler_tokens(recording: Recording, sizes: list[Size]) -> int:
     """Marks are planned by a request's size, so the part that a log leaves out gets a stand-in."""
-    if not recording.dialect.takes_marks or recording.turns[0].mark is None:
+    if not recording.dialect.takes_marks or any(t.mark is None for t in recording.turns):
         return 0
     return int(min(size.scale.unseen_preamble / size.scale.ratio for size in sizes))
 

@@ -4,8 +4,10 @@ A log leaves out the system prompt, the tools, reminders and most reasoning, and
 tokenizer is not ours. Both would distort a saving, so both are measured from the log's usage.
 """
 
+from bisect import bisect_right
 from dataclasses import dataclass
 from itertools import pairwise
+from operator import itemgetter
 from statistics import median
 from typing import NamedTuple
 
@@ -27,8 +29,8 @@ class Size:
 
 class _Visible(NamedTuple):
     turn: Turn
-    preamble: int
-    prompt: int
+    prompt: int  # as the provider saw it
+    opening: int  # before the first tool result, so that thinwire leaves it alone
     results: int
     reply: int
 
@@ -39,7 +41,7 @@ def sizes_of(recording: Recording) -> list[Size]:
     ratio = _ratio(visible)
     first = next((seen for seen in visible if seen.turn.usage), visible[0])
     unseen = preamble = _unseen(first, ratio, 0)
-    opening = preamble + round(first.preamble * ratio)
+    opening = preamble + round(first.opening * ratio)
     shared = min(opening, first.turn.usage.cache_read if first.turn.usage else 0)
     sizes, results = [], 0
     for seen in visible:
@@ -64,10 +66,14 @@ def _measure(recording: Recording) -> list[_Visible]:
                 prompt = block.tokens + (0 if block.kind is PartKind.COMPACTION else prompt)
                 results += block.tokens * (block.kind is PartKind.RESULT)
             totals.append((prompt, results))
-        is_same = visible and visible[-1].turn.fields is turn.fields
-        preamble = visible[-1].preamble if is_same else preamble_tokens(turn.fields)
+        if not visible or visible[-1].turn.fields is not turn.fields:
+            preamble = preamble_tokens(turn.fields)
+        prompt, results = totals[-1]
+        opening = totals[bisect_right(totals, 0, key=itemgetter(1)) - 1][0]
         reply = sum(block.tokens for raw in turn.reply for block in entry_blocks(raw, dialect))
-        visible.append(_Visible(turn, preamble, preamble + totals[-1][0], totals[-1][1], reply))
+        visible.append(
+            _Visible(turn, preamble + prompt - turn.left_out, preamble + opening, results, reply)
+        )
     return visible
 
 

@@ -76,21 +76,20 @@ class Tally:
         account.stage_usd[CACHE] += unexplained
         if cue.model.rates is None:
             account.unpriced[cue.model.name] += 1
-        elif cue.recorded:
+        elif cue.recorded and cue.recorded_in in ("", trace.mode):
             output = {"output": direct.output}  # which is the log's, unless that is too low
             account.checked_turns += 1
             account.recorded_usd += _usd(cue.model, cue.recorded.model_copy(update=output))
-            account.simulated_usd += direct_usd
+            account.simulated_usd += usd if cue.recorded_in else direct_usd
 
     def refresh(self, cue: Cue, sent: bytes, usage: Usage) -> None:
         """`cue` is the request whose cache thinwire kept warm."""
         account = self._account(cue, sent)
-        if not cue.is_copy:
-            account.refreshes += 1
-            account.tokens += usage.prompt
-            account.usd += _usd(cue.model, usage)
-            account.stage_tokens[KEEP_WARM] -= usage.prompt
-            account.stage_usd[KEEP_WARM] -= _usd(cue.model, usage)
+        account.refreshes += 1
+        account.tokens += usage.prompt
+        account.usd += _usd(cue.model, usage)
+        account.stage_tokens[KEEP_WARM] -= usage.prompt
+        account.stage_usd[KEEP_WARM] -= _usd(cue.model, usage)
 
     def _account(self, cue: Cue, sent: bytes) -> Account:
         if cue.name not in self.accounts:

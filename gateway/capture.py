@@ -1,22 +1,99 @@
-"""Save traffic for `thinwire replay`: bodies, times and usage, and no credentials."""
+"""Save traffic for `thinwire replay`: bodies, times and usage, and no credentials.
+
+An agent resends its history on every turn, so a line holds only what differs from the line before.
+"""
 
 import json
 import os
+from collections import OrderedDict
 from pathlib import Path
+from typing import Any, NamedTuple
 
+from ..corpus.importers.capture import VERSION, Captured
+from ..corpus.recording import dialect_named, encoded, shared_length
 from ..pipeline.options import Context
+from ..pipeline.request import RequestReader
 from ..pipeline.trace import Trace
+from .errors import UserError
 from .home import make_private_folder, open_private
+
+_REMEMBERED = 1000
+# A body can carry credentials too: for a router, or for an MCP server that the provider calls.
+_CREDENTIALS = ("api_key", "authorization", "authorization_token", "headers", "extra_headers")
+_MAY_HOLD_CREDENTIALS = ("mcp_servers", "tools")
+
+
+class _Written(NamedTuple):
+    """The last line of a conversation's file, as hashes."""
+
+    id: str | None
+    fields: dict[str, int]
+    entries: list[int]
+    file_size: int
 
 
 class Capture:
     def __init__(self, folder: Path) -> None:
-        make_private_folder(folder)
+        try:
+            make_private_folder(folder)
+        except OSError as error:
+            raise UserError(f"cannot capture to {folder}: {error.strerror}") from error
         self._folder = folder
+        self._reader = RequestReader()
+        self._last: OrderedDict[str, _Written] = OrderedDict()
 
     def write(self, trace: Trace, body: bytes, context: Context) -> None:
         """`body` is the request as it came, decompressed. Runs on the recorder's thread."""
-        line = {"at": context.now, "path": trace.path, "body": body.decode()}
-        path = self._folder / f"{trace.conversation}.jsonl"
+        request = self._reader.read(body, dialect_named(trace.dialect), context.user)
+        conversation = trace.conversation or trace.id
+        fields = {k: hash(v.raw) for k, v in request.fields.items() if k not in _CREDENTIALS}
+        entries = [hash(entry.raw) for entry in request.entries]
+        make_private_folder(self._folder)
+        path = self._folder / f"{conversation}.jsonl"
         with os.fdopen(open_private(path, os.O_WRONLY | os.O_APPEND), "wb") as file:
-            file.write(json.dumps(line).encode() + b"\n")
+            size, last = file.seek(0, os.SEEK_END), self._last.pop(conversation, None)
+            # Another writer or a crash was here, or the file was moved away: start afresh.
+            if last is None or last.file_size != size:
+                last = _Written(None, {}, [], size)
+            kept = shared_length(last.entries, entries)
+            changed = (name for name in fields if fields[name] != last.fields.get(name))
+            line = Captured(
+                thinwire_capture=VERSION,
+                id=trace.id,
+                base=last.id,
+                conversation=conversation,
+                at=round(context.now, 3),
+                dialect=request.dialect.name,
+                model=trace.model or "",
+                caller=context.caller,
+                subagent=context.is_subagent,
+                subscription=context.subscription,
+                status=trace.status,
+                usage=trace.usage,
+                shrunk_in=trace.mode if trace.outcome == "optimized" else "",
+                left_out=trace.tokens_saved - trace.saved_by_stage.get("recall", 0),
+                changed={name: _without_credentials(name, request.value(name)) for name in changed},
+                dropped=[name for name in last.fields if name not in fields],
+                kept=kept,
+                added=[json.loads(entry.raw) for entry in request.entries[kept:]],
+            )
+            opening = b"\n" if size and not last.id else b""  # a half-written line must end
+            stated = {name: value for name, value in line if value != _default(name)}
+            usage = {"usage": trace.usage.model_dump()} if trace.usage else {}
+            size += file.write(opening + encoded(stated | usage) + b"\n")
+        self._last[conversation] = _Written(trace.id, fields, entries, size)
+        if len(self._last) > _REMEMBERED:
+            self._last.popitem(last=False)
+
+
+def _default(name: str) -> object:
+    return Captured.model_fields[name].default
+
+
+def _without_credentials(name: str, value: Any) -> Any:
+    if name not in _MAY_HOLD_CREDENTIALS or not isinstance(value, list):
+        return value
+    return [
+        {k: v for k, v in item.items() if k not in _CREDENTIALS} if isinstance(item, dict) else item
+        for item in value
+    ]

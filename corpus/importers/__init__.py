@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from itertools import chain
 
+from ...pipeline.spans import Unreadable
 from ..recording import Recording
-from . import transcript
+from . import bodies, capture, claude_code, codex, transcript
 from .records import Record, Source
 
-_IMPORTERS = (transcript,)
+_IMPORTERS = (capture, transcript, claude_code, codex, bodies)
 _RECORDS_TRIED = 200  # a client may open its log with entries of its own
-_KINDS = "a Claude Code or Codex log, captured traffic, a transcript, or request bodies"
 
 
 def read_log(source: Source) -> Iterator[Recording]:
@@ -19,8 +19,19 @@ def read_log(source: Source) -> Iterator[Recording]:
         head.append(record)
         for importer in _IMPORTERS:
             if importer.recognises(record.value):
-                yield from (r for r in importer.read(chain(head, records), source) if r.turns)
+                yield from _playable(importer.read(chain(head, records), source), source)
                 return
         if len(head) == _RECORDS_TRIED:
             break
-    raise source.error(head[0].line if head else 1, f"not a log; expected {_KINDS}")
+    raise source.error(head[0].line if head else 1, "not a log that thinwire can read")
+
+
+def _playable(recordings: Iterator[Recording], source: Source) -> Iterator[Recording]:
+    for recording in recordings:
+        try:
+            recording.check()
+        except Unreadable as error:
+            source.skip(None, f"a conversation that no provider would take: {error}")
+            continue
+        if recording.turns:
+            yield recording

@@ -23,6 +23,7 @@ else:
     from backports import zstd
 
 _LINES_TRIED = 3
+_TYPE_LENGTH = 60
 _MILLISECONDS_FROM = 1e11  # as seconds, that is the year 5138
 _DECODER = json.JSONDecoder()
 
@@ -51,6 +52,16 @@ class Source:
             self.skipped[reason].count += 1
         else:
             self.skipped[reason] = Skipped(self.name, reason, line)
+
+    def skip_entry(self, line: int, kind: object, is_known: bool) -> None:
+        unknown = f"an entry of the unknown type {json.dumps(kind)[:_TYPE_LENGTH]}"
+        self.skip(line, "an entry that holds no message" if is_known else unknown)
+
+    def time(self, line: int, value: object) -> float | None:
+        seconds = moment(value)
+        if seconds is None and value is not None:
+            self.skip(line, "a time that is not ISO 8601; a short pause was assumed")
+        return seconds
 
     def error(self, line: int, cause: str) -> BadInput:
         return BadInput(cause, self.path, line)

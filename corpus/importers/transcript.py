@@ -6,8 +6,8 @@ from itertools import takewhile
 from ...pipeline.dialects import ANTHROPIC
 from ...pipeline.dialects.contract import as_object, as_objects
 from ...pipeline.spans import Json, Unreadable
-from ..client_marks import lifetime_in
-from ..recording import Recording, Turn, dialect_named, encoded
+from ..client_marks import put_marks_back
+from ..recording import Recording, Turn, dialect_named, encoded, split_body
 from .records import Record, Source, moment
 
 
@@ -28,8 +28,7 @@ def read(records: Iterable[Record], source: Source) -> Iterator[Recording]:
 
 def _recording(value: Json, name: str) -> Recording:
     dialect = dialect_named(value.get("dialect"))
-    fields = dict(as_object(value["request"]))
-    entries = as_objects(fields.pop(dialect.history_key, None))
+    fields, entries = split_body(as_object(value["request"]), dialect)
     if not entries:
         raise ValueError(f'"request" has no list "{dialect.history_key}"')
     from_model = [dialect.read_entry(entry)[0] for entry in entries]
@@ -46,7 +45,5 @@ def _recording(value: Json, name: str) -> Recording:
         reply = [history[n] for n in takewhile(from_model.__getitem__, range(end, len(history)))]
         usage = ANTHROPIC.read_usage(stated, None)  # every dialect's is written in these words
         recording.add(Turn(recording.next_time(at), model, fields, usage, reply), history[:end])
-    lifetime = lifetime_in(turn.usage for turn in recording.turns)
-    for turn in recording.turns:
-        turn.mark = lifetime
+    put_marks_back(recording)
     return recording

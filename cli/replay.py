@@ -1,0 +1,185 @@
+"""`thinwire replay`."""
+
+import sys
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from datetime import date
+from pathlib import Path
+
+import click
+
+from ..corpus.advice import recommend
+from ..corpus.assumptions import RECALL_FOLDER, Assumptions
+from ..corpus.baseline import Baseline, baseline_of, changes, read_baseline, write_baseline
+from ..corpus.logs import find_logs
+from ..corpus.manifest import BUNDLED, Corpus, is_corpus, read_manifest
+from ..corpus.replay import Shelf, replay, shelf_of
+from ..corpus.report import report_of
+from ..corpus.texts import file_rows
+from ..gateway.config import load_config
+from ..gateway.errors import UserError
+from ..gateway.settings import Settings
+from ..pipeline.dialects import DIALECTS
+from ..pipeline.options import Options
+from ..stages.contract import Mode
+from ..stages.history import LONG_MARK, SHORT_MARK
+from . import replay_output as show
+from .output import json_option, print_json
+
+_LIFETIMES = {"5m": SHORT_MARK, "1h": LONG_MARK, "none": 0}
+_COMPARED = (Mode.LOSSLESS, Mode.BALANCED, Mode.MAX)
+
+
+def _models(_c: click.Context, _p: click.Parameter, choices: tuple[str, ...]) -> dict[str, str]:
+    names = [dialect.name for dialect in DIALECTS]
+    models: dict[str, str] = {}
+    for choice in sorted(choices, key=lambda choice: "=" in choice):
+        prefix, _, model = choice.rpartition("=")
+        chosen = [name for name in names if not prefix or f"{name}-".startswith(f"{prefix}-")]
+        if not chosen or not model:
+            raise click.BadParameter(f"expected MODEL, or one of {', '.join(names)} and =MODEL")
+        models |= dict.fromkeys(chosen, model)
+    return models
+
+
+@click.command("replay")
+@click.argument("paths", nargs=-1, type=Path, metavar="[PATH...]")
+@click.option("--mode", metavar="M", help="lossless, balanced or max. [default: your setting]")
+@click.option("--keep-warm", is_flag=True, default=None, help="Refresh idle Anthropic caches.")
+@click.option("--compare", is_flag=True, help="Show the modes and keep-warm side by side.")
+@click.option(
+    "--model",
+    "models",
+    metavar="[DIALECT=]MODEL",
+    multiple=True,
+    callback=_models,
+    help="Assume this model, as in anthropic=claude-opus-5-5. [default: the log's]",
+)
+@click.option(
+    "--cache-lifetime",
+    type=click.Choice(list(_LIFETIMES)),
+    help="Of an Anthropic client's own cache marks. [default: the log's]",
+)
+@click.option(
+    "--recall",
+    type=click.Choice(["file", "none"]),
+    default="file",
+    show_default=True,
+    help="Whether the agent can read withheld text from files, as under `exec`.",
+)
+@click.option("--baseline", type=Path, metavar="FILE", help="Print the rows that differ from it.")
+@click.option("--save-baseline", type=Path, metavar="FILE", help="Write the rows to this file.")
+@click.option("--all", "shows_all", is_flag=True, help="List every conversation and skipped entry.")
+@json_option
+def command(
+    paths: tuple[Path, ...],
+    mode: str | None,
+    keep_warm: bool | None,
+    compare: bool,
+    models: dict[str, str],
+    cache_lifetime: str | None,
+    recall: str,
+    baseline: Path | None,
+    save_baseline: Path | None,
+    shows_all: bool,
+    as_json: bool,
+) -> None:
+    """Price recorded conversations, direct and through thinwire. No provider is called.
+
+    PATH is a file or a folder: Claude Code's logs (~/.claude/projects), Codex's
+    (~/.codex/sessions), traffic from `serve --capture`, request bodies as JSON or JSON Lines, or
+    a frozen corpus. With no PATH it is the bundled corpus. Exits 1 if --baseline finds a change.
+    """
+    settings = load_config({"mode": mode, "keep_warm": keep_warm}).settings
+    paths = tuple(path.expanduser() for path in paths) or (BUNDLED,)
+    with show.as_user_errors(), show.progress_bar() as progress:
+        before = read_baseline(baseline) if baseline else None
+        _guard_overwrite(save_baseline)
+        logs = find_logs(paths)
+        corpora = [Corpus(path, read_manifest(path)) for path in paths if is_corpus(path)]
+        assumed = _assumptions(settings, corpora, models, cache_lifetime)
+        own = _options(settings, recall, is_chosen=mode is not None)
+        with shelf_of(logs, progress) as shelf:
+            _require_conversations(shelf, paths)
+            variants = _compared(own, shelf) if compare else [own]
+            if before and not (compare or mode or keep_warm):
+                variants = _as_in(before, own)
+            played = replay(shelf, [replace(assumed, options=o) for o in variants], progress)
+        reports = [report_of(*pair) for pair in zip(played, variants, strict=True)]
+        files = [[row for c in corpora for row in file_rows(c, options)] for options in variants]
+        results = [
+            report.model_dump(mode="json") | {"files": [row.model_dump() for row in rows]}
+            for report, rows in zip(reports, files, strict=True)
+        ]
+        if save_baseline:
+            write_baseline(save_baseline, baseline_of(results))
+    changed = changes(before, baseline_of(results)) if before else []
+    main = variants.index(own) if own in variants else 0
+    advice = recommend(reports) if compare else None
+    if as_json:
+        extra: dict[str, object] = {"skipped": [asdict(skipped) for skipped in shelf.skipped]}
+        extra |= {"comparison": results} if len(results) > 1 else {}
+        extra |= {"recommendation": advice.model_dump()} if advice else {}
+        extra |= {"changes": [show.change_as_json(c) for c in changed]} if before else {}
+        print_json(results[main] | extra)
+    elif baseline:
+        show.print_changes(changed, baseline)
+        show.print_skipped(shelf.skipped, shows_all)
+    else:
+        about = " ".join(corpus.manifest.about for corpus in corpora).strip()
+        show.print_replay(reports[main], files[main], about, shows_all)
+        if advice:
+            show.print_comparison(reports, advice)
+        show.print_skipped(shelf.skipped, shows_all)
+    sys.exit(1 if changed else 0)
+
+
+def _guard_overwrite(path: Path | None) -> None:
+    """With the file's name forgotten, the shell would hand this option the first log."""
+    if path and path.is_file() and path.stat().st_size:
+        read_baseline(path)
+
+
+def _assumptions(
+    settings: Settings, corpora: Sequence[Corpus], models: dict[str, str], lifetime: str | None
+) -> Assumptions:
+    assumed = Assumptions(
+        today=corpora[0].manifest.priced_on if corpora else date.today(),
+        models=models,
+        lifetime=_LIFETIMES[lifetime] if lifetime else None,
+        overrides=settings.models,
+        aliases=settings.aliases,
+        keep_warm_usd_per_day=settings.keep_warm_usd_per_day,
+    )
+    for model in set(models.values()):
+        if assumed.prices().model(model).rates is None:
+            raise UserError(
+                f'no price is known for "{model}"; state one under [models] in the config'
+            )
+    return assumed
+
+
+def _options(settings: Settings, recall: str, is_chosen: bool) -> Options:
+    """Someone who runs in `observe` wants to know what the default mode would save."""
+    options = replace(settings.options(RECALL_FOLDER if recall == "file" else None), holdout=0)
+    if options.mode is not Mode.OBSERVE:
+        return options
+    return replace(options, keep_warm=False) if is_chosen else replace(options, mode=Mode.BALANCED)
+
+
+def _compared(own: Options, shelf: Shelf) -> list[Options]:
+    marking = {dialect.name for dialect in DIALECTS if dialect.takes_marks}
+    can_warm = any(shelved.group.dialect in marking for shelved in shelf.recordings)
+    warmth = (False, True) if can_warm or own.keep_warm else (False,)
+    return [replace(own, mode=mode, keep_warm=warm) for warm in warmth for mode in _COMPARED]
+
+
+def _as_in(baseline: Baseline, own: Options) -> list[Options]:
+    settings = dict.fromkeys(key.setting for key in baseline)
+    return [replace(own, mode=Mode(mode), keep_warm=warm) for mode, warm in settings]
+
+
+def _require_conversations(shelf: Shelf, paths: Sequence[Path]) -> None:
+    if not shelf.recordings:
+        heading = f"found no request to a model in {', '.join(map(str, paths))}"
+        raise UserError("\n  ".join([heading, *show.skipped_lines(shelf.skipped)]))

@@ -1,0 +1,96 @@
+"""Traffic that `thinwire serve --capture` saved: each line is a change to an earlier request."""
+
+from collections.abc import Iterable, Iterator
+
+from pydantic import BaseModel, NonNegativeInt, ValidationError
+
+from ...pipeline.spans import Json
+from ...pipeline.usage import Usage
+from ..recording import Recording, Turn, dialect_named, encoded, split_body
+from .records import Record, Source
+
+VERSION = 1
+
+_BASES_KEPT = 16  # gateways that share a folder can interleave their lines
+
+
+class Captured(BaseModel, allow_inf_nan=False):
+    thinwire_capture: int
+    id: str
+    base: str | None = None  # the request that this one is a change to
+    conversation: str
+    at: float
+    dialect: str
+    model: str = ""
+    caller: str = ""
+    subagent: bool = False
+    subscription: bool = False
+    status: int | None = None
+    usage: Usage | None = None
+    shrunk_in: str = ""  # the gateway's mode, if it changed the request: `usage` is of what it sent
+    left_out: int = 0
+    changed: Json = {}  # top-level fields
+    dropped: list[str] = []
+    kept: NonNegativeInt = 0  # entries of the base's history
+    added: list[Json] = []
+
+
+def recognises(value: Json) -> bool:
+    return "thinwire_capture" in value
+
+
+def read(records: Iterable[Record], source: Source) -> Iterator[Recording]:
+    recordings: dict[str, Recording] = {}
+    bases: dict[str | None, tuple[Json, list[bytes]]] = {}
+    for record in records:
+        if (request := _checked(record, source)) is None:
+            continue
+        if request.base and request.base not in bases:
+            source.skip(record.line, "a request that builds on a missing line")
+            continue
+        fields, history = bases.get(request.base, ({}, []))
+        fields = {k: v for k, v in fields.items() if k not in request.dropped} | request.changed
+        history = [*history[: request.kept], *map(encoded, request.added)]
+        bases[request.id] = fields, history
+        if len(bases) > _BASES_KEPT:
+            del bases[next(iter(bases))]
+        if request.status != 200:
+            source.skip(record.line, "a request that the provider did not answer")
+            continue
+        if request.conversation not in recordings:
+            recordings[request.conversation] = _recording(request, source)
+        recording = recordings[request.conversation]
+        fields, prompt = split_body(fields, recording.dialect)
+        turn = Turn(request.at, request.model, fields, request.usage, id=request.id)
+        turn.shrunk_in, turn.left_out = request.shrunk_in, request.left_out
+        recording.add(turn, history or [encoded(entry) for entry in prompt])
+    yield from recordings.values()
+
+
+def _checked(record: Record, source: Source) -> Captured | None:
+    line, value = record
+    if not recognises(value):
+        source.skip(line, "not a captured request")
+        return None
+    try:
+        request = Captured.model_validate(value)
+        dialect_named(request.dialect)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        raise source.error(line, f'"{problem["loc"][0]}": {problem["msg"]}') from None
+    except ValueError as error:
+        raise source.error(line, str(error)) from None
+    if request.thinwire_capture != VERSION:
+        raise source.error(line, "captured by a newer thinwire; upgrade to read it")
+    return request
+
+
+def _recording(first: Captured, source: Source) -> Recording:
+    return Recording(
+        source.name,
+        first.dialect,
+        is_dated=True,
+        caller=first.caller,
+        is_subagent=first.subagent,
+        subscription=first.subscription,
+    )

@@ -1,0 +1,213 @@
+"""Claude Code's session logs.
+
+A log is a tree: each entry names its parent, a rewind starts a branch, and a compaction starts a
+new root. A request is the path to the first line of a reply. One reply spans several lines, and
+the results of its calls hang off different ones, so both are gathered apart from the path.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+from ...pipeline.dialects import ANTHROPIC
+from ...pipeline.dialects.contract import as_object, as_objects
+from ...pipeline.entries import digest
+from ...pipeline.spans import Json
+from ...pipeline.usage import Usage
+from ..client_marks import put_marks_back
+from ..recording import Recording, Turn, encoded
+from .records import Record, Source
+
+_MESSAGES = ("user", "assistant")
+_BOOKKEEPING = (
+    "agent-name", "ai-title", "api-request", "api-request-blob", "api-request-route",
+    "api-request-shape", "atis-latch", "attachment", "cost-state", "custom-title",
+    "file-history-snapshot", "last-prompt", "mode", "permission-mode", "pr-link", "progress",
+    "queue-operation", "summary", "system", "tag", "tools-used",
+)  # fmt: skip
+_ALWAYS_OFFERED = ("Bash", "Read")
+_CLIENTS_OWN = "<synthetic>"
+_NO_WORDS = [{"type": "text", "text": "(a notice from the client)"}]
+
+
+@dataclass(eq=False, slots=True)
+class _Reply:
+    id: str
+    model: str
+    first: "_Node"
+    at: float | None
+    blocks: list[Json] = field(default_factory=list)
+    results: list[Json] = field(default_factory=list)
+    usage: Usage | None = None
+    # Its request is that of `follows`, and then `added`.
+    follows: "_Reply | None" = None
+    added: list[bytes] = field(default_factory=list)
+
+    @property
+    def entry(self) -> bytes:
+        return encoded({"role": "assistant", "content": self.blocks})
+
+
+@dataclass(eq=False, slots=True)
+class _Node:
+    parent: "_Node | None"
+    thread: str  # "" for the main conversation
+    at: float | None
+    words: list[Json] = field(default_factory=list)
+    reply: _Reply | None = None
+    preserved: "list[_Node]" = field(default_factory=list)  # what a compaction put back after it
+
+
+def recognises(value: Json) -> bool:
+    kind = value.get("type")
+    in_session = "sessionId" in value or "parentUuid" in value or "leafUuid" in value
+    return (in_session and kind in (*_MESSAGES, *_BOOKKEEPING)) or kind == "file-history-snapshot"
+
+
+def read(records: Iterable[Record], source: Source) -> Iterator[Recording]:
+    tree = _Tree(source)
+    for record in records:
+        tree.add(record)
+    threads: dict[str, list[_Reply]] = {}
+    for reply in tree.replies.values():
+        _trace_request(reply)
+        threads.setdefault(reply.first.thread, []).append(reply)
+    for thread, replies in threads.items():
+        yield _recording(source.name, replies, is_subagent=bool(thread))
+
+
+class _Tree:
+    def __init__(self, source: Source) -> None:
+        self.replies: dict[str, _Reply] = {}
+        self._source = source
+        self._nodes: dict[str, _Node] = {}
+        self._latest: dict[bool, _Node] = {}  # by whether it is a sub-agent's
+        self._askers: dict[str, _Reply] = {}  # by the id of a call
+        self._sent_at: dict[str, float | None] = {}
+        self._preserved: dict[str, list[_Node]] = {}  # by the entry that they follow
+
+    def add(self, record: Record) -> None:
+        line, value = record
+        kind, uuid = value.get("type"), str(value.get("uuid") or "")
+        if uuid in self._nodes:
+            self._source.skip(line, "an entry that was logged twice")
+            return
+        at = self._source.time(line, value.get("timestamp"))
+        if kind == "api-request":
+            self._sent_at[str(value.get("id"))] = at
+        node = self._node(record, uuid, at) if uuid or kind in _MESSAGES else None
+        message = as_object(value.get("message"))
+        if node and kind == "assistant" and message:
+            self._add_reply(node, record, message)
+        elif node and kind == "user" and message:
+            self._add_words(node, line, _blocks(message))
+        elif value.get("subtype") == "compact_boundary":
+            self._note_compaction(as_object(value.get("compactMetadata")))
+            self._source.skip(line, "a compaction's own request, which the log leaves out")
+        else:
+            self._source.skip_entry(line, kind, is_known=kind in (*_MESSAGES, *_BOOKKEEPING))
+
+    def _node(self, record: Record, uuid: str, at: float | None) -> _Node:
+        line, value = record
+        is_side = value.get("isSidechain") is True
+        parent = self._nodes.get(str(value.get("parentUuid")))
+        if parent is None and (value.get("parentUuid") or not uuid):
+            parent = self._latest.get(is_side)
+            if parent and uuid:
+                self._source.skip(line, "a link to a missing entry; the one before it was used")
+        source = parent or self._nodes.get(str(value.get("logicalParentUuid")))
+        thread = (source and source.thread) or str(line) if is_side else ""
+        node = self._latest[is_side] = _Node(parent, thread, at)
+        node.preserved = self._preserved.pop(uuid, [])
+        if uuid:
+            self._nodes[uuid] = node
+        return node
+
+    def _add_reply(self, node: _Node, record: Record, message: Json) -> None:
+        line, value = record
+        if message.get("model") == _CLIENTS_OWN or value.get("isApiErrorMessage"):
+            self._source.skip(line, "a reply that the client made itself")
+            return
+        request = str(value.get("requestRef") or value.get("requestId") or "")
+        name = f"{message.get('id') or value.get('uuid') or line}:{request}"
+        if name not in self.replies:
+            # A line is written when its part of the reply has ended, so the input's time is nearer.
+            times = (self._sent_at.get(request), node.parent and node.parent.at, node.at)
+            at = next(filter(None, times), None)
+            self.replies[name] = _Reply(name, str(message.get("model") or ""), node, at)
+        reply = node.reply = self.replies[name]
+        reply.usage = ANTHROPIC.read_usage(message, reply.usage)
+        for block in _blocks(message):
+            if block not in reply.blocks:
+                reply.blocks.append(block)
+            if block.get("type") == "tool_use":
+                self._askers[str(block.get("id"))] = reply
+
+    def _add_words(self, node: _Node, line: int, blocks: list[Json]) -> None:
+        for block in blocks:
+            if block.get("type") != "tool_result":
+                node.words.append(block)
+            elif asker := self._askers.pop(str(block.get("tool_use_id")), None):
+                asker.results.append(block)
+            else:
+                self._source.skip(line, "a result whose call is not in the log")
+
+    def _note_compaction(self, metadata: Json) -> None:
+        segment = as_object(metadata.get("preservedSegment"))
+        head, node = (self._nodes.get(str(segment.get(end))) for end in ("headUuid", "tailUuid"))
+        path = []
+        while node and node is not head:
+            path.append(node)
+            node = node.parent
+        if node:
+            self._preserved[str(segment.get("anchorUuid"))] = [node, *reversed(path)]
+
+
+def _blocks(message: Json) -> list[Json]:
+    content = message.get("content")
+    return [{"type": "text", "text": content}] if isinstance(content, str) else as_objects(content)
+
+
+def _trace_request(reply: _Reply) -> None:
+    """Walks up to the reply before this one, whose own request is known already."""
+    path, node = list[_Node](), reply.first.parent
+    while node and not node.reply:
+        path += [*reversed(node.preserved), node]
+        node = node.parent
+    if node:
+        reply.follows = node.reply
+        path.append(node)
+    words, last = list[Json](), None
+    for step in reversed(path):
+        if step.reply and step.reply is not last:
+            reply.added += [_user_entry(words)] if words else []
+            reply.added.append(step.reply.entry)
+            words, last = list(step.reply.results), step.reply
+        words += step.words
+    reply.added.append(_user_entry(words or _NO_WORDS))
+
+
+def _user_entry(blocks: list[Json]) -> bytes:
+    return encoded({"role": "user", "content": blocks})
+
+
+def _history(reply: _Reply | None) -> list[bytes]:
+    pieces = []
+    while reply:
+        pieces.append(reply.added)
+        reply = reply.follows
+    return [entry for piece in reversed(pieces) for entry in piece]
+
+
+def _recording(name: str, replies: list[_Reply], is_subagent: bool) -> Recording:
+    calls = (block for reply in replies for block in reply.blocks if "input" in block)
+    names = sorted({*_ALWAYS_OFFERED, *(str(call.get("name")) for call in calls)})
+    tools = [{"name": tool, "input_schema": {"type": "object"}} for tool in names]
+    is_dated = replies[0].at is not None
+    recording = Recording(name, ANTHROPIC.name, is_dated, "claude-code", is_subagent)
+    for reply in replies:
+        fields = {"model": reply.model, "max_tokens": 32_000, "system": "An agent.", "tools": tools}
+        turn = Turn(recording.next_time(reply.at), reply.model, fields, reply.usage, [reply.entry])
+        turn.id = digest(reply.id, str(reply.usage and reply.usage.prompt))
+        recording.add(turn, _history(reply))
+    put_marks_back(recording)
+    return recording

@@ -1,0 +1,191 @@
+"""Codex's rollout logs: the items of a Responses history in order, between events."""
+
+import glob
+from collections.abc import Iterable, Iterator
+from itertools import takewhile
+from pathlib import Path
+
+from ...pipeline.dialects import OPENAI_RESPONSES
+from ...pipeline.dialects.contract import as_count, as_object, as_objects
+from ...pipeline.entries import digest
+from ...pipeline.spans import Json
+from ...pipeline.usage import Usage
+from ..errors import BadInput
+from ..recording import Recording, Turn, encoded
+from .records import Record, Source
+
+_KINDS = (
+    "session_meta", "response_item", "event_msg", "turn_context", "compacted", "world_state",
+    "token_usage_record", "inter_agent_communication_metadata",
+)  # fmt: skip
+_NEVER_SENT = ("ghost_snapshot",)
+_NOT_THE_USERS = ("<", "# AGENTS.md")  # the client sends these in the user's role
+_MAX_FORKS = 50
+
+
+def recognises(value: Json) -> bool:
+    return value.get("type") in _KINDS and isinstance(value.get("payload"), dict)
+
+
+def read(records: Iterable[Record], source: Source) -> Iterator[Recording]:
+    rollout = _Rollout(source)
+    for record in records:
+        rollout.add(record)
+    yield rollout.finish()
+
+
+class _Rollout:
+    def __init__(self, source: Source, forks: int = 0) -> None:
+        self.history: list[bytes] = []
+        self.user_turns: list[int] = []  # where the user's own messages stand in the history
+        self._source = source
+        self._forks = forks
+        self._recording = Recording(source.name, OPENAI_RESPONSES.name, caller="codex")
+        self._meta: Json | None = None
+        self._model = ""
+        self._tools = {"exec_command"}
+        self._declares_tools = False
+        self._input_at: float | None = None
+        self._reply: list[bytes] | None = None  # of the last turn, while more may come
+        self._has_usage_records = False
+        self._total: object = None
+        self._usage_comes_first = False
+        self._early_usage: Usage | None = None
+
+    def add(self, record: Record) -> None:
+        line, value = record
+        kind, payload = value.get("type"), as_object(value.get("payload"))
+        at = self._source.time(line, value.get("timestamp"))
+        own_from = as_count((self._meta or {}).get("subagent_history_start_ordinal"))
+        is_own = as_count(value.get("ordinal", own_from)) >= own_from
+        match kind, payload.get("type"):
+            case "session_meta", _ if self._meta is None:
+                self._start(line, payload)
+            case "turn_context", _:
+                self._model = str(payload.get("model") or self._model)
+            case "response_item", item_type if payload and item_type not in _NEVER_SENT:
+                self._add_item(payload, at, is_own)
+            case "compacted", _:
+                self._compact(payload)
+            case "token_usage_record", _ if is_own:
+                self._has_usage_records = True
+                self._add_usage(as_object(payload.get("usage")), at)
+            case "event_msg", "token_count" if is_own:
+                self._add_count(payload, at)
+            case "event_msg", "thread_rolled_back":
+                self._roll_back(as_count(payload.get("num_turns")))
+            case _:
+                self._source.skip_entry(line, kind, is_known=kind in _KINDS)
+
+    def finish(self) -> Recording:
+        meta, preamble = self._meta or {}, Json()
+        if not self._declares_tools:  # newer versions log the prompt and the tools as items
+            preamble["tools"] = [{"type": "function", "name": name} for name in sorted(self._tools)]
+            if words := as_object(meta.get("base_instructions")).get("text"):
+                preamble["instructions"] = str(words)
+        fields: dict[str, Json] = {}
+        for turn in self._recording.turns:
+            turn.model = turn.model or self._model
+            turn.fields = fields.setdefault(turn.model, {"model": turn.model} | preamble)
+            if turn.usage:
+                turn.id = digest(*(raw.decode() for raw in turn.reply), repr(turn.usage))
+        self._recording.is_subagent = "subagent" in as_object(meta.get("source"))
+        return self._recording
+
+    def _start(self, line: int, meta: Json) -> None:
+        """A fork's log begins where its source's left off."""
+        self._meta = meta
+        if not (base := as_object(meta.get("history_base"))):
+            return
+        path = _rollout_of(str(base.get("thread_id")), self._source.path)
+        end = as_count(base.get("end_ordinal_exclusive"))
+        try:
+            if path is None or self._forks >= _MAX_FORKS:
+                raise BadInput("no log of the source")
+            source = Source(path, path.name)
+            earlier = _Rollout(source, self._forks + 1)
+            records = source.records()
+            for record in takewhile(lambda r: as_count(r.value.get("ordinal")) < end, records):
+                earlier.add(record)
+        except BadInput:
+            self._source.skip(line, "the history before a fork, whose log was not found")
+            return
+        self.history, self.user_turns = earlier.history, earlier.user_turns
+        self._declares_tools = earlier._declares_tools
+
+    def _add_item(self, item: Json, at: float | None, is_own: bool) -> None:
+        from_model, parts = OPENAI_RESPONSES.read_entry(item)
+        raw, listed = encoded(item), list(parts)
+        self._tools.update(part.call.name for part in listed if part.call)
+        self._declares_tools |= item.get("type") == "additional_tools"
+        if from_model and is_own:
+            reply = self._begin_turn(at) if self._reply is None else self._reply
+            reply.append(raw)
+        else:
+            self._reply, self._input_at = None, at
+        if item.get("role") == "user" and listed and not listed[0].text.startswith(_NOT_THE_USERS):
+            self.user_turns.append(len(self.history))
+        self.history.append(raw)
+
+    def _begin_turn(self, at: float | None) -> list[bytes]:
+        recording, at = self._recording, self._input_at or at
+        recording.is_dated = recording.is_dated if recording.turns else at is not None
+        self._reply, self._input_at = [], None
+        usage, self._early_usage = self._early_usage, None
+        turn = Turn(recording.next_time(at), self._model, {}, usage, self._reply)
+        recording.add(turn, self.history)
+        return self._reply
+
+    def _add_count(self, event: Json, at: float | None) -> None:
+        """The event repeats whenever the rate limits change, with the same total."""
+        info = as_object(event.get("info"))
+        self._recording.subscription |= bool(as_object(event.get("rate_limits")).get("plan_type"))
+        if info and not self._has_usage_records and info.get("total_token_usage") != self._total:
+            self._total = info.get("total_token_usage")
+            self._add_usage(as_object(info.get("last_token_usage")), at)
+
+    def _add_usage(self, counts: Json, at: float | None) -> None:
+        prompt, read = as_count(counts.get("input_tokens")), counts.get("cached_input_tokens")
+        if not prompt:
+            return
+        read, written = as_count(read), as_count(counts.get("cache_write_input_tokens"))
+        usage = Usage(
+            input=max(0, prompt - read - written),
+            cache_read=read,
+            cache_write=written,
+            output=as_count(counts.get("output_tokens")),
+        )
+        turns = self._recording.turns
+        # Some older versions log a reply's items only after its usage.
+        self._usage_comes_first |= not turns and not self._has_usage_records
+        if self._usage_comes_first:
+            self._early_usage = usage
+        else:
+            if not turns or turns[-1].usage:  # a request that left no items, as a compaction does
+                self._begin_turn(at)
+            turns[-1].usage = usage
+        self._reply = None
+
+    def _compact(self, compaction: Json) -> None:
+        if items := as_objects(compaction.get("replacement_history")):
+            self.history = [encoded(item) for item in items]
+        else:
+            summary = {"role": "user", "content": str(compaction.get("message") or "")}
+            self.history = [*(self.history[at] for at in self.user_turns), encoded(summary)]
+        self.user_turns, self._reply, self._early_usage = [], None, None
+
+    def _roll_back(self, count: int) -> None:
+        if count := min(count, len(self.user_turns)):
+            del self.history[self.user_turns[-count] :], self.user_turns[-count:]
+        self._reply = None
+
+
+def _rollout_of(thread: str, beside: Path) -> Path | None:
+    """Logs lie in folders by year, month and day."""
+    pattern, day = f"rollout-*{glob.escape(thread)}.jsonl*", beside.absolute().parent
+    if not thread.replace("-", "").isalnum():
+        return None
+    found = list(day.glob(pattern))
+    if not found and all(name.isdigit() for name in day.parts[-3:]):
+        found = list(day.parents[2].glob(f"*/*/*/{pattern}"))
+    return min(found, default=None)
