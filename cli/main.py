@@ -46,7 +46,9 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except UserError as error:
-            click.echo(f"thinwire: {error}", err=True)
+            from .output import harmless  # it imports rich, which `serve` has no need of
+
+            click.echo(f"thinwire: {harmless(str(error))}", err=True)
             sys.exit(2)
 
 

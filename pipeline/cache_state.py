@@ -45,7 +45,9 @@ def likely_cause(
     if parent is None:
         return CacheMiss(cause="no earlier request of this conversation was seen", by="unknown")
     if state.is_cold:
-        return CacheMiss(cause=f"expiry, after {(state.idle or 0) / 60:.0f} minutes", by="expiry")
+        minutes = (state.idle or 0) / 60
+        pause = f"{minutes:.0f} minutes" if minutes < 120 else f"{minutes / 60:.0f} hours"
+        return CacheMiss(cause=f"expiry, after {pause}", by="expiry")
     if parent.model != model:
         return CacheMiss(cause="the client changed the model", by="client")
     for name in _PREFIX_FIELDS:

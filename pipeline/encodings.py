@@ -33,7 +33,7 @@ def decode(data: bytes, encoding: str, limit: int) -> bytes:
         raise Unreadable("the body has a content encoding other than gzip or zstd")
     plain = bytearray()
     for _ in range(_MAX_FRAMES):
-        frame = zstd.ZstdDecompressor() if encoding == "zstd" else zlib.decompressobj(31)
+        frame = _new_frame(encoding)
         try:
             plain += frame.decompress(data, limit + 1 - len(plain))
         except _DAMAGE:
@@ -57,20 +57,23 @@ def stream_decoder(encoding: str, limit: int) -> Callable[[bytes], bytes]:
     """For a response, chunk by chunk. Raises `Unreadable` when it can't go on."""
     if encoding in _PLAIN:
         return bytes
-    step: Callable[..., bytes] | None = None
-    if encoding in (*_GZIP, "deflate"):
-        step = zlib.decompressobj(_GZIP_OR_ZLIB_HEADER).decompress
-    elif encoding == "zstd":
-        step = zstd.ZstdDecompressor().decompress
-    elif encoding == "br":
-        step = brotli.Decompressor().process
-    cap = {"output_buffer_limit" if encoding == "br" else "max_length": limit}
+    unbrotli, frame = brotli.Decompressor(), _new_frame(encoding)
+
+    def expand(chunk: bytes) -> bytes:
+        nonlocal frame
+        if encoding == "br":
+            return bytes(unbrotli.process(chunk, output_buffer_limit=limit))
+        if encoding not in (*_GZIP, "deflate", "zstd"):
+            raise Unreadable("the reply has an unknown content encoding")
+        plain = bytearray()
+        while chunk and len(plain) < limit:
+            plain += frame.decompress(chunk, limit - len(plain))
+            chunk, frame = (frame.unused_data, _new_frame(encoding)) if frame.eof else (b"", frame)
+        return bytes(plain)
 
     def decode_chunk(chunk: bytes) -> bytes:
-        if step is None:
-            raise Unreadable("the reply has an unknown content encoding")
         try:
-            plain = step(chunk, **cap)
+            plain = expand(chunk)
         except _DAMAGE as error:
             raise Unreadable(f"the reply could not be read as {encoding}") from error
         if len(plain) >= limit:
@@ -78,3 +81,9 @@ def stream_decoder(encoding: str, limit: int) -> Callable[[bytes], bytes]:
         return plain
 
     return decode_chunk
+
+
+def _new_frame(encoding: str) -> "zstd.ZstdDecompressor | zlib._Decompress":
+    if encoding == "zstd":
+        return zstd.ZstdDecompressor()
+    return zlib.decompressobj(_GZIP_OR_ZLIB_HEADER)

@@ -138,7 +138,8 @@ class Engine:
         else:
             why = "nothing new to save" if trace.spans else "nothing to save"
         repeated = sum(not span.is_new for span in trace.spans)
-        return f"{why}; repeated {repeated} recorded forms" if repeated else why
+        forms = "form" if repeated == 1 else "forms"
+        return f"{why}; repeated {repeated} recorded {forms}" if repeated else why
 
 
 def _quotes_marker(request: Request) -> bool:

@@ -27,6 +27,7 @@ def can_refresh(request: Request, context: Context) -> bool:
         context.subscription
         or not request.dialect.takes_marks
         or request.traits.server_holds_history
+        or "anthropic_version" in request.fields  # a cloud host's form of the request
         or "max_tokens" not in request.fields
         or as_object(request.value("thinking")).get("type") == "enabled"
         or as_object(request.value("output_config")).get("format")

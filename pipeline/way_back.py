@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 
 from ..stages.calls import Call, Role, role_of
+from ..stages.envelope import open_envelope
 from .records import RECALL_ID_LENGTH
 from .request import Request
 
@@ -11,8 +12,11 @@ _RECALL_TOOL = re.compile(r"thinwire[_.:-]{1,2}recall$")
 _RECALL_CALL = re.compile(r"thinwire[ _.:-]{1,2}recall\b")
 _RECALL_ID = re.compile(rf"\b[0-9a-f]{{{RECALL_ID_LENGTH}}}\b")
 _FAILURE = re.compile(
-    r"no such file|does not exist|not found|permission|denied|not allowed|outside|is gone", re.I
+    r"no such file|does not exist|not found|permission|denied|not allowed|outside|is gone"
+    r"|could not be fetched",
+    re.IGNORECASE,
 )
+_NUMBERED = re.compile(r" {0,8}\d+[:\t→-]")
 _FAILURE_LENGTH = 600
 
 
@@ -58,5 +62,6 @@ def _names_folder(text: str, folder: str) -> bool:
 
 def recall_failed(text: str, is_error: bool) -> bool:
     """A search of the file that finds nothing also exits 1, and is no failure."""
-    short = len(text) <= _FAILURE_LENGTH
-    return bool(_FAILURE.search(text[:_FAILURE_LENGTH])) and (is_error or short)
+    body = open_envelope(text).body.lstrip("\n")
+    suspect = is_error or (len(body) <= _FAILURE_LENGTH and not _NUMBERED.match(body))
+    return suspect and bool(_FAILURE.search(body[:_FAILURE_LENGTH]))

@@ -1,10 +1,10 @@
 """Send repeated text once: a repeat becomes a reference, and a re-read a delta.
 
-A form points at one earlier text, by the call that the model can see, and counts calls
+A form points at an earlier text by the call that the model can see, and counts calls
 backwards so that it stays true when the client trims the head of the conversation.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from heapq import nlargest
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ from .patterns import LINE_NUMBER, is_diff
 
 _MIN_CHARACTERS = 160
 _MIN_GAP_LINES = 3
-_MIN_GAP_CHARACTERS = 120
+_MIN_GAP_CHARACTERS = 80
 _LEAD = 2  # lines kept before a gap; they are how a reader finds the place in the earlier text
 _TRAIL = 1
 _CANDIDATES = 3
@@ -31,6 +31,7 @@ class _Gap(NamedTuple):
     start: int
     end: int
     there: int  # where the same lines start in the earlier text
+    lead: int  # where the lines start that show the place
 
 
 def refer_back(block: Block) -> Proposal | None:
@@ -49,24 +50,48 @@ def refer_back(block: Block) -> Proposal | None:
     if not sources:
         return None
     new = _split(block.text)
-    deltas = filter(None, (_delta(block, new, source) for source in sources))
-    return min(deltas, key=lambda proposal: len(proposal.text), default=None)
-
-
-def _delta(block: Block, new: _Lines, source: Shown) -> Proposal | None:
-    old = _split(source.text)
-    gaps = list(_gaps(new, old, whole_hunks=is_diff(block.text)))
+    found = [(source, _split(source.text)) for source in sources]
+    whole_hunks = is_diff(block.text)
+    options = [(list(_gaps(new, old, whole_hunks)), source, old) for source, old in found]
+    gaps, main, old = max(options, key=lambda option: _size(new, option[0]))
     if not gaps:
         return None
-    lines = [f'[Lines marked "unchanged" are the same as in {_name(source, block)}.]']
-    position = 0
-    for gap in gaps:
-        lines += [*new.whole[position : gap.start], _gap_marker(gap, new, old)]
+    markers = {gap: _gap_marker(gap, new, old) for gap in gaps}
+    targets = [main.key]
+    for source, other in found:
+        if source is not main and not whole_hunks:
+            name = _name(source, block)
+            for gap in _gaps(_without(new, markers), other, whole_hunks):
+                if _size(new, [gap]) >= _MIN_GAP_CHARACTERS + 2 * len(name):
+                    markers[gap] = _gap_marker(gap, new, other, name)
+                    targets.append(source.key)
+    heading = f'[Lines marked "unchanged" are the same as in {_name(main, block)}.]'
+    return _delta(new, heading, markers, tuple(dict.fromkeys(targets)))
+
+
+def _delta(
+    new: _Lines, heading: str, markers: dict[_Gap, str], targets: tuple[str, ...]
+) -> Proposal:
+    lines, position = [heading], 0
+    for gap in sorted(markers):
+        lines += [*new.whole[position : gap.start], markers[gap]]
         position = gap.end
+    omitted = sum(gap.end - gap.start for gap in markers)
+    note = f"referred back for {omitted} of {len(new.whole)} lines"
     text = "\n".join(lines + new.whole[position:])
-    omitted = sum(gap.end - gap.start for gap in gaps)
-    note = f"referred to {omitted} of {len(new.whole)} lines as unchanged"
-    return Proposal(text, note, {"deltas": 1, "lines": omitted}, (source.key,))
+    return Proposal(text, note, {"deltas": 1, "lines": omitted}, targets)
+
+
+def _size(new: _Lines, gaps: Iterable[_Gap]) -> int:
+    return sum(len(line) for gap in gaps for line in new.bare[gap.start : gap.end])
+
+
+def _without(new: _Lines, gaps: Iterable[_Gap]) -> _Lines:
+    """With these gaps, and the lines that lead into them, made to match nothing."""
+    bare = list(new.bare)
+    for gap in gaps:
+        bare[gap.lead : gap.end] = ["\n"] * (gap.end - gap.lead)
+    return new._replace(bare=bare)
 
 
 def _split(text: str) -> _Lines:
@@ -83,7 +108,7 @@ def _gaps(new: _Lines, old: _Lines, whole_hunks: bool) -> Iterator[_Gap]:
         candidates = places.get(tuple(new.bare[start : start + SHINGLE]), [])[:_MAX_PLACES]
         length, there = max(((_run(new, start, old, n), -n) for n in candidates), default=(0, 0))
         rivals = pairs.get(tuple(new.bare[start : start + _LEAD]), [])
-        gap = _gap_within(new, old, _Gap(start, start + length, -there), rivals, whole_hunks)
+        gap = _gap_within(new, old, _Gap(start, start + length, -there, start), rivals, whole_hunks)
         if gap:
             yield gap
         start += length if gap else max(1, length - SHINGLE)
@@ -114,7 +139,7 @@ def _gap_within(
     new: _Lines, old: _Lines, match: _Gap, rivals: list[int], whole_hunks: bool
 ) -> _Gap | None:
     """The part of a run of matching lines that can be left out."""
-    start, stop, there = match
+    start, stop, there, _ = match
     if stop - start < _LEAD + _MIN_GAP_LINES:
         return None
     first, end = start + _LEAD, stop - _TRAIL
@@ -128,7 +153,7 @@ def _gap_within(
         return None
     if whole_hunks and not new.bare[first - 1].startswith("@@"):
         return None
-    return _Gap(first, end, there + first - start)
+    return _Gap(first, end, there + first - start, start)
 
 
 def _hunks_within(lines: list[str], start: int, end: int) -> tuple[int, int]:
@@ -154,12 +179,12 @@ def _unique_lead(lines: list[str], there: int, lead: int, rivals: list[int]) -> 
     return len(lines)
 
 
-def _gap_marker(gap: _Gap, new: _Lines, old: _Lines) -> str:
+def _gap_marker(gap: _Gap, new: _Lines, old: _Lines, source: str = "") -> str:
     count = gap.end - gap.start
     here, there = new.numbers[gap.start], old.numbers[gap.there]
     what = f"{count} lines" if here is None else f"lines {here}-{here + count - 1}"
     where = "" if there in (None, here) else f", there {there}-{(there or 0) + count - 1}"
-    return f"[{what} unchanged{where}]"
+    return f"[{what} as in {source}{where}]" if source else f"[{what} unchanged{where}]"
 
 
 def _name(shown: Shown, block: Block) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from .contract import Block
 from .cut_lines import Cut
 from .json_text import Literal, Members, Value, compact, documents
+from .kinds import Kind, kind_of
 from .markers import gap_marker
 from .patterns import ERROR_LINE
 from .relevance import pointed_at
@@ -49,7 +50,7 @@ class _Cutter:
             return self.items(value)
         longest = self._budget // 5
         if isinstance(value, str) and not isinstance(value, Literal) and len(value) > 1.5 * longest:
-            return self._string(value, longest)
+            return value if kind_of(value) is Kind.CODE else self._string(value, longest)
         return value
 
     def items(self, items: list[Value]) -> list[Value]:

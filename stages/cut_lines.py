@@ -1,8 +1,10 @@
 """Choose the lines to keep of a log, a listing, search hits or a web page."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import groupby
+from heapq import heappop, heappush
+from itertools import accumulate, groupby
 from typing import NamedTuple
 
 from .contract import Block
@@ -14,6 +16,7 @@ from .patterns import (
     HEADING,
     JSON_KEY,
     SEARCH_HIT,
+    SPECIFIC_NAME,
     SUMMARY_LINE,
     error_identity,
 )
@@ -21,6 +24,8 @@ from .relevance import pointed_at
 
 _BEFORE_ERROR, _AFTER_ERROR = 3, 10
 _MAX_DETAIL = 60  # indented lines under an error: a stack trace, or a diff of two values
+_WORD = re.compile(r"[A-Za-z_]\w{3,80}")
+_LINE_COST = 40  # characters, so that a short line does not win by its length alone
 _SHORTEST_GAP = 120  # characters; below that, the marker would cost as much
 
 
@@ -47,11 +52,31 @@ class _Selection:
                     return
                 self.kept.add(index)
 
+    def take_novel(self, indexes: Iterable[int], share: float) -> None:
+        """The lines that show the most names not shown yet, for their length."""
+        names = [set(filter(SPECIFIC_NAME.search, _WORD.findall(line))) for line in self.lines]
+        shown = {name for index in self.kept for name in names[index]}
+
+        def worth(index: int) -> float:
+            return -len(names[index] - shown) / (len(self.lines[index]) + _LINE_COST)
+
+        def best_first() -> Iterator[int]:
+            heap = sorted((worth(index), index) for index in indexes)
+            while heap and heap[0][0]:
+                stale, index = heappop(heap)
+                if (now := worth(index)) == stale:
+                    shown.update(names[index])
+                    yield index
+                else:
+                    heappush(heap, (now, index))
+
+        self.take(best_first(), share)
+
     def take_ends(self, head: float, tail: float) -> None:
         self.take(range(len(self.lines)), head)
         self.take(reversed(range(len(self.lines))), tail)
 
-    def cut(self, what: str = "lines") -> Cut:
+    def cut(self) -> Cut:
         shown: list[str] = []
         markers, omitted = [], 0
         for is_kept, group in groupby(range(len(self.lines)), self.kept.__contains__):
@@ -59,7 +84,7 @@ class _Selection:
             if is_kept or sum(map(len, run)) < _SHORTEST_GAP:
                 shown += run
             else:
-                markers.append(gap_marker(len(run), what))
+                markers.append(gap_marker(len(run)))
                 shown.append(markers[-1])
                 omitted += len(run)
         return Cut("\n".join(shown), omitted, len(self.lines), tuple(markers))
@@ -107,23 +132,37 @@ def _listing(lines: list[str], pointed: list[int], budget: int) -> Cut:
 
 
 def _hits(lines: list[str], pointed: list[int], budget: int) -> Cut:
-    """The first hits of each file. A file with none shown is still named."""
+    """The first hits of each file, then those that say something new. A file with none shown is still named."""
     files = [hit[1] if (hit := SEARCH_HIT.match(line)) else "" for line in lines]
     remarks = (n for n, line in enumerate(lines) if not files[n] and _is_remark(line))
     selection = _Selection(lines, remarks, budget)
     selection.take(pointed, 0.5)
     selection.take_ends(head=0.2, tail=0.05)
     ranks = _ranks(files)
-    hits = (index for index, file in enumerate(files) if file)
-    selection.take(sorted(hits, key=lambda n: (ranks[n] // 2, len(lines[n]) > 200)), 0.5)
-    cut = selection.cut()
-    named = {files[index] for index in selection.kept}
-    unnamed = [file for file in dict.fromkeys(files) if file and file not in named]
-    if not unnamed:
-        return cut
-    heading = f"[The omitted lines include all the hits in these {len(unnamed)} files]"
-    text = "\n".join([cut.text.removesuffix("\n"), heading, *unnamed, ""])
-    return cut._replace(text=text, markers=(*cut.markers, heading))
+    hits = [index for index, file in enumerate(files) if file]
+    selection.take(sorted(hits, key=lambda n: (ranks[n] // 2, len(lines[n]) > 200)), 0.3)
+    selection.take_novel(hits, 0.7)
+    return _by_file(lines, files, selection.kept)
+
+
+def _by_file(lines: list[str], files: list[str], kept: set[int]) -> Cut:
+    """Hits carry their own line numbers, so one count for each file says what is missing."""
+    owners = list(accumulate(files, lambda before, file: file or before))
+    shown: list[str] = []
+    markers, unnamed = [], []
+    for file, group in groupby(range(len(lines)), owners.__getitem__):
+        run = list(group)
+        chosen = [lines[index] for index in run if index in kept]
+        shown += chosen
+        if file and not any(files[index] for index in run if index in kept):
+            unnamed.append(file)
+        elif len(chosen) < len(run):
+            markers.append(gap_marker(len(run) - len(chosen), "other lines"))
+            shown.append(markers[-1])
+    if unnamed:
+        markers.append(f"[All the hits in these {len(unnamed)} files are omitted]")
+        shown += [markers[-1], *unnamed]
+    return Cut("\n".join(shown), len(lines) - len(kept), len(lines), tuple(markers))
 
 
 def _page(lines: list[str], pointed: list[int], budget: int) -> Cut:

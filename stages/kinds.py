@@ -35,6 +35,8 @@ def kind_of(text: str) -> Kind:
     if is_diff(text):
         return Kind.CODE
     whole = [line for line in text.split("\n") if line.strip()]
+    if sum(len(line) for line in whole if _JSON_START.match(line[:8])) >= 0.6 * len(text):
+        return Kind.JSON
     lines = [line[:_SAMPLE_WIDTH] for line in whole[:: len(whole) // _SAMPLE_LINES + 1]]
 
     def share(count: int) -> float:

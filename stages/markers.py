@@ -5,7 +5,7 @@ import re
 # For noticing one in a call's input. In a tool result, a lookalike is plain text.
 MARKER = re.compile(
     r"\[… \d+ (?:\w+ ){1,3}omitted|\[Shortened: \d+ |\[Old output removed: \d+ "
-    r"|\[(?:lines \d+-\d+|\d+ lines) unchanged[,\]]"
+    r"|\[(?:lines \d+-\d+|\d+ lines) (?:unchanged[,\]]|as in th)"
 )
 
 

@@ -30,7 +30,8 @@ def fold_paths(block: Block) -> Proposal | None:
 
 def _with_headings(lines: list[str], is_search: bool) -> Iterator[str]:
     hits = [SEARCH_HIT.match(line) for line in lines]
-    known = {hit[1] for hit in hits if hit}
+    # By name alone, since some tools give a hit a relative path and its context an absolute one.
+    known = {_file_name(hit[1]) for hit in hits if hit}
     if not known:
         yield from lines
         return
@@ -41,7 +42,7 @@ def _with_headings(lines: list[str], is_search: bool) -> Iterator[str]:
         if not is_search and ERROR_LINE.search(line):
             return ""
         context = _CONTEXT_LINE.match(line)
-        if context and context[1] in known:
+        if context and _file_name(context[1]) in known:
             return context[1]
         return hit[1] if (hit := hits[index]) else ""
 
@@ -53,6 +54,10 @@ def _with_headings(lines: list[str], is_search: bool) -> Iterator[str]:
         else:
             yield f"{path}:"
             yield from (lines[index][len(path) + 1 :] for index in run)
+
+
+def _file_name(path: str) -> str:
+    return path.rpartition("/")[2]
 
 
 def _with_trees(lines: list[str]) -> Iterator[str]:

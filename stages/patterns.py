@@ -7,6 +7,7 @@ SEARCH_HIT = re.compile(r"([^\s:]{0,300}[/\\.][^\s:/\\.]{0,100}[A-Za-z]\w{0,20})
 BARE_PATH = re.compile(r"[^\s:\"'<>|*=(){}]{1,400}")
 JSON_MEMBER = re.compile(r'[ \t]{0,200}"((?:[^"\\\n]|\\.){1,100})": ')
 JSON_KEY = re.compile(r'"((?:[^"\\\n]|\\.){1,100})"\s?:')
+SPECIFIC_NAME = re.compile(r"\w[_./-]\w|[a-z][A-Z]|\d")
 HUNK_HEADER = re.compile(r"^@@+ -\d", re.MULTILINE)
 ERROR_LINE = re.compile(
     r"(?<![\w/.-])(?:(?i:errors?|fail(?:ed|ures?|ing|s)?|fatal|panic(?:ked)?|exception|traceback"

@@ -4,9 +4,9 @@ import re
 from collections.abc import Sequence
 
 from .contract import Block
+from .patterns import SPECIFIC_NAME
 
 _TERM = re.compile(r"[A-Za-z_][\w./-]{3,80}")
-_SPECIFIC = re.compile(r"\w[_./-]\w|[a-z][A-Z]|\d")
 _READ = 4000  # characters of the request, and of the call
 _MAX_TERMS = 64
 _MAX_MATCHES = 12  # a term that matches more than this singles nothing out
@@ -17,7 +17,7 @@ def pointed_at(pieces: Sequence[str], block: Block) -> set[int]:
     asked = [text[:_READ] for text in (block.call.command, *block.call.texts)]
     from_call = [term.rstrip("./-") for text in asked for term in _TERM.findall(text)]
     from_user = (term.rstrip("./-") for term in _TERM.findall(block.user_request[-_READ:]))
-    terms = dict.fromkeys([*from_call, *filter(_SPECIFIC.search, from_user)])
+    terms = dict.fromkeys([*from_call, *filter(SPECIFIC_NAME.search, from_user)])
     present = [term for term in list(terms)[: 4 * _MAX_TERMS] if term in block.text]
     found: set[int] = set()
     for term in present[:_MAX_TERMS]:
