@@ -12,9 +12,10 @@ from ..gateway.audit.request_file import audit_file
 from ..gateway.audit.single import MAX_CALLS, Auditor
 from ..gateway.audit.stored import audit_stored
 from ..gateway.clients.registry import client_for
-from ..gateway.config import load_config
+from ..gateway.config import Config, load_config
 from ..gateway.errors import UserError
 from ..gateway.stores.storage import open_storage
+from ..pipeline.audit.report import Report
 from .audit_levers import SUBCOMMANDS, WithClient, tell
 from .audit_output import print_report
 from .output import json_option, print_json
@@ -52,9 +53,15 @@ class _Audit(WithClient):
 @click.option(
     "--turns", type=click.IntRange(1), metavar="N", help="Price a conversation this long."
 )
+@click.option(
+    "--lever", "only_levers", multiple=True, metavar="PATTERN", help="Measure only these levers."
+)
 @click.option("--skip", multiple=True, metavar="PATTERN", help="Don't measure this item or lever.")
 @click.option(
-    "--days", type=click.FloatRange(0, min_open=True), metavar="N", help="Only the last N days."
+    "--days",
+    type=click.FloatRange(0, min_open=True),
+    metavar="N",
+    help="Only the last N days of traffic.",
 )
 @json_option
 def command(
@@ -74,10 +81,13 @@ def command(
     auditor = Auditor(config.settings, tell=tell, **choices)
     if file and client:
         raise UserError("audit takes a request file or a command, not both")
-    if days and (file or client):
-        raise UserError("--days is for the stored traffic, not for a request file or a command")
+    if days and file:
+        raise UserError("--days is for the stored traffic, not for a request file")
+    if auditor.only_levers and not client:
+        raise UserError("--lever needs a command to run, as in `-- claude`")
     if client:
-        report = audit_client(client_for(client), auditor)
+        traffic = _traffic(config, days) if config.home.traces.exists() else None
+        report = audit_client(client_for(client), auditor, traffic)
     elif file:
         report = audit_file(_read(file), "standard input" if file == "-" else file, auditor)
     elif given := [name for name in ("exact", "model", "turns") if choices[name]]:
@@ -85,13 +95,22 @@ def command(
             f"--{given[0]} needs a request file or a command: stored traffic holds no text, and"
             " has its own models and turns"
         )
+    elif traffic := _traffic(config, days, auditor.skip):
+        report = traffic
     else:
-        with open_storage(config.home, config.settings) as storage:
-            report = audit_stored(storage, time.time() - days * 86_400 if days else 0, auditor.skip)
+        raise UserError(
+            f"there is no stored traffic to audit{' in that time' if days else ''}. Run a client"
+            " with `thinwire exec` first, or try `thinwire audit -- claude`."
+        )
     if as_json:
         print_json(report.model_dump(mode="json"))
     else:
         print_report(report)
+
+
+def _traffic(config: Config, days: float | None, skip: tuple[str, ...] = ()) -> Report | None:
+    with open_storage(config.home, config.settings) as storage:
+        return audit_stored(storage, time.time() - days * 86_400 if days else 0, skip)
 
 
 def _read(file: str) -> bytes:

@@ -56,13 +56,10 @@ def _levers(as_json: bool) -> None:
         for client, levers in CATALOGUE.items()
         for lever in levers
     ]
-    saved = [
-        {"client": client, "name": name} | lever.model_dump(mode="json")
-        for client, levers in applied.items()
-        for name, lever in levers.items()
-    ]
+    saved = [(c, name, lever) for c, levers in applied.items() for name, lever in levers.items()]
     if as_json:
-        print_json({"catalogue": catalogue, "applied": saved, "caveats": [INCOMPLETE]})
+        rows = [{"client": c, "name": n} | lever.model_dump(mode="json") for c, n, lever in saved]
+        print_json({"catalogue": catalogue, "applied": rows, "caveats": [INCOMPLETE]})
         return
     columns = ("client", "name", "checked_on", "passes")
     print_table(
@@ -73,14 +70,8 @@ def _levers(as_json: bool) -> None:
         print_table(
             ("client", "applied", "on version", ">predicted", ">measured"),
             (
-                (
-                    r["client"],
-                    r["name"],
-                    r["client_version"],
-                    count(r["predicted_tokens"]),
-                    count(r["measured_tokens"]),
-                )
-                for r in saved
+                (c, name, v.client_version, count(v.predicted_tokens), count(v.measured_tokens))
+                for c, name, v in saved
             ),
         )
     click.echo(f"\n{INCOMPLETE}\n`thinwire audit -- CLIENT` measures what each one saves.")

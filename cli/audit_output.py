@@ -2,7 +2,7 @@
 
 import shutil
 import textwrap
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import click
 
@@ -13,7 +13,7 @@ _ITEMS_SHOWN = 8
 _TOOLS_SHOWN = 40
 _WIDEST = 100
 _NAME_WIDTH = 44
-_NULLS = {"unmeasurable": "?", "switched off": "off"}
+_NULLS = {"unmeasurable": "unknown", "switched off": "off"}
 
 
 def count(tokens: int | None) -> str:
@@ -23,7 +23,8 @@ def count(tokens: int | None) -> str:
 def print_report(report: Report) -> None:
     _wrapped(_headline(report))
     click.echo()
-    print_table(("bucket", ">tokens", ">share", ">cost", "items add up"), _buckets(report))
+    check = "" if report.conversations else "items add up"
+    print_table(("bucket", ">tokens", ">share", ">cost", check), _buckets(report))
     for heading, rows in (("tool", report.tools), ("MCP server", report.servers)):
         if rows:
             click.echo()
@@ -33,7 +34,7 @@ def print_report(report: Report) -> None:
         print_table(("lever", ">saves", ">cost", "verdict"), map(_lever, report.levers))
         click.echo("Apply one with `thinwire audit apply LEVER`.")
     _listed("Findings", [finding.message for finding in report.findings])
-    _listed("Caveats", [*report.caveats, *_legend(report)])
+    _listed("Caveats", report.caveats)
 
 
 def _headline(report: Report) -> str:
@@ -62,7 +63,8 @@ def _buckets(report: Report) -> Iterator[Sequence[str]]:
 
     for bucket in sorted(report.buckets, key=lambda row: row.ledger == "deferred"):
         part = share(bucket.tokens) if bucket.ledger == "loaded" else ""
-        yield bucket.name, _figure(bucket), part, money(bucket.cost_usd), _sum(bucket.additivity)
+        check = _sum(bucket.additivity) if bucket.tokens and not report.conversations else ""
+        yield bucket.name, _figure(bucket), part, money(bucket.cost_usd), check
         for item in bucket.items[:_ITEMS_SHOWN]:
             yield f"  {_name(item.name)}", _figure(item), share(item.tokens), money(item.cost_usd)
         if (more := len(bucket.items) - _ITEMS_SHOWN) > 0:
@@ -99,17 +101,7 @@ def _figure(figure: Figure) -> str:
 
 
 def _name(name: str) -> str:
-    name = name.encode(errors="backslashreplace").decode()
     return name if len(name) <= _NAME_WIDTH else f"{name[: _NAME_WIDTH - 3]}..."
-
-
-def _legend(report: Report) -> Iterable[str]:
-    tools = [*report.tools, *report.servers]
-    figures: list[Figure] = [*tools, *(row.deferred for row in tools if row.deferred)]
-    figures += (row for bucket in report.buckets for row in (bucket, *bucket.items))
-    for status, mark in _NULLS.items():
-        if reasons := dict.fromkeys(f.reason or "" for f in figures if f.status == status):
-            yield f'"{mark}" is {status}: {"; ".join(reasons)}.'
 
 
 def _listed(heading: str, texts: list[str]) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from ...pipeline.audit.conclusions import conclude
 from ...pipeline.audit.levers import DENY, INCOMPLETE, Lever, find_lever, levers_for
-from ...pipeline.audit.measure import SKIPPED, is_skipped
+from ...pipeline.audit.measure import NO_CALLS_YET, SKIPPED, matches_any
 from ...pipeline.audit.report import LeverRow, Report, ToolRow, switched_off
 from ...pipeline.audit.wire import Sent, learn_deferred, lever_row
 from ..clients.arguments import take_option
@@ -16,7 +16,7 @@ from .probe import is_headless
 from .single import Auditor
 
 
-def audit_client(client: Client, auditor: Auditor) -> Report:
+def audit_client(client: Client, auditor: Auditor, traffic: Report | None = None) -> Report:
     bench = Bench(client, auditor)
     baseline, levers = asyncio.run(_measure(bench))
     source = f"{client.title} {bench.version}".strip() if client.probe else client.title
@@ -24,15 +24,17 @@ def audit_client(client: Client, auditor: Auditor) -> Report:
     report.levers = levers
     if not auditor.exact:
         learn_deferred(report, bench.runs)
+    if traffic:
+        _learn_calls(report, traffic)
     for name, reason in _denied(bench).items():
         if name not in baseline.survey.tools:
             report.tools.append(ToolRow(name=name, **switched_off(reason).model_dump()))
-    report.add_caveats(*_caveats(bench, baseline, levers))
+    report.add_caveats(*_caveats(bench, baseline))
     return conclude(report)
 
 
-def candidates(bench: Bench, baseline: Sent) -> list[Lever]:
-    """Those that are applied, then those that bear on what the client sends now."""
+def _candidates(bench: Bench, baseline: Sent) -> list[Lever]:
+    """Those that bear on what the client sends now, and those that are applied."""
     name, report = bench.client.name, baseline.report
     tools = [tool.name for tool in report.tools if not tool.deferred and not tool.server]
     found = {lever.name: lever for lever in levers_for(name, tools, bench.servers(baseline))}
@@ -46,14 +48,34 @@ def candidates(bench: Bench, baseline: Sent) -> list[Lever]:
 async def _measure(bench: Bench) -> tuple[Sent, list[LeverRow]]:
     bench.auditor.tell(f"Running {bench.client.title} against an embedded provider, at no cost.")
     baseline = await bench.baseline()
-    levers, skip = candidates(bench, baseline), bench.auditor.skip
-    chosen = [lever for lever in levers if not is_skipped(lever.name, skip)]
+    chosen, left_out, only = [], [], bench.auditor.only_levers
+    for lever in _candidates(bench, baseline):
+        if matches_any(lever.name, bench.auditor.skip):
+            left_out.append(lever_row(lever, bench.checked_on, switched_off(SKIPPED)))
+        elif only and not matches_any(lever.name, only):
+            left_out.append(
+                lever_row(lever, bench.checked_on, switched_off("not chosen by --lever"))
+            )
+        else:
+            chosen.append(lever)
     if chosen:
-        bench.auditor.tell(f"Running it again for each of {len(chosen)} levers.")
+        bench.auditor.tell(f"Running it again for each lever, of {len(chosen)}.")
     rows = await asyncio.gather(*(bench.measure(lever, baseline) for lever in chosen))
-    skipped = (lever for lever in levers if lever not in chosen)
-    rows += (lever_row(lever, bench.checked_on, switched_off(SKIPPED)) for lever in skipped)
-    return baseline, rows
+    return baseline, rows + left_out
+
+
+def _learn_calls(report: Report, traffic: Report) -> None:
+    """An opening request shows no calls, but the stored traffic may know the same tools."""
+    is_known = False
+    for rows, stored in ((report.tools, traffic.tools), (report.servers, traffic.servers)):
+        seen = {row.name: row for row in stored if row.called is not None}
+        for row in rows:
+            if row.called is None and (found := seen.get(row.name)):
+                row.called, is_known = found.called, True
+                row.called_in, row.conversations = found.called_in, found.conversations
+    if is_known:
+        report.caveats = [caveat for caveat in report.caveats if caveat != NO_CALLS_YET]
+        report.add_caveats("Whether a tool was called comes from the stored traffic, by its name.")
 
 
 def _denied(bench: Bench) -> dict[str, str]:
@@ -68,7 +90,7 @@ def _denied(bench: Bench) -> dict[str, str]:
     return denied
 
 
-def _caveats(bench: Bench, baseline: Sent, levers: list[LeverRow]) -> Iterator[str]:
+def _caveats(bench: Bench, baseline: Sent) -> Iterator[str]:
     client = bench.client
     session = "" if is_headless(client) else "An interactive session sends more than this. "
     yield (
@@ -89,11 +111,6 @@ def _caveats(bench: Bench, baseline: Sent, levers: list[LeverRow]) -> Iterator[s
         )
     if bench.auditor.exact:
         yield "The levers' savings are local estimates, also with --exact."
-    yield from (
-        f"{row.name} was not measured: {row.reason}."
-        for row in levers
-        if row.status == "unmeasurable"
-    )
     known = set(baseline.report.caveats)
     for run in bench.runs:
         yield from (f"In a lever's run: {text}" for text in run.report.caveats if text not in known)

@@ -1,7 +1,7 @@
 """Run a client against an embedded provider, to see the request that it opens with.
 
 The provider keeps each request and refuses it. The client therefore gets no turn in which to run
-a tool, and ends by itself. It holds a dummy key, so nothing could be billed by any other route.
+a tool, and ends by itself. The keys in its environment are replaced with dummies.
 """
 
 import asyncio
@@ -27,6 +27,7 @@ from ..headers import content_encoding
 from ..server import listening
 from ..settings import Settings
 
+_HEADLESS = {"claude": {"-p", "--print"}, "codex": {"exec", "e"}}
 _PROMPT = b"Say hello."
 _START_SECONDS = 90
 _EXIT_SECONDS = 5
@@ -81,7 +82,7 @@ class _Provider:
 
 def is_headless(client: Client) -> bool:
     """Whether the user's own arguments make the client run without a terminal."""
-    words = {"claude": {"-p", "--print"}, "codex": {"exec", "e"}}.get(client.name)
+    words = _HEADLESS.get(client.name)
     args = client.invocation.args
     return bool(words.intersection(args)) if words else bool(args) or client.probe is None
 
@@ -102,11 +103,15 @@ async def first_request(client: Client, levers: Sequence[Setting] = ()) -> Recei
 
 
 def _prepared(client: Client, levers: Sequence[Setting]) -> Client:
+    """Runs without a terminal, and adds nothing to the user's list of sessions."""
     args, given = client.invocation.args, client.invocation.env
     if client.name == "claude":
         args = ("--no-session-persistence", *(() if is_headless(client) else ("-p",)), *args)
     elif client.name == "codex" and not is_headless(client):
         args = ("exec", "--skip-git-repo-check", "--ephemeral", *args)
+    elif client.name == "codex" and "--ephemeral" not in args:
+        after = next(n for n, word in enumerate(args, 1) if word in _HEADLESS["codex"])
+        args = (*args[:after], "--ephemeral", *args[after:])
     elif client.probe and not is_headless(client):
         args = client.probe.args
     env = {name: value for lever in levers for name, value in lever.env.items()}
@@ -152,7 +157,7 @@ def _end(process: asyncio.subprocess.Process) -> None:
 
 
 def _last_words(log: IO[bytes]) -> str:
-    log.seek(max(0, log.tell() - 2000))
+    log.seek(max(0, log.seek(0, os.SEEK_END) - 2000))
     words = " ".join(log.read().decode(errors="replace").split())
     printable = "".join(filter(str.isprintable, words))
     return f' ("{printable[-300:]}")' if printable else ""

@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import tomllib
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from typing import Any
 import tomlkit
 from tomlkit.items import InlineTable
 
+from ...pipeline.spans import Json
 from ..errors import UserError
 from ..home import make_private_folder, open_private
 from ..settings import Lever
@@ -25,25 +27,17 @@ class ConfigEdit:
     @classmethod
     def of(cls, path: Path, levers: Mapping[tuple[str, str], Lever | None]) -> "ConfigEdit":
         """`levers` are by client and name. None takes one out."""
-        before = _read(path)
-        document: Any = tomlkit.parse(before)
+        after = before = _read(path)
         for (client, name), lever in levers.items():
-            holder = document
-            for key in ("levers", client):
-                is_inline = isinstance(holder, InlineTable)
-                empty = tomlkit.inline_table() if is_inline else tomlkit.table(is_super_table=True)
-                holder = holder.setdefault(key, empty)
-            if lever is None:
-                holder.pop(name, None)
-            else:
-                _set(holder, name, lever)
-            if not document["levers"][client]:
-                del document["levers"][client]
-        if not document["levers"]:
-            del document["levers"]
-        after = tomlkit.dumps(document)
-        if None in levers.values():  # with the blank line that stood before it
-            after = after.rstrip("\r\n") + _line_end(after)
+            values = lever.model_dump(mode="json", exclude_defaults=True) if lever else None
+            wanted = _changed(tomllib.loads(after), client, name, values)
+            # tomlkit puts a new table among dotted keys, where it would swallow those after it.
+            drafts = (_edited(after, client, name, values), _appended(after, client, name, values))
+            if (draft := next((d for d in drafts if _means(d) == wanted), None)) is None:
+                raise UserError(
+                    f"cannot edit the levers as {path} writes them. Use [levers] tables."
+                )
+            after = draft
         return cls(path, before, after)
 
     @property
@@ -71,17 +65,51 @@ class ConfigEdit:
             raise UserError(f"cannot write {self.path}: {error.strerror}") from error
 
 
-def _set(holder: Any, name: str, lever: Lever) -> None:
-    table = holder.get(name)
-    if table is None:
-        table = tomlkit.inline_table() if isinstance(holder, InlineTable) else tomlkit.table()
-    for key, value in lever.model_dump(mode="json", exclude_defaults=True).items():
-        if isinstance(value, dict):
-            value, members = tomlkit.inline_table(), value
-            value.update(members)
-        table[key] = value
-    if name not in holder:
-        holder[name] = table
+def _changed(document: Any, client: str, name: str, values: Json | None) -> Any:
+    """Of plain tables, or of tomlkit's, which keep the comments around them."""
+    levers = _table_in(_table_in(document, "levers"), client)
+    if values is None:
+        del levers[name]
+    else:
+        table = _table_in(levers, name, is_leaf=True)
+        for key, value in values.items():
+            if table.get(key) != value:
+                table[key] = _inline(value) if isinstance(value, dict) else value
+    if not document["levers"][client]:
+        del document["levers"][client]
+    if not document["levers"]:
+        del document["levers"]
+    return document
+
+
+def _table_in(holder: Any, key: str, is_leaf: bool = False) -> Any:
+    if key not in holder:
+        is_inline = isinstance(holder, InlineTable)
+        holder[key] = _inline({}) if is_inline else tomlkit.table(is_super_table=not is_leaf)
+    return holder[key]
+
+
+def _inline(members: Json) -> InlineTable:
+    table = tomlkit.inline_table()
+    table.update(members)
+    return table
+
+
+def _edited(text: str, client: str, name: str, values: Json | None) -> str:
+    edited = tomlkit.dumps(_changed(tomlkit.parse(text), client, name, values))
+    # A table that goes takes the blank line before it along.
+    return edited.rstrip("\r\n") + _line_end(edited) if values is None else edited
+
+
+def _appended(text: str, client: str, name: str, values: Json | None) -> str:
+    return f"{text.rstrip()}\n\n{_edited('', client, name, values)}" if values else text
+
+
+def _means(text: str) -> Json | None:
+    try:
+        return tomllib.loads(text)
+    except ValueError:
+        return None
 
 
 def _line_end(text: str) -> str:

@@ -24,7 +24,8 @@ class Auditor:
     settings: Settings
     model: str | None = None  # in place of the request's
     turns: int | None = None
-    skip: tuple[str, ...] = ()
+    skip: tuple[str, ...] = ()  # shell-style patterns, like the next
+    only_levers: tuple[str, ...] = ()
     exact: bool = False
     max_calls: int = MAX_CALLS
     tell: Callable[[str], None] = field(default=lambda _: None)  # what is about to happen

@@ -5,7 +5,6 @@ from ...pipeline.audit.report import Report
 from ...pipeline.audit.summary import Summary, summary_name
 from ...pipeline.audit.traffic import TrafficAudit, Turn
 from ...pipeline.ledger import Ledger
-from ..errors import UserError
 from ..stores.storage import Storage
 
 _MAX_CONVERSATIONS = 1000
@@ -18,8 +17,8 @@ _TURNS = (
 )
 
 
-def audit_stored(storage: Storage, since: float, skip: tuple[str, ...] = ()) -> Report:
-    """Of the whole of each conversation that had a request at or after `since`."""
+def audit_stored(storage: Storage, since: float, skip: tuple[str, ...] = ()) -> Report | None:
+    """Of the whole of each conversation that had a request at or after `since`, if any did."""
     ledger, audit, read = Ledger(storage.ledger), TrafficAudit(skip), storage.traces.database.read
     conversations, audited = read(_CONVERSATIONS, (since,)), 0
     latest = conversations[:_MAX_CONVERSATIONS]
@@ -30,11 +29,7 @@ def audit_stored(storage: Storage, since: float, skip: tuple[str, ...] = ()) -> 
             audit.add(summary, turns)
             audited += 1
     if not audited:
-        raise UserError(
-            "there is no stored traffic to audit"
-            f"{' in that time' if since else ''}. Run a client with `thinwire exec` first, or try"
-            " `thinwire audit -- claude` or `thinwire audit REQUEST.json`."
-        )
+        return None
     report = audit.report()
     if len(conversations) > len(latest):
         report.add_caveats(f"Only the latest {len(latest):,} conversations were read.")

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from ..dialects.contract import PartKind, as_object
 from ..entries import Entry
 from ..spans import Json, Path
+from .pieces import label
 
 _IN_SCRIPT = re.compile(r"\btools\.(\w{1,200})\s*\(")
 _HOSTED_CALL = re.compile(r'"type": "(?:\w+_call|\w+_tool_use)"')
@@ -17,11 +18,11 @@ def called_in(entries: Iterable[Entry]) -> set[str]:
     names: set[str] = set()
     for part in (part for entry in entries if entry.from_model for part in entry.parts):
         if part.call:
-            names.add(part.call.name[:200])
+            names.add(label(part.call.name))
             if part.call.name == "exec":
                 names.update(_IN_SCRIPT.findall(part.text))
         elif part.kind is PartKind.OTHER and _HOSTED_CALL.search(part.text):
-            names.add(_hosted_name(as_object(json.loads(part.text)))[:200])
+            names.add(label(_hosted_name(as_object(json.loads(part.text)))))
     return names
 
 
@@ -48,6 +49,6 @@ def _references(value: object, path: Path) -> Iterator[tuple[str, Path]]:
             yield from _references(item, (*path, index))
     elif isinstance(value, dict):
         if value.get("type") == "tool_reference":
-            yield str(value.get("tool_name")), path
+            yield label(value.get("tool_name")), path
         for key in ("content", "tool_references"):
             yield from _references(value.get(key), (*path, key))

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from .pieces import Bucket
-from .report import Finding, Report, Row
+from .report import Figure, Finding, Report, Row
 from .survey import search_tool_among
 
 _NAMED = 6
@@ -14,11 +14,15 @@ def conclude(report: Report) -> Report:
     deferred = report.bucket(Bucket.DEFERRED)
     report.deferred_tokens, report.deferred_is_floor = deferred.tokens, deferred.is_floor
     report.total_is_floor = any(row.is_floor for row in report.buckets if row is not deferred)
-    for rows in (report.tools, report.servers, report.levers, *(b.items for b in report.buckets)):
-        rows.sort(key=_largest_first)
+    report.tools.sort(key=_largest_first)
+    report.servers.sort(key=_largest_first)
+    report.levers.sort(key=_largest_first)
+    for bucket in report.buckets:
+        bucket.items.sort(key=_largest_first)
     report.add_caveats(
         *(f"{r.name}: a floor, as {r.reason}." for r in report.buckets if r.is_floor)
     )
+    report.add_caveats(*_nulls(report))
     report.findings += _findings(report)
     return report
 
@@ -36,18 +40,36 @@ def _largest_first(row: Row) -> tuple[bool, int, str]:
     return row.tokens is None, -(row.tokens or 0), row.name
 
 
+def _nulls(report: Report) -> Iterator[str]:
+    """One caveat for each reason why a figure is null."""
+    tools = [*report.tools, *report.servers]
+    rows = [*report.buckets, *(i for b in report.buckets for i in b.items), *tools, *report.levers]
+    figures: list[tuple[str, Figure]] = [(row.name, row) for row in rows]
+    figures += ((row.name, row.deferred) for row in tools if row.deferred)
+    names: dict[tuple[str, str | None], list[str]] = {}
+    for name, figure in figures:
+        if figure.tokens is None:
+            names.setdefault((figure.status, figure.reason), []).append(name)
+    for (status, reason), those in names.items():
+        yield f"{status.capitalize()} ({reason}): {_some(list(dict.fromkeys(those)))}."
+
+
+def _some(names: list[str]) -> str:
+    more = f" and {len(names) - _NAMED} more" if len(names) > _NAMED else ""
+    return ", ".join(names[:_NAMED]) + more
+
+
 def _findings(report: Report) -> Iterator[Finding]:
     search_tool = search_tool_among(t.name for t in report.tools if t.status != "switched off")
     idle = [t for t in report.tools if t.called is False and t.tokens and not t.deferred]
     if idle := [tool for tool in idle if tool.name != search_tool]:
-        names = ", ".join(tool.name for tool in idle[:_NAMED])
-        more = f" and {len(idle) - _NAMED} more" if len(idle) > _NAMED else ""
-        tokens = sum(tool.tokens or 0 for tool in idle)
-        message = f"Loaded and never called: {names}{more}, {tokens:,} tokens in all."
+        names, tokens = _some([t.name for t in idle]), sum(t.tokens or 0 for t in idle)
+        message = f"Loaded and never called: {names}, {tokens:,} tokens in all."
         yield Finding(kind="never called", message=message)
     if search_tool and any(tool.deferred for tool in report.tools):
-        size = f"{'at least ' * report.deferred_is_floor}{report.deferred_tokens or 0:,} tokens"
-        message = f"Removing {search_tool} would load every deferred tool: {size}."
+        floor = "at least " if report.deferred_is_floor else ""
+        size = f": {floor}{report.deferred_tokens:,} tokens" if report.deferred_tokens else ""
+        message = f"Removing {search_tool} would load every deferred tool{size}."
         yield Finding(kind="tool search", message=message)
     for lever in report.levers:
         if lever.verdict == "backfires":

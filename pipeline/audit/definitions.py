@@ -7,13 +7,12 @@ from dataclasses import dataclass, field
 from ..dialects.contract import as_object, as_objects
 from ..spans import Json, Path
 from ..splice import encode
-from .pieces import Bucket, Piece, Source, Tool, server_of
+from .pieces import Bucket, Piece, Source, Tool, label, server_of
 
 MEMBER_KEYS = ("tools", "functionDeclarations", "function_declarations")
 _NOT_READ = ("cache_control", "defer_loading", "eager_input_streaming", *MEMBER_KEYS)
 _INNER_KEYS = ("function", "custom", "toolSpec")
 _OWN_TYPES = (None, "function", "custom")
-_NAME_LENGTH = 200
 # In code mode, one tool's description declares the tools that its scripts can call.
 _INNER_TOOL = re.compile(r"^### `(\w+)`$", re.MULTILINE)
 _DECLARES_TOOLS = "declare const tools:"
@@ -30,7 +29,7 @@ class Definitions:
             shown = {key: value for key, value in definition.items() if key not in _NOT_READ}
             place = (*path, index)
             if members := next((key for key in MEMBER_KEYS if key in definition), None):
-                name = str(definition.get("name") or "")
+                name = label(definition.get("name") or "")
                 self._add_wrapper(shown, place, turn, server_of(name))
                 self.read(definition[members], (*place, members), turn, name)
             elif definition and "cachePoint" not in definition:
@@ -57,7 +56,7 @@ class Definitions:
         for match in _INNER_TOOL.finditer(source.text):
             end = match.start()
             self.pieces.append(Piece(source, Bucket.TOOLS, owner.name, owner.server, start, end))
-            start, name = end, match[1][:_NAME_LENGTH]
+            start, name = end, label(match[1])
             owner = self.tools.setdefault(name, Tool(name, name, server_of(name)))
         self.pieces.append(Piece(source, Bucket.TOOLS, owner.name, owner.server, start))
 
@@ -67,11 +66,10 @@ def _identify(definition: Json, namespace: str) -> Tool:
     named = as_object(
         next((definition[key] for key in _INNER_KEYS if key in definition), definition)
     )
-    if label := definition.get("server_label") or definition.get("mcp_server_name"):
-        server = str(label)[:_NAME_LENGTH]
+    if server := label(definition.get("server_label") or definition.get("mcp_server_name") or ""):
         return Tool(f"mcp__{server}", f"mcp__{server}", server, is_hosted=True)
     # Gemini names a hosted tool by its only key.
-    own = str(named.get("name") or kind or next(iter(definition)))[:_NAME_LENGTH]
+    own = label(named.get("name") or kind or next(iter(definition)))
     name = own if namespace in ("", "functions") else f"{namespace.removesuffix('__')}__{own}"
     is_hosted = "description" not in named and (kind not in _OWN_TYPES or "name" not in named)
     return Tool(name, own, server_of(name), is_hosted)

@@ -29,10 +29,15 @@ class Lever:
 
 
 DENY, DROP = "deny", "drop-mcp"
+# The setting needs the server's own name, and the rule the name that its tools carry.
+_DROP_SERVER = (
+    '--settings={"deniedMcpServers":[{"serverName":"{}"}]}',
+    "--disallowedTools=mcp__{}",
+)
 CATALOGUE: dict[str, tuple[Lever, ...]] = {
     "claude": (
         Lever(f"{DENY}:TOOL", "Deny the tool {}", ("--disallowedTools={}",)),
-        Lever(f"{DROP}:SERVER", "Drop the MCP server {}", ("--disallowedTools=mcp__{}",)),
+        Lever(f"{DROP}:SERVER", "Drop the MCP server {}", _DROP_SERVER),
         Lever("tool-search", "Defer tools to a search", env={"ENABLE_TOOL_SEARCH": "true"}),
         Lever("cache-1h", "Cache for an hour", env={"CLAUDE_CODE_PROMPT_CACHE_TTL": "1h"}),
         Lever("core-tools", "Keep only Bash, Read, Edit, Write", ("--tools=Bash,Read,Edit,Write",)),

@@ -29,12 +29,13 @@ ESTIMATE = (
 HOSTED = "the provider holds its definition"
 UNDEFINED = "the request names deferred tools without defining them"
 SKIPPED = "left out by --skip"
+NO_CALLS_YET = "The model has had no turn yet, so it is not known which tools it calls."
 _TOLERANCE = 0.02
 _TOKENS_PER_CUT = 2  # words can merge, or part, where a text is cut
 _KEPT_FOR_CHECKS = 6  # calls: one for each bucket's additivity, and the search tool's second
 
 
-def is_skipped(name: str, patterns: Iterable[str]) -> bool:
+def matches_any(name: str, patterns: Iterable[str]) -> bool:
     return any(fnmatchcase(name, pattern) for pattern in patterns)
 
 
@@ -127,7 +128,7 @@ class _Audit:
 
     def _item(self, bucket: Bucket, name: str, pieces: list[Piece]) -> Figure:
         tool = self.survey.tools.get(name) if bucket in (Bucket.TOOLS, Bucket.DEFERRED) else None
-        if is_skipped(name, self.skip):
+        if matches_any(name, self.skip):
             return switched_off(SKIPPED)
         if tool and tool.is_hosted and not self.counter.is_exact:
             return unmeasurable(f"{HOSTED}; --exact can count it")
@@ -199,13 +200,11 @@ class _Audit:
         pieces, figures = {}, {}
         for bucket in (Bucket.TOOLS, Bucket.DEFERRED):
             pieces[bucket] = [p for p in self.survey.of_bucket(bucket) if p.server == name]
-            if is_skipped(name, self.skip):
+            if matches_any(name, self.skip):
                 figures[bucket] = switched_off(SKIPPED)
                 continue
-            figure, gap = self._difference(bucket, pieces[bucket]), self._left_out(bucket, tools)
-            figures[bucket] = (
-                unmeasurable(gap) if gap and not figure.tokens else figure.as_floor(gap)
-            )
+            figure = self._difference(bucket, pieces[bucket])
+            figures[bucket] = figure.as_floor(self._left_out(bucket, tools))
         defers = pieces[Bucket.DEFERRED] or not all(tool.is_defined for tool in tools)
         called = self.survey.called
         was_called = name in map(server_of, called) or any(t.call_name in called for t in tools)
@@ -241,7 +240,7 @@ class _Audit:
                 f" with {cache}."
             )
         if not replies and self.survey.tools:
-            yield "The model has had no turn yet, so it is not known which tools it calls."
+            yield NO_CALLS_YET
         for row in report.buckets:
             if (check := row.additivity).holds is False:
                 yield (
@@ -252,10 +251,6 @@ class _Audit:
         rest = self.total - sum(count or 0 for count in counts)
         if None not in counts and abs(rest) > max(self.total * _TOLERANCE, _KEPT_FOR_CHECKS):
             yield f"The buckets differ from the total by {rest:,} tokens of the provider's framing."
-        every = [*report.buckets, *self.figures.values()]
-        reasons = [f.reason for f in every if f.status == "unmeasurable"]
-        for reason in dict.fromkeys(reasons):
-            yield f"Not measured ({reasons.count(reason)}): {reason}."
 
 
 def _figure(difference: Callable[[], int]) -> Figure:

@@ -5,6 +5,8 @@ from enum import StrEnum
 
 from ..spans import Path
 
+_NAME_LENGTH = 200
+
 
 class Bucket(StrEnum):
     SYSTEM = "system"
@@ -39,6 +41,10 @@ class Piece:
         return self.source.path == ("instructions",)
 
     @property
+    def text(self) -> str:
+        return self.source.text[self.start : self.end]
+
+    @property
     def length(self) -> int:
         return (len(self.source.text) if self.end is None else self.end) - self.start
 
@@ -50,6 +56,11 @@ class Tool:
     server: str = ""
     is_hosted: bool = False  # the provider holds its definition
     is_defined: bool = True  # False where the request only names it, for a later search
+
+
+def label(name: object) -> str:
+    """A name from a request, fit to be stored and printed."""
+    return str(name)[:_NAME_LENGTH].encode(errors="backslashreplace").decode()
 
 
 def server_of(tool: str) -> str:

@@ -1,6 +1,6 @@
 """An audit's report. A figure is measured, which includes 0, or it is null for a stated reason."""
 
-from typing import Literal
+from typing import Literal, Self
 
 from pydantic import BaseModel
 
@@ -16,9 +16,12 @@ class Figure(BaseModel):
     reason: str | None = None  # why it is null, or a floor
     is_floor: bool = False
 
-    def as_floor(self, reason: str | None) -> "Figure":
+    def as_floor(self, reason: str | None) -> Self:
+        """A floor of 0 says nothing, so it is null."""
         if reason is None or self.tokens is None:
             return self
+        if not self.tokens:
+            return self.model_copy(update=unmeasurable(reason).model_dump())
         return self.model_copy(update={"is_floor": True, "reason": reason})
 
 

@@ -6,9 +6,10 @@ recognised stays with the text around it.
 
 import re
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
-from .pieces import Bucket, Piece, Source, server_of
+from .pieces import Bucket, Piece, label, server_of
 
 
 class _Section(NamedTuple):
@@ -25,7 +26,7 @@ def _lines(pattern: str) -> re.Pattern[str]:
 
 # How a file begins, and what ends it if no other file does.
 _FILES = (
-    (_lines(r"^Contents of (\S[^\n]{0,500}?\.\w{1,8})(?: \(.{0,200}\))?:$"), "</system-reminder>"),
+    (_lines(r"^Contents of (.{1,500}?)(?:(?<=\.md)| \(.{1,200}\)):$"), "</system-reminder>"),
     (_lines(r"^# (AGENTS\.md) instructions\b"), "</INSTRUCTIONS>"),
     (_lines(r"^--- Context from: (.{1,500}) ---$"), "\n--- End of Context from:"),
     (_lines(r"^Instructions from: (.{1,500})$"), "<available_skills>"),
@@ -41,33 +42,35 @@ _DEFERRED = _lines(r"^(?:The following deferred tools|Deferred tool namespaces).
 _DEFERRED_NAME = _lines(r"^(?:- )?([\w.-]{1,200})(?::.*)?$\n?")
 _SERVER_NOTES = _lines(r"^# MCP Server Instructions$")
 _HEADING = _lines(r"^## (.{1,200})$")
-_FROM_CLIENT = re.compile(r"\s*<(?:system-reminder|environment_context|session_context)>")
+_TAGS = "system-reminder|environment_context|session_context|user_instructions|INSTRUCTIONS"
+_FROM_CLIENT = re.compile(rf"\s*(?:<(?:{_TAGS})>|# AGENTS\.md instructions\b)")
+_CLOSING_TAG = re.compile(rf"</(?:{_TAGS})>\s*")
 
 
-def is_from_client(text: str) -> bool:
-    """Of a text in a user's message."""
-    return _FROM_CLIENT.match(text) is not None
+def users_words_start(text: str) -> int:
+    """Of a text in a user's message, which the client may begin with words of its own."""
+    if not _FROM_CLIENT.match(text):
+        return 0
+    return max((tag.end() for tag in _CLOSING_TAG.finditer(text)), default=len(text))
 
 
 def deferred_names(text: str) -> list[str]:
     return [section.item for section in _deferred(text)]
 
 
-def divide(source: Source, bucket: Bucket, item: str, tools: Collection[str]) -> list[Piece]:
-    """Covers the whole text: what lies between the sections goes to `bucket` and `item`."""
-    text = source.text
+def divide(whole: Piece, tools: Collection[str]) -> list[Piece]:
+    """`whole` begins its source. It keeps whatever lies between the sections."""
+    source, text = whole.source, whole.text
     sections = [*_files(text), *_deferred(text), *_listings(text, tools)]
     sections += _server_notes(text, tools, [section.start for section in sections])
     pieces, position = [], 0
-    for start, end, *owner in [*sorted(sections), _Section(len(text), len(text), bucket, item)]:
-        if start < position:  # quoted inside another section
-            continue
-        if start > position:
-            pieces.append(Piece(source, bucket, item, start=position, end=start))
-        if end > start:
-            pieces.append(Piece(source, Bucket(owner[0]), owner[1], owner[2], start, end))
-        position = end
-    return pieces
+    for start, end, bucket, item, server in sorted(sections):
+        if start >= position:  # or it is quoted inside another section
+            pieces.append(replace(whole, start=position, end=start))
+            pieces.append(Piece(source, bucket, item, server, start, end))
+            position = end
+    pieces.append(replace(whole, start=position, end=len(text)))
+    return [piece for piece in pieces if piece.length]
 
 
 def _files(text: str) -> Iterator[_Section]:
@@ -76,7 +79,7 @@ def _files(text: str) -> Iterator[_Section]:
         for match, limit in zip(found, _next_starts(found, text), strict=True):
             end = text.find(ending, match.end(), limit)
             name = "/".join(re.split(r"[/\\]", match[1])[-2:])
-            yield _Section(match.start(), limit if end < 0 else end, Bucket.FILES, name)
+            yield _Section(match.start(), limit if end < 0 else end, Bucket.FILES, label(name))
 
 
 def _deferred(text: str) -> Iterator[_Section]:

@@ -55,6 +55,8 @@ class Summary(BaseModel, frozen=True):
         phases = self.phases
         last = phases[-1] if phases else None
         if phase and not (last and (last.shares, last.tools) == (phase.shares, phase.tools)):
+            if last and phase.provider_ratio is None:
+                phase = phase.model_copy(update={"provider_ratio": last.provider_ratio})
             # Past the cap, the newest phase stands in for the one before it.
             if last and len(phases) >= _MAX_PHASES:
                 phases, phase = phases[:-1], phase.model_copy(update={"since": last.since})
@@ -73,8 +75,8 @@ def phase_of(survey: Survey, since: float, prompt: int | None, left_out: int = 0
     groups: dict[tuple[Bucket, str, str, bool], list[Piece]] = {}
     for piece in survey.pieces:
         if piece.bucket is not Bucket.HISTORY:
-            owner = (piece.bucket, piece.item, piece.server, piece.in_instructions)
-            groups.setdefault(owner, []).append(piece)
+            key = (piece.bucket, piece.item, piece.server, piece.in_instructions)
+            groups.setdefault(key, []).append(piece)
     shares = []
     for owner, group in list(groups.items())[:_MAX_ITEMS]:
         pieces = frozenset(group)
@@ -85,7 +87,8 @@ def phase_of(survey: Survey, since: float, prompt: int | None, left_out: int = 0
         for name, tool in list(survey.tools.items())[:_MAX_ITEMS]
     }
     history = total - counter.count(Variation(frozenset(survey.of_bucket(Bucket.HISTORY))))
-    ratio = prompt / (total - left_out) if prompt and total > left_out else None
+    is_whole = not (survey.opaque or survey.request.traits.server_holds_history)
+    ratio = prompt / (total - left_out) if prompt and is_whole and total > left_out else None
     return Phase(
         since=since, shares=tuple(shares), tools=tools, history=history, provider_ratio=ratio
     )

@@ -11,8 +11,8 @@ from ..request import Request
 from ..spans import Json, Path
 from .calls import called_in, may_load_tools, references_in
 from .definitions import Definitions
-from .pieces import Bucket, Piece, Source, Tool, server_of
-from .sections import deferred_names, divide, is_from_client
+from .pieces import Bucket, Piece, Source, Tool, label, server_of
+from .sections import deferred_names, divide, users_words_start
 
 TOOL_FIELDS = ("tools", "toolConfig")
 SYSTEM_FIELDS = ("system", "instructions", "systemInstruction", "system_instruction")
@@ -64,7 +64,7 @@ def survey_of(request: Request) -> Survey:
     definitions = Definitions({name for name, _ in references})
     definitions.read(request.value("tools"), ("tools",))
     definitions.read(as_object(request.value("toolConfig")).get("tools"), ("toolConfig", "tools"))
-    opening = list(_field_texts(request))
+    opening = list(_field_pieces(request))
     turn = 0
     for index, entry in enumerate(request.entries):
         turn += index in replies
@@ -75,7 +75,7 @@ def survey_of(request: Request) -> Survey:
         elif turn or entry.results:
             survey.pieces += _later_pieces(entry, path, turn)
         else:
-            opening += _opening_texts(entry, value, path)
+            opening += _opening_pieces(entry, value, path)
         survey.opaque += sum(map(_is_opaque, entry.parts))
     survey.tools = definitions.tools
     survey.pieces += definitions.pieces
@@ -87,35 +87,33 @@ def survey_of(request: Request) -> Survey:
     return survey
 
 
-def _add_opening(survey: Survey, texts: list[tuple[Source, Bucket, str]]) -> None:
-    for name in (name for source, *_ in texts for name in deferred_names(source.text)):
+def _add_opening(survey: Survey, opening: list[Piece]) -> None:
+    clients = [piece for piece in opening if piece.bucket is Bucket.SYSTEM]
+    for name in (name for piece in clients for name in deferred_names(piece.text)):
         survey.tools.setdefault(name, Tool(name, name, server_of(name), is_defined=False))
-    for source, bucket, item in texts:
-        pieces = divide(source, bucket, item, survey.tools)
-        # The words around an instruction file are the client's, whatever the message's role.
-        if bucket is Bucket.HISTORY and pieces and pieces[0].bucket is Bucket.FILES:
-            pieces = divide(source, Bucket.SYSTEM, "reminders", survey.tools)
-        survey.pieces += pieces
+    survey.pieces += (part for piece in clients for part in divide(piece, survey.tools))
+    survey.pieces += (piece for piece in opening if piece.bucket is Bucket.HISTORY)
 
 
-def _field_texts(request: Request) -> Iterator[tuple[Source, Bucket, str]]:
+def _field_pieces(request: Request) -> Iterator[Piece]:
     for name in SYSTEM_FIELDS:
         item = "instructions" if name == "instructions" else "system prompt"
         for source in _strings(request.value(name), (name,)):
-            yield source, Bucket.SYSTEM, item
+            yield Piece(source, Bucket.SYSTEM, item)
     key = request.dialect.history_key
     for source in _strings(request.value(key), (key,)):
-        yield source, Bucket.HISTORY, "first message"
+        yield Piece(source, Bucket.HISTORY, "first message")
 
 
-def _opening_texts(entry: Entry, value: Json, path: Path) -> Iterator[tuple[Source, Bucket, str]]:
+def _opening_pieces(entry: Entry, value: Json, path: Path) -> Iterator[Piece]:
     for source in _strings(value, path):
         if PartKind.SYSTEM in entry.kinds:
-            yield source, Bucket.SYSTEM, "system messages"
-        elif is_from_client(source.text):
-            yield source, Bucket.SYSTEM, "reminders"
-        else:
-            yield source, Bucket.HISTORY, "first message"
+            yield Piece(source, Bucket.SYSTEM, "system messages")
+            continue
+        if start := users_words_start(source.text):
+            yield Piece(source, Bucket.SYSTEM, "reminders", end=start)
+        if start < len(source.text):
+            yield Piece(source, Bucket.HISTORY, "first message", start=start)
 
 
 def _strings(value: object, path: Path) -> Iterator[Source]:
@@ -134,7 +132,7 @@ def _later_pieces(entry: Entry, path: Path, turn: int) -> Iterator[Piece]:
     words = (p.text for p in entry.parts if p.kind is not PartKind.RESULT and not _is_opaque(p))
     yield Piece(Source(path, "\n".join(words), False, turn), Bucket.HISTORY)
     for result in entry.results:
-        item = f"results of {result.asked.call.name[:200] or 'unknown calls'}"
+        item = f"results of {label(result.asked.call.name) or 'unknown calls'}"
         for inner, text in result.part.leaves:
             yield Piece(Source((*path, *inner), text, turn=turn), Bucket.HISTORY, item)
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from .conclusions import uncached_instructions
-from .measure import ESTIMATE, HOSTED, SKIPPED, UNDEFINED, is_skipped
+from .measure import ESTIMATE, HOSTED, SKIPPED, UNDEFINED, matches_any
 from .pieces import Bucket, server_of
 from .report import Additivity, BucketRow, Figure, Report, Row, ToolRow, switched_off, unmeasurable
 from .summary import Declared, Phase, Share, Summary
@@ -78,7 +78,7 @@ class TrafficAudit:
         self._tallies: defaultdict[tuple[Bucket, str, str], _Tally] = defaultdict(_Tally)
         self._turns: list[int] = []  # of each conversation
         self._priced: set[int] = set()
-        self._unpriced_turns = 0
+        self._unpriced_turns = self._uncounted_turns = 0
         self._models: Counter[str] = Counter()
         self._tools: dict[str, Declared] = {}
         self._called: defaultdict[tuple[str, str], set[int]] = defaultdict(set)
@@ -89,6 +89,7 @@ class TrafficAudit:
         self._turns.append(len(turns))
         self._models.update(turn.model for turn in turns)
         self._unpriced_turns += sum(turn.rest_usd is None for turn in turns)
+        self._uncounted_turns += sum(not turn.prompt for turn in turns)
         if any(turn.rest_usd is not None for turn in turns):
             self._priced.add(number)
         stretches = [_Stretch() for _ in summary.phases]
@@ -150,7 +151,7 @@ class TrafficAudit:
 
     def _mean(self, bucket: Bucket, kind: str, name: str, over: Collection[int]) -> Row:
         """Tokens for each request, and cost for each conversation, of those that are `over`."""
-        if name and is_skipped(name, self._skip):
+        if name and matches_any(name, self._skip):
             return Row(name=name, **switched_off(SKIPPED).model_dump())
         tally = self._tallies.get((bucket, kind, name), _Tally())
         requests = sum(self._turns[number] for number in over)
@@ -168,8 +169,11 @@ class TrafficAudit:
             for (holder, kind, name), tally in self._tallies.items()
             if holder is bucket and kind == "item" and name not in self._tools
         ]
+        gap = _gap(bucket, self._tools.values())
+        if bucket is Bucket.HISTORY and self._uncounted_turns:
+            gap = f"the provider reported no usage for {self._uncounted_turns:,} turns"
         return BucketRow(
-            **row.as_floor(_gap(bucket, self._tools.values())).model_dump(),
+            **row.as_floor(gap).model_dump(),
             ledger="deferred" if bucket is Bucket.DEFERRED else "loaded",
             additivity=Additivity(reason=_NO_TEXT),
             items=items,
@@ -206,15 +210,13 @@ class TrafficAudit:
             "Tokens are means for one request. A tool's or a file's figures are over the"
             " conversations that carried it; sub-agents and side requests count as conversations."
         )
+        yield f"Additivity is not checked: {_NO_TEXT}."
         yield (
             "The history is what the provider's count leaves after the other buckets, as thinwire"
             " sent it. Costs share out the prompt costs that the provider's usage gave."
         )
         if self._unpriced_turns:
-            yield (
-                f"{self._unpriced_turns:,} turns had no usage or no known price, so the costs and"
-                " the history are floors."
-            )
+            yield f"Costs are floors: {self._unpriced_turns:,} turns had no usage or known price."
         if len(self._models) > 1:
             yield f"The traffic is of {len(self._models)} models; the commonest is named."
 

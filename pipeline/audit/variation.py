@@ -35,8 +35,9 @@ class Variation:
         holders = {path[:length] for path in changes for length in range(len(path))}
         varied: Json = _rebuild(request, (), changes, holders)
         if not varied.get(history_key):
-            words = {"parts": [{"text": _FILLER}]} if history_key == "contents" else {}
-            varied = varied | {history_key: [{"role": "user"} | (words or {"content": _FILLER})]}
+            is_gemini = history_key == "contents"
+            words: Json = {"parts": [{"text": _FILLER}]} if is_gemini else {"content": _FILLER}
+            varied = varied | {history_key: [{"role": "user"} | words]}
         if not varied.get("tools"):
             varied = {k: v for k, v in varied.items() if k not in ("tools", "tool_choice")}
         return varied

@@ -11,6 +11,7 @@ from .survey import Survey
 from .tariff import Tariff
 
 _NAMED = 3
+_WORTH_NAMING = 10  # tokens
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,11 +53,11 @@ def compare(lever: Lever, checked_on: str, without: Sent, having: Sent, noise: i
     before, after = without.report.cost_usd, having.report.cost_usd
     row.cost_usd = None if before is None or after is None else before - after
     row.verdict = verdict_on(saved, noise)
-    row.effect = _growth(without, having, noise)
+    row.effect = _growth(without, having)
     if without.tariff.is_long != having.tariff.is_long:
         lifetime = "long" if having.tariff.is_long else "short"
-        row.effect = f"the cache gets its {lifetime} lifetime; the long one pays only after pauses"
-        row.verdict = "changes the price" if row.verdict == "no effect" else row.verdict
+        row.effect = f"{lifetime} cache lifetime, priced with no pauses"
+        row.verdict = row.verdict if row.verdict == "backfires" else "changes the price"
     return row
 
 
@@ -84,13 +85,15 @@ def learn_deferred(report: Report, runs: list[Sent]) -> None:
     bucket = report.bucket(Bucket.DEFERRED)
     bucket.tokens = (bucket.tokens or 0) + sum(sizes[tool.name] for tool in learnt)
     left = len(unknown) - len(learnt)
-    bucket.is_floor = left > 0
+    bucket.status, bucket.is_floor = "measured", left > 0
     bucket.reason = f"no run loaded {left} of them" if left else None
 
 
-def _growth(without: Sent, having: Sent, noise: int) -> str | None:
+def _growth(without: Sent, having: Sent) -> str | None:
     before, after = without.loaded_tools, having.loaded_tools
-    grown = [name for name in after if name in before and after[name] - before[name] > noise]
+    grown = [
+        name for name in after if name in before and after[name] - before[name] > _WORTH_NAMING
+    ]
     changes = [f"{name} grows by {after[name] - before[name]:,}" for name in grown[:_NAMED]]
     if added := after.keys() - before.keys():
         changes.append(f"{len(added)} more tools are loaded")

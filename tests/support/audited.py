@@ -1,0 +1,52 @@
+"""Requests with tools of known sizes, and the audit's view of them."""
+
+import json
+from datetime import date
+
+from thinwire.pipeline.audit.conclusions import conclude
+from thinwire.pipeline.audit.counting import LocalCounter, ProviderCounter
+from thinwire.pipeline.audit.measure import audit_request
+from thinwire.pipeline.audit.shapes import dialect_of
+from thinwire.pipeline.audit.survey import survey_of
+from thinwire.pipeline.audit.tariff import Tariff
+from thinwire.pipeline.prices import PriceList
+from thinwire.pipeline.request import RequestReader
+from thinwire.pipeline.splice import encode
+from thinwire.pipeline.tokens import count_tokens
+
+PRICES = PriceList(date(2026, 12, 25))
+SCHEMA = {"type": "object"}
+
+
+def words(count):
+    """One token each."""
+    return " word" * count
+
+
+def tool(name, length=50, **more):
+    return {"name": name, "description": words(length), "input_schema": SCHEMA} | more
+
+
+def size(definition):
+    return count_tokens(encode(definition).decode())
+
+
+def message(*tools, text="Fix the build.", **fields):
+    opening = [{"role": "user", "content": text}]
+    return {"model": "claude-opus-5-5", "messages": opening, "tools": list(tools)} | fields
+
+
+def surveyed(request):
+    return survey_of(RequestReader().read(json.dumps(request).encode(), dialect_of(request), ""))
+
+
+def audit(request, ask=None, limit=100, turns=None, skip=()):
+    """With `ask`, which counts a request as a provider would, the audit is exact."""
+    survey = surveyed(request)
+    counter = ProviderCounter(survey, ask, limit) if ask else LocalCounter(survey)
+    tariff = Tariff.of(survey.request, PRICES.model(survey.request.model), turns)
+    return conclude(audit_request(survey, counter, tariff, "test", skip))
+
+
+def named(rows):
+    return {row["name"] if isinstance(row, dict) else row.name: row for row in rows}
