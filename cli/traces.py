@@ -38,6 +38,7 @@ user_option = click.option("--user", metavar="NAME", help="Only this user of a t
 @user_option
 @click.option("--conversation", metavar="ID", type=str.lower, help="The start of its id is enough.")
 @click.option("--model", metavar="TEXT", help="Only models with this in their name.")
+@click.option("--kind", type=click.Choice(["turn", "keep_warm", "other"]))
 @click.option("--outcome", type=click.Choice(["optimized", "verbatim"]))
 @click.option("--errors", is_flag=True, help="Only requests that failed or broke off.")
 @click.option("--misses", is_flag=True, help="Only cache misses.")

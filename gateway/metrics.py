@@ -7,8 +7,8 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, gene
 from prometheus_client.metrics_core import Metric
 
 from ..pipeline.trace import Trace
-from .stats import TIERS
 from .stores.trace_tables import savings
+from .stores.trace_totals import TIERS
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -50,7 +50,7 @@ class Metrics:
         self._pruned.labels(user).inc(trace.pruned_results)
         self._warnings.labels(user).inc(len(trace.warnings))
         for stage, tokens, _ in savings(trace):
-            self._saved.labels(user, stage).inc(tokens)
+            self._saved.labels(user, stage).inc(tokens or 0)
         if trace.kind == "turn":
             self._engine.labels(user).observe(trace.engine_ms / 1000)
         if trace.total_ms is not None:

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from datetime import UTC, datetime
 
 from ..pipeline.trace import Trace
-from .stats import TIERS
+from .stores.trace_totals import TIERS
 
 COLUMNS = (
     "id", "time", "user", "conversation", "group", "kind", "method", "path", "model", "status",

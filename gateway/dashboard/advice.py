@@ -8,7 +8,6 @@ from typing import NamedTuple
 from pydantic import BaseModel
 
 from ...pipeline.keep_warm import interval
-from ...stages.contract import Mode
 from ...stages.history import LONG_MARK, SHORT_MARK
 from ...stages.registry import STAGE_NAMES
 from ..settings import Settings
@@ -47,8 +46,7 @@ def _candidates(
     traces: SqliteTraces, settings: Settings, stats: Stats, only: TraceFilter
 ) -> Iterator[Advice]:
     if stats.would_save_usd:
-        done = "" if settings.mode is Mode.OBSERVE else " on the requests that ran in it"
-        why = f"Observe mode measured this saving{done}, and sent every request unchanged."
+        why = "That is over the requests that ran in observe mode, without pruning or cache marks."
         yield Advice(setting='mode = "balanced"', saving_usd=stats.would_save_usd, why=why)
     for stage, usd in stats.saved_usd_by_stage.items():
         if stage == "keep_warm":
@@ -59,10 +57,7 @@ def _candidates(
             why = f"The stage {stage} cost more than it saved on this traffic."
             yield Advice(setting=f'disabled_stages = ["{names}"]', saving_usd=-usd, why=why)
     if "expiry" in stats.cache_misses and not (settings.keep_warm or stats.keep_warm_requests):
-        why = (
-            "Anthropic caches expired during pauses. This is net of the refreshes, wasted ones"
-            " included, if they had stopped at the best point."
-        )
+        why = "Anthropic caches expired during pauses. This is a best case, net of the refreshes."
         saving = keep_warm_saving(list(_idle_caches(traces, only)))
         yield Advice(setting="keep_warm = true", saving_usd=saving, why=why)
 

@@ -37,6 +37,7 @@ class Query(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
     days: float | None = Field(default=None, gt=0, le=100_000)
     conversation: str | None = None
     model: str | None = None
+    kind: Literal["turn", "keep_warm", "other"] | None = None
     outcome: Literal["optimized", "verbatim"] | None = None
     errors: bool = False
     misses: bool = False

@@ -4,9 +4,10 @@ from dataclasses import replace
 from typing import Any
 
 from ..settings import Settings
-from ..stats import DAY, TIERS, compute_stats
+from ..stats import DAY, compute_stats
 from ..stores.sqlite_traces import SqliteTraces
 from ..stores.trace_filter import TraceFilter
+from ..stores.trace_totals import TIERS
 from . import conversations
 from .advice import best_setting
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ...pipeline.trace import Trace
-from . import trace_tables
+from . import trace_tables, trace_totals
 from .database import Database
 from .trace_filter import EVERY_TRACE, TraceFilter
 from .trace_tables import MIGRATIONS, roll_up
@@ -15,11 +15,6 @@ _ALWAYS_KEPT = 1000
 _AT_ONCE = 500
 _NEWEST_FIRST = "at DESC, seq DESC"
 _IN_LIST = "IN (SELECT value FROM json_each(?))"
-# Hops from one stage to the next along the key, where DISTINCT would read every row.
-_STAGES = """WITH RECURSIVE stages (name) AS (
-    SELECT min(stage) FROM savings UNION ALL
-    SELECT (SELECT min(stage) FROM savings WHERE stage > name) FROM stages WHERE name IS NOT NULL
-) SELECT name FROM stages"""
 
 
 class SqliteTraces:
@@ -37,13 +32,12 @@ class SqliteTraces:
                 added = db.execute(insert, tuple(figures.values()))
                 if not added.rowcount:
                     continue
-                place = (added.lastrowid, trace.user, trace.at)
-                db.execute("INSERT INTO bodies VALUES (?, ?, ?)", (added.lastrowid, *bodies))
-                db.executemany(
-                    "INSERT INTO savings (seq, user, at, stage, tokens, usd) VALUES (?,?,?,?,?,?)",
-                    [place + saving for saving in trace_tables.savings(trace)],
-                )
+                seq = added.lastrowid
+                db.execute("INSERT INTO bodies VALUES (?, ?, ?)", (seq, *bodies))
+                savings = [(seq, *saving) for saving in trace_tables.savings(trace)]
+                db.executemany("INSERT INTO savings VALUES (?, ?, ?, ?)", savings)
             db.execute(roll_up("seq > ?"), (earlier,))
+            trace_totals.count_in(db, "seq > ?", (earlier,))
 
     def newest_seq(self, user: str | None = None) -> int:
         """The position of the trace that was stored last, or 0."""
@@ -78,6 +72,9 @@ class SqliteTraces:
             (prefix, prefix + "g", user),
         )
         return [Trace.model_validate_json(body) for (body,) in rows]
+
+    def totals(self, since: float, user: str | None) -> dict[str, float]:
+        return trace_totals.totals(self.database.read, since, user)
 
     def select(
         self, columns: Mapping[str, str], source: str, parameters: Sequence[object] = ()
@@ -126,9 +123,9 @@ class SqliteTraces:
         seqs = (json.dumps([seq for seq, _, _ in rows]),)
         touched = {(conversation, user) for _, conversation, user in rows}
         with self.database.transaction() as db:
-            db.execute(f"DELETE FROM traces WHERE seq {_IN_LIST}", seqs)
-            db.execute(f"DELETE FROM bodies WHERE seq {_IN_LIST}", seqs)
-            db.execute(f"DELETE FROM savings WHERE stage IN ({_STAGES}) AND seq {_IN_LIST}", seqs)
+            trace_totals.count_out(db, f"seq {_IN_LIST}", seqs)
+            for table in ("traces", "bodies", "savings"):
+                db.execute(f"DELETE FROM {table} WHERE seq {_IN_LIST}", seqs)
             db.executemany("DELETE FROM conversations WHERE id = ? AND user = ?", touched)
             db.executemany(roll_up("conversation = ? AND user = ?"), touched)
         return len(rows)

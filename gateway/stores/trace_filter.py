@@ -7,6 +7,7 @@ _CONDITIONS = {
     # The plus keeps SQLite off the index, which is slower than a scan when it selects most rows.
     "since": "+at >= ?",
     "model": "instr(lower(model), lower(?))",
+    "kind": "kind = ?",
     "outcome": "outcome = ?",
     "after": "seq > ?",
     "before": "seq < ?",
@@ -21,6 +22,7 @@ class TraceFilter:
     since: float | None = None  # Unix time
     conversation: str | None = None  # the start of its id
     model: str | None = None  # a part of its name
+    kind: str | None = None
     outcome: str | None = None
     errors: bool = False
     misses: bool = False

@@ -1,6 +1,6 @@
 """The tables that hold traces, and the rows that one trace makes in them.
 
-Figures stand apart from the full traces, so that adding them up reads little. `savings` and
+Figures stand apart from the full traces, so that adding them up reads little. `totals` and
 `conversations` are derived, and change in the same transaction as the traces behind them.
 """
 
@@ -27,10 +27,12 @@ MIGRATIONS = (
             "CREATE INDEX misses ON traces (at) WHERE miss_by IS NOT NULL",
             "CREATE INDEX suspensions ON traces (at) WHERE suspension IS NOT NULL",
             "CREATE TABLE bodies (seq INTEGER PRIMARY KEY, summary TEXT, json TEXT NOT NULL)",
-            # In the order of its key, so that adding up by stage needs no sort.
             """CREATE TABLE savings (
-                stage TEXT, seq INTEGER, user TEXT, at REAL, tokens INTEGER, usd REAL,
-                PRIMARY KEY (stage, seq)
+                seq INTEGER, stage TEXT, tokens INTEGER, usd REAL, PRIMARY KEY (seq, stage)
+            ) WITHOUT ROWID""",
+            """CREATE TABLE totals (
+                period INTEGER, user TEXT, name TEXT, count INTEGER, sum NUMERIC,
+                PRIMARY KEY (period, user, name)
             ) WITHOUT ROWID""",
             """CREATE TABLE conversations (
                 id TEXT, user TEXT, first_at REAL, last_at REAL, last_turn INTEGER, "group" TEXT,
@@ -95,11 +97,11 @@ def figures(trace: Trace) -> dict[str, object]:
     return row
 
 
-def savings(trace: Trace) -> list[tuple[str, int, float | None]]:
+def savings(trace: Trace) -> list[tuple[str, int | None, float | None]]:
     """Each stage, with its tokens and its money. A request that was refused saved nothing."""
     tokens = trace.saved_by_stage if trace.kind == "turn" and is_answered(trace) else {}
     usd = trace.saved_usd_by_stage
-    return [(stage, tokens.get(stage, 0), usd.get(stage)) for stage in tokens | usd]
+    return [(stage, tokens.get(stage), usd.get(stage)) for stage in tokens | usd]
 
 
 def bodies(trace: Trace) -> tuple[str, str]:

@@ -16,7 +16,8 @@ const MARK_SHAPES = {
 
 /**
  * Each of `points` has `values` by series key, a `tick` and a `title`, and may have an `href` and
- * `marks` ({key, text}). `marks` gives the legend's label for each key.
+ * `marks` ({key, text}), and a `number` whose round values get the ticks. `marks` gives
+ * the legend's label for each key.
  */
 export function chart({ label, series, points, format, tickFormat, marks = {}, height = 260 }) {
   const used = series.filter(({ key }) => points.some((point) => point.values[key]));
@@ -82,7 +83,7 @@ function layOut(points, series, width, height) {
   const slot = (width - MARGIN.left - MARGIN.right) / points.length;
   const x = (index) => MARGIN.left + index * slot;
   const y = (value) => top + ((high - value) / (high - low)) * (height - top - MARGIN.bottom);
-  return { width, height, slot, ticks, x, y, peak: (point) => y(reach(point, Math.max)) };
+  return { width, height, slot, step, ticks, x, y, peak: (point) => y(reach(point, Math.max)) };
 }
 
 function roundStep(least) {
@@ -90,19 +91,19 @@ function roundStep(least) {
   return power * [1, 2, 5, 10].find((factor) => power * factor >= least);
 }
 
-function axes({ width, height, slot, ticks, x, y }, points, tickFormat) {
+function axes({ width, height, slot, step, ticks, x, y }, points, tickFormat) {
   const lines = ticks.map((value) => {
     const level = Math.round(y(value)) + 0.5;
     return [
       svg(`path.${value ? "grid" : "zero"}`, { d: `M${MARGIN.left} ${level}H${width - MARGIN.right}` }),
-      svg("text", { x: MARGIN.left - 8, y: level + 4, "text-anchor": "end" }, tickFormat(value)),
+      svg("text", { x: MARGIN.left - 8, y: level + 4, "text-anchor": "end" }, tickFormat(value, step)),
     ];
   });
   const room = 7 * Math.max(...points.map((point) => point.tick.length));
   const every = roundStep(Math.max(1, (room + 40) / slot));
   const labels = points.map((point, index) => {
     const middle = x(index) + slot / 2;
-    const isShown = index % every === 0 && middle + room / 2 <= width;
+    const isShown = (point.number ?? index) % every === 0 && middle + room / 2 <= width;
     return isShown && svg("text", { x: middle, y: height - 5, "text-anchor": "middle" }, point.tick);
   });
   return [lines, labels];

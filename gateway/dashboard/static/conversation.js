@@ -5,7 +5,7 @@ import { chart } from "./chart.js";
 import { h } from "./dom.js";
 import * as f from "./format.js";
 import { requestTable } from "./requests.js";
-import { PARTS, contextOf } from "./series.js";
+import { PARTS, SAVINGS, contextOf, savingValues } from "./series.js";
 import * as w from "./widgets.js";
 
 const LISTED = 15;
@@ -13,7 +13,7 @@ const MARKS = { miss: "Cache miss", prune: "Pruning", recall: "Recall", loop: "R
 const COSTS = [
   { key: "cost", label: "Cost" },
   { key: "miss", label: "Added by a cache miss" },
-  { key: "saved", label: "Net saving (estimate)" },
+  ...SAVINGS,
 ];
 
 export async function conversation({ id, parameters: { user } }, status) {
@@ -22,7 +22,7 @@ export async function conversation({ id, parameters: { user } }, status) {
   turns.forEach((trace, index) => (trace.turn = found.turns - turns.length + index + 1));
   const facts = [found.model, found.user, `began ${f.moment(found.first_at)}`];
   const all = h("a", { href: link("requests", { conversation: id, user }) }, "All its requests");
-  const source = found.subscription ? "API-price equivalent" : "from the provider's usage";
+  const source = w.costSource(found.subscription);
   return [
     w.heading(
       ["Conversation ", h("span.id", f.shortId(found.id))],
@@ -34,7 +34,7 @@ export async function conversation({ id, parameters: { user } }, status) {
       w.tile("Cost", f.money(found.cost_usd), found.unpriced_turns ? `${f.plural(found.unpriced_turns, "turn")} not priced` : source),
       w.savingTile(found),
       w.tile("Turns", f.count(found.turns), `with ${f.plural(found.misses, "cache miss", "cache misses")}`),
-      w.tile("Context now", f.compact(found.context_tokens), "tokens in the last prompt"),
+      w.tile("Context", f.compact(found.context_tokens), "tokens in the last prompt"),
     ),
     turns.length > 0 && charts(turns, found.turns, status.loop_calls),
     w.card("Latest requests", all, requestTable(found.requests.slice(-LISTED).reverse(), status, { alone: true })),
@@ -60,6 +60,7 @@ function loopWarning(turns, threshold) {
 
 function charts(turns, total, threshold) {
   const point = (trace) => ({
+    number: trace.turn,
     tick: String(trace.turn),
     title: `Turn ${trace.turn}${trace.pause_seconds >= 60 ? ` · after a pause of ${f.duration(trace.pause_seconds)}` : ""}`,
     href: requestLink(trace),
@@ -67,7 +68,7 @@ function charts(turns, total, threshold) {
   const contexts = turns.map((trace) => ({ ...point(trace), values: contextOf(trace), marks: marksOf(trace, threshold) }));
   const costs = turns.map((trace) => {
     const miss = Math.max(0, trace.cache_miss?.cost_usd ?? 0);
-    return { ...point(trace), values: { cost: trace.cost_usd - miss, miss, saved: f.savedUsd(trace) } };
+    return { ...point(trace), values: { cost: trace.cost_usd - miss, miss, ...savingValues(f.savedUsd(trace)) } };
   });
   const part = turns.length < total ? `the last ${f.count(turns.length)} turns, in ` : "";
   const context = { label: "Context by turn", series: PARTS, points: contexts, marks: MARKS, height: 280 };

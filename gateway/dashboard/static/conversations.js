@@ -27,6 +27,7 @@ export async function conversations(route, status) {
 }
 
 export function conversationTable(rows, status) {
+  const digits = f.digitsFor(rows.map((row) => row.cost_usd));
   const columns = {
     Conversation: (row) => [
       h("a.row.id", { href: conversationLink(row.id, row.user) }, f.shortId(row.id)),
@@ -39,9 +40,9 @@ export function conversationTable(rows, status) {
     ">Turns": (row) => f.count(row.turns),
     ">Context": (row) => f.compact(row.context_tokens),
     ">Misses": (row) => h(row.misses ? "span" : "span.muted", f.count(row.misses)),
-    ">Cost": (row) => f.money(row.cost_usd),
-    ">Saved (est.)": (row) => w.saving(f.savedUsd(row)),
-    ">Share": (row) => h("span.muted", f.percent(f.savedPercent(row))),
+    ">Cost": (row) => f.money(row.cost_usd, digits),
+    ">Saved (est.)": (row) => w.saving(f.savedUsd(row), digits),
+    ">Saved %": (row) => h("span.muted", f.percent(f.savedPercent(row))),
   };
   return w.table(columns, rows);
 }

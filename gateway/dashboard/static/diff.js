@@ -100,10 +100,11 @@ function fold(text, makers) {
 
 function row({ kind, indices, left, right }) {
   const [start, end] = kind === "changed" ? sharedEnds(left, right) : [0, 0];
+  const isAlike = start + end > 0 && start + end >= Math.min(left.length, right.length) / 4;
   const side = (text, index, tag) => {
     if (text === null) return [h("td.absent"), h("td.absent")];
     const middle = text.slice(start, text.length - end);
-    const parts = kind === "changed"
+    const parts = isAlike
       ? [shown(text.slice(0, start)), middle && h(tag, shown(middle)), shown(text.slice(text.length - end))]
       : shown(text);
     const tone = kind === "same" ? "" : tag;

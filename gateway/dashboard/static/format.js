@@ -17,15 +17,23 @@ export const change = known((value) => `${value > 0 ? "+" : ""}${percent(value)}
 export const plural = (number, noun, nouns = `${noun}s`) => `${count(number)} ${number === 1 ? noun : nouns}`;
 export const shortId = (id) => id.slice(0, 8);
 
-export const money = known((usd) => {
-  if (Math.abs(usd) < 0.00005) return "$0";
-  return signed(usd, `$${fixed(usd, Math.abs(usd) >= 0.1 ? 2 : 4)}`);
+export const money = known((usd, digits = Math.abs(usd) >= 0.1 ? 2 : 4) => {
+  if (isNothing(usd)) return "$0";
+  const least = 10 ** -digits;
+  const isTiny = Math.abs(usd) < least / 2;
+  return isTiny ? `${usd < 0 ? ">−" : "<"}$${fixed(least, digits)}` : signed(usd, `$${fixed(usd, digits)}`);
 });
 
-export const moneyTick = (usd) =>
-  signed(usd, `$${Math.abs(usd) >= 1 || !usd ? compact(Math.abs(usd)) : trimmed(fixed(usd, 6))}`);
+/** Apart from the noise of floating point. */
+export const isNothing = (usd) => Math.abs(usd) < 1e-9;
 
-const trimmed = (digits) => digits.replace(/(\.\d\d+?)0*$/, "$1");
+/** One number of digits for a whole column of money, so that it lines up. */
+export const digitsFor = (amounts) => (amounts.some((usd) => Math.abs(usd) >= 0.25) ? 2 : 4);
+
+export function moneyTick(usd, step) {
+  if (step >= 1) return signed(usd, `$${compact(Math.abs(usd))}`);
+  return money(usd, Math.max(2, Math.ceil(-Math.log10(step) - 1e-9)));
+}
 
 export const bytes = known((size) => {
   if (size < 1000) return `${size} B`;

@@ -5,11 +5,11 @@ import { chart } from "./chart.js";
 import { conversationTable } from "./conversations.js";
 import { h } from "./dom.js";
 import * as f from "./format.js";
-import { TIERS } from "./series.js";
+import { SAVINGS, TIERS, savingValues } from "./series.js";
 import { welcome } from "./welcome.js";
 import * as w from "./widgets.js";
 
-const STAGES_SHOWN = 9;
+const STAGES_SHOWN = 7;
 const CAUSES = { expiry: "Expiry", client: "The client", thinwire: "thinwire", unknown: "Unknown" };
 
 export async function overview(route, status) {
@@ -35,7 +35,6 @@ export async function overview(route, status) {
 
 function headline(stats) {
   const prompt = f.promptTokens(stats.usage);
-  const source = stats.subscription_requests ? "API-price equivalent" : "from the provider's usage";
   const misses = Object.values(stats.cache_misses);
   const missed = f.sum(misses.map((miss) => miss.requests));
   const missCost = misses.some((miss) => miss.cost_usd !== null) || (!missed && prompt)
@@ -44,7 +43,7 @@ function headline(stats) {
   const hitRate = prompt ? (100 * stats.usage.cache_read) / prompt : null;
   const onlyObserved = stats.would_save_usd !== null && !stats.optimized;
   return w.tiles(
-    w.tile("Spend", f.money(stats.cost_usd), stats.cost_reason ?? source),
+    w.tile("Spend", f.money(stats.cost_usd), stats.cost_reason ?? w.costSource(stats.subscription_requests)),
     onlyObserved
       ? w.tile("Would have saved", f.money(stats.would_save_usd), "estimate, for balanced mode", "good")
       : w.savingTile(stats),
@@ -82,12 +81,14 @@ function spend({ timeline, stats }) {
   const found = new Map(timeline.points.map((point) => [point.at, point]));
   const points = [];
   for (let at = timeline.points[0].at; at <= timeline.points.at(-1).at; at += timeline.step) {
-    const values = found.get(at) ?? { requests: 0 };
-    points.push({ values, tick: label(at), title: `${label(at)} · ${f.plural(values.requests, "request")}` });
+    const { requests = 0, saved = 0, ...costs } = found.get(at) ?? {};
+    const title = `${label(at)} · ${f.plural(requests, "request")}`;
+    points.push({ values: { ...costs, ...savingValues(saved) }, tick: label(at), title });
   }
+  const digits = f.digitsFor([stats.cost_usd]);
   const series = [
-    ...TIERS.map((tier) => ({ ...tier, total: f.money(stats.cost_usd_by_tier?.[tier.key]) })),
-    { key: "saved", label: "Net saving (estimate)", total: f.money(stats.saved_usd) },
+    ...TIERS.map((tier) => ({ ...tier, total: f.money(stats.cost_usd_by_tier?.[tier.key], digits) })),
+    ...SAVINGS,
   ];
   return chart({ label: "Spend over time", series, points, format: f.money, tickFormat: f.moneyTick, height: 230 });
 }
@@ -109,7 +110,7 @@ function stages(stats) {
     Stage: (row) => h("span", { title: row.title }, row.name),
     Share: (row) => w.meter(row.weight, largest, row.weight < 0 ? "bad" : "good"),
     ">Tokens": (row) => f.compact(row.tokens),
-    ">Saved": (row) => w.saving(row.usd),
+    ">Saved": (row) => w.saving(row.usd, f.digitsFor(Object.values(usd))),
   };
   const body = rows.length ? w.table(columns, rows) : w.nothing("No stage has changed a request yet.");
   return w.card("Saving by stage", "estimates", body);
@@ -117,11 +118,12 @@ function stages(stats) {
 
 function misses({ misses: dearest, stats }, { parameters: { days, user } }) {
   if (!dearest.length) return w.card("Dearest cache misses", null, w.nothing("No request missed the cache."));
+  const digits = f.digitsFor(dearest.map((trace) => trace.cache_miss.cost_usd));
   const columns = {
     Cause: (trace) => h("a.row", { href: requestLink(trace) }, w.prose(f.sentence(trace.cache_miss.cause))),
     When: (trace) => h("span.muted.fixed", f.moment(trace.at)),
     ">Tokens": (trace) => f.compact(trace.cache_miss.tokens),
-    ">Extra cost": (trace) => f.money(trace.cache_miss.cost_usd),
+    ">Extra cost": (trace) => f.money(trace.cache_miss.cost_usd, digits),
   };
   const causes = Object.entries(stats.cache_misses).map(([by, miss]) =>
     h("li", `${CAUSES[by] ?? by}: ${f.plural(miss.requests, "miss", "misses")}`, h("b", f.money(miss.cost_usd))),

@@ -8,6 +8,7 @@ import { badges } from "./requests.js";
 import { PARTS, TIERS, contextOf } from "./series.js";
 import * as w from "./widgets.js";
 
+const OUTCOMES = { optimized: "optimised", verbatim: "verbatim" };
 const TONES = { changed: "good", "would change": "good", refused: "warn" };
 
 export async function request({ id }, status) {
@@ -23,7 +24,7 @@ export async function request({ id }, status) {
     ),
     notices(trace),
     headline(trace),
-    h("div.pair.uneven", stages(trace), h("div.stack", usage(trace), context(trace))),
+    h("div.trio", stages(trace), usage(trace), context(trace)),
     w.card("What changed", otherEdits(trace), changeList(trace, changes)),
   ];
 }
@@ -38,7 +39,7 @@ function notices({ error, cache_miss: miss, warnings }) {
 }
 
 function headline(trace) {
-  const source = trace.subscription ? "API-price equivalent" : "from the provider's usage";
+  const source = w.costSource(trace.subscription);
   const observed = `estimate, with ${f.plural(trace.would_save_tokens, "token")} fewer`;
   return w.tiles(
     w.tile("Cost", f.money(trace.cost_usd), trace.cost_usd === null ? trace.cost_reason : source),
@@ -46,30 +47,38 @@ function headline(trace) {
       ? w.savingTile(trace)
       : w.tile("Would have saved", f.money(trace.would_save_usd), observed, w.toneOf(trace.would_save_usd)),
     w.tile("Sent", f.bytes(trace.bytes_out), `${f.bytes(trace.bytes_in)} came in`),
-    w.tile("Drift", f.decimal(trace.drift, 2), `${f.decimal(trace.conversation_drift, 2)} in this conversation`),
+    w.tile("Drift", f.decimal(trace.drift, 2), `of identifiers lost; ${f.decimal(trace.conversation_drift, 2)} over all turns`),
   );
 }
 
 function stages(trace) {
+  const isIdle = (stage) => stage.status === "nothing to do";
+  const [active, idle] = [false, true].map((wanted) => trace.stages.filter((stage) => isIdle(stage) === wanted));
   const figures = ({ metrics }) => Object.entries(metrics).map(([name, value]) => `${name}: ${f.count(value)}`);
+  const took = (stage) => `${f.decimal(stage.duration_ms, 2)} ms`;
   const columns = {
-    Stage: (stage) => h(stage.status === "nothing to do" ? "span.muted" : "span", stage.name),
-    Result: (stage) => (stage.status === "nothing to do" ? h("span.muted.fixed", stage.status) : w.badge(stage.status, TONES[stage.status])),
-    Note: (stage) => stage.note !== stage.status && h("span", { title: figures(stage).join("\n") }, w.prose(stage.note)),
-    ">Time": (stage) => h("span.muted", `${f.decimal(stage.duration_ms, 2)} ms`),
+    Stage: (stage) => stage.name,
+    Result: (stage) => w.badge(stage.status, TONES[stage.status]),
+    Note: (stage) => h("span", { title: figures(stage).join("\n") }, w.prose(stage.note)),
+    ">Time": took,
   };
   const whole = trace.total_ms === null ? null : trace.total_ms / 1000;
-  const time = `${f.duration(trace.engine_ms / 1000)} in thinwire, of ${f.duration(whole)}`;
-  const outcome = h("p.outcome", w.badge(trace.outcome === "optimized" ? "optimised" : "verbatim"), w.prose(f.sentence(trace.reason)));
-  return w.card("Stages", time, outcome, trace.stages.length > 0 && w.table(columns, trace.stages));
+  return w.card(
+    "Stages",
+    `${f.duration(trace.engine_ms / 1000)} in thinwire, of ${f.duration(whole)}`,
+    h("p.outcome", w.badge(OUTCOMES[trace.outcome]), w.prose(f.sentence(trace.reason))),
+    active.length > 0 && w.table(columns, active),
+    idle.length > 0 &&
+      h("ul.legend.idle", h("li", "Nothing to do:"), idle.map((stage) => h("li", h("b", stage.name), took(stage)))),
+  );
 }
 
 function usage({ usage: tokens, cost, cost_reason: reason }) {
   if (!tokens) return w.card("Usage", null, w.nothing(`None: ${reason ?? "there was no reply"}.`));
   const lines = TIERS.map(({ key, label }) =>
-    h("div.line", w.swatch(key), label, h("b", f.count(tokens[key])), h("span.amount", f.money(cost?.[key]))),
+    h("div.line", w.swatch(key), label, h("b", f.count(tokens[key])), h("span.amount", f.money(cost?.[key], 4))),
   );
-  return w.card("Usage", "as the provider reported it", w.shares(TIERS, cost ?? tokens), lines);
+  return w.card("Usage", "as reported", w.shares(TIERS, cost ?? tokens), lines);
 }
 
 function context(trace) {
@@ -78,7 +87,7 @@ function context(trace) {
   const lines = PARTS.filter(({ key }) => tokens[key] >= 0.5).map(({ key, label }) =>
     h("div.line", w.swatch(key), label, h("b", f.count(tokens[key]))),
   );
-  return w.card("Context", "tokens, estimated from sizes", w.shares(PARTS, tokens), lines);
+  return w.card("Context", "tokens, estimated", w.shares(PARTS, tokens), lines);
 }
 
 /** Edits that replaced no tool result, such as cache marks. */

@@ -7,8 +7,13 @@ import { welcome } from "./welcome.js";
 import * as w from "./widgets.js";
 
 const PAGE = 50;
-const SHOWN = { "": "All", optimized: "Optimised", misses: "Cache misses", errors: "Errors" };
-const FILTERS = { optimized: { outcome: "optimized" }, misses: { misses: true }, errors: { errors: true } };
+const SHOWN = { "": "All", turns: "Turns", optimized: "Optimised", misses: "Cache misses", errors: "Errors" };
+const FILTERS = {
+  turns: { kind: "turn" },
+  optimized: { outcome: "optimized" },
+  misses: { misses: true },
+  errors: { errors: true },
+};
 
 export async function requests(route, status) {
   if (!status.seq) return welcome(status);
@@ -45,8 +50,8 @@ export function requestTable(rows, status, { alone = false } = {}) {
     Model: !alone && ((trace) => h("span.clipped.short", trace.model ?? `${trace.method} ${trace.path}`)),
     "What happened": (trace) => h("div.story", badges(trace, status), h("span.muted.clipped", trace.error ?? trace.reason)),
     ">Prompt": (trace) => f.compact(f.promptTokens(trace.usage)),
-    ">Cost": (trace) => f.money(trace.cost_usd),
-    ">Saved (est.)": (trace) => w.saving(f.savedUsd(trace)),
+    ">Cost": (trace) => f.money(trace.cost_usd, 4),
+    ">Saved (est.)": (trace) => w.saving(f.savedUsd(trace), 4),
   };
   return w.table(columns, rows);
 }

@@ -1,6 +1,6 @@
 // What the charts stack, from the bottom up.
 
-import { promptTokens, sum } from "./format.js";
+import { isNothing, promptTokens, sum } from "./format.js";
 
 const series = (labels) => Object.entries(labels).map(([key, label]) => ({ key, label }));
 
@@ -12,7 +12,7 @@ export const TIERS = series({
 });
 
 export const PARTS = series({
-  unseen: "Not in the request",
+  unseen: "Unattributed",
   system: "System",
   tools: "Tool definitions",
   user: "User",
@@ -22,20 +22,24 @@ export const PARTS = series({
   saved: "Left out by thinwire",
 });
 
-// Past this, the provider counted text that the request does not hold, such as its own history.
-const MAX_SCALE = 2.5;
+export const SAVINGS = series({ saved: "Net saving (estimate)", lost: "Net loss (estimate)" });
 
-/** Tokens by part. Sizes give the shares, and the provider's count the total that was sent. */
+export const savingValues = (usd) => (isNothing(usd) ? {} : usd > 0 ? { saved: usd } : { lost: usd });
+
+/** Tokens by part, estimated from sizes. What was sent adds up to the provider's own count. */
 export function contextOf(trace) {
   const saved = Math.max(0, trace.tokens_saved);
   const estimated = sum(Object.values(trace.context));
   const whole = trace.usage ? promptTokens(trace.usage) + saved : estimated;
-  const isScaled = whole <= MAX_SCALE * estimated;
-  const scale = isScaled && estimated ? whole / estimated : 1;
+  const scale = whole < estimated ? whole / estimated : 1;
   const parts = Object.fromEntries(Object.entries(trace.context).map(([key, n]) => [key, n * scale]));
   // Only results shrink, apart from the calls that go with results that were pruned whole.
-  const fromResults = Math.min(saved, parts.results ?? 0);
-  parts.results = (parts.results ?? 0) - fromResults;
-  parts.calls = Math.max(0, (parts.calls ?? 0) - (saved - fromResults));
-  return { ...parts, saved, unseen: isScaled ? 0 : whole - estimated };
+  let owed = saved;
+  parts.unseen = Math.max(0, whole - estimated);
+  for (const key of ["results", "unseen", "calls"]) {
+    const taken = Math.min(owed, parts[key] ?? 0);
+    parts[key] = (parts[key] ?? 0) - taken;
+    owed -= taken;
+  }
+  return { ...parts, saved };
 }

@@ -2,7 +2,7 @@
 
 import { link } from "./api.js";
 import { h } from "./dom.js";
-import { money, percent, savedPercent, savedUsd, sum } from "./format.js";
+import { isNothing, money, percent, savedPercent, savedUsd, sum } from "./format.js";
 
 const RANGES = { 1: "24 hours", 7: "7 days", 30: "30 days", "": "All" };
 
@@ -15,6 +15,8 @@ export function card(title, note, ...children) {
   const head = h("header", h("h2", title), note && h("span.muted", note));
   return h("section.card", { "aria-label": title }, head, children);
 }
+
+export const costSource = (subscription) => (subscription ? "API-price equivalent" : "from the provider's usage");
 
 export const tiles = (...children) => h("dl.tiles", children);
 
@@ -29,8 +31,8 @@ export function savingTile(item) {
   return tile("Net saving", figure, `estimate, against ${money(item.direct_cost_usd)} direct`, toneOf(saved));
 }
 
-export const toneOf = (saved) => (saved >= 0.00005 ? "good" : saved <= -0.00005 ? "bad" : "");
-export const saving = (usd) => h(`span.${toneOf(usd) || "muted"}`, money(usd));
+export const toneOf = (saved) => (!saved || isNothing(saved) ? "" : saved > 0 ? "good" : "bad");
+export const saving = (usd, digits) => h(`span.${toneOf(usd) || "muted"}`, money(usd, digits));
 export const badge = (text, tone = "", title = null) => h(`span.badge.${tone}`, { title }, text);
 export const notice = (tone, title, ...text) => h(`div.notice.${tone}`, h("strong", title), h("span", text));
 export const nothing = (text) => h("p.nothing", text);
