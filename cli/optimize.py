@@ -1,6 +1,7 @@
 """`thinwire optimize`."""
 
 import json
+import re
 import sys
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -18,6 +19,7 @@ from ..pipeline.files.report import Optimized
 from .output import harmless, json_option, print_json
 
 _NAMES_SHOWN = 3
+_TRACE_START = re.compile(r'\{\s+"mode": "\w+",\s+"tokens_in"')
 
 
 def _share(_context: click.Context, _option: click.Parameter, text: str | None) -> float | None:
@@ -72,12 +74,14 @@ def command(
         raise click.UsageError("Name a file or a folder, or pipe text in.")
     config = load_config({"mode": mode})
     sources = read_sources(paths or (STDIN,), sys.stdin.buffer, pins, exclude)
+    # The trace of an earlier run on this folder is no input, and may be overwritten.
+    earlier = sources.by_location.pop(trace.resolve().as_posix(), None) if trace else None
+    if earlier and not _TRACE_START.match(earlier.text):
+        raise UserError(f"--trace would overwrite {trace}, which is one of the inputs")
     skipped = list(sources.skipped.values())
     _tell(_skipped_notes(skipped))
     if not sources.documents:
         raise UserError(f"found no text files in {', '.join(paths)}")
-    if trace and trace.resolve().as_posix() in sources.by_location:
-        raise UserError(f"--trace would overwrite {trace}, which is one of the inputs")
     goal = Goal(config.settings.mode, language, max_input_tokens, target_reduction, keep_docstrings)
     result = optimize(config, sources.documents, goal)
     passed_over = {"skipped": [each._asdict() for each in skipped]}
@@ -121,9 +125,9 @@ def _skipped_notes(skipped: Sequence[Skipped]) -> Iterator[str]:
 def _notes(result: Optimized) -> Iterator[str]:
     for file in result.files:
         if file.outcome == "left out":
-            way_back = f"thinwire recall {file.recall_id}"
-            yield f"left out {file.name} ({file.tokens_in} tokens): {way_back}"
-    whole = [file for file in result.files if file.note]
+            details = "; ".join(filter(None, (f"{file.tokens_in} tokens", file.note)))
+            yield f"left out {file.name} ({details}): thinwire recall {file.recall_id}"
+    whole = [file for file in result.files if file.note and file.outcome != "left out"]
     for file in whole[:_NAMES_SHOWN]:
         yield f"{'the input' if file.name == STDIN else file.name} goes out whole: {file.note}"
     if len(whole) > _NAMES_SHOWN:

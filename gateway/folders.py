@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from pathspec import GitIgnoreSpec, Pattern
+from pathspec import GitIgnoreSpec
 
 _REPOSITORY_DATA = (".git", ".hg", ".svn", ".jj")
 
@@ -17,11 +17,12 @@ class Rules(NamedTuple):
 
     @classmethod
     def parse(cls, base: Path, lines: Sequence[str]) -> "Rules":
-        patterns: list[Pattern] = []
+        valid = []
         for line in lines:
             with suppress(ValueError):  # git skips a bad pattern too
-                patterns += GitIgnoreSpec.from_lines([line]).patterns
-        return cls(base, GitIgnoreSpec(patterns))
+                GitIgnoreSpec.from_lines([line])
+                valid.append(line)
+        return cls(base, GitIgnoreSpec.from_lines(valid))
 
     def matches(self, path: Path, is_folder: bool = False) -> bool | None:
         """None if no pattern speaks of the path."""

@@ -13,18 +13,16 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import TYPE_CHECKING, NamedTuple
 
+from .comments import directive_rows, is_comment, is_docstring, rows_of
 from .contract import Unable
 from .languages import Language, declarations, first_bad_line, parse, syntax_errors
-from .patterns import DIRECTIVE
 from .signatures import declares
 
 if TYPE_CHECKING:
     from tree_sitter import Node
 
 MIN_GAP_CHARACTERS = 70  # without indentation; a marker costs about as many tokens
-_MAX_PARAGRAPH = 6  # lines kept on each side of a directive
-_DIRECTIVE = re.compile(DIRECTIVE.pattern.encode(), re.IGNORECASE)
-_BREAK = re.compile(rb"[\s/*#!\"']*$|[\s/*#]*@\w")
+_MAX_COMMENT_LINES = 500  # Python's grammar is quadratic in them
 # These change how a file is compiled, so they are no documentation.
 _PRAGMA = re.compile(rb"//(?:go:|/ ?<reference| ?\+build| ?@ts-|export )|/\*!|/\*\*? ?@jsx")
 
@@ -49,6 +47,8 @@ def find_gaps(
 ) -> list[Gap] | Unable:
     """A function that holds one of `spared_rows` stays whole."""
     source = code.encode(errors="replace")
+    if language.comment == "#" and _longest_comment(source) > _MAX_COMMENT_LINES:
+        return Unable(f"a comment has more than {_MAX_COMMENT_LINES} lines")
     root = parse(source, language)
     if line := first_bad_line(root, language):
         return Unable(f"line {line} does not parse as {language.name}")
@@ -73,6 +73,11 @@ def with_gaps(lines: Sequence[str], gaps: Iterable[Gap], marked: bool = True) ->
     return [*shown, *lines[position:]]
 
 
+def _longest_comment(source: bytes) -> int:
+    openings = filter(None, (line.lstrip()[:1] for line in source.split(b"\n")))
+    return max((len(list(run)) for first, run in groupby(openings) if first == b"#"), default=0)
+
+
 @dataclass(slots=True)
 class _Unit:
     """Siblings that share lines, and so stay or go together."""
@@ -93,14 +98,14 @@ class _Search:
         self._spared = spared
         declared = {node.start_point.row for node in declarations(root, language)}
         declared.update(n for n, line in enumerate(self._lines) if declares(line.decode()))
-        self._kept = sorted(declared | set(self._directive_rows()))
+        self._kept = sorted(declared | directive_rows(self._lines, root, language))
 
     def gaps(self) -> Iterator[Gap]:
         waiting = [(self._root, False)]
         while waiting:
             node, in_function = waiting.pop()
             if node.type in self._language.functions:
-                if _any_between(self._spared, *_rows(node)):
+                if _any_between(self._spared, *rows_of(node)):
                     continue
                 in_function = True
             is_body = in_function and node.type in self._language.blocks and not node.has_error
@@ -111,7 +116,7 @@ class _Search:
                     yield from self._gap_over(run)
                     continue
                 for child in (child for unit in run for child in unit.nodes):
-                    if _is_comment(child) or _is_docstring(child):
+                    if is_comment(child) or is_docstring(child):
                         yield from self._gaps_around_directives(child)
                     elif self._may_hold_gaps(child):
                         waiting.append((child, in_function))
@@ -120,32 +125,10 @@ class _Search:
         spans_lines = node.end_point.row > node.start_point.row
         return not node.is_error and (spans_lines or node.type in self._language.blocks)
 
-    def _directive_rows(self) -> Iterator[int]:
-        """The paragraphs of comments, and of texts of several lines, that give an order."""
-        for row, line in enumerate(self._lines):
-            for found in _DIRECTIVE.finditer(line[:1000]):
-                point = (row, found.start())
-                node = self._root.descendant_for_point_range(point, point)
-                if node and (_is_comment(node) or _is_long_text(node)):
-                    yield row
-                    yield from self._paragraph(node, range(row - 1, row - _MAX_PARAGRAPH, -1))
-                    yield from self._paragraph(node, range(row + 1, row + _MAX_PARAGRAPH))
-                    break
-
-    def _paragraph(self, text: "Node", rows: range) -> Iterator[int]:
-        start, end = _rows(text)
-        comment = self._language.comment.encode()
-        for row in rows:
-            line = self._lines[row] if 0 <= row < len(self._lines) else b""
-            continues = start <= row < end or line.lstrip().startswith(comment)
-            if not continues or _BREAK.match(line):
-                return
-            yield row
-
     def _is_dispensable(self, unit: _Unit) -> bool:
         if any(node.type in ("{", "}", "case_clause") for node in unit.nodes):
             return False
-        if self._keep_docs and any(map(_is_docstring, unit.nodes)):
+        if self._keep_docs and any(map(is_docstring, unit.nodes)):
             return False
         return self._can_go(unit)
 
@@ -157,8 +140,8 @@ class _Search:
         if self._keep_docs:
             return False
         if self._language.placeholder:
-            return _is_docstring(node) and node.parent != self._root
-        if not _is_comment(node) or node.start_point.row == 0:
+            return is_docstring(node) and node.parent != self._root
+        if not is_comment(node) or node.start_point.row == 0:
             return False
         opening = self._lines[node.start_point.row].lstrip()
         marks = (b"//",) if self._language.name == "go" else (b"/**", b"///")
@@ -173,7 +156,7 @@ class _Search:
         )
 
     def _gap_over(self, run: list[_Unit]) -> Iterator[Gap]:
-        code = [unit for unit in run if not _is_comment(unit.nodes[0])]
+        code = [unit for unit in run if not is_comment(unit.nodes[0])]
         lead = self._indent((code or run)[0].start) + self._language.placeholder * bool(code)
         # Such a statement would not compile once the variable that it names is gone.
         must_go = any(unit.nodes[0].type == "nonlocal_statement" for unit in run)
@@ -185,11 +168,11 @@ class _Search:
         """Inside a comment or a docstring, whose first and last lines hold its delimiters."""
         if not self._is_unwanted_doc(doc):
             return
-        start, end = _rows(doc)
+        start, end = rows_of(doc)
         inside = range(start + 1, end - 1)
         for stays, group in groupby(inside, lambda row: _any_between(self._kept, row, row + 1)):
             rows = list(group)
-            lead = self._indent(start) + (" * " if _is_comment(doc) else "")
+            lead = self._indent(start) + (" * " if is_comment(doc) else "")
             gap = self._gap(rows[0], rows[-1] + 1, lead)
             if not stays and gap.characters >= MIN_GAP_CHARACTERS:
                 yield gap
@@ -210,15 +193,15 @@ def _statements(block: "Node") -> "list[Node]":
     if found and found[0].type != "{":
         siblings = block.parent.children if block.parent else []
         before = reversed(siblings[: siblings.index(block)])
-        for is_comment, comments in groupby(before, _is_comment):
-            return [*reversed(list(comments)), *found] if is_comment else found
+        for are_comments, comments in groupby(before, is_comment):
+            return [*reversed(list(comments)), *found] if are_comments else found
     return found
 
 
 def _units(siblings: "list[Node]") -> list[_Unit]:
     units: list[_Unit] = []
     for node in siblings:
-        start, end = _rows(node)
+        start, end = rows_of(node)
         if not units or start >= units[-1].end:
             units.append(_Unit(start, end))
         units[-1].end = max(end, units[-1].end)
@@ -226,28 +209,6 @@ def _units(siblings: "list[Node]") -> list[_Unit]:
     return units
 
 
-def _rows(node: "Node") -> tuple[int, int]:
-    start, end = node.start_point, node.end_point
-    return start.row, max(start.row + 1, end.row + bool(end.column))
-
-
 def _any_between(rows: list[int], start: int, end: int) -> bool:
     index = bisect_left(rows, start)
     return index < len(rows) and rows[index] < end
-
-
-def _is_comment(node: "Node") -> bool:
-    return node.type.endswith("comment")
-
-
-def _is_docstring(node: "Node") -> bool:
-    is_statement = node.type == "expression_statement" and node.child_count == 1
-    return is_statement and node.children[0].type == "string"
-
-
-def _is_long_text(node: "Node") -> bool:
-    """A docstring or a prompt. A string of one line is more likely an error message."""
-    if "string" not in node.type:
-        return False
-    statement = node.parent.parent if node.parent else None
-    return node.end_point.row > node.start_point.row or bool(statement and _is_docstring(statement))

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     import tree_sitter
 
 _LINES_PER_STRAY_WORD = 25
+_MAX_STRAY_BYTES = 120
 
 
 @dataclass(frozen=True, slots=True)
@@ -155,7 +156,8 @@ def first_bad_line(root: "tree_sitter.Node", language: Language) -> int | None:
     allowed = 3 + root.end_point.row // _LINES_PER_STRAY_WORD if language.grammar_lags else 0
     errors = syntax_errors(root)
     for error in errors:
-        is_stray = error.is_error and error.start_point.row == error.end_point.row
+        is_short = error.end_byte - error.start_byte <= _MAX_STRAY_BYTES
+        is_stray = error.is_error and is_short and error.start_point.row == error.end_point.row
         if not is_stray or len(errors) > allowed:
             return error.start_point.row + 1
     return None

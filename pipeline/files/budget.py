@@ -14,6 +14,7 @@ from .knapsack import choose
 
 _WORTH_PER_STEP = 0.25  # of a token, for each import further from a pinned file
 _FURTHEST = 8
+_SHARE_FOR_COMMENTS = 0.25
 _REMAINS = {
     Shape.JSON: "JSON at its smallest",
     Shape.LOG: "output that is folded and cut as far as it may be",
@@ -37,6 +38,7 @@ def fit(entries: list[Entry], budget: int, goal: Goal) -> None:
             excess -= before - entry.tokens
     if excess <= 0 or len(entries) == 1:
         return
+    _reserve_directives(movable, budget - sum(e.tokens for e in entries if e.document.is_pinned))
     _leave_out(entries, movable, budget, goal)
     room = budget - size(entries, goal)
     for entry in reversed(movable):
@@ -75,6 +77,17 @@ def _rank(entries: list[Entry]) -> None:
         entry.distance = found.get(entry.document)
         steps = _FURTHEST + 1 if entry.distance is None else min(entry.distance, _FURTHEST)
         entry.closeness = _WORTH_PER_STEP**steps if pinned else 1 + importers[entry.document]
+
+
+def _reserve_directives(movable: list[Entry], room: int) -> None:
+    """Those of prose always stay. Those in code are about that code, and get a share only."""
+    for entry in movable:
+        entry.keeps_directives = entry.versions.shape is Shape.PROSE
+    allowance = (room - sum(count_tokens(e.remainder) for e in movable)) * _SHARE_FOR_COMMENTS
+    others = (entry for entry in movable if not entry.keeps_directives)
+    for entry in sorted(others, key=lambda entry: len(entry.directives)):
+        allowance -= count_tokens(entry.directives)
+        entry.keeps_directives = allowance >= 0
 
 
 def _leave_out(entries: list[Entry], movable: list[Entry], budget: int, goal: Goal) -> None:

@@ -4,7 +4,10 @@ import re
 from dataclasses import dataclass
 from functools import cached_property
 
+from ...stages.comments import directive_rows
+from ...stages.languages import Language, parse
 from ...stages.patterns import DIRECTIVE
+from ..forms import MAX_CHARACTERS
 from ..tokens import count_tokens
 from .detect import Shape
 from .documents import Document, Goal
@@ -19,6 +22,7 @@ class Entry:
     version: Version
     is_alone: bool  # and so needs no heading
     is_left_out: bool = False
+    keeps_directives: bool = False  # even if it is left out
     distance: int | None = None
     closeness: float = 1  # the worth of each of its tokens
 
@@ -38,13 +42,14 @@ class Entry:
         """A section ends between two tokens, so the counts of sections add up."""
         return version.text if self.is_alone else _section(self.document.name, version.text)
 
-    @cached_property
+    @property
     def remainder(self) -> str:
-        """What stays if the file is left out: the orders that prose gives."""
-        if self.versions.shape is not Shape.PROSE:
-            return ""
-        sentences = map(str.strip, _SENTENCE_BREAK.split(self.document.text))
-        orders = "\n".join(dict.fromkeys(filter(DIRECTIVE.search, sentences)))
+        """What stays if the file is left out."""
+        return self.directives if self.keeps_directives else ""
+
+    @cached_property
+    def directives(self) -> str:
+        orders = "\n".join(_directives(self.document.text, self.versions.shape))
         return _section(f"{self.document.name} (its directives only)", orders) if orders else ""
 
 
@@ -62,3 +67,14 @@ def left_out_notice(left_out: list[Entry], goal: Goal) -> str:
 def _section(name: str, text: str) -> str:
     gap = "\n" if text.endswith("\n") else "\n\n"
     return f"==> {name} <==\n{text}{gap}"
+
+
+def _directives(text: str, shape: Language | Shape) -> list[str]:
+    if shape is Shape.PROSE or shape is Shape.TEXT:
+        pieces = _SENTENCE_BREAK.split(text) if shape is Shape.PROSE else text.split("\n")
+        return list(dict.fromkeys(filter(DIRECTIVE.search, map(str.strip, pieces))))
+    if isinstance(shape, Shape) or len(text) > MAX_CHARACTERS or not DIRECTIVE.search(text):
+        return []
+    lines = text.encode().split(b"\n")
+    rows = directive_rows(lines, parse(text.encode(), shape), shape)
+    return [lines[row].decode().strip() for row in sorted(rows)]

@@ -75,6 +75,12 @@ def _report(entry: Entry) -> FileReport:
         distance=entry.distance,
         recall_id=None if outcome == "unchanged" else document.recall_id,
         drift=version.drift,
-        note="not UTF-8 text" if shape is Shape.BYTES else version.obstacle,
+        note=_note(entry),
         stages=version.stages,
     )
+
+
+def _note(entry: Entry) -> str:
+    if entry.is_left_out:
+        return "its directives did not fit" if entry.directives != entry.remainder else ""
+    return "not UTF-8 text" if entry.versions.shape is Shape.BYTES else entry.version.obstacle

@@ -24,7 +24,7 @@ class FileReport:
     distance: int | None  # from the nearest pinned file, in imports
     recall_id: str | None
     drift: float | None
-    note: str  # why it is no smaller, where something stood in the way
+    note: str  # why it went out whole, or what was lost with it
     stages: Sequence[StageTrace]
 
     @property

@@ -105,7 +105,8 @@ class Versions:
         log, code = StageLog(), self.document.text.removeprefix(BOM)
         found = log.run(SKELETON, self._gaps, language)
         if found is None:
-            return replace(self.whole, stages=log.traces(), obstacle=log.traces()[0].note)
+            obstacle = log.traces()[0].note.removeprefix("could not: ")
+            return replace(self.whole, stages=log.traces(), obstacle=obstacle)
         lines = code.split("\n")
         gaps = sorted(found, key=lambda gap: -gap.characters)
 

@@ -88,6 +88,12 @@ def test_diff_and_trace(folder):
     assert "step_1" not in trace
 
 
+def test_a_second_run_replaces_the_trace_and_does_not_read_it():
+    first, second = (run("optimize", ".", "--trace", "trace.json") for _ in range(2))
+
+    assert (second.exit_code, second.stdout) == (0, first.stdout)
+
+
 def test_language_and_docstrings(folder):
     code = program().replace("order):\n", 'order):\n        """Bills it."""\n')
     (folder / "shop.in").write_text(code)

@@ -9,7 +9,8 @@ import anthropic
 import pytest
 
 from tests.support.conversation import DIALECTS, Conversation, results_in
-from tests.support.samples import build_log, padded_json
+from tests.support.programs import program
+from tests.support.samples import build_log, numbered, padded_json
 from thinwire import Optimizer, UserError
 
 
@@ -100,3 +101,16 @@ def test_importing_the_package_loads_no_engine():
     loaded = json.loads(subprocess.check_output([sys.executable, "-c", code]))
 
     assert not {"pydantic", "tiktoken", "thinwire.pipeline"} & set(loaded)
+
+
+def test_max_mode_sends_a_skeleton_until_the_agent_reads_the_file_again(tmp_path):
+    text = numbered(program())
+    conversation = Conversation().read("shop.py", text)
+
+    with Optimizer("max", home=tmp_path, recall_files=True) as optimizer:
+        (skeleton,) = results(optimizer, conversation)
+        first, second = results(optimizer, conversation.read("shop.py", text))
+
+    assert "shipping_cost" not in skeleton
+    assert first == skeleton
+    assert second.count("shipping_cost") == 50

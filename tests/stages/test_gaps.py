@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from thinwire.stages.contract import Unable
 from thinwire.stages.gaps import find_gaps, with_gaps
 from thinwire.stages.languages import LANGUAGES
 from thinwire.stages.signatures import declares, signatures
@@ -111,6 +112,15 @@ def test_docs_stay_on_request(language, code):
     assert kept.count("WORDS") == code.count("WORDS")
     assert "WORK" not in kept
     assert "WORDS" not in skeleton(code, language)
+
+
+@pytest.mark.parametrize(
+    ("language", "code"),
+    [("python", "def a():\n" + "    # b\n" * 501 + "    c\n"), ("typescript", "a" + "(" * 500)],
+    ids=["a long comment", "a long error"],
+)
+def test_what_would_take_quadratic_time_is_declined(language, code):
+    assert isinstance(find_gaps(code, LANGUAGES[language], keep_docs=False), Unable)
 
 
 def test_real_code_still_compiles_with_the_same_signatures():

@@ -13,6 +13,7 @@ from thinwire.pipeline.tokens import encoding
 from thinwire.stages.contract import Mode
 
 GUIDE = "# Guide\n\n" + "The shop sells things to people who want them. " * 200
+COMMENT = "# Card numbers are never\n# written to the log."
 RULE = "Refunds must be approved\nby two people."
 
 
@@ -23,7 +24,7 @@ def one(text, name="-", mode=Mode.BALANCED, **goal):
 def project(budget, **goal):
     """`app` imports `near`, which imports `far`."""
     texts = {
-        "alone.py": program(functions=20, name="alone"),
+        "alone.py": f"{COMMENT}\n" + program(functions=20, name="alone"),
         "app.py": "import near\n" + program(functions=10, name="app"),
         "far.py": program(functions=20, name="far"),
         "guide.md": f"{GUIDE}\n\n{RULE} That is all.\n",
@@ -134,6 +135,7 @@ def test_the_nearest_files_are_chosen_and_directives_survive():
     kept = {name for name, outcome in outcomes(result).items() if outcome != "left out"}
     assert kept == {"app", "near"}
     assert RULE in result.text
+    assert COMMENT in result.text
     assert "[3 files are left out." in result.text
     assert result.shortfall is None
 
@@ -143,6 +145,8 @@ def test_a_pinned_file_stays_whole_even_over_the_budget():
 
     assert program(functions=10, name="app") in result.text
     assert "pinned files" in result.shortfall
+    assert RULE in result.text
+    assert result.files[0].note == "its directives did not fit"
 
 
 @settings(max_examples=25)
