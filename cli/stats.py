@@ -44,32 +44,48 @@ def _lines(stats: Stats) -> Iterator[tuple[str, str]]:
     if stats.would_save_usd is not None:
         yield "observed", f"balanced would have saved {money(stats.would_save_usd)} (estimate)"
     if stats.unpriced_turns:
-        yield "not priced", f"{stats.unpriced_turns:,} turns had no usage or no known price"
+        yield (
+            "not priced",
+            f"{_counted(stats.unpriced_turns, 'turn')} had no usage or no known price",
+        )
     if stats.subscription_requests:
         count = stats.subscription_requests
-        yield "subscription", f"{count:,} requests are counted at their API-price equivalent"
+        yield "subscription", f"{_counted(count, 'request')}, counted at the API-price equivalent"
     yield "tokens saved", f"{stats.tokens_saved:,} (estimate, over every prompt sent)"
     yield from ((f"  {name}", f"{count:,}") for name, count in stats.tokens_saved_by_stage.items())
     if stats.recalls:
         yield "recalls", f"{stats.recalls:,}, counted against the saving"
     if stats.keep_warm_requests:
         cost = money(stats.keep_warm_cost_usd)
-        yield "keep-warm", f"{stats.keep_warm_requests:,} refreshes, {cost}, counted in the cost"
+        yield (
+            "keep-warm",
+            f"{_counted(stats.keep_warm_requests, 'request')}, {cost}, counted in the cost",
+        )
     for cause, misses in stats.cache_misses.items():
-        yield f"misses: {cause}", f"{misses.requests:,} requests, {money(misses.cost_usd)}"
+        yield (
+            f"misses: {cause}",
+            f"{_counted(misses.requests, 'request')}, {money(misses.cost_usd)}",
+        )
     for suspension in stats.suspensions:
         yield "pruning suspended", f"{suspension.model}, for a day: {suspension.reason}"
     if stats.holdout:
         yield from _holdout_lines(stats.holdout)
 
 
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def _holdout_lines(holdout: Holdout) -> Iterator[tuple[str, str]]:
     treated, held = holdout.treated_conversations, holdout.holdout_conversations
-    yield "holdout", f"{treated:,} conversations treated and {held:,} left alone; means of each"
-    yield "  cost", _difference(holdout.cost_usd, money)
-    yield "  turns", _difference(holdout.turns, lambda mean: "-" if mean is None else f"{mean:.1f}")
+    yield "holdout", f"{_counted(treated, 'conversation')} treated against {held:,} left alone"
+    yield "  mean cost", _difference(holdout.cost_usd, money)
+    yield (
+        "  mean turns",
+        _difference(holdout.turns, lambda mean: "-" if mean is None else f"{mean:.1f}"),
+    )
     if holdout.unpriced_conversations:
-        yield "  not priced", f"{holdout.unpriced_conversations:,} are left out of the cost"
+        yield "  not priced", f"{holdout.unpriced_conversations:,}, left out of the cost"
 
 
 def _difference(difference: Difference, show: Callable[[float | None], str]) -> str:

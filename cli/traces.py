@@ -25,8 +25,16 @@ _FOLLOWED_ROW = "{:12}  {:14}  {:22}  {:>6}  {:9}  {:>12}  {:>8}  {}"
 _POLL_SECONDS = 0.25
 _EVERY = 2**31
 
+
+def _positive(_: click.Context, __: click.Parameter, days: float | None) -> float | None:
+    """click's own ranges let "nan" through."""
+    if days is not None and not days > 0:
+        raise click.BadParameter("expected a number above 0")
+    return days
+
+
 days_option = click.option(
-    "--days", type=click.FloatRange(0, min_open=True), metavar="N", help="Only the last N days."
+    "--days", type=float, callback=_positive, metavar="N", help="Only the last N days."
 )
 user_option = click.option("--user", metavar="NAME", help="Only this user of a team's gateway.")
 

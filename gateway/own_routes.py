@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 PREFIX = "/thinwire"
 HEALTH = f"{PREFIX}/health"
 
+# A browser asks for these by itself. Relayed, they would take its cookies to a provider.
+_BROWSERS_ASK = ("/favicon.ico", "/apple-touch-icon", "/.well-known/appspecific/")
 # The path can hold the token, and an answer can hold tool output, so neither may leave the page.
 _GUARDS = {
     "Content-Security-Policy": (
@@ -39,7 +41,7 @@ _GUARDS = {
 
 
 def is_own(path: str) -> bool:
-    return path == PREFIX or path.startswith(f"{PREFIX}/")
+    return path == PREFIX or path.startswith((f"{PREFIX}/", *_BROWSERS_ASK))
 
 
 class OwnRoutes:

@@ -1,0 +1,181 @@
+import asyncio
+import json
+import threading
+import time
+
+import pytest
+from yarl import URL
+
+from tests.support.conversation import Conversation, results_in
+from tests.support.samples import padded_json
+from tests.support.traces import play_miss_and_loop, turn, with_json
+from thinwire.gateway.dashboard import api
+from thinwire.gateway.stats import Stats
+from thinwire.gateway.stores.sqlite_traces import SqliteTraces
+from thinwire.pipeline.store import StoreError
+
+
+async def get(gateway, path, token=None, status=200):
+    url = URL(f"{gateway.url}{f'/t/{token}' if token else ''}/thinwire/{path}", encoded=True)
+    response = await gateway.client.get(url)
+    assert response.status == status, await response.text()
+    is_json = response.content_type == "application/json"
+    return await (response.json() if is_json else response.text())
+
+
+def key_of(trace):
+    return next(span.record for span in trace.spans if span.record)
+
+
+def routes_of(trace):
+    key, one = key_of(trace), f"api/traces/{trace.id}"
+    own = (f"api/conversations/{trace.conversation}", f"api/recall/{key[:12]}")
+    return (one, f"{one}/changes", f"{one}/changes/{key}", *own)
+
+
+async def test_a_trace_its_change_and_its_original(gateway, provider):
+    trace = await gateway.send(with_json())
+    one, changes, change, _, recall = [await get(gateway, path) for path in routes_of(trace)]
+
+    assert one == trace.as_json() == await get(gateway, f"api/traces/{trace.id[:6]}")
+    assert [(c["key"], c["is_new"], c["sent"]) for c in changes] == [(key_of(trace), True, True)]
+    assert change["before"] == recall == padded_json()
+    assert [change["after"]] == results_in(provider.last.body)
+    assert Stats(**await get(gateway, "api/stats")).cost_usd == trace.cost_usd
+
+
+async def test_text_that_has_gone_is_null_and_cannot_be_recalled(gateway):
+    trace = await gateway.send(with_json())
+    gateway.gateway.storage.ledger.delete_conversation("", trace.conversation)
+    _, _, change, _, recall = routes_of(trace)
+
+    found = await get(gateway, change)
+
+    assert (found["before"], found["after"], found["rows"]) == (None, None, None)
+    assert "is gone" in (await get(gateway, recall, status=404))["error"]
+
+
+async def test_a_user_sees_only_their_own_traffic_on_every_route(start_gateway):
+    gateway = await start_gateway(token="admin", users={"ann": "a", "bo": "b"})
+    anns = await gateway.send(with_json("apple"), {"x-thinwire-token": "a"})
+    bos = await gateway.send(with_json("berry", model="gpt-6.2-sol"), {"x-thinwire-token": "b"})
+    lists = [f"api/{name}" for name in ("status", "stats", "overview", "conversations", "traces")]
+    assert len(lists) + len(routes_of(bos)) == len(api._ROUTES)
+
+    for path in routes_of(bos):
+        await get(gateway, path, "a", status=404)
+        await get(gateway, path, "b")
+        await get(gateway, path, "admin")
+    await get(gateway, f"api/traces/{anns.id}/changes/{key_of(bos)}", "a", status=404)
+    for path in (*lists, *routes_of(bos)):
+        await get(gateway, f"{path}?user=bo", "a", status=403)
+        await get(gateway, path, status=401)
+    for path in lists[1:]:
+        mine = await get(gateway, path, "a")
+        assert mine == await get(gateway, f"{path}?user=ann", "admin")
+        assert mine != await get(gateway, path, "admin")
+        assert bos.conversation not in json.dumps(mine)
+    assert [(await get(gateway, "api/status", token))["seq"] for token in "ab"] == [1, 2]
+    assert (await get(gateway, "api/overview", "a"))["timeline"]["points"][0]["requests"] == 1
+
+
+async def test_the_overview_adds_up_and_names_the_miss(start_gateway, provider):
+    gateway = await start_gateway(replay_clock=True)
+    traces = await play_miss_and_loop(gateway, provider)
+
+    found = await get(gateway, "api/overview")
+
+    points, stats = found["timeline"]["points"], found["stats"]
+    for tier, usd in stats["cost_usd_by_tier"].items():
+        assert usd == pytest.approx(sum(getattr(trace.cost, tier) for trace in traces))
+        assert usd == pytest.approx(sum(point[tier] for point in points))
+    assert sum(point["saved"] for point in points) == pytest.approx(stats["saved_usd"])
+    assert [miss["id"] for miss in found["misses"]] == [traces[2].id]
+    assert [(c["turns"], c["repeated_calls"]) for c in found["conversations"]] == [(6, 3)]
+
+
+async def test_days_on_the_timeline_begin_at_the_readers_midnight(gateway):
+    now, offset = time.time(), -(3 * 3600 + 1800)
+    gateway.gateway.storage.traces.add([turn(at=now - days * 86_400) for days in range(25)])
+
+    whole = (await get(gateway, f"api/overview?utc_offset={offset}"))["timeline"]
+    week = (await get(gateway, "api/overview?days=6.5"))["timeline"]
+
+    assert (whole["step"], len(whole["points"])) == (86_400, 25)
+    assert {(point["at"] + offset) % 86_400 for point in whole["points"]} == {0}
+    assert (week["step"], len(week["points"])) == (3 * 3600, 7)
+
+
+async def test_lists_page_without_gaps(gateway):
+    traces = [turn(conversation=f"c{n}", saved_usd=n % 3 - n / 100) for n in range(7)]
+    gateway.gateway.storage.traces.add(traces)
+
+    first = await get(gateway, "api/traces?last=4")
+    second = await get(gateway, f"api/traces?last=4&before={first[-1]['seq']}")
+    most_saved = await get(gateway, "api/conversations?sort=saved&skip=1&last=3")
+
+    assert [row["id"] for row in first + second] == [trace.id for trace in traces[::-1]]
+    assert [row["id"] for row in most_saved] == ["c5", "c1", "c4"]
+
+
+BAD = ["days=0", "days=nan", "last=1e9", f"before={2**70}", "sort=id", "outcome=x", "modle=gpt"]
+
+
+@pytest.mark.parametrize("query", BAD)
+async def test_a_bad_parameter_is_named(gateway, query):
+    answer = await get(gateway, f"api/traces?{query}", status=400)
+
+    assert f'"{query.partition("=")[0]}"' in answer["error"]
+
+
+async def test_own_routes_serve_nothing_else_and_never_reach_the_provider(gateway, provider):
+    for path in ("api/", "api/recall/a", "../api.py", "%2e%2e/api.py", "static/app.js", "%ff"):
+        await get(gateway, path, status=404)
+    assert await get(gateway, "api/traces?model=%ff%00") == []
+    assert (await gateway.post("/thinwire/api/stats", {})).status == 405
+    assert provider.requests == []
+
+
+async def test_a_store_that_cannot_be_read_is_reported(gateway, monkeypatch):
+    def fail(*_):
+        raise StoreError("traces.db: disk I/O error")
+
+    monkeypatch.setattr(SqliteTraces, "totals", fail)
+
+    assert "disk I/O error" in (await get(gateway, "api/stats", status=503))["error"]
+
+
+async def test_slow_queries_hold_up_neither_proxying_nor_health(gateway, monkeypatch):
+    entered, released = threading.Event(), threading.Event()
+
+    def slow(*_):
+        entered.set()
+        return {"released": released.wait(30)}
+
+    monkeypatch.setattr(api, "overview", slow)
+    loading = asyncio.gather(*(get(gateway, "api/overview") for _ in range(40)))
+    await asyncio.to_thread(entered.wait, 30)
+
+    assert (await gateway.send(Conversation())).status == 200
+    assert (await get(gateway, "health"))["status"] == "ok"
+    released.set()
+    assert await loading == [{"released": True}] * 40
+
+
+ODD = {
+    "half a surrogate pair in the model": ({"model": "m\ud800"}, {}),
+    "a count beyond 64 bits": ({}, {"usage": {"input_tokens": 10**30, "output_tokens": 1}}),
+    "counts that overflow when added": ({}, {"usage": {"input_tokens": 2**62 + 1}}),
+    "a negative count": ({}, {"usage": {"input_tokens": -5, "output_tokens": 1}}),
+}
+
+
+@pytest.mark.parametrize(("fields", "reply"), ODD.values(), ids=list(ODD))
+async def test_odd_values_lose_no_trace_and_break_no_view(gateway, provider, fields, reply):
+    provider.extra = reply
+    for _ in range(2):
+        await asyncio.wait_for(gateway.send(Conversation(**fields)), 20)
+
+    assert (await get(gateway, "api/overview"))["stats"]["requests"] == 2
+    assert "thinwire_requests_total" in await get(gateway, "metrics")
+    assert '"warning"' not in gateway.log.getvalue()

@@ -1,0 +1,28 @@
+from hypothesis import given
+from hypothesis import strategies as st
+
+from thinwire.gateway.changes import side_by_side
+
+TEXTS = st.lists(st.sampled_from(["a", " a", "b", "c\r", ""]), max_size=30).map("\n".join)
+
+
+def test_lines_that_differ_in_spacing_share_a_row_across_a_cut():
+    before = "   1\tone\n   2\ttwo\n   3\tthree\n   4\tfour"
+    after = "1\tone\n[2 lines omitted]\n4\tfour"
+
+    assert side_by_side(before, after) == [(0, 0), (1, 1), (2, None), (3, 2)]
+
+
+@given(TEXTS, TEXTS)
+def test_every_line_of_both_sides_is_shown_once_and_in_order(before, after):
+    rows = side_by_side(before, after)
+
+    for side, text in enumerate((before, after)):
+        shown = [row[side] for row in rows if row[side] is not None]
+        assert shown == list(range(text.count("\n") + 1))
+
+
+def test_texts_too_long_to_align_are_still_shown_whole():
+    rows = side_by_side("x\n" * 30_000, "x")
+
+    assert (len(rows), rows[0], rows[-1]) == (30_001, (0, 0), (30_000, None))
