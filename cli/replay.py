@@ -11,6 +11,7 @@ import click
 from ..corpus.advice import recommend
 from ..corpus.assumptions import RECALL_FOLDER, Assumptions
 from ..corpus.baseline import Baseline, baseline_of, changes, read_baseline, write_baseline
+from ..corpus.errors import BadInput
 from ..corpus.logs import find_logs
 from ..corpus.manifest import BUNDLED, Corpus, is_corpus, read_manifest
 from ..corpus.replay import Shelf, replay, shelf_of
@@ -136,8 +137,11 @@ def command(
 
 def _guard_overwrite(path: Path | None) -> None:
     """With the file's name forgotten, the shell would hand this option the first log."""
-    if path and path.is_file() and path.stat().st_size:
-        read_baseline(path)
+    try:
+        if path and path.is_file() and path.stat().st_size:
+            read_baseline(path)
+    except BadInput:
+        raise UserError(f"will not overwrite {path}, which is not a baseline") from None
 
 
 def _assumptions(

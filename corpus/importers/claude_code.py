@@ -131,7 +131,7 @@ class _Tree:
         name = f"{message.get('id') or value.get('uuid') or line}:{request}"
         if name not in self.replies:
             # A line is written when its part of the reply has ended, so the input's time is nearer.
-            times = (self._sent_at.get(request), node.parent and node.parent.at, node.at)
+            times = (self._sent_at.get(request), (node.parent or node).at, node.at)
             at = next(filter(None, times), None)
             self.replies[name] = _Reply(name, str(message.get("model") or ""), node, at)
         reply = node.reply = self.replies[name]

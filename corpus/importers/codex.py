@@ -47,6 +47,7 @@ class _Rollout:
         self._declares_tools = False
         self._input_at: float | None = None
         self._reply: list[bytes] | None = None  # of the last turn, while more may come
+        self._unanswered: dict[str, str] = {}  # the type of each missing output, by call
         self._has_usage_records = False
         self._total: object = None
         self._usage_comes_first = False
@@ -126,9 +127,16 @@ class _Rollout:
         if item.get("role") == "user" and listed and not listed[0].text.startswith(_NOT_THE_USERS):
             self.user_turns.append(len(self.history))
         self.history.append(raw)
+        for part in listed:
+            if part.call:
+                self._unanswered[part.call.id] = f"{item.get('type')}_output"
+            self._unanswered.pop(part.call_id, None)
 
     def _begin_turn(self, at: float | None) -> list[bytes]:
         recording, at = self._recording, self._input_at or at
+        while self._unanswered:  # the client answers an interrupted call itself, and logs nothing
+            call_id, kind = self._unanswered.popitem()
+            self.history.append(encoded({"type": kind, "call_id": call_id, "output": "aborted"}))
         recording.is_dated = recording.is_dated if recording.turns else at is not None
         self._reply, self._input_at = [], None
         usage, self._early_usage = self._early_usage, None
@@ -173,10 +181,12 @@ class _Rollout:
             summary = {"role": "user", "content": str(compaction.get("message") or "")}
             self.history = [*(self.history[at] for at in self.user_turns), encoded(summary)]
         self.user_turns, self._reply, self._early_usage = [], None, None
+        self._unanswered.clear()
 
     def _roll_back(self, count: int) -> None:
         if count := min(count, len(self.user_turns)):
             del self.history[self.user_turns[-count] :], self.user_turns[-count:]
+            self._unanswered.clear()
         self._reply = None
 
 

@@ -34,7 +34,8 @@ def _recording(value: Json, name: str) -> Recording:
     from_model = [dialect.read_entry(entry)[0] for entry in entries]
     history = [encoded(entry) for entry in entries]
     model = str(fields.get("model") or value.get("model") or "")
-    recording = Recording(name, dialect.name)
+    caller = value.get("caller") or as_object(value.get("source")).get("repo") or ""
+    recording = Recording(name, dialect.name, caller=str(caller))
     for number, stated in enumerate(as_objects(value["turns"]), 1):
         upto, at = stated.get("upto"), moment(stated.get("at"))
         if type(upto) not in (int, float) or upto not in range(1, len(history) + 1):

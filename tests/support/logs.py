@@ -1,0 +1,59 @@
+"""Write logs for `replay`, and read them back."""
+
+import json
+from datetime import date
+from pathlib import Path
+
+from thinwire.corpus.assumptions import RECALL_FOLDER, Assumptions
+from thinwire.corpus.importers import read_log
+from thinwire.corpus.importers.records import Source
+from thinwire.corpus.logs import find_logs
+from thinwire.corpus.replay import replay, shelf_of
+from thinwire.corpus.report import report_of
+from thinwire.pipeline.options import Options
+from thinwire.stages.contract import Mode
+
+SAMPLES = Path(__file__).parents[1] / "corpus" / "samples"
+
+
+def write_lines(path, values):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes("".join(json.dumps(value) + "\n" for value in values).encode())
+    return path
+
+
+def read(path):
+    """Its recordings, and how often each reason for skipping came up."""
+    source = Source(path, path.name)
+    recordings = list(read_log(source))
+    return recordings, {reason: skipped.count for reason, skipped in source.skipped.items()}
+
+
+def histories(recording):
+    return [[json.loads(raw) for raw in history] for _, history in recording.histories()]
+
+
+def transcript(conversation, times=None, usages=None, **more):
+    """With a request before each of the model's turns, and one at the end."""
+    history = conversation.history
+    starts = [
+        n
+        for n, entry in enumerate(history)
+        if entry.get("role") == "assistant" or entry.get("type") == "function_call"
+    ]
+    turns = [
+        {"upto": upto, "at": times and times[n], "usage": usages and usages[n]}
+        for n, upto in enumerate([*starts, len(history)])
+    ]
+    return {
+        "dialect": conversation.dialect,
+        "request": conversation.request(),
+        "turns": turns,
+    } | more
+
+
+def replayed(*paths, mode=Mode.BALANCED, keep_warm=False, **assumed):
+    options = Options(mode, recall_folder=RECALL_FOLDER, keep_warm=keep_warm)
+    with shelf_of(find_logs(paths)) as shelf:
+        (accounts,) = replay(shelf, [Assumptions(date(2026, 12, 25), options, **assumed)])
+    return report_of(accounts, options)
