@@ -60,6 +60,10 @@ class Claude(Client):
         "Behind any gateway, Claude Code is reported to lose Remote Control, and it no longer"
         " marks its system prompt for the shared cache.",
     )
+    # After a flag, Claude Code would send one of these to the model as a prompt.
+    bare_subcommands = frozenset(
+        ("attach", "daemon", "kill", "logs", "rc", "remote-control", "respawn", "rm", "stop")
+    )
 
     def endpoints(self) -> list[Endpoint]:
         found = [from_variables(self._variables, _BASE_URL, "anthropic")]
@@ -71,6 +75,8 @@ class Claude(Client):
         return [e for e in found if e.key == _BASE_URL or e.own or e.default]
 
     def connect(self, wiring: Wiring) -> Changes:
+        if not self.takes_flags:
+            return Changes(self.invocation.args, wiring.urls)
         own = {name: chosen.value for name, chosen in self._variables.items()}
         # Pinned to the user's values, since a project's settings could divert traffic by any.
         pinned = {name: own.get(name, "") for name in (*_SWITCHES, "ANTHROPIC_UNIX_SOCKET")}

@@ -85,6 +85,7 @@ class Client(ABC):
     package: ClassVar[str] = ""  # on npm
     probe: ClassVar[Probe | None] = None
     caveats: ClassVar[tuple[str, ...]] = ()  # of running behind any gateway
+    bare_subcommands: ClassVar[frozenset[str]] = frozenset()  # no flag may come before these
 
     def __init__(self, invocation: Invocation) -> None:
         self.invocation = invocation
@@ -95,6 +96,10 @@ class Client(ABC):
 
     @abstractmethod
     def connect(self, wiring: Wiring) -> Changes: ...
+
+    @property
+    def takes_flags(self) -> bool:
+        return self.bare_subcommands.isdisjoint(self.invocation.args[:1])
 
     @property
     def folder(self) -> Path:

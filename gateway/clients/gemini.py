@@ -19,7 +19,6 @@ from .contract import (
 from .settings_files import keys_matching, read_table, table_at
 
 _KEY_AUTH = '{"security": {"auth": {"selectedType": "gemini-api-key"}}}'
-_SUBCOMMANDS = re.compile(r"mcp|extensions?|skills?|hooks?|gemma|models")
 _PROJECT_VARIABLES = re.compile(
     r"GOOGLE_\w+_BASE_URL|CODE_ASSIST_ENDPOINT|GOOGLE_GENAI_USE_\w+|(?:GEMINI|GOOGLE)_API_KEY"
     r"|GOOGLE_APPLICATION_CREDENTIALS|GOOGLE_CLOUD_ACCESS_TOKEN|GEMINI_CLI_CUSTOM_HEADERS",
@@ -37,6 +36,9 @@ class Gemini(Client):
         {"GEMINI_API_KEY": "dummy", "GEMINI_CLI_TRUST_WORKSPACE": "true"},
         {".gemini/settings.json": _KEY_AUTH},
     )
+    bare_subcommands = frozenset(
+        ("extension", "extensions", "gemma", "hook", "hooks", "mcp", "models", "skill", "skills")
+    )
 
     def endpoints(self) -> list[Endpoint]:
         variables = self._variables
@@ -52,7 +54,7 @@ class Gemini(Client):
 
     def connect(self, wiring: Wiring) -> Changes:
         args = self.invocation.args
-        if wiring.recall_folder and not (args and _SUBCOMMANDS.fullmatch(args[0])):
+        if wiring.recall_folder and self.takes_flags:
             args = (f"--include-directories={wiring.recall_folder}", *args)
         return Changes(args, wiring.urls)
 

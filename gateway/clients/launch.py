@@ -4,13 +4,14 @@ import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ..errors import UserError
 from ..home import open_private
+from ..settings import Lever
 from .contract import Client, Wiring
 from .proxies import without_proxy
 
@@ -28,6 +29,14 @@ class Launch:
                     file.write(text.encode())
             except OSError as error:
                 raise UserError(f"cannot write {path}: {error.strerror}") from error
+
+
+def with_levers(client: Client, levers: Collection[Lever]) -> Client:
+    """The user's own flags come later and their own variables stay, so both win."""
+    given = client.invocation
+    flags = [word for lever in levers for word in lever.args] if client.takes_flags else []
+    env = {name: value for lever in levers for name, value in lever.env.items()}
+    return type(client)(replace(given, args=(*flags, *given.args), env=env | dict(given.env)))
 
 
 def prepare(client: Client, wiring: Wiring) -> Launch:

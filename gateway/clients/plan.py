@@ -3,7 +3,7 @@
 import secrets
 import sys
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from pydantic import SecretStr
@@ -11,7 +11,7 @@ from pydantic import SecretStr
 from ..config import Config
 from ..errors import UserError
 from .contract import Chosen, Client, McpServer, Wiring
-from .launch import Launch, prepare, require_program
+from .launch import Launch, prepare, require_program, with_levers
 from .project import check_project, project_name
 from .proxies import LOOPBACK
 from .registry import client_for
@@ -51,7 +51,8 @@ class Plan:
 
 def make_plan(command: Sequence[str], config: Config, kind: type[Client] | None = None) -> Plan:
     """`kind` is for a caller that knows the client, whatever its program is called."""
-    client = _with_levers(client_for(command, kind=kind), config)
+    client = client_for(command, kind=kind)
+    client = with_levers(client, config.settings.levers.get(client.name, {}).values())
     require_program(command[0], client.invocation.env)
     # An upstream in the config file was chosen before this project was seen.
     if config.sources.get("upstream", str(config.home.config)) == str(config.home.config):
@@ -90,15 +91,6 @@ def _team_plan(client: Client, config: Config, project: str) -> Plan:
                 " selects. Leave it out, or add --upstream to start a gateway for this run."
             )
     return Plan(client, config, [team_route(e, team) for e in client.endpoints()], project)
-
-
-def _with_levers(client: Client, config: Config) -> Client:
-    """The user's own flags come later and their own variables stay, so both win."""
-    levers = config.settings.levers.get(client.name, {}).values()
-    given = client.invocation
-    args = (*(word for lever in levers for word in lever.args), *given.args)
-    env = {name: value for lever in levers for name, value in lever.env.items()}
-    return type(client)(replace(given, args=args, env=env | dict(given.env)))
 
 
 def _is_flag(config: Config, name: str) -> bool:
