@@ -13,7 +13,7 @@ from .request import Request
 from .splice import Edit, splice
 from .usage import Usage
 
-_EARLY = 20  # seconds before expiry, for the request to get there
+_EARLY = 10  # seconds before expiry. It covers jitter: both requests take as long to get there.
 _DAY = 86_400
 _MAX_REFRESHES = 48
 _SPREAD = 1.3  # the next pause will be near those seen, not equal to one

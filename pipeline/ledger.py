@@ -54,7 +54,9 @@ class Ledger:
             # The same opening words, some time later, begin another conversation.
             return Past(digest(chain, f"{now:.0f}")[:16], None, False, None, {})
         if parent is None:
-            return Past(chain[:16], None, False, None, self._records(user, chain[:16], request))
+            # Joined late. It is named by its opening, so that a rewind finds its records too.
+            name = request.chain_at(request.replies[0] + 1)[:16]
+            return Past(name, None, False, None, self._records(user, name, request))
         previous = request.chain_at(request.replies[-1]) if request.replies else chain
         records = self._records(user, parent.conversation, request, parent)
         return Past(parent.conversation, parent, parent.chain in (chain, previous), warmth, records)

@@ -111,8 +111,11 @@ def record_pruning(
         freed, form = _sent_tokens(item), None
         if method is Pruning.MARKER:
             marker = pruned_marker(item.leaf.text.count("\n") + 1, way_back.words(item.leaf.key))
-            freed = max(0, freed - count_tokens(marker))
-            if freed:
+            freed -= count_tokens(marker)
+            # A reference goes even if it is the shorter, since its target is going.
+            if freed <= 0 and not item.record.targets:
+                freed = 0
+            else:
                 form = Form(literal=encode(marker).decode(), saved={STAGE: freed})
                 originals.append(Original(item.leaf.key, item.leaf.text, withheld=True))
         records[pruned_key(item.leaf.key)] = Record(form=form, freed=freed)

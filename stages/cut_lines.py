@@ -132,7 +132,7 @@ def _listing(lines: list[str], pointed: list[int], budget: int) -> Cut:
 
 
 def _hits(lines: list[str], pointed: list[int], budget: int) -> Cut:
-    """The first hits of each file, then those that say something new. A file with none shown is still named."""
+    """The first hits of each file, then those that say something new. Every file is named."""
     files = [hit[1] if (hit := SEARCH_HIT.match(line)) else "" for line in lines]
     remarks = (n for n, line in enumerate(lines) if not files[n] and _is_remark(line))
     selection = _Selection(lines, remarks, budget)

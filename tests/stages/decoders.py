@@ -1,0 +1,122 @@
+"""Undo each lossless stage from its form alone, as a reader would. No stage code is used."""
+
+import json
+import re
+
+_NUMBER = re.compile(r" {0,8}(\d{1,7})(?:→|\t|: )")
+
+
+def expand_repeats(text):
+    lines = []
+    for line in text.split("\n"):
+        found = re.fullmatch(r"\[the (?:line|(\d+) lines) above repeats? (\d+) more times?\]", line)
+        lines += lines[-int(found[1] or 1) :] * int(found[2]) if found else [line]
+    return "\n".join(lines)
+
+
+def expand_prefixes(text):
+    lines, prefix, left = [], "", 0
+    for line in text.split("\n"):
+        found = re.fullmatch(r'\[each of the next (\d+) lines starts with "(.*)"\]', line)
+        if found and not left:
+            left, prefix = int(found[1]), found[2]
+        else:
+            lines.append(prefix + line if left else line)
+            left = max(0, left - 1)
+    return "\n".join(lines)
+
+
+def expand_paths(text):
+    lines = text.split("\n")
+    flat, folders = [], []
+    for line, following in zip(lines, [*lines[1:], ""], strict=True):
+        depth = min(len(folders), (len(line) - len(line.lstrip(" "))) // 2)
+        del folders[depth:]
+        name = line[2 * depth :]
+        if name.endswith("/") and following.startswith("  " * (depth + 1)):
+            folders.append(name)
+        else:
+            flat.append("".join(folders) + name)
+    expanded, path = [], None
+    for line, following in zip(flat, [*flat[1:], ""], strict=True):
+        if path and (number := re.match(r"\d+([:-])", line)):
+            expanded.append(path + number[1] + line)
+        elif re.fullmatch(r"[^\s:]+:", line) and re.match(r"\d+[:-]", following):
+            path = line[:-1]
+        else:
+            expanded.append(line)
+            path = None
+    return "\n".join(expanded)
+
+
+def exact_json(text):
+    """Numbers as they were written, and members in order, duplicates included."""
+
+    def number(literal):
+        return ("number", literal)
+
+    return json.loads(text, parse_int=number, parse_float=number, object_pairs_hook=tuple)
+
+
+def expand_json(text):
+    """Turns heredocs back into strings, and tables back into objects."""
+    heredoc = re.compile(r"<<(TEXT|EOF|END_OF_TEXT)\n(.*?)\n\1\n", re.DOTALL)
+    text = heredoc.sub(lambda found: json.dumps(found[2]), text)
+
+    def objects(found):
+        keys = json.loads(f"[{found[2]}]")
+        rows = found[3].split("\n")
+        assert len(rows) == int(found[1])
+        members = (zip(keys, _cells(row), strict=True) for row in rows)
+        written = (",".join(f"{json.dumps(k)}:{cell}" for k, cell in row) for row in members)
+        return "[" + ",".join(f"{{{row}}}" for row in written) + "]"
+
+    table = r"\[<(\d+) objects, one per line, with keys ([^\n]*)>\n(.*?)\n\]"
+    return re.sub(table, objects, text, flags=re.DOTALL)
+
+
+def _cells(row):
+    position = 0
+    while position < len(row):
+        end = json.JSONDecoder().raw_decode(row, position)[1]
+        yield row[position:end]
+        position = end + 1
+
+
+def numbered_lines(text):
+    """Each line as its number, if it has one, and its own text."""
+    found = ((_NUMBER.match(line), line) for line in text.split("\n"))
+    return [(int(n[1]), line[n.end() :]) if n else (None, line) for n, line in found]
+
+
+def expand_references(text, look_up):
+    """`look_up` finds an earlier text by the words that name it. Returns numbered lines."""
+    if whole := re.fullmatch(r"\[Identical to (.*)\.\]", text):
+        return numbered_lines(look_up(whole[1]))
+    heading, _, rest = text.partition("\n")
+    main = re.fullmatch(r'\[Lines marked "unchanged" are the same as in (.*)\.\]', heading)[1]
+    gap = r"\[(?:lines (\d+)-(\d+)|(\d+) lines) (?:unchanged|as in (.*?))(?:, there (\d+)-\d+)?\]"
+    lines = []
+    for line in rest.split("\n"):
+        found = re.fullmatch(gap, line)
+        if not found:
+            lines += numbered_lines(line)
+            continue
+        source = numbered_lines(look_up(found[4] or main))
+        first = int(found[1]) if found[1] else None
+        count = int(found[3]) if found[3] else int(found[2]) - first + 1
+        start = _place(source, int(found[5]) if found[5] else first, [text for _, text in lines])
+        copied = (text for _, text in source[start : start + count])
+        lines += [(first and first + n, text) for n, text in enumerate(copied)]
+    return lines
+
+
+def _place(source, number, above):
+    numbers, texts = [n for n, _ in source], [text for _, text in source]
+    if number is not None and number in numbers:
+        return numbers.index(number)
+    for length in range(1, len(above) + 1):
+        ends = [n for n in range(length, len(texts)) if texts[n - length : n] == above[-length:]]
+        if len(ends) == 1:
+            return ends[0]
+    raise AssertionError("the lines above the gap do not name one place")
