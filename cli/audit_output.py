@@ -49,7 +49,7 @@ def _headline(report: Report) -> str:
     if report.conversations:
         loaded, turns = (
             f"{loaded} in the mean request",
-            f"{turns}, the mean of {report.conversations:,}",
+            f"{turns} (mean of {report.conversations:,} stored)",
         )
     cost = f"{money(report.cost_usd)} of input for a conversation of {turns}"
     return f"{report.source}{model}: {loaded} ({method}). " + (

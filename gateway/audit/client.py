@@ -11,6 +11,7 @@ from ...pipeline.audit.report import LeverRow, Report, ToolRow, switched_off
 from ...pipeline.audit.wire import Sent, learn_deferred, lever_row
 from ..clients.arguments import take_option
 from ..clients.contract import Client
+from ..errors import UserError
 from .bench import Bench
 from .probe import is_headless
 from .single import Auditor
@@ -58,8 +59,10 @@ async def _measure(bench: Bench) -> tuple[Sent, list[LeverRow]]:
             )
         else:
             chosen.append(lever)
+    if only and not chosen:
+        raise UserError("--lever matches no lever here. `thinwire audit levers` lists them.")
     if chosen:
-        bench.auditor.tell(f"Running it again for each lever, of {len(chosen)}.")
+        bench.auditor.tell(f"Running it once more for each lever: {len(chosen)} in all.")
     rows = await asyncio.gather(*(bench.measure(lever, baseline) for lever in chosen))
     return baseline, rows + left_out
 

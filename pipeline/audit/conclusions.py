@@ -68,7 +68,8 @@ def _findings(report: Report) -> Iterator[Finding]:
         yield Finding(kind="never called", message=message)
     if search_tool and any(tool.deferred for tool in report.tools):
         floor = "at least " if report.deferred_is_floor else ""
-        size = f": {floor}{report.deferred_tokens:,} tokens" if report.deferred_tokens else ""
+        is_known = report.deferred_tokens and not report.conversations  # a mean would understate it
+        size = f": {floor}{report.deferred_tokens:,} tokens" if is_known else ""
         message = f"Removing {search_tool} would load every deferred tool{size}."
         yield Finding(kind="tool search", message=message)
     for lever in report.levers:

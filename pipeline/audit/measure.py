@@ -141,6 +141,8 @@ class _Audit:
     def _bucket_row(self, bucket: Bucket, figure: Figure) -> BucketRow:
         row = self._row(bucket.value, figure, self.survey.of_bucket(bucket))
         is_deferred = bucket is Bucket.DEFERRED
+        if is_deferred and row["cost_usd"]:  # they cost nothing until a search loads them
+            row["cost_usd"] = 0
         items = [
             Row.model_validate(self._row(name, self.figures[bucket, name], pieces))
             for name, pieces in self.items[bucket].items()
@@ -149,7 +151,7 @@ class _Audit:
         return BucketRow.model_validate(
             row
             | {"additivity": self._additivity(bucket), "items": items}
-            | ({"ledger": "deferred", "cost_usd": 0} if is_deferred else {"ledger": "loaded"})
+            | {"ledger": "deferred" if is_deferred else "loaded"}
         )
 
     def _additivity(self, bucket: Bucket) -> Additivity:

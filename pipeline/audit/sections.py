@@ -29,7 +29,7 @@ _FILES = (
     (_lines(r"^Contents of (.{1,500}?)(?:(?<=\.md)| \(.{1,200}\)):$"), "</system-reminder>"),
     (_lines(r"^# (AGENTS\.md) instructions\b"), "</INSTRUCTIONS>"),
     (_lines(r"^--- Context from: (.{1,500}) ---$"), "\n--- End of Context from:"),
-    (_lines(r"^Instructions from: (.{1,500})$"), "<available_skills>"),
+    (_lines(r"^Instructions from: (.{1,500})$"), "\nSkills provide"),
 )
 # A listing, the tools that it leaves the request with, and its name where there is none.
 _LISTINGS = (

@@ -163,10 +163,11 @@ class TrafficAudit:
         )
 
     def _bucket_row(self, bucket: Bucket) -> BucketRow:
-        row = self._mean(bucket, "bucket", "", range(len(self._turns)))
+        everyone = range(len(self._turns))
+        row = self._mean(bucket, "bucket", "", everyone)
         items = [
-            self._mean(bucket, kind, name, tally.conversations)
-            for (holder, kind, name), tally in self._tallies.items()
+            self._mean(bucket, kind, name, everyone)
+            for holder, kind, name in self._tallies
             if holder is bucket and kind == "item" and name not in self._tools
         ]
         gap = _gap(bucket, self._tools.values())
@@ -207,7 +208,7 @@ class TrafficAudit:
     def _caveats(self) -> Iterable[str]:
         yield ESTIMATE
         yield (
-            "Tokens are means for one request. A tool's or a file's figures are over the"
+            "Tokens are means for one request. A tool's or a server's figures are over the"
             " conversations that carried it; sub-agents and side requests count as conversations."
         )
         yield f"Additivity is not checked: {_NO_TEXT}."

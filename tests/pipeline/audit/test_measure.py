@@ -31,6 +31,7 @@ def test_deferred_tokens_are_a_ledger_of_their_own():
     assert (report.deferred_tokens, report.deferred_is_floor) == (size(later), False)
     assert (tools[later["name"]].tokens, tools[later["name"]].cost_usd) == (0, 0)
     assert tools[later["name"]].deferred.tokens == report.servers[0].deferred.tokens == size(later)
+    assert named(report.buckets)["deferred tools"].cost_usd == 0
     assert tools["ToolSearch"].tokens == size(tool("ToolSearch"))
     assert f"every deferred tool: {size(later)} tokens" in report.findings[0].message
 
