@@ -32,7 +32,7 @@ def command(opens: bool | None, **flags: object) -> None:
 
 async def _serve(config: Config, opens: bool | None) -> None:
     settings = config.settings
-    async with running_dashboard(settings, config.home) as url:
+    async with running_dashboard(settings, config.home, load_config().settings.port) as url:
         is_guarded = bool(settings.token or settings.users)
         click.echo(f"{url}{'/t/TOKEN' * is_guarded}{PREFIX}/")
         advice = "Put your token in place of TOKEN. " * is_guarded

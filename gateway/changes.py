@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from itertools import zip_longest
+from itertools import pairwise, zip_longest
 
 from pydantic import BaseModel
 from rapidfuzz.distance import Indel
@@ -13,6 +13,10 @@ from .stores.sqlite_ledger import SqliteLedger
 
 _CONTEXT = 2
 _MAX_LINES = 20_000
+_MIN_SHARED = 4
+_LOOK_AHEAD = 100
+
+Row = tuple[int | None, int | None]  # the index of a line on the left, and of one on the right
 
 
 class Change(BaseModel):
@@ -87,14 +91,34 @@ def diff_lines(before: str, after: str) -> Iterator[str]:
     yield from added
 
 
-def side_by_side(before: str, after: str) -> list[tuple[int | None, int | None]]:
-    """Rows of line indices, left and right. Lines that differ only in spacing share a row."""
+def side_by_side(before: str, after: str) -> list[Row]:
+    """Lines that differ only in spacing, or in a start that was folded away, share a row."""
     old, new = (["".join(line.split()) for line in text.split("\n")] for text in (before, after))
-    rows: list[tuple[int | None, int | None]] = []
-    left = right = 0
-    same = Indel.editops(old, new).as_matching_blocks() if len(old + new) <= _MAX_LINES else []
-    for a, b, size in (*((m.a, m.b, m.size) for m in same), (len(old), len(new), 0)):
-        rows += zip_longest(range(left, a), range(right, b))
-        left, right = a + size, b + size
-        rows += zip(range(a, left), range(b, right), strict=True)
+    same: list[tuple[int, int]] = []
+    if len(old) + len(new) <= _MAX_LINES:
+        blocks = Indel.editops(old, new).as_matching_blocks()
+        same = [(block.a + n, block.b + n) for block in blocks for n in range(block.size)]
+        same += [pair for gap in _gaps(same, old, new) for pair in _shortened(*gap, old, new)]
+    paired = sorted(same)
+    rows: list[Row] = []
+    for gap, pair in zip_longest(_gaps(paired, old, new), paired):
+        rows += [*zip_longest(*gap), *filter(None, [pair])]
     return rows
+
+
+def _gaps(
+    pairs: list[tuple[int, int]], old: list[str], new: list[str]
+) -> list[tuple[range, range]]:
+    """The unpaired lines of both sides before each pair, and after the last."""
+    edges = pairwise([(-1, -1), *pairs, (len(old), len(new))])
+    return [(range(a + 1, next_a), range(b + 1, next_b)) for (a, b), (next_a, next_b) in edges]
+
+
+def _shortened(
+    left: range, right: range, old: list[str], new: list[str]
+) -> Iterator[tuple[int, int]]:
+    for b in (b for b in right if len(new[b]) >= _MIN_SHARED):
+        a = next((a for a in left[:_LOOK_AHEAD] if old[a].endswith(new[b])), None)
+        if a is not None:
+            yield a, b
+            left = range(a + 1, left.stop)

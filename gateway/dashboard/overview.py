@@ -13,6 +13,7 @@ from .advice import best_setting
 
 _LISTED = 6
 _MAX_BARS = 72
+_MAX_SINGLY = 120
 _STEPS = (1, 2, 5, 15, 30, 60, 300, 900, 1800, 3600, 3 * 3600, 6 * 3600, DAY, 7 * DAY, 30 * DAY)
 
 
@@ -31,25 +32,20 @@ def overview(
 
 
 def _timeline(traces: SqliteTraces, only: TraceFilter, utc_offset: int) -> dict[str, Any] | None:
-    """From the first priced request to the last. A step with none has no point."""
+    """A point for each step that has a priced request. While they are few, one for each request."""
     where, scope = only.where()
     priced = f"traces WHERE cost_usd IS NOT NULL AND {where}"
-    ends = [
-        row["at"]
-        for direction in ("ASC", "DESC")
-        for row in traces.select(
-            {"at": "at"},
-            f"{priced} AND at >= ? ORDER BY at {direction} LIMIT 1",
-            (*scope, only.since or 0),
-        )
-    ]
-    if not ends:
-        return None
-    step = next((s for s in _STEPS if (ends[-1] - ends[0]) / s < _MAX_BARS), _STEPS[-1])
-    columns = {
+    money = {"saved": "direct_cost_usd - cost_usd", **{tier: f"{tier}_usd" for tier in TIERS}}
+    each = {"at": "at", "id": "id", "requests": "1", **money}
+    first = traces.select(each, f"{priced} ORDER BY at LIMIT {_MAX_SINGLY + 1}", scope)
+    if len(first) <= _MAX_SINGLY:
+        return {"step": None, "points": first} if first else None
+    last = traces.select(each, f"{priced} ORDER BY at DESC LIMIT 1", scope) or first
+    span = last[0]["at"] - first[0]["at"]
+    step = next((step for step in _STEPS if span / step < _MAX_BARS), _STEPS[-1])
+    sums = {
         "at": f"CAST((at + {utc_offset}) / {step} AS INTEGER) * {step} - ({utc_offset})",
         "requests": "count(*)",
-        "saved": "total(direct_cost_usd - cost_usd)",
-        **{tier: f"total({tier}_usd)" for tier in TIERS},
+        **{name: f"total({value})" for name, value in money.items()},
     }
-    return {"step": step, "points": traces.select(columns, f"{priced} GROUP BY 1", scope)}
+    return {"step": step, "points": traces.select(sums, f"{priced} GROUP BY 1 ORDER BY 1", scope)}

@@ -14,11 +14,13 @@ from ..stores.storage import open_storage
 
 
 @asynccontextmanager
-async def running_dashboard(settings: Settings, home: Home) -> AsyncIterator[str]:
-    """Yields the URL that it listens on, without a path."""
+async def running_dashboard(
+    settings: Settings, home: Home, gateway_port: int
+) -> AsyncIterator[str]:
+    """Yields its URL, without a path. The empty state tells clients to use `gateway_port`."""
     check_binding(settings)
     with open_storage(home, settings) as storage:
-        own = OwnRoutes(settings, storage, recorder=None)
+        own = OwnRoutes(settings.model_copy(update={"port": gateway_port}), storage, recorder=None)
 
         async def dispatch(request: web.Request) -> web.StreamResponse:
             visitor = identify(request, settings)

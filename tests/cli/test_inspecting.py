@@ -145,6 +145,7 @@ async def test_the_dashboard_alone_is_live_and_guarded_and_relays_nothing(gatewa
 
         assert "<title>thinwire</title>" in await (await client.get(root)).text()
         assert [t["id"] for t in await (await client.get(f"{page}api/traces")).json()] == [trace.id]
+        assert (await (await client.get(f"{page}api/status")).json())["port"] == 8484
         for headers in ({"Host": "rebound.test"}, {"Origin": "http://other.test"}):
             assert (await client.get(page, headers=headers)).status == 403
         assert (await client.post(f"{root}/v1/messages", json={})).status == 404

@@ -3,7 +3,9 @@ from hypothesis import strategies as st
 
 from thinwire.gateway.changes import side_by_side
 
-TEXTS = st.lists(st.sampled_from(["a", " a", "b", "c\r", ""]), max_size=30).map("\n".join)
+TEXTS = st.lists(st.sampled_from(["a", " a", "b", "c\r", "", "src/main", "main"]), max_size=30).map(
+    "\n".join
+)
 
 
 def test_lines_that_differ_in_spacing_share_a_row_across_a_cut():
@@ -11,6 +13,12 @@ def test_lines_that_differ_in_spacing_share_a_row_across_a_cut():
     after = "1\tone\n[2 lines omitted]\n4\tfour"
 
     assert side_by_side(before, after) == [(0, 0), (1, 1), (2, None), (3, 2)]
+
+
+def test_a_line_that_lost_its_start_stays_beside_its_original():
+    rows = side_by_side("src/one.py\nsrc/two.py", "[in src/]\none.py\ntwo.py")
+
+    assert rows == [(None, 0), (0, 1), (1, 2)]
 
 
 @given(TEXTS, TEXTS)

@@ -77,7 +77,7 @@ function layOut(points, series, width, height) {
   const high = Math.max(...points.map((point) => reach(point, Math.max))) || 1;
   const low = Math.min(...points.map((point) => reach(point, Math.min)));
   const top = 10 + MARK_ROW * Math.max(...points.map((point) => point.marks?.length ?? 0));
-  const step = roundStep((high - low) / 5);
+  const step = roundStep((high - low) / (height / 40));
   const ticks = [];
   for (let n = Math.ceil(low / step); n * step <= high; n++) ticks.push(n * step);
   const slot = (width - MARGIN.left - MARGIN.right) / points.length;
@@ -103,7 +103,8 @@ function axes({ width, height, slot, step, ticks, x, y }, points, tickFormat) {
   const every = roundStep(Math.max(1, (room + 40) / slot));
   const labels = points.map((point, index) => {
     const middle = x(index) + slot / 2;
-    const isShown = (point.number ?? index) % every === 0 && middle + room / 2 <= width;
+    const isDue = (point.number ?? index) % every === 0 && point.tick !== points[index - every]?.tick;
+    const isShown = isDue && middle + room / 2 <= width;
     return isShown && svg("text", { x: middle, y: height - 5, "text-anchor": "middle" }, point.tick);
   });
   return [lines, labels];

@@ -14,10 +14,13 @@ const RUN_NAMES = { same: "the same", removed: "left out", added: "added", chang
 // Control characters would be invisible, and direction marks would reorder what is shown.
 const HIDDEN = /[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]/g;
 
+const tokensSaved = (change) => f.sum(Object.values(change.saved));
+
 export function changeList(trace, changes) {
   if (!changes.length) return nothing("No tool result was rewritten.");
-  const fresh = changes.filter((change) => change.is_new);
-  const repeated = changes.filter((change) => !change.is_new).reverse();
+  const largestFirst = changes.toSorted((a, b) => tokensSaved(b) - tokensSaved(a));
+  const fresh = largestFirst.filter((change) => change.is_new);
+  const repeated = largestFirst.filter((change) => !change.is_new);
   const earlier = `${f.plural(repeated.length, "result")} sent again in the form decided on an earlier turn`;
   const list = (some, open) => some.map((change, index) => panel(trace, change, index < open));
   return [
@@ -42,7 +45,7 @@ function disclosure(selector, summary, open, content) {
 }
 
 function panel(trace, change, open) {
-  const tokens = f.sum(Object.values(change.saved));
+  const tokens = tokensSaved(change);
   const summary = [
     h("span.id", f.shortId(change.key)),
     Object.keys(change.saved).map((stage) => badge(stage, "good")),

@@ -70,21 +70,28 @@ function caveats(stats) {
 }
 
 function stepName(step) {
+  if (step === null) return "request";
   const units = { day: 86400, hour: 3600, minute: 60, second: 1 };
   const [unit, size] = Object.entries(units).find(([, seconds]) => step >= seconds);
   return step === size ? unit : f.plural(step / size, unit);
 }
 
+function withGaps({ step, points }) {
+  if (step === null) return points;
+  const found = new Map(points.map((point) => [point.at, point]));
+  const times = Array.from({ length: 1 + (points.at(-1).at - points[0].at) / step }, (_, n) => points[0].at + n * step);
+  return times.map((at) => found.get(at) ?? { at });
+}
+
 function spend({ timeline, stats }) {
   if (!timeline) return w.nothing(`Nothing to draw: ${stats.cost_reason}.`);
-  const label = f.timeLabel(timeline.step);
-  const found = new Map(timeline.points.map((point) => [point.at, point]));
-  const points = [];
-  for (let at = timeline.points[0].at; at <= timeline.points.at(-1).at; at += timeline.step) {
-    const { requests = 0, saved = 0, ...costs } = found.get(at) ?? {};
-    const title = `${label(at)} · ${f.plural(requests, "request")}`;
-    points.push({ values: { ...costs, ...savingValues(saved) }, tick: label(at), title });
-  }
+  const label = f.timeLabel(timeline.step ?? 1);
+  const points = withGaps(timeline).map(({ at, id, requests = 0, saved = 0, ...costs }) => ({
+    values: { ...costs, ...savingValues(saved) },
+    tick: label(at),
+    title: id ? f.moment(at) : `${label(at)} · ${f.plural(requests, "request")}`,
+    href: id && requestLink({ id }),
+  }));
   const digits = f.digitsFor([stats.cost_usd]);
   const series = [
     ...TIERS.map((tier) => ({ ...tier, total: f.money(stats.cost_usd_by_tier?.[tier.key], digits) })),

@@ -47,7 +47,7 @@ function headline(trace) {
       ? w.savingTile(trace)
       : w.tile("Would have saved", f.money(trace.would_save_usd), observed, w.toneOf(trace.would_save_usd)),
     w.tile("Sent", f.bytes(trace.bytes_out), `${f.bytes(trace.bytes_in)} came in`),
-    w.tile("Drift", f.decimal(trace.drift, 2), `of identifiers lost; ${f.decimal(trace.conversation_drift, 2)} over all turns`),
+    w.tile("Drift", f.decimal(trace.drift, 2), `worst result; ${f.decimal(trace.conversation_drift, 2)} in the conversation`),
   );
 }
 

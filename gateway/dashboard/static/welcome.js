@@ -11,15 +11,15 @@ export function welcome(status) {
   return h(
     "div.welcome",
     heading("No requests yet", "Connect a client. Its first request appears here by itself."),
-    way("Run an agent through thinwire", "This sets the client up for one run, and changes none of its files.", [
+    way("Run an agent through thinwire", "This starts the client with a gateway of its own.", [
       "thinwire exec -- claude",
       "thinwire exec -- codex",
     ]),
     way(
       "Or point any client at the gateway",
-      `Your API key stays with the client.${prefix && " Put your token in place of TOKEN."}`,
+      `The client's API key passes through, and is never stored.${prefix && " Put your token in place of TOKEN."}`,
       status.is_gateway ? variables : ["thinwire serve", "", "# in the client's shell", ...variables],
     ),
-    way("Or try it without a key", "This plays the bundled conversations to an embedded provider.", ["thinwire demo"]),
+    way("Or try it without a key", "This plays the bundled corpus, and says how to browse it.", ["thinwire demo"]),
   );
 }

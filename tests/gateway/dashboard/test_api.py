@@ -96,7 +96,7 @@ async def test_the_overview_adds_up_and_names_the_miss(start_gateway, provider):
 
 async def test_days_on_the_timeline_begin_at_the_readers_midnight(gateway):
     now, offset = time.time(), -(3 * 3600 + 1800)
-    gateway.gateway.storage.traces.add([turn(at=now - days * 86_400) for days in range(25)])
+    gateway.gateway.storage.traces.add([turn(at=now - n % 25 * 86_400) for n in range(500)])
 
     whole = (await get(gateway, f"api/overview?utc_offset={offset}"))["timeline"]
     week = (await get(gateway, "api/overview?days=6.5"))["timeline"]

@@ -168,6 +168,13 @@ async def test_every_view_draws_every_kind_of_trace_in_both_themes(gateway):
         for mark in ("miss", "prune", "recall"):
             await expect(page.locator(f".chart > svg .mark.is-{mark}")).to_have_count(1)
 
+        gateway.gateway.storage.traces.add([turn(at=turn().at - n * 3600) for n in range(200)])
+        await page.get_by_role("link", name="Overview").click()
+        spend = card(page, "Spend and net saving")
+        await expect(spend).to_contain_text("per 3 hours")
+        await spend.locator(".chart").hover()
+        await expect(spend.locator(".tip")).to_contain_text(re.compile(r"3 requests.*Output\$3.00"))
+
         await expect(page.locator("body")).to_have_css("background-color", "rgb(13, 16, 20)")
         await page.get_by_role("button", name="Theme").click()
         await page.reload()
