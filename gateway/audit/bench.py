@@ -15,7 +15,7 @@ from ..clients.contract import Client
 from ..clients.launch import require_program
 from ..errors import UserError
 from ..settings import Lever as Saved
-from .probe import NoRequest, Setting, first_request
+from .probe import NoRequest, first_request
 from .single import Auditor
 
 _AT_ONCE = 4
@@ -46,10 +46,11 @@ class Bench:
         self.noise = abs(first.tokens - second.tokens)
         return second
 
-    async def run(self, levers: Sequence[Setting]) -> Sent:
+    async def run(self, levers: Sequence[Lever | Saved]) -> Sent:
         """Raises `NoRequest`."""
+        passed = [Saved(args=lever.args, env=dict(lever.env)) for lever in levers]
         async with self._slots:
-            received = await first_request(self.client, levers)
+            received = await first_request(self.client, passed)
         sent = Sent.of(
             received.survey, self.auditor.tariff(received.survey, received.model_in_path)
         )

@@ -9,10 +9,10 @@ import os
 import signal
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from typing import IO, Protocol
+from typing import IO
 
 from aiohttp import web
 
@@ -22,10 +22,10 @@ from ...pipeline.dialects import route_of
 from ...pipeline.request import RequestReader
 from ...pipeline.spans import Unreadable
 from ..clients.contract import Client
-from ..clients.launch import Launch, pointed_at
+from ..clients.launch import Launch, pointed_at, with_levers
 from ..headers import content_encoding
 from ..server import listening
-from ..settings import Settings
+from ..settings import Lever, Settings
 
 _HEADLESS = {"claude": {"-p", "--print"}, "codex": {"exec", "e"}}
 _PROMPT = b"Say hello."
@@ -40,14 +40,6 @@ _OTHER_CREDENTIALS = ("ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN", "GOOGLE
 
 class NoRequest(Exception):
     """The client sent nothing to audit. The message says how it ended."""
-
-
-class Setting(Protocol):
-    @property
-    def args(self) -> tuple[str, ...]: ...
-
-    @property
-    def env(self) -> Mapping[str, str]: ...
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,13 +79,16 @@ def is_headless(client: Client) -> bool:
     return bool(words.intersection(args)) if words else bool(args) or client.probe is None
 
 
-async def first_request(client: Client, levers: Sequence[Setting] = ()) -> Received:
+async def first_request(client: Client, levers: Sequence[Lever] = ()) -> Received:
     """With the levers passed on as `exec` does. Raises `NoRequest`."""
     provider = _Provider()
     app = web.Application(client_max_size=_MAX_BODY)
     app.router.add_route("*", "/{path:.*}", provider.handle)
     async with listening(app, Settings(port=0)) as url:
-        with pointed_at(_prepared(client, levers), url) as launch, tempfile.TemporaryFile() as log:
+        with (
+            pointed_at(with_levers(_headless(client), levers), url) as launch,
+            tempfile.TemporaryFile() as log,
+        ):
             prompt = b"" if is_headless(client) else _PROMPT
             ending = await _run(launch, prompt, log, provider.has_tools)
             if not provider.received:
@@ -102,7 +97,7 @@ async def first_request(client: Client, levers: Sequence[Setting] = ()) -> Recei
     return max(provider.received, key=lambda received: bool(received.survey.tools))
 
 
-def _prepared(client: Client, levers: Sequence[Setting]) -> Client:
+def _headless(client: Client) -> Client:
     """Runs without a terminal, and adds nothing to the user's list of sessions."""
     args, given = client.invocation.args, client.invocation.env
     if client.name == "claude":
@@ -114,9 +109,7 @@ def _prepared(client: Client, levers: Sequence[Setting]) -> Client:
         args = (*args[:after], "--ephemeral", *args[after:])
     elif client.probe and not is_headless(client):
         args = client.probe.args
-    env = {name: value for lever in levers for name, value in lever.env.items()}
-    env |= {name: value for name, value in given.items() if name not in _OTHER_CREDENTIALS}
-    args = (*(word for lever in levers for word in lever.args), *args)
+    env = {name: value for name, value in given.items() if name not in _OTHER_CREDENTIALS}
     return type(client)(replace(client.invocation, args=args, env=env | _DUMMY_KEYS))
 
 

@@ -11,6 +11,8 @@ from typing import NamedTuple
 
 from .pieces import Bucket, Piece, label, server_of
 
+_SEARCHED = 1 << 20  # characters of one text
+
 
 class _Section(NamedTuple):
     start: int
@@ -51,16 +53,16 @@ def users_words_start(text: str) -> int:
     """Of a text in a user's message, which the client may begin with words of its own."""
     if not _FROM_CLIENT.match(text):
         return 0
-    return max((tag.end() for tag in _CLOSING_TAG.finditer(text)), default=len(text))
+    return max((tag.end() for tag in _CLOSING_TAG.finditer(text, 0, _SEARCHED)), default=len(text))
 
 
 def deferred_names(text: str) -> list[str]:
-    return [section.item for section in _deferred(text)]
+    return [section.item for section in _deferred(text[:_SEARCHED])]
 
 
 def divide(whole: Piece, tools: Collection[str]) -> list[Piece]:
     """`whole` begins its source. It keeps whatever lies between the sections."""
-    source, text = whole.source, whole.text
+    source, text = whole.source, whole.text[:_SEARCHED]
     sections = [*_files(text), *_deferred(text), *_listings(text, tools)]
     sections += _server_notes(text, tools, [section.start for section in sections])
     pieces, position = [], 0
@@ -69,7 +71,7 @@ def divide(whole: Piece, tools: Collection[str]) -> list[Piece]:
             pieces.append(replace(whole, start=position, end=start))
             pieces.append(Piece(source, bucket, item, server, start, end))
             position = end
-    pieces.append(replace(whole, start=position, end=len(text)))
+    pieces.append(replace(whole, start=position, end=whole.length))
     return [piece for piece in pieces if piece.length]
 
 

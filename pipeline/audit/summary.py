@@ -5,13 +5,16 @@ from typing import NamedTuple
 
 from pydantic import BaseModel
 
-from .counting import LocalCounter
+from ..tokens import count_tokens
 from .pieces import Bucket, Piece
 from .survey import Survey
-from .variation import Variation
 
 _MAX_PHASES = 8
 _MAX_ITEMS = 2000
+# Characters. This runs beside live traffic, so a larger text is sampled.
+_OPENING_COUNTED = 256 << 10
+_HISTORY_COUNTED = 16 << 10
+_WINDOW = 256
 
 
 class Share(NamedTuple):
@@ -70,25 +73,36 @@ def summary_name(conversation: str) -> str:
 
 def phase_of(survey: Survey, since: float, prompt: int | None, left_out: int = 0) -> Phase:
     """`prompt` is the provider's count, of a request that thinwire made `left_out` shorter."""
-    counter = LocalCounter(survey)
-    total = counter.count(Variation())
     groups: dict[tuple[Bucket, str, str, bool], list[Piece]] = {}
     for piece in survey.pieces:
         if piece.bucket is not Bucket.HISTORY:
             key = (piece.bucket, piece.item, piece.server, piece.in_instructions)
             groups.setdefault(key, []).append(piece)
-    shares = []
-    for owner, group in list(groups.items())[:_MAX_ITEMS]:
-        pieces = frozenset(group)
-        varied = Variation(loading=pieces) if owner[0] is Bucket.DEFERRED else Variation(pieces)
-        shares.append(Share(*owner, abs(total - counter.count(varied))))
+    length = sum(piece.length for group in groups.values() for piece in group)
+    shares = [
+        Share(*owner, _estimate(group, _OPENING_COUNTED / max(1, length)))
+        for owner, group in list(groups.items())[:_MAX_ITEMS]
+    ]
     tools = {
         name: Declared(tool.call_name, tool.server, tool.is_hosted, tool.is_defined)
         for name, tool in list(survey.tools.items())[:_MAX_ITEMS]
     }
-    history = total - counter.count(Variation(frozenset(survey.of_bucket(Bucket.HISTORY))))
+    later = survey.of_bucket(Bucket.HISTORY)
+    history = _estimate(later, _HISTORY_COUNTED / max(1, sum(piece.length for piece in later)))
+    total = history + sum(s.tokens for s in shares if s.bucket is not Bucket.DEFERRED)
     is_whole = not (survey.opaque or survey.request.traits.server_holds_history)
     ratio = prompt / (total - left_out) if prompt and is_whole and total > left_out else None
     return Phase(
         since=since, shares=tuple(shares), tools=tools, history=history, provider_ratio=ratio
     )
+
+
+def _estimate(pieces: list[Piece], share: float) -> int:
+    """Counts about this share of their text, in evenly spaced windows, and scales it up."""
+    if share >= 1:
+        return sum(count_tokens(piece.text) for piece in pieces)
+    text = "".join(piece.text for piece in pieces)
+    step = int(_WINDOW / share)
+    middle = max(0, min(step, len(text)) - _WINDOW) // 2
+    sample = "".join(text[at : at + _WINDOW] for at in range(middle, len(text), step))
+    return round(count_tokens(sample) * len(text) / max(1, len(sample)))
