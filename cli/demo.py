@@ -71,8 +71,12 @@ def _empty_home() -> Home:
     own.create()
     home = Home.at(own.state / "demo")
     try:
-        if home.state.exists():
-            shutil.rmtree(home.state)
+        # By name, since THINWIRE_HOME may be a folder in which the user has a `demo` too.
+        for database in (home.ledger, home.traces):
+            for path in home.state.glob(f"{database.name}*"):
+                path.unlink()
+        if recall_folder(home).exists():
+            shutil.rmtree(recall_folder(home))
     except OSError as error:
         raise UserError(f"cannot clear the last demo in {home.state}: {error.strerror}") from error
     return home

@@ -39,10 +39,7 @@ class Corpus:
 
 
 def is_corpus(folder: Path) -> bool:
-    try:
-        return b"thinwire_corpus" in (folder / MANIFEST).read_bytes().replace(b"\0", b"")
-    except OSError:
-        return False
+    return (folder / MANIFEST).is_file() and (folder / CONVERSATIONS).is_dir()
 
 
 def read_manifest(folder: Path) -> Manifest:

@@ -101,6 +101,8 @@ def _read(log: Log, folder: Path, on_step: Callable[[], None]) -> Shelf:
         if log.is_required:
             raise
         shelf.skipped.append(Skipped(log.name, error.cause, error.line))
+    except OSError as error:
+        raise BadInput(f"cannot be written: {error.strerror}", folder) from error
     on_step()
     return shelf
 

@@ -15,6 +15,7 @@ from .spans import Json
 from .tokens import count_tokens
 
 _MEDIA = re.compile(r"[A-Za-z0-9+/_-]{400,}")
+_ESCAPE = re.compile(r"(?:\\u[0-9a-f]{4})+")  # ours; the model sees the characters
 _MEDIA_TOKENS = 1500  # a screenshot; the size of its base64 says nothing
 _CLEARED_TOKENS = 12  # the provider's placeholder
 _BILLING_LINE = "x-anthropic-billing-header"  # Claude Code's; it never reaches the model
@@ -92,10 +93,12 @@ def _blocks(raw: bytes, from_model: bool, parts: Sequence[Part]) -> list[Block]:
     return blocks
 
 
-def _block(part: Part, from_model: bool = False) -> Block:
+def _block(part: Part, from_model: bool = False, is_json: bool = False) -> Block:
     text, media = part.text, 0
     if part.kind in (PartKind.OTHER, PartKind.COMPACTION) or not part.only_text:
         text, media = _MEDIA.subn("", text)
+    if part.kind is PartKind.CALL or is_json:
+        text = _ESCAPE.sub(lambda found: json.loads(f'"{found[0]}"'), text)
     return Block(
         identity=hash((part.kind, part.call_id, part.text)),
         tokens=count_tokens(text) + media * _MEDIA_TOKENS,
@@ -108,9 +111,12 @@ def _block(part: Part, from_model: bool = False) -> Block:
 def _field_blocks(name: str, value: object) -> Iterator[Block]:
     if name == "tools":
         for tool in (tool for tool in as_objects(value) if not tool.get("defer_loading")):
-            yield _block(Part(PartKind.SYSTEM, canonical(tool), marks=tuple(marks_in(tool, ()))))
+            yield _block(
+                Part(PartKind.SYSTEM, canonical(tool), marks=tuple(marks_in(tool, ()))),
+                is_json=True,
+            )
     elif isinstance(value, dict):
-        yield _block(Part(PartKind.SYSTEM, canonical(value)))
+        yield _block(Part(PartKind.SYSTEM, canonical(value)), is_json=True)
     else:
         parts = read_content(PartKind.SYSTEM, value, ())
         yield from (_block(part) for part in parts if not part.text.startswith(_BILLING_LINE))

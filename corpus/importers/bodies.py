@@ -16,7 +16,7 @@ from ...pipeline.marks import MarkMap
 from ...pipeline.request import Request, RequestReader
 from ...pipeline.spans import Json, Unreadable
 from ..recording import ASSUMED_PAUSE, Recording, Turn, encoded, split_body
-from .records import Record, Source, moment
+from .records import Record, Source, moment, usage_in
 
 _BODY_KEYS = ("body", "request", "request_body", "params")
 _TIME_KEYS = ("at", "timestamp", "time", "created_at", "startTime")
@@ -85,7 +85,7 @@ class _Reader:
             self._owners[chain] = conversation
         if value is not body:
             response = as_object(value.get("response")) or value
-            turn.usage = route.dialect.read_usage(as_object(response.get("body")) or response, None)
+            turn.usage = usage_in(as_object(response.get("body")) or response, route.dialect)
 
     def close_oldest(self) -> Recording:
         conversation, _ = self.open.popitem(last=False)

@@ -7,7 +7,7 @@ from pydantic import BaseModel, NonNegativeInt, ValidationError
 from ...pipeline.spans import Json
 from ...pipeline.usage import Usage
 from ..recording import Recording, Turn, dialect_named, encoded, split_body
-from .records import Record, Source
+from .records import Record, Source, moment
 
 VERSION = 1
 
@@ -61,7 +61,7 @@ def read(records: Iterable[Record], source: Source) -> Iterator[Recording]:
             recordings[request.conversation] = _recording(request, source)
         recording = recordings[request.conversation]
         fields, prompt = split_body(fields, recording.dialect)
-        turn = Turn(request.at, request.model, fields, request.usage, id=request.id)
+        turn = Turn(moment(request.at) or 0, request.model, fields, request.usage, id=request.id)
         turn.shrunk_in, turn.left_out = request.shrunk_in, request.left_out
         recording.add(turn, history or [encoded(entry) for entry in prompt])
     yield from recordings.values()

@@ -15,7 +15,7 @@ from ...pipeline.spans import Json
 from ...pipeline.usage import Usage
 from ..client_marks import put_marks_back
 from ..recording import Recording, Turn, encoded
-from .records import Record, Source
+from .records import Record, Source, usage_in
 
 _MESSAGES = ("user", "assistant")
 _BOOKKEEPING = (
@@ -135,7 +135,7 @@ class _Tree:
             at = next(filter(None, times), None)
             self.replies[name] = _Reply(name, str(message.get("model") or ""), node, at)
         reply = node.reply = self.replies[name]
-        reply.usage = ANTHROPIC.read_usage(message, reply.usage)
+        reply.usage = usage_in(message, ANTHROPIC, reply.usage)
         for block in _blocks(message):
             if block not in reply.blocks:
                 reply.blocks.append(block)

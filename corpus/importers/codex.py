@@ -12,7 +12,7 @@ from ...pipeline.spans import Json
 from ...pipeline.usage import Usage
 from ..errors import BadInput
 from ..recording import Recording, Turn, encoded
-from .records import Record, Source
+from .records import Record, Source, whole
 
 _KINDS = (
     "session_meta", "response_item", "event_msg", "turn_context", "compacted", "world_state",
@@ -57,8 +57,8 @@ class _Rollout:
         line, value = record
         kind, payload = value.get("type"), as_object(value.get("payload"))
         at = self._source.time(line, value.get("timestamp"))
-        own_from = as_count((self._meta or {}).get("subagent_history_start_ordinal"))
-        is_own = as_count(value.get("ordinal", own_from)) >= own_from
+        own_from = _count((self._meta or {}).get("subagent_history_start_ordinal"))
+        is_own = _count(value.get("ordinal", own_from)) >= own_from
         match kind, payload.get("type"):
             case "session_meta", _ if self._meta is None:
                 self._start(line, payload)
@@ -74,7 +74,7 @@ class _Rollout:
             case "event_msg", "token_count" if is_own:
                 self._add_count(payload, at)
             case "event_msg", "thread_rolled_back":
-                self._roll_back(as_count(payload.get("num_turns")))
+                self._roll_back(_count(payload.get("num_turns")))
             case _:
                 self._source.skip_entry(line, kind, is_known=kind in _KINDS)
 
@@ -99,14 +99,14 @@ class _Rollout:
         if not (base := as_object(meta.get("history_base"))):
             return
         path = _rollout_of(str(base.get("thread_id")), self._source.path)
-        end = as_count(base.get("end_ordinal_exclusive"))
+        end = _count(base.get("end_ordinal_exclusive"))
         try:
             if path is None or self._forks >= _MAX_FORKS:
                 raise BadInput("no log of the source")
             source = Source(path, path.name)
             earlier = _Rollout(source, self._forks + 1)
             records = source.records()
-            for record in takewhile(lambda r: as_count(r.value.get("ordinal")) < end, records):
+            for record in takewhile(lambda r: _count(r.value.get("ordinal")) < end, records):
                 earlier.add(record)
         except BadInput:
             self._source.skip(line, "the history before a fork, whose log was not found")
@@ -153,15 +153,15 @@ class _Rollout:
             self._add_usage(as_object(info.get("last_token_usage")), at)
 
     def _add_usage(self, counts: Json, at: float | None) -> None:
-        prompt, read = as_count(counts.get("input_tokens")), counts.get("cached_input_tokens")
+        prompt, read = _count(counts.get("input_tokens")), counts.get("cached_input_tokens")
         if not prompt:
             return
-        read, written = as_count(read), as_count(counts.get("cache_write_input_tokens"))
+        read, written = _count(read), _count(counts.get("cache_write_input_tokens"))
         usage = Usage(
             input=max(0, prompt - read - written),
             cache_read=read,
             cache_write=written,
-            output=as_count(counts.get("output_tokens")),
+            output=_count(counts.get("output_tokens")),
         )
         turns = self._recording.turns
         # Some older versions log a reply's items only after its usage.
@@ -188,6 +188,10 @@ class _Rollout:
             del self.history[self.user_turns[-count] :], self.user_turns[-count:]
             self._unanswered.clear()
         self._reply = None
+
+
+def _count(value: object) -> int:
+    return as_count(whole(value))
 
 
 def _rollout_of(thread: str, beside: Path) -> Path | None:

@@ -4,6 +4,7 @@ import codecs
 import gzip
 import io
 import json
+import re
 import sys
 import zlib
 from collections.abc import Iterable, Iterator
@@ -14,7 +15,9 @@ from math import isfinite
 from pathlib import Path
 from typing import IO, Any, NamedTuple, cast
 
+from ...pipeline.dialects.contract import Dialect
 from ...pipeline.spans import Json, skip_space
+from ...pipeline.usage import Usage
 from ..errors import BadInput
 
 if sys.version_info >= (3, 14):
@@ -25,6 +28,7 @@ else:
 _LINES_TRIED = 3
 _TYPE_LENGTH = 60
 _MILLISECONDS_FROM = 1e11  # as seconds, that is the year 5138
+_WHOLE = re.compile(r" *([0-9]{1,15})(?:\.0+)? *")
 _DECODER = json.JSONDecoder()
 
 
@@ -90,7 +94,7 @@ class Source:
         if opening not in ("{", "[") and any(_is_object(text) for _, text in head):
             return self._line_by_line(chain(head, lines))
         if opening[0] not in "{[":
-            raise self.error(head[0][0], "not JSON, so not a log that thinwire can read")
+            raise self.error(head[0][0], "not JSON or JSON Lines")
         return self._spread_over_lines(chain(head, lines))
 
     def _line_by_line(self, lines: Iterable[tuple[int, str]]) -> Iterator[tuple[int, Any]]:
@@ -150,6 +154,23 @@ def _is_object(text: str) -> bool:
         return isinstance(json.loads(text), dict)
     except (ValueError, RecursionError):
         return False
+
+
+def whole(value: object) -> Any:
+    """With its counts as integers, where a tool has rewritten 12 as 12.0 or as "12"."""
+    if isinstance(value, dict):
+        return {key: whole(member) for key, member in value.items()}
+    if isinstance(value, list):
+        return [whole(item) for item in value]
+    if isinstance(value, float | str) and (digits := _WHOLE.fullmatch(str(value))):
+        return int(digits[1])
+    return value
+
+
+def usage_in(holder: Json, dialect: Dialect, so_far: Usage | None = None) -> Usage | None:
+    reported = {key: whole(holder[key]) for key in ("usage", "usageMetadata") if key in holder}
+    usage = dialect.read_usage(reported, so_far)
+    return usage if usage and usage.prompt else so_far
 
 
 def moment(value: object) -> float | None:

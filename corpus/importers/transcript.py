@@ -8,7 +8,7 @@ from ...pipeline.dialects.contract import as_object, as_objects
 from ...pipeline.spans import Json, Unreadable
 from ..client_marks import put_marks_back
 from ..recording import Recording, Turn, dialect_named, encoded, split_body
-from .records import Record, Source, moment
+from .records import Record, Source, moment, usage_in, whole
 
 
 def recognises(value: Json) -> bool:
@@ -37,14 +37,13 @@ def _recording(value: Json, name: str) -> Recording:
     caller = value.get("caller") or as_object(value.get("source")).get("repo") or ""
     recording = Recording(name, dialect.name, caller=str(caller))
     for number, stated in enumerate(as_objects(value["turns"]), 1):
-        upto, at = stated.get("upto"), moment(stated.get("at"))
-        if type(upto) not in (int, float) or upto not in range(1, len(history) + 1):
+        end, at = whole(stated.get("upto")), moment(stated.get("at"))
+        if type(end) is not int or not 1 <= end <= len(history):
             raise ValueError(f'turn {number}: "upto" must be a number from 1 to {len(history)}')
         if at is None and stated.get("at") is not None:
             raise ValueError(f'turn {number}: "at" must be a number of seconds, or null')
-        end = int(stated["upto"])
         reply = [history[n] for n in takewhile(from_model.__getitem__, range(end, len(history)))]
-        usage = ANTHROPIC.read_usage(stated, None)  # every dialect's is written in these words
+        usage = usage_in(stated, ANTHROPIC)  # every dialect's is written in these words
         recording.add(Turn(recording.next_time(at), model, fields, usage, reply), history[:end])
     put_marks_back(recording)
     return recording

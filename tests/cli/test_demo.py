@@ -18,12 +18,14 @@ async def test_the_demo_saves_and_keeps_its_traces_apart(home):
 async def test_a_second_demo_starts_afresh_and_ignores_the_users_upstream(home, provider):
     (home.state / "demo").mkdir(parents=True)
     (home.state / "demo" / "ledger.db").write_text("left by an earlier run")
+    (home.state / "demo" / "notes.txt").write_text("the user's own")
 
     shown = await thinwire("demo", env={"THINWIRE_UPSTREAM": provider.url})
 
     assert shown.status == 0, shown.stderr
     assert "Simulated bill" in shown.stdout
     assert not provider.requests
+    assert (home.state / "demo" / "notes.txt").exists()
     trace = re.search(r"trace (\w+) --diff", shown.stdout)[1]
     diff = await thinwire("trace", trace, "--diff", env={"THINWIRE_HOME": str(home.state / "demo")})
     assert diff.status == 0

@@ -8,6 +8,7 @@ import pytest
 from tests.support.logs import SAMPLES
 from thinwire.corpus.errors import BadInput
 from thinwire.corpus.freeze import freeze
+from thinwire.corpus.logs import find_logs
 from thinwire.corpus.manifest import BUNDLED, open_corpus
 
 TODAY = date(2026, 12, 25)
@@ -38,6 +39,12 @@ def test_a_mismatch_is_refused_by_name(copy, damage, message):
     damage(copy)
     with pytest.raises(BadInput, match=message):
         open_corpus(copy)
+
+
+def test_an_emptied_manifest_does_not_turn_a_corpus_into_a_plain_folder(copy):
+    (copy / "manifest.json").write_bytes(b"")
+    with pytest.raises(BadInput, match="is not a corpus manifest"):
+        find_logs([copy])
 
 
 def test_what_an_installer_or_a_desktop_adds_is_no_mismatch(copy):

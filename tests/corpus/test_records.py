@@ -1,6 +1,7 @@
 import codecs
 import gzip
 import json
+import re
 
 import pytest
 from hypothesis import given, settings
@@ -85,7 +86,14 @@ _KINDS = [
     (SAMPLES / "claude-code" / "fork.jsonl").read_text(),
     min((SAMPLES / "codex").glob("*")).read_text(),
     json.dumps(transcript(_CONVERSATION, [0, 5, 9], [{"input_tokens": 900}] * 3)),
-    json.dumps({"at": 5, "path": "/v1/messages", "body": _CONVERSATION.request()}),
+    json.dumps(
+        {
+            "at": 5,
+            "path": "/v1/messages",
+            "body": _CONVERSATION.request(),
+            "usage": {"input_tokens": 900},
+        }
+    ),
 ]
 
 
@@ -101,3 +109,20 @@ def test_a_wrong_value_anywhere_is_a_message_and_never_a_crash(tmp_path, data):
         assert "log.jsonl, line" in str(error)
     else:
         assert report.warnings == {}
+
+
+@pytest.mark.parametrize("spelling", [r"\1\2.0", r'\1"\2"'])
+@pytest.mark.parametrize("kind", range(len(_KINDS)))
+def test_a_count_means_the_same_as_a_decimal_or_as_text(tmp_path, kind, spelling):
+    def figures(text):
+        recordings, _ = written(tmp_path, text.encode())
+        return [(turn.usage, len(turn.added)) for turn in recordings[0].turns]
+
+    respelt = re.sub(r'((?:_tokens|ordinal|upto)": ?)(\d+)', spelling, _KINDS[kind])
+    assert figures(respelt) == figures(_KINDS[kind])
+
+
+def test_captured_times_may_be_in_milliseconds(tmp_path):
+    line = {"thinwire_capture": 1, "id": "a", "conversation": "c", "dialect": "anthropic"}
+    line |= {"at": 1.8e12, "status": 200, "added": _CONVERSATION.history}
+    assert read(write_lines(tmp_path / "log", [line]))[0][0].turns[0].at == 1.8e9

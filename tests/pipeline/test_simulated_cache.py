@@ -11,6 +11,7 @@ from thinwire.pipeline.dialects import route_of
 from thinwire.pipeline.prices import PriceList
 from thinwire.pipeline.request import RequestReader
 from thinwire.pipeline.simulated_cache import Scale, SimulatedCache
+from thinwire.pipeline.tokens import count_tokens
 
 PRICES = PriceList(date(2026, 12, 25))
 LONG = build_log(300)
@@ -154,6 +155,12 @@ def test_an_image_is_not_billed_by_the_length_of_its_data(account):
         return account.send(Conversation().run("screenshot", [image]), 0).prompt
 
     assert prompt(100) == prompt(100_000)
+
+
+def test_a_calls_input_is_not_billed_by_its_json_escapes(account):
+    words = "在庫を数える。" * 100
+    prompt = account.send(Conversation().run(words, ""), 0).prompt
+    assert prompt == pytest.approx(count_tokens(words), abs=100)
 
 
 def test_a_scale_adds_what_a_log_leaves_out(account):
