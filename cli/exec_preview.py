@@ -7,11 +7,14 @@ import sys
 
 import click
 
+from ..gateway.clients.codex import TOKEN_VARIABLE
 from ..gateway.clients.opencode import INLINE_CONFIG
 from ..gateway.clients.plan import Plan
 from ..gateway.clients.scratch import runs_folder
 from .config import describe, print_settings, without_tokens
 from .output import harmless, print_json, print_table
+
+_NOT_SHOWN = {INLINE_CONFIG: "(yours, merged with the above)", TOKEN_VARIABLE: "(your token)"}
 
 
 def preview(plan: Plan, as_json: bool) -> None:
@@ -21,7 +24,7 @@ def preview(plan: Plan, as_json: bool) -> None:
     launch = plan.launch(gateway_url, runs_folder(plan.config.home) / "RUN")
     words = [without_tokens(word) for word in launch.command]
     env = {
-        name: "(yours, with thinwire's)" if name == INLINE_CONFIG else without_tokens(value)
+        name: _NOT_SHOWN.get(name) or without_tokens(value)
         for name, value in launch.env.items()
         if os.environ.get(name) != value
     }

@@ -101,7 +101,7 @@ class Claude(Client):
         return Changes((*flags, *args), env, files)
 
     def project_choices(self, folder: Path) -> Iterator[tuple[Path, str]]:
-        if folder != self.invocation.home.resolve():
+        if folder != self.invocation.home.resolve() and folder / ".claude" != self._home.resolve():
             for source, name in (("project", "settings.json"), ("local", "settings.local.json")):
                 if self._loads(source):
                     yield from keys_matching(folder / ".claude" / name, _PROJECT_CHOICES)
@@ -121,6 +121,11 @@ class Claude(Client):
             )
         return None
 
+    @property
+    def _home(self) -> Path:
+        moved = self.invocation.env.get("CLAUDE_CONFIG_DIR")
+        return Path(moved or self.invocation.home / ".claude")
+
     @cached_property
     def _flag_settings(self) -> Table:
         values, _ = take_option(self.invocation.args, "--settings")
@@ -136,10 +141,10 @@ class Claude(Client):
     @cached_property
     def _variables(self) -> dict[str, Chosen]:
         """The environment as Claude Code sees it outside any project."""
-        home, moved = self.invocation.home, self.invocation.env.get("CLAUDE_CONFIG_DIR")
-        paths = [Path(moved or home) / ".claude.json"]
+        moved = self.invocation.env.get("CLAUDE_CONFIG_DIR")
+        paths = [Path(moved or self.invocation.home) / ".claude.json"]
         if self._loads("user"):
-            paths.append(Path(moved or home / ".claude") / "settings.json")
+            paths.append(self._home / "settings.json")
         layers = [(str(path), read_table(path)) for path in paths]
         found = self.invocation.variables()
         for source, table in [*layers, ("the flag --settings", self._flag_settings)]:

@@ -3,14 +3,16 @@
 import json
 import re
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
 
+from ..headers import TOKEN_HEADER
 from .arguments import last_value, take_option
 from .contract import MCP_NAME, Changes, Chosen, Client, Endpoint, McpServer, Probe, Wiring
 from .settings_files import Table, keys_matching, read_table, table_at
 
+TOKEN_VARIABLE = "THINWIRE_TOKEN"
 _CONFIG = ("-c", "--config")
 _BASE_URL = "openai_base_url"
 _PROJECT_CHOICES = re.compile(
@@ -28,6 +30,7 @@ class Codex(Client):
         {"CODEX_API_KEY": "dummy"},
     )
     caveats = ("Through thinwire, Codex uses HTTP in place of WebSocket.",)
+    sends_token = True
 
     def endpoints(self) -> list[Endpoint]:
         provider = self._provider.value
@@ -38,20 +41,21 @@ class Codex(Client):
         return [Endpoint(".".join(path), "openai", "/v1", self._setting(*path))]
 
     def connect(self, wiring: Wiring) -> Changes:
-        _, args = take_option(
-            self.invocation.args, *_CONFIG, only=lambda text: _override(text)[0] in wiring.urls
-        )
         # Unquoted, a URL is taken as a string, and survives a Windows .cmd shim.
-        overrides = dict(wiring.urls) | (_mcp_overrides(wiring.mcp) if wiring.mcp else {})
+        overrides = _with_token(wiring.urls) if wiring.token else dict(wiring.urls)
+        overrides |= _mcp_overrides(wiring.mcp) if wiring.mcp else {}
+        _, args = take_option(
+            self.invocation.args, *_CONFIG, only=lambda text: _override(text)[0] in overrides
+        )
         flags = [word for key, value in overrides.items() for word in ("-c", f"{key}={value}")]
-        return Changes((*flags, *args), {})
+        return Changes((*flags, *args), {TOKEN_VARIABLE: wiring.token} if wiring.token else {})
 
     @property
     def folder(self) -> Path:
         return self.invocation.cwd / (last_value(self.invocation.args, "-C", "--cd") or "")
 
     def project_choices(self, folder: Path) -> Iterator[tuple[Path, str]]:
-        if folder != self.invocation.home.resolve():
+        if folder != self.invocation.home.resolve() and folder / ".codex" != self._home.resolve():
             yield from keys_matching(folder / ".codex" / "config.toml", _PROJECT_CHOICES)
 
     def obstacle(self) -> str | None:
@@ -61,6 +65,10 @@ class Codex(Client):
             f'{self._provider.source} selects the built-in provider "{self._provider.value}".'
             " Define it under another name in model_providers, with a base_url."
         )
+
+    @property
+    def _home(self) -> Path:
+        return Path(self.invocation.env.get("CODEX_HOME") or self.invocation.home / ".codex")
 
     @property
     def _provider(self) -> Chosen:
@@ -78,8 +86,7 @@ class Codex(Client):
     @cached_property
     def _layers(self) -> list[tuple[str, Table]]:
         """Later ones win."""
-        args = self.invocation.args
-        home = Path(self.invocation.env.get("CODEX_HOME") or self.invocation.home / ".codex")
+        args, home = self.invocation.args, self._home
         paths = [Path("/etc/codex/config.toml")]
         if "--ignore-user-config" not in args:
             paths.append(home / "config.toml")
@@ -103,10 +110,24 @@ def _nested(key: str, value: object) -> Table:
     return {first: _nested(rest, value) if rest else value}
 
 
+def _with_token(urls: Mapping[str, str]) -> dict[str, str]:
+    """Only a custom provider can send a header. Under the name OpenAI, it keeps web search."""
+    ((key, url),) = urls.items()
+    provider, overrides = key.removesuffix(".base_url"), {}
+    if key == _BASE_URL:
+        provider = "model_providers.thinwire"
+        overrides = {"model_provider": "thinwire", f"{provider}.name": "OpenAI"}
+        overrides[f"{provider}.requires_openai_auth"] = "true"
+    header = f"{provider}.env_http_headers.{TOKEN_HEADER}"
+    return overrides | {f"{provider}.base_url": url, header: TOKEN_VARIABLE}
+
+
 def _mcp_overrides(server: McpServer) -> dict[str, str]:
     """Codex gives a server only the variables that are named."""
     command, *args = server.command
-    fields = {"command": command, "args": args, "env_vars": ["THINWIRE_TOKEN"]}
+    fields: Table = {"command": command, "args": args, "env_vars": [TOKEN_VARIABLE]}
+    # Awaited and never deferred, so that every request lists the recall tool.
+    fields |= {"required": True, "omit_tools_from": ["deferred", "code_mode"]}
     fields |= {f"env.{name}": value for name, value in server.env.items()}
     return {
         f"mcp_servers.{MCP_NAME}.{key}": json.dumps(value, ensure_ascii=False)

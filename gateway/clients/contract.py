@@ -59,6 +59,7 @@ class Wiring:
     scratch: Path  # a private folder that lasts as long as the run
     recall_folder: Path | None = None
     mcp: McpServer | None = None
+    token: str | None = None  # for a client that `sends_token`; others find it in their URLs
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,6 +86,7 @@ class Client(ABC):
     package: ClassVar[str] = ""  # on npm
     probe: ClassVar[Probe | None] = None
     caveats: ClassVar[tuple[str, ...]] = ()  # of running behind any gateway
+    sends_token: ClassVar[bool] = False  # in a header, since its base URL is on its command line
     bare_subcommands: ClassVar[frozenset[str]] = frozenset()  # no flag may come before these
 
     def __init__(self, invocation: Invocation) -> None:

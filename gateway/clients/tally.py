@@ -59,4 +59,5 @@ class Tally:
 def tally_between(before: Json, after: Json) -> Tally:
     """From two readings of a team gateway's stats."""
     names = (name for name in Tally.__dataclass_fields__ if name != "problems")
-    return Tally(**{name: (after.get(name) or 0) - (before.get(name) or 0) for name in names})
+    growth: Json = {name: (after.get(name) or 0) - (before.get(name) or 0) for name in names}
+    return Tally(**growth)

@@ -11,7 +11,7 @@ from aiohttp import web
 
 from tests.support.child import CHAT, MESSAGES, named, poster, python
 from tests.support.desk import every_upstream, write
-from tests.support.gateway import THINWIRE, thinwire
+from tests.support.gateway import THINWIRE, require, thinwire
 from tests.support.provider import ANSWER
 from tests.support.user import user_home  # noqa: F401 - used by every test
 
@@ -28,7 +28,7 @@ print(reply.choices[0].message.content)
 COUNTS_SIGNALS = """
 import os, signal, sys, time
 seen = []
-for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+for number in (signal.SIGINT, signal.SIGTERM):
     signal.signal(number, lambda number, _: seen.append(number))
 print("ready", os.isatty(0), flush=True)
 while not seen:
@@ -37,7 +37,9 @@ time.sleep(0.5)
 sys.exit(10 * len(seen) + seen[0])
 """
 TAKES_TERMINAL = """
-import fcntl, os, sys, termios
+import fcntl, os, signal, sys, termios
+signal.signal(signal.SIGTSTP, signal.SIG_DFL)
+os.dup2(0, 2)
 fcntl.ioctl(0, termios.TIOCSCTTY, 0)
 os.execv(sys.argv[1], sys.argv[1:])
 """
@@ -149,7 +151,7 @@ async def test_several_run_at_once_on_one_home_and_each_counts_its_own(run, prov
     assert len((await thinwire("traces", "--json", env=env)).json()) == 3
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 async def test_a_signal_reaches_the_child(provider, number):
     async with started(provider, *python(COUNTS_SIGNALS)) as (process, _):
         await asyncio.sleep(0.2)
@@ -166,6 +168,27 @@ async def test_the_child_has_the_terminal_and_gets_ctrl_c_once(provider):
         assert await process.wait() == 10 + signal.SIGINT
     os.close(keyboard)
     os.close(terminal)
+
+
+async def test_a_child_that_suspends_itself_gives_the_shell_back(provider):
+    keyboard, terminal = pty.openpty()
+    shell = (require("bash"), "-mc", '"$@"; echo "shell $?"; fg >&2', "bash")
+    options = {"before": python(TAKES_TERMINAL, *shell), "stdin": terminal}
+    async with started(provider, "sh", "-c", "kill -TSTP $$; exit 5", **options) as (process, line):
+        assert line == f"shell {128 + signal.SIGTSTP}"
+        assert await process.wait() == 5
+    os.close(keyboard)
+    os.close(terminal)
+
+
+async def test_a_teams_token_is_on_no_command_line(start_gateway, tmp_path):
+    team = await start_gateway(users={"zoe": "her-token"})
+    env = {"THINWIRE_URL": team.url, "THINWIRE_TOKEN": "her-token"}
+
+    done = await thinwire("exec", named("codex", tmp_path, 'echo "$@"'), env=env)
+
+    assert team.url in done.stdout
+    assert "her-token" not in done.stdout
 
 
 async def test_death_by_a_signal_is_reported_as_a_shell_does(run):

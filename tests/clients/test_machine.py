@@ -1,4 +1,4 @@
-"""What only a real machine shows: its installed clients, and a folder that even root can't write."""
+"""What needs a real machine: installed clients, and a folder that even root cannot write to."""
 
 import pytest
 

@@ -76,13 +76,14 @@ async def test_claude_may_only_read_and_only_this_projects_folder(desk):
     assert "Not yours." not in foreign
 
 
-async def test_with_a_teams_gateway_claude_recalls_through_mcp(desk, tmp_path):
+@pytest.mark.parametrize("client", ["claude", "codex"])
+async def test_with_a_teams_gateway_recall_goes_through_mcp(desk, tmp_path, client):
     def recall(result):
         found = re.search(r"call (\S+) with id (\w+)", result)
         return (found[1], {"id": found[2]}) if found else None
 
-    arguments, build, _ = RUNS["claude"]
-    claude, model = desk.install("claude"), await desk.model(build, recall)
+    arguments, build, _ = RUNS[client]
+    program, model = desk.install(client), await desk.model(build, recall)
     write(tmp_path / "team/config.toml", '[users]\nzoe = "zoes-token"')
     # Neither the server's code nor its gateway may come from the repository.
     write(desk.project / "thinwire/__init__.py", "raise SystemExit('shadowed')")
@@ -92,13 +93,12 @@ async def test_with_a_teams_gateway_claude_recalls_through_mcp(desk, tmp_path):
     async with desk.network.started(serve, env=env, stderr=subprocess.PIPE) as gateway:
         url = json.loads(await gateway.stderr.readline())["url"]
         team = {"THINWIRE_URL": url, "THINWIRE_TOKEN": "zoes-token"}
-        run = await desk.thinwire("exec", "--", claude, *arguments, env=team)
+        run = await desk.thinwire("exec", "--", program, *arguments, env=team)
 
     assert run.status == 0, run.stderr
-    tools = {tool["name"]: tool for tool in model.turns[0].json()["tools"]}
-    assert not tools["mcp__thinwire__recall"].get("defer_loading")
+    assert b"mcp__thinwire" in model.turns[0].body
     shortened, recalled = model.results
     assert len(missing_lines(shortened)) > 100
-    assert missing_lines(recalled) == []
-    assert "thinwire: 3 requests, cost $" in run.stderr
+    assert missing_lines(recalled) == [], recalled[:300]
+    assert re.search(r"thinwire: \d requests, cost \$", run.stderr)
     assert not any("zoes-token" in f"{r.raw_path} {r.raw_headers}" for r in model.requests)

@@ -79,7 +79,11 @@ def _responses_reply(model, call_id, step):
     """Codex's models reach their tools from a script."""
     text = {"type": "output_text", "text": FINAL, "annotations": []}
     item = {"type": "message", "id": "msg_1", "role": "assistant", "content": [text]}
-    if step:
+    if step and step[0].startswith("mcp__"):
+        namespace, _, name = step[0].rpartition("__")
+        call = {"namespace": namespace, "name": name, "arguments": json.dumps(step[1])}
+        item = {"type": "function_call", "call_id": call_id} | call
+    elif step:
         script = f"const r = await tools.{step[0]}({json.dumps(step[1])}); text(r.output ?? r);"
         item = {"type": "custom_tool_call", "call_id": call_id, "name": "exec", "input": script}
     usage = {"input_tokens": 1000, "output_tokens": 5, "total_tokens": 1005}

@@ -170,6 +170,13 @@ def test_the_users_own_settings_are_no_projects(client, tmp_path):
     assert own_urls(claude) == {"ANTHROPIC_BASE_URL": "https://own"}
 
 
+def test_nor_are_they_when_a_variable_has_moved_them(client, tmp_path):
+    write(tmp_path / "work/.claude/settings.json", {"env": {"ANTHROPIC_BASE_URL": "https://own"}})
+    check_project(client("claude", cwd="work", CLAUDE_CONFIG_DIR=str(tmp_path / "work/.claude")))
+    with pytest.raises(UserError):
+        check_project(client("claude", cwd="work"))
+
+
 def test_the_folder_that_a_flag_names_is_the_one_checked(client, tmp_path):
     write(tmp_path / "other/.codex/config.toml", 'openai_base_url = "https://theirs"')
     with pytest.raises(UserError, match="openai_base_url"):
