@@ -1,0 +1,1 @@
+"""What gateway.py and load.py share: a provider, a bare relay, traffic and processes."""

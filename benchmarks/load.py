@@ -1,0 +1,199 @@
+"""Whether thinwire holds up under load. Linux only.
+
+    python benchmarks/load.py [streams] [memory] [sizes] [stalls] [--store URL]
+
+With no name, every check runs. Exits 1 if one misses its target.
+"""
+
+import argparse
+import asyncio
+import shlex
+import time
+from contextlib import asynccontextmanager
+from functools import partial
+from itertools import count
+from statistics import median
+
+from harness.client import ask, converse, faulty_streams, new_session
+from harness.processes import PROVIDER, THINWIRE, exit_with, started
+from harness.stalls import STALLS, stalled
+from harness.traffic import Agent
+
+STREAMS, EVENTS = 500, 200
+REQUESTS, TURNS, AT_ONCE = 20_000, 20, 8
+MOST_LATE_GROWTH = 1.05  # of memory, from the third quarter of the requests to the fourth
+SMALL, LARGE, MOST_GROWTH = 2_000_000, 20_000_000, 12
+STALLED = 100
+MOST_MB_EACH, MOST_CREEP_MB, MOST_DELAY = 2, 2, 2
+_SERIALS = count()
+
+
+@asynccontextmanager
+async def warm_gateway(command):
+    async with (
+        started(PROVIDER) as provider,
+        started(command, provider.url) as gateway,
+        new_session() as session,
+    ):
+        await converse(session, gateway.url, unique("warm-up"), 20)
+        await gateway.settle()
+        gateway.forget_peak()
+        yield gateway, session, provider
+
+
+def unique(name):
+    """A seed. With a store that outlives the gateway, a repeated one would be known already."""
+    return f"{name}-{next(_SERIALS)}"
+
+
+def report(is_met, text):
+    print(f"  {'ok    ' if is_met else 'MISSED'} {text}", flush=True)
+    return is_met
+
+
+async def streams(fresh):
+    """Streams that are all open at once arrive byte for byte."""
+    async with fresh() as (gateway, session, _):
+        start = time.perf_counter()
+        faulty = await faulty_streams(session, gateway.url, STREAMS, EVENTS, pause=0.02)
+        return report(
+            not faulty,
+            f"{STREAMS} streams of {EVENTS} events: {len(faulty)} lost or altered,"
+            f" {time.perf_counter() - start:.1f} s, peak {gateway.peak_mb():.0f} MB",
+        )
+
+
+async def memory(fresh):
+    """Memory levels off over many conversations."""
+    async with fresh() as (gateway, session, _):
+        waiting, samples = iter(range(REQUESTS // TURNS)), []
+
+        async def work():
+            for number in waiting:
+                await converse(session, gateway.url, f"memory-{number}", TURNS)
+                samples.append(gateway.resident_mb())
+
+        start = time.perf_counter()
+        await asyncio.gather(*(work() for _ in range(AT_ONCE)))
+        rate = REQUESTS / (time.perf_counter() - start)
+    eighth = len(samples) // 8
+    peaks = [max(samples[n * eighth : (n + 1) * eighth]) for n in range(8)]
+    growth = max(peaks[6:]) / max(peaks[4:6])
+    return report(
+        growth <= MOST_LATE_GROWTH,
+        f"{REQUESTS} requests at {rate:.0f} a second; most MB in each eighth:"
+        f" {' '.join(f'{peak:.0f}' for peak in peaks)}; last quarter {growth - 1:+.1%}",
+    )
+
+
+def one_result(make_call, agent, size):
+    bytes_a_row = len(Agent("sample").turn(make_call(agent, 10_000)).body()) - agent.size
+    return agent.turn(make_call(agent, (size - agent.size) * 10_000 // bytes_a_row))
+
+
+def many_turns(agent, size):
+    while agent.size < size:
+        agent.turn(agent.edit())
+    return agent
+
+
+def many_results(agent, size):
+    calls, total = [], agent.size
+    while total < size:
+        calls.append(agent.any_call())
+        total += len(Agent("sample").turn(calls[-1]).body()) - agent.size
+    return agent.turn(*calls)
+
+
+SHAPES = {
+    "one huge log": partial(one_result, Agent.test),
+    "one huge JSON result": partial(one_result, Agent.query),
+    "many small turns": many_turns,
+    "many new results": many_results,
+}
+
+
+async def cost_of(fresh, shape, size):
+    """Milliseconds, and MB above the idle gateway's: the medians of three new gateways."""
+    times, growths = [], []
+    for _ in range(3):
+        body = shape(Agent(unique("size")), size).body()
+        async with fresh() as (gateway, session, _):
+            idle = gateway.resident_mb()
+            times.append((await ask(session, gateway.url, body)).total_ms)
+            await gateway.settle()
+            growths.append(gateway.peak_mb() - idle)
+    return median(times), median(growths)
+
+
+async def sizes(fresh):
+    """From a 2 MB body to a 20 MB one, time and memory grow at most twelvefold."""
+    met = []
+    for name, shape in SHAPES.items():
+        small_ms, small_mb = await cost_of(fresh, shape, SMALL)
+        large_ms, large_mb = await cost_of(fresh, shape, LARGE)
+        slower, larger = large_ms / small_ms, large_mb / small_mb
+        text = (
+            f"{name}: {small_ms:.0f} to {large_ms:.0f} ms ({slower:.1f}x),"
+            f" {small_mb:.0f} to {large_mb:.0f} MB ({larger:.1f}x)"
+        )
+        met.append(report(max(slower, larger) <= MOST_GROWTH, text))
+    return all(met)
+
+
+async def bystander_ms(session, gateway):
+    seeds = [unique("bystander") for _ in range(10)]
+    conversations = [await converse(session, gateway.url, seed, 20) for seed in seeds]
+    return median(answer.total_ms for answers in conversations for answer in answers)
+
+
+async def bear(fresh, name, bodies):
+    async with fresh() as (gateway, session, provider):
+        alone_ms = await bystander_ms(session, gateway)
+        await gateway.settle()
+        idle, spare = gateway.resident_mb(), gateway.connections_to(provider)
+        async with stalled(gateway.port, STALLS[name], bodies):
+            await gateway.settle()
+            held = gateway.resident_mb()
+            await asyncio.sleep(2)
+            creep = gateway.resident_mb() - held
+            delay = await bystander_ms(session, gateway) / alone_ms
+        await gateway.settle()
+        left_open = max(gateway.connections_to(provider) - spare, 0)
+    each = (held - idle) / len(bodies)
+    return report(
+        each <= MOST_MB_EACH and creep <= MOST_CREEP_MB and delay <= MOST_DELAY and not left_open,
+        f"{name}: {each:.2f} MB each, {creep:+.1f} MB in the next 2 s,"
+        f" others' turns {delay:.2f}x, {left_open} left open upstream",
+    )
+
+
+async def stalls(fresh):
+    """Slow and stalled peers hold bounded memory, and delay nobody else."""
+    bodies = [list(Agent(f"stall-{number}").bodies(40))[-1] for number in range(STALLED)]
+    print(f"  {STALLED} at once, with bodies of {median(map(len, bodies)) / 1000:.0f} kB")
+    return all([await bear(fresh, name, bodies) for name in STALLS])
+
+
+CHECKS = {check.__name__: check for check in (streams, memory, sizes, stalls)}
+
+
+async def run(names, command):
+    met = []
+    for name in names:
+        print(f"{name}: {CHECKS[name].__doc__}", flush=True)
+        met.append(await CHECKS[name](partial(warm_gateway, command)))
+    return all(met)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("checks", nargs="*", metavar="CHECK")
+    parser.add_argument("--store", metavar="URL", help="an empty Redis, in place of SQLite")
+    options = parser.parse_args()
+    if unknown := set(options.checks) - set(CHECKS):
+        parser.error(f"no check is named {min(unknown)}; there are {', '.join(CHECKS)}")
+    store = f" --store {shlex.quote(options.store)}" if options.store else ""
+    exit_with(run(options.checks or CHECKS, THINWIRE + store))
