@@ -15,11 +15,23 @@ _ALWAYS_KEPT = 1000
 _AT_ONCE = 500
 _NEWEST_FIRST = "at DESC, seq DESC"
 _IN_LIST = "IN (SELECT value FROM json_each(?))"
+_ADD_BODY = "INSERT INTO bodies (seq, summary, json) VALUES (?, ?, ?)"
+_ADD_SAVING = "INSERT INTO savings (seq, stage, tokens, usd) VALUES (?, ?, ?, ?)"
 
 
 class SqliteTraces:
     def __init__(self, path: Path) -> None:
         self.database = Database(path, MIGRATIONS)
+
+    @property
+    def size(self) -> int:
+        return self.database.size
+
+    def tidy(self) -> None:
+        self.database.tidy()
+
+    def close(self) -> None:
+        self.database.close()
 
     def add(self, traces: Sequence[Trace]) -> None:
         """A trace whose id is stored already is ignored."""
@@ -33,9 +45,9 @@ class SqliteTraces:
                 if not added.rowcount:
                     continue
                 seq = added.lastrowid
-                db.execute("INSERT INTO bodies VALUES (?, ?, ?)", (seq, *bodies))
+                db.execute(_ADD_BODY, (seq, *bodies))
                 savings = [(seq, *saving) for saving in trace_tables.savings(trace)]
-                db.executemany("INSERT INTO savings VALUES (?, ?, ?, ?)", savings)
+                db.executemany(_ADD_SAVING, savings)
             db.execute(roll_up("seq > ?"), (earlier,))
             trace_totals.count_in(db, "seq > ?", (earlier,))
 

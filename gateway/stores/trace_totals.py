@@ -26,8 +26,8 @@ _FIGURES = {
     **{f"usage.{tier}": tier for tier in TIERS},
     **{f"cost_usd_by_tier.{tier}": f"{tier}_usd" for tier in TIERS},
 }
-_ADD = """INSERT INTO totals VALUES (?, ?, ?, ?, ?) ON CONFLICT (period, user, name)
-    DO UPDATE SET count = count + excluded.count, sum = sum + excluded.sum"""
+_ADD = """INSERT INTO totals (period, user, name, count, sum) VALUES (?, ?, ?, ?, ?)
+    ON CONFLICT (period, user, name) DO UPDATE SET count = count + excluded.count, sum = sum + excluded.sum"""
 
 Read = Callable[[str, Sequence[object]], list[Any]]
 
