@@ -20,6 +20,7 @@ from ..gateway.server import running
 @click.option("--keep-warm", is_flag=True, default=None, help="Refresh idle Anthropic caches.")
 @click.option("--holdout", metavar="PERCENT", help="Leave this share of conversations alone.")
 @click.option("--capture", metavar="DIR", help="Save request bodies here, for `thinwire replay`.")
+@click.option("--store", metavar="URL", help="redis://…, for replicas. [default: SQLite]")
 @click.option("--token", metavar="T", help="Require this token. Needed off loopback.")
 @click.option(
     "--replay-clock", is_flag=True, default=None, help="Take the time from x-replay-seconds."

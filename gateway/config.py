@@ -54,17 +54,24 @@ def _from_variable(name: str, variable: str, text: str) -> object:
         raise UserError(f'bad setting "{name}" from the variable {variable}: not JSON') from None
 
 
-def _read(path: Path) -> dict[str, object]:
+def read_config_text(path: Path) -> str:
+    """Empty where there is no such file."""
     try:
         data = path.read_bytes()
         # Windows editors and PowerShell write a byte-order mark, and sometimes UTF-16.
-        encoding = "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-        return tomllib.loads(data.decode(encoding))
+        return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
     except (FileNotFoundError, NotADirectoryError):
-        return {}
+        return ""
     except OSError as error:
         raise UserError(f"cannot read {path}: {error.strerror}") from error
-    except ValueError as error:
+    except UnicodeDecodeError as error:
+        raise UserError(f"cannot read {path}: it is not UTF-8 text") from error
+
+
+def _read(path: Path) -> dict[str, object]:
+    try:
+        return tomllib.loads(read_config_text(path))
+    except tomllib.TOMLDecodeError as error:
         raise UserError(f"{path} is not valid TOML: {error}") from error
 
 

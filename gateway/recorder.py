@@ -12,6 +12,7 @@ from .log import Logger, log_request
 from .stores.sqlite_traces import SqliteTraces
 
 _MAX_WAITING = 5000
+_MAX_WAITING_BYTES = 512 << 20
 _BATCH = 200
 
 Job = Callable[[], Trace]
@@ -24,13 +25,24 @@ class Recorder:
         self._logger = logger
         self._jobs: queue.SimpleQueue[Job | Future[None] | None] = queue.SimpleQueue()
         self._dropped = 0
+        self._bytes_submitted = self._bytes_done = 0  # one thread writes each
         self._thread = threading.Thread(target=self._run, name="recorder", daemon=True)
         self._thread.start()
 
-    def submit(self, job: Job) -> None:
-        """Never waits. When the store can't keep up, traces are dropped and counted."""
-        if self._jobs.qsize() < _MAX_WAITING:
-            self._jobs.put(job)
+    def submit(self, job: Job, size: int = 0) -> None:
+        """Never waits. When the store can't keep up, traces are dropped and counted.
+
+        `size` is the bytes that the job keeps alive.
+        """
+
+        def counted() -> Trace:
+            self._bytes_done += size
+            return job()
+
+        waiting = self._bytes_submitted - self._bytes_done
+        if self._jobs.qsize() < _MAX_WAITING and waiting < _MAX_WAITING_BYTES:
+            self._bytes_submitted += size
+            self._jobs.put(counted)
         else:
             self._dropped += 1
 
@@ -57,6 +69,7 @@ class Recorder:
                 return
             if isinstance(job, Future):
                 job.set_result(None)
+            del job  # or it would keep its body alive until the next one
 
     def _finish(self, job: Job) -> Trace | None:
         try:

@@ -28,6 +28,7 @@ from .routing import destination, error_dialect
 from .settings import Settings
 from .upstream import Upstream, cause_of
 
+STALLED_UPLOAD_SECONDS = 60
 _DEFAULTED = web.ResponseKey("defaulted", list[str])
 _AIOHTTP_DEFAULTS = ("Content-Type", "Date", "Server")
 
@@ -163,7 +164,7 @@ class Relay:
                     trace.warnings.append(f"the request could not be captured: {error.strerror}")
             return trace
 
-        self.recorder.submit(finish)
+        self.recorder.submit(finish, len(exchange.original))
         if self.keeper and exchange.warm and exchange.status == 200:
             self.keeper.watch(exchange.warm)
         exchange.warm = None
@@ -194,9 +195,15 @@ async def _read_body(request: web.Request, limit: int) -> bytes:
     if (request.content_length or 0) > limit:
         raise TooLarge
     chunks, size = [], 0
-    async for chunk in request.content.iter_any():
-        chunks.append(chunk)
-        size += len(chunk)
+    while not request.content.at_eof():
+        try:
+            async with asyncio.timeout(STALLED_UPLOAD_SECONDS):
+                chunks.append(await request.content.readany())
+        except TimeoutError:
+            raise Refusal(408, "the request body stopped arriving") from None
+        except (HttpProcessingError, web.RequestPayloadError):
+            raise Refusal(400, "the request body is not validly framed") from None
+        size += len(chunks[-1])
         if size > limit:
             raise TooLarge
     return b"".join(chunks)

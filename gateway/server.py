@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import secrets
 from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
@@ -30,6 +31,7 @@ from .own_routes import HEALTH, OwnRoutes, is_own
 from .recorder import Recorder
 from .relay import Observer, Relay, drop_default_headers, refuse
 from .settings import Settings
+from .stores.contract import NewerSchema
 from .stores.recall_files import WithRecallFiles
 from .stores.storage import Storage, open_storage
 from .upstream import MAX_HEADER_BYTES, Upstream
@@ -62,13 +64,13 @@ async def running(
     check_binding(settings)
     logger = logger or make_logger()
     async with AsyncExitStack() as stack:
-        storage = stack.enter_context(open_storage(home, settings))
+        storage = stack.enter_context(open_storage(home, settings, wait_for_traces=False))
         recorder = Recorder(storage.traces, logger)
         stack.callback(recorder.close)
         folder = home.recall / project if settings.recall == "file" else None
         prices = PriceList(date.today(), settings.models, settings.aliases)
         options = settings.options(str(folder) if folder else None)
-        engine = make_engine(options, Ledger(_store(storage, folder)), prices)
+        engine = make_engine(options, Ledger(_store(storage, folder), secrets.token_hex(4)), prices)
         relay = await stack.enter_async_context(_relay(settings, engine, storage, recorder))
         own = OwnRoutes(settings, storage, recorder)
         url = await stack.enter_async_context(listening(_application(relay, own), settings))
@@ -160,7 +162,7 @@ async def _housekeeping(
         while not stopping.is_set():
             try:
                 await asyncio.to_thread(storage.enforce_bounds, settings)
-            except (StoreError, OSError) as error:
+            except (StoreError, NewerSchema, OSError) as error:
                 logger.warning("the store could not be trimmed", error=str(error))
             with suppress(TimeoutError):
                 await asyncio.wait_for(stopping.wait(), _HOUSEKEEPING_SECONDS)

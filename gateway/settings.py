@@ -5,7 +5,15 @@ from pathlib import Path
 from typing import Annotated, Literal
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, SecretStr
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    Field,
+    SecretStr,
+    ValidationInfo,
+    field_validator,
+)
 
 from ..pipeline.options import Options
 from ..pipeline.prices import ModelOverride
@@ -39,6 +47,14 @@ def _token(token: SecretStr) -> SecretStr:
     return token
 
 
+def _store_url(url: SecretStr) -> SecretStr:
+    if not url.get_secret_value().startswith(("redis://", "rediss://", "valkey://", "unix://")):
+        raise ValueError(
+            "expected redis://, rediss://, valkey:// or unix://; leave it out for SQLite"
+        )
+    return url
+
+
 def _listed(value: object) -> object:
     """A variable holds a list as names between commas."""
     if isinstance(value, str):
@@ -48,6 +64,7 @@ def _listed(value: object) -> object:
 
 BaseUrl = Annotated[str, AfterValidator(_base_url)]
 Token = Annotated[SecretStr, AfterValidator(_token)]
+StoreUrl = Annotated[SecretStr, AfterValidator(_store_url)]  # it can hold a password
 StageName = Annotated[str, AfterValidator(_stage_name)]
 Names = Annotated[frozenset[str], BeforeValidator(_listed)]
 Label = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.@-]{0,63}$")]
@@ -94,10 +111,20 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
     aliases: dict[str, str] = {}
 
     capture: UserPath | None = None
+    store: StoreUrl | None = None  # None is SQLite, in the home
+    trace_text: bool = True
     trace_days: float = Field(default=30, gt=0)
     ledger_days: float = Field(default=30, gt=0)
     max_store_mb: float = Field(default=1024, gt=0)
     replay_clock: bool = False
+
+    @field_validator("users")
+    @classmethod
+    def _distinct(cls, users: dict[str, SecretStr], info: ValidationInfo) -> dict[str, SecretStr]:
+        tokens = [*users.values(), *filter(None, [info.data.get("token")])]
+        if len(set(tokens)) < len(tokens):
+            raise ValueError("each user, and the administrator, needs a token of their own")
+        return users
 
     def options(self, recall_folder: str | None = None) -> Options:
         return Options(
@@ -106,5 +133,6 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
             exempt_tools=self.exempt_tools,
             recall_folder=recall_folder,
             keep_warm=self.keep_warm,
+            keeps_text=self.trace_text,
             holdout=self.holdout,
         )

@@ -48,7 +48,7 @@ class Accountant:
         before = self._ledger.fact(user, f"measured:{pending.parent_chain}", Measured)
         ratio = self._calibrate(pending, reply.usage, before)
         self._compare(trace, pending, reply.usage, before, ratio)
-        self._learn(pending, reply.usage, before)
+        self._learn(pending, reply.usage, before, round(trace.tokens_saved * ratio))
 
     def _watch(self, trace: Trace, pending: Pending, reply: Reply) -> None:
         if found := suspension_for(pending, reply):
@@ -104,7 +104,7 @@ class Accountant:
             self._ledger.note(user, {name: known})
         return known.ratio
 
-    def _learn(self, pending: Pending, usage: Usage, before: Measured | None) -> None:
+    def _learn(self, pending: Pending, usage: Usage, before: Measured | None, saved: int) -> None:
         user, turn = pending.context.user, pending.turn
         in_cache = usage.cache_read + usage.cache_write
         automatic = not pending.model.takes_marks and usage.prompt >= pending.model.minimum_tokens
@@ -112,6 +112,7 @@ class Accountant:
             prompt=usage.prompt,
             cached=usage.prompt if automatic and pending.model.rates else in_cache,
             output=usage.output,
+            direct=usage.prompt + saved,
             shared=before.shared if before else usage.cache_read * pending.is_first_turn,
         )
         self._ledger.note(user, {f"measured:{turn.chain}": measured}, turn.conversation)

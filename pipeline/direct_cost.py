@@ -44,6 +44,8 @@ def direct_usage(
     direct = with_tokens(usage, old, new, is_hit)
     if pending.marks_changed and not pending.has_client_marks:
         return Usage(input=direct.prompt, output=direct.output)
+    if before and _only_direct_is_cached(usage, pending, before):
+        return _with_reads(direct, before.direct)
     lengthened = pending.turn.lifetime > pending.client_lifetime > 0
     if lengthened:
         direct = direct.model_copy(update={"cache_write_long": 0})
@@ -53,6 +55,13 @@ def direct_usage(
         if pending.client_lifetime > pending.model.lifetime:
             direct = direct.model_copy(update={"cache_write_long": direct.cache_write})
     return direct
+
+
+def _only_direct_is_cached(usage: Usage, pending: Pending, before: Measured) -> bool:
+    """A prompt that thinwire has shrunk below the provider's minimum is not cached at all."""
+    in_time = pending.pause is not None and pending.pause <= pending.client_lifetime
+    fell_below = before.prompt < pending.model.minimum_tokens <= before.direct
+    return fell_below and in_time and pending.is_unbroken and not usage.cache_read
 
 
 def _with_reads(usage: Usage, read: int) -> Usage:

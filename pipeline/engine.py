@@ -58,6 +58,7 @@ class Engine:
             mode=self.options.mode,
             subscription=context.subscription,
             bytes_in=len(body),
+            has_text=self.options.keeps_text,
         )
         outcome = Outcome(body, trace, original=body)
         try:

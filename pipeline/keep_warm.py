@@ -17,8 +17,8 @@ _EARLY = 10  # seconds before expiry. It covers jitter: both requests take as lo
 _DAY = 86_400
 _MAX_REFRESHES = 48
 _SPREAD = 1.3  # the next pause will be near those seen, not equal to one
-# Until a caller has a record: half of idle conversations come back, most of them soon.
-_PRIOR = ((420, 0.5), (840, 0.3), (1680, 0.2), (inf, 1.0))
+# Until a caller has a record: half of idle conversations come back within the hour.
+_PRIOR = ((400, 0.5), (750, 0.5), (1400, 0.5), (2600, 0.5), (inf, 2.0))
 
 
 def can_refresh(request: Request, context: Context) -> bool:
@@ -79,7 +79,7 @@ class WarmthPolicy:
         warmth = self._ledger.fact(user, f"warmth:{turn.conversation}", Warmth)
         measured = self._ledger.fact(user, f"measured:{turn.chain}", Measured)
         # A later request, here or at another gateway, has taken the conversation over.
-        if not warmth or warmth.sent_at != pending.context.now or not measured:
+        if not warmth or not self._is_ours(warmth, pending) or not measured:
             return False
         if not measured.cached or now - max(warmth.sent_at, warmth.refreshed_at) > turn.lifetime:
             return False
@@ -102,10 +102,13 @@ class WarmthPolicy:
         spending = Spending(day=spent.day, usd=spent.usd + cost.total)
         self._ledger.note(user, {f"spending:{pending.context.caller}": spending})
         warmth = self._ledger.fact(user, f"warmth:{conversation}", Warmth)
-        if warmth and warmth.sent_at == pending.context.now:
-            refreshed = Warmth(sent_at=warmth.sent_at, refreshed_at=now)
+        if warmth and self._is_ours(warmth, pending):
+            refreshed = warmth.model_copy(update={"refreshed_at": now})
             self._ledger.note(user, {f"warmth:{conversation}": refreshed}, conversation)
         return usage.cache_read > usage.cache_write
+
+    def _is_ours(self, warmth: Warmth, pending: Pending) -> bool:
+        return (warmth.sent_at, warmth.replica) == (pending.context.now, self._ledger.replica)
 
     def _spent(self, pending: Pending, now: float) -> Spending:
         name, day = f"spending:{pending.context.caller}", int(now // _DAY)

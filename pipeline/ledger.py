@@ -23,6 +23,7 @@ from .store import Batch, MemoryStore, Store, StoreError
 
 _RETRY_SECONDS = 300
 _MAX_UNSAVED = 50_000
+_RANDOM_ID_LENGTH = 20
 
 Fact = TypeVar("Fact", bound=BaseModel)
 
@@ -34,6 +35,7 @@ class Past:
     is_unbroken: bool  # the client has changed nothing that the parent held
     warmth: Warmth | None
     records: dict[str, Record]
+    is_unsaved: bool = False  # known from memory alone, so the records must be stored again
 
 
 def pruned_key(key: str) -> str:
@@ -41,14 +43,15 @@ def pruned_key(key: str) -> str:
 
 
 class Ledger:
-    def __init__(self, store: Store | None = None) -> None:
+    def __init__(self, store: Store | None = None, replica: str = "") -> None:
+        self.replica = replica
         self._store = store
         self._recent = MemoryStore()
         self._unsaved: set[tuple[str, str]] = set()  # facts that are newer in memory
 
     def past(self, user: str, request: Request, now: float) -> Past:
         chain = request.chain_at(len(request.entries))
-        parent = self._parent(user, request)
+        parent, is_unsaved = self._parent(user, request)
         warmth = self.fact(user, f"warmth:{parent.conversation}", Warmth) if parent else None
         if not request.replies and not (warmth and now - warmth.sent_at <= _RETRY_SECONDS):
             # The same opening words, some time later, begin another conversation.
@@ -59,7 +62,8 @@ class Ledger:
             return Past(name, None, False, None, self._records(user, name, request))
         previous = request.chain_at(request.replies[-1]) if request.replies else chain
         records = self._records(user, parent.conversation, request, parent)
-        return Past(parent.conversation, parent, parent.chain in (chain, previous), warmth, records)
+        is_unbroken = parent.chain in (chain, previous)
+        return Past(parent.conversation, parent, is_unbroken, warmth, records, is_unsaved)
 
     def commit(
         self,
@@ -88,7 +92,7 @@ class Ledger:
         self._keep_unsaved(batch)
 
     def fact(self, user: str, name: str, shape: type[Fact]) -> Fact | None:
-        stored = self._facts(user, [name]).get(name)
+        stored = self._facts(user, [name])[0].get(name)
         return None if stored is None else shape.model_validate_json(stored)
 
     def note(self, user: str, facts: Mapping[str, BaseModel], conversation: str = "") -> None:
@@ -119,34 +123,31 @@ class Ledger:
         originals: Sequence[Original],
     ) -> Batch:
         facts = dict.fromkeys(_names(request, len(request.entries)), turn.model_dump_json())
-        facts[f"warmth:{turn.conversation}"] = Warmth(sent_at=now).model_dump_json()
+        facts[f"warmth:{turn.conversation}"] = Warmth(
+            sent_at=now, replica=self.replica
+        ).model_dump_json()
         return Batch(user, turn.conversation, facts, records, originals)
 
-    def _parent(self, user: str, request: Request) -> Turn | None:
+    def _parent(self, user: str, request: Request) -> tuple[Turn | None, bool]:
         ends = request.earlier_ends()
-        # Not this request's own last call: where ids are reused, that proves nothing.
-        likely = _names(request, len(request.entries))[:1]
-        likely += _names(request, ends[0]) if ends else []
-        found = self._first(user, likely)
-        if found is None and len(ends) > 1:
-            found = self._first(user, [name for end in ends[1:] for name in _names(request, end)])
-        return found
+        names = [_turn_name(request, end) for end in (len(request.entries), *ends[:1])]
+        found, unsaved = self._facts(user, names)
+        name = next((name for name in names if name in found), None)
+        if name is None and ends:
+            found, unsaved = self._facts(user, [n for end in ends for n in _names(request, end)])
+            name = _nearest(request, ends, found)
+        return (Turn.model_validate_json(found[name]), name in unsaved) if name else (None, False)
 
-    def _first(self, user: str, names: list[str]) -> Turn | None:
-        found = self._facts(user, names)
-        stored = next((found[name] for name in names if name in found), None)
-        return None if stored is None else Turn.model_validate_json(stored)
-
-    def _facts(self, user: str, names: Collection[str]) -> dict[str, str]:
+    def _facts(self, user: str, names: Collection[str]) -> tuple[dict[str, str], Collection[str]]:
+        """With the names of those that the store did not give."""
         recent = self._recent.facts(user, names)
         if self._store is None:
-            return recent
+            return recent, ()
         try:
-            return recent | self._store.facts(
-                user, [n for n in names if (user, n) not in self._unsaved]
-            )
+            stored = self._store.facts(user, [n for n in names if (user, n) not in self._unsaved])
         except StoreError:
-            return recent
+            stored = {}
+        return recent | stored, recent.keys() - stored.keys()
 
     def _records(
         self, user: str, conversation: str, request: Request, parent: Turn | None = None
@@ -166,7 +167,30 @@ class Ledger:
         return found | stored
 
 
+def _turn_name(request: Request, end: int) -> str:
+    return f"turn:{request.chain_at(end)}"
+
+
 def _names(request: Request, end: int) -> list[str]:
     """The names under which the state after the first `end` entries is kept."""
-    last_call = request.last_call_before(end)
-    return [f"turn:{request.chain_at(end)}", *([f"call:{last_call}"] if last_call else [])]
+    asked = request.last_call_before(end)
+    return [_turn_name(request, end), *([f"call:{asked.key}"] if asked else [])]
+
+
+def _nearest(request: Request, ends: list[int], found: Mapping[str, str]) -> str | None:
+    """The latest known state of a history that has a gap, or whose head has changed."""
+
+    def conversation(name: str) -> str:
+        return Turn.model_validate_json(found[name]).conversation
+
+    by_hash = next((name for end in ends if (name := _turn_name(request, end)) in found), None)
+    for end in ends:
+        name, asked = _turn_name(request, end), request.last_call_before(end)
+        if name in found:
+            return name
+        if asked and (name := f"call:{asked.key}") in found:
+            # A server that counts its calls gives other conversations the same ids.
+            is_unique = len(asked.call.id) >= _RANDOM_ID_LENGTH
+            if is_unique or by_hash is None or conversation(name) == conversation(by_hash):
+                return name
+    return None

@@ -12,7 +12,7 @@ from .drift import CONVERSATION_BUDGET
 from .entries import Leaf
 from .forms import decide_form
 from .options import Options
-from .records import RECALL_ID_LENGTH, UNCHANGED, Original, Record, Turn
+from .records import RECALL_ID_LENGTH, UNCHANGED, Form, Original, Record, Turn
 from .request import Placed, Request
 from .stage_log import StageLog
 from .tokens import count_tokens
@@ -93,7 +93,7 @@ class NewBlocks:
             Original(leaf.key, leaf.text, bool(record.cut) and not self._observing)
         )
         if self._observing:
-            return record.model_copy(update={"observed": True})
+            return _observed(record, self._options.keeps_text)
         if record.drift:
             self.turn = self.turn.model_copy(update={"drift": self.turn.drift + record.drift})
         return record
@@ -154,6 +154,14 @@ class NewBlocks:
             counts[kind] = counts.get(kind, 0) + 1
         self.turn = self.turn.model_copy(update={"asked_back": counts})
         return UNCHANGED if self._observing else Record(asked_back=max(1, count_tokens(leaf.text)))
+
+
+def _observed(record: Record, keeps_text: bool) -> Record:
+    def measured(form: Form | None) -> Form | None:
+        return form if keeps_text or form is None else Form(literal="", saved=form.saved)
+
+    forms = {"form": measured(record.form), "standalone": measured(record.standalone)}
+    return record.model_copy(update={"observed": True, **forms})
 
 
 def _withheld(item: Item) -> bool:

@@ -12,6 +12,7 @@ class Options:
     exempt_tools: frozenset[str] = frozenset()  # names or shell-style patterns
     recall_folder: str | None = None  # where the agent can read originals, if it can
     keep_warm: bool = False
+    keeps_text: bool = True  # store originals for diffs, and not only for recall
     holdout: float = 0  # percent of new conversations to leave alone
 
 

@@ -78,6 +78,7 @@ class Warmth(BaseModel, frozen=True):
 
     sent_at: float
     refreshed_at: float = 0
+    replica: str = ""  # the one that served it, which alone may keep it warm
 
 
 class Measured(BaseModel, frozen=True):
@@ -87,6 +88,7 @@ class Measured(BaseModel, frozen=True):
     cached: int
     output: int
     shared: int  # what the conversation's first request read: others keep that part warm
+    direct: int = 0  # the prompt without thinwire: an estimate
 
 
 class Calibration(BaseModel, frozen=True):

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from .dialects.contract import Dialect, PartKind, Traits, as_objects, canonical, tool_names
-from .entries import Entry, EntryReader, Result, digest
+from .entries import Asked, Entry, EntryReader, Result, digest
 from .memo import Memo
 from .spans import (
     DUPLICATE_KEYS,
@@ -24,6 +24,7 @@ _ENTRY_BUDGET = 16 << 20
 _FIELD_BUDGET = 2 << 20
 _WORTH_REMEMBERING = 512
 _TURNS_SEARCHED = 200
+_MAX_VALUES = 2_000_000  # bounds memory. Each is a token, so no model could take such a prompt.
 
 
 @dataclass(eq=False)
@@ -94,10 +95,10 @@ class Request:
     def chain_at(self, end: int) -> str:
         return self.entries[end - 1].chain if end else self.root
 
-    def last_call_before(self, end: int) -> str | None:
-        for index in range(end - 1, -1, -1):
+    def last_call_before(self, end: int) -> Asked | None:
+        for index in range(end - 1, max(-1, end - _TURNS_SEARCHED), -1):
             if calls := self.entries[index].calls:
-                return next(reversed(calls.values())).key
+                return next(reversed(calls.values()))
         return None
 
     def earlier_ends(self) -> list[int]:
@@ -109,17 +110,25 @@ class RequestReader:
     def __init__(self) -> None:
         self._entries: Memo[Entry] = Memo(_ENTRY_BUDGET)
         self._fields: Memo[Field] = Memo(_FIELD_BUDGET)
+        self._last: tuple[Request | None, str] = (None, "")  # observers ask for it again
 
     def read(self, body: bytes, dialect: Dialect, scope: str) -> Request:
         """Raises `Unreadable` for a body that must go upstream as it came."""
+        last, last_scope = self._last
+        if last and last.body is body and last.dialect is dialect and last_scope == scope:
+            return last
+        if len(body) > _MAX_VALUES and sum(map(body.count, (b",", b"[", b"{"))) > _MAX_VALUES:
+            raise Unreadable("the body has too many values to index")
         try:
-            return self._read(Request(body, dialect, root=digest(dialect.name, scope)))
+            request = self._read(Request(body, dialect, root=digest(dialect.name, scope)))
         except Unreadable:
             try:
                 body.decode()
             except UnicodeDecodeError as error:
                 raise Unreadable(NOT_UTF8) from error
             raise
+        self._last = (request, scope)
+        return request
 
     def _read(self, request: Request) -> Request:
         text = request.body.decode("latin-1")

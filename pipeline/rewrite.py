@@ -257,8 +257,14 @@ class Rewrite:
 
     def _commit(self, records: dict[str, Record], originals: list[Original]) -> None:
         user, now = self._context.user, self._context.now
+        again = self.past.records if self.past.is_unsaved else {}
+        originals = [*originals, *self.view.originals(again)]
+        if not self._options.keeps_text:
+            originals = [original for original in originals if original.withheld]
         try:
-            held = self._ledger.commit(user, self.request, self.turn, now, records, originals)
+            held = self._ledger.commit(
+                user, self.request, self.turn, now, again | records, originals
+            )
         except StoreError as error:
             # Marks stay: they change no text, and dropping them would lose the cache.
             self.turn = self._inherited.model_copy(update={"lifetime": self.turn.lifetime})
@@ -273,6 +279,6 @@ class Rewrite:
             self.store_error, self._view = error, None
             return
         self.records |= held
-        self.new_records = {key: record for key, record in held.items() if record is records[key]}
+        self.new_records = {key: record for key, record in records.items() if held[key] is record}
         if len(self.new_records) < len(records):
             self._view = None

@@ -62,6 +62,7 @@ class Trace(BaseModel):
     drift: float | None = 0  # of the block that drifted most in this request
     conversation_drift: float = 0
     spans: list[Span] = []
+    has_text: bool = True  # False when the user keeps text out of traces
     fallbacks: list[str] = []  # keys of references that lost their target, and went out in full
     observed: list[str] = []  # keys of forms that `observe` measured and did not send
     tokens_saved: int = 0  # o200k tokens left out of this prompt, net of recalls: an estimate

@@ -8,7 +8,7 @@ from ..stages.contract import Shown
 from ..stages.history import Pruning
 from .entries import Leaf
 from .ledger import pruned_key
-from .records import UNCHANGED, Form, Pruned, Record
+from .records import UNCHANGED, Form, Original, Pruned, Record
 from .request import Placed, Request
 from .splice import Edit
 
@@ -70,7 +70,7 @@ class View:
                 continue
             if not is_pruned:
                 literal = form.literal if form and (observing or not record.observed) else None
-                found.append(leaf.shown(literal, asked.call))
+                found.append(leaf.shown(literal or None, asked.call))
             if self._visible[asked.key] and leaf.key == placed.result.key:
                 found += asked.inputs
         return found[::-1]
@@ -86,6 +86,15 @@ class View:
                 start, end = placed.entry.spans[leaf.key]
                 offset = self._request.starts[placed.position]
                 yield Edit(start + offset, end + offset, sent.data, "form", key)
+
+    def originals(self, records: Mapping[str, Record]) -> Iterator[Original]:
+        """Of the blocks to which these records give a form."""
+        for item in self.items if records else ():
+            record = records.get(item.leaf.key, UNCHANGED)
+            marker = records.get(pruned_key(item.leaf.key), UNCHANGED).form
+            if record.form or marker:
+                withheld = bool(marker or (record.cut and not record.observed))
+                yield Original(item.leaf.key, item.leaf.text, withheld)
 
     def saved(self, observed: bool = False, since: int = 0) -> Counter[str]:
         """Tokens by stage, in the entries from `since` on."""

@@ -13,6 +13,7 @@ import tomlkit
 from tomlkit.items import InlineTable
 
 from ...pipeline.spans import Json
+from ..config import read_config_text
 from ..errors import UserError
 from ..home import make_private_folder, open_private
 from ..settings import Lever
@@ -27,7 +28,7 @@ class ConfigEdit:
     @classmethod
     def of(cls, path: Path, levers: Mapping[tuple[str, str], Lever | None]) -> "ConfigEdit":
         """`levers` are by client and name. None takes one out."""
-        after = before = _read(path)
+        after = before = read_config_text(path)
         for (client, name), lever in levers.items():
             values = lever.model_dump(mode="json", exclude_defaults=True) if lever else None
             wanted = _changed(tomllib.loads(after), client, name, values)
@@ -50,7 +51,7 @@ class ConfigEdit:
 
     def save(self) -> None:
         """Whole or not at all. A config file that is a link stays one."""
-        if _read(self.path) != self.before:
+        if read_config_text(self.path) != self.before:
             raise UserError(f"{self.path} changed meanwhile, so nothing was saved. Try again.")
         target = self.path.resolve()
         draft = target.with_name(f"{target.name}.{os.getpid()}.tmp")
@@ -116,13 +117,3 @@ def _line_end(text: str) -> str:
     if not text.strip():
         return ""
     return "\r\n" if "\r\n" in text else "\n"
-
-
-def _read(path: Path) -> str:
-    try:
-        data = path.read_bytes()
-    except FileNotFoundError:
-        return ""
-    except OSError as error:
-        raise UserError(f"cannot read {path}: {error.strerror}") from error
-    return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")

@@ -2,16 +2,18 @@
 
 import os
 import sqlite3
+import sys
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from ...pipeline.store import StoreError
 from ..home import open_private
+from .contract import NewerSchema
 
 _BUSY_SECONDS = 1.0
 _OPEN_SECONDS = 10
@@ -25,75 +27,110 @@ class Migration:
     readable_from: int = 1  # the oldest version of the schema whose code can use the result
 
 
-class NewerSchema(StoreError):
-    """A later thinwire has changed the file in a way that this one can't read."""
-
-
-class Damaged(StoreError):
+class _Damaged(StoreError):
     """The file is not a database, or SQLite has found it corrupt."""
 
 
 class Database:
+    """A damaged file is set aside under another name, and an empty one takes its place."""
+
     def __init__(self, path: Path, migrations: Sequence[Migration]) -> None:
         self.path = path
+        self._migrations = migrations
         self._local = threading.local()
-        self._connections: list[sqlite3.Connection] = []
+        self._connections: set[sqlite3.Connection] = set()
         # SQLite makes a second writer sleep and poll; a lock wakes it at once.
-        self._writing = threading.Lock()
-        with self._translated():
-            if not path.exists():  # closing a file would drop this process's locks on it
-                os.close(open_private(path, os.O_RDWR))
-        self._open(migrations)
+        self._writing = threading.RLock()
+        self._inode = 0
+        self._was_locked = False
+        try:
+            try:
+                self._open()
+            except _Damaged:
+                self._replace(self._inode)
+        except BaseException:
+            self.close()
+            raise
 
     def read(self, query: str, parameters: Sequence[object] = ()) -> list[Any]:
-        with self._translated():
+        with self._mending(), self._translated():
             return self._connection.execute(query, parameters).fetchall()
 
     @contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:
-        if not self._writing.acquire(timeout=_BUSY_SECONDS):
-            raise StoreError(f"{self.path.name} is busy")
-        try:
-            with self._translated(), self._connection as connection:
-                connection.execute("BEGIN IMMEDIATE")
-                yield connection
-        finally:
-            self._writing.release()
+        with self._mending(), self._transaction() as connection:
+            yield connection
 
     @property
     def size(self) -> int:
-        pages, free, page = (
-            self.read(f"PRAGMA {name}")[0][0]
-            for name in ("page_count", "freelist_count", "page_size")
-        )
+        names = ("page_count", "freelist_count", "page_size")
+        pages, free, page = (self.read(f"PRAGMA {name}")[0][0] for name in names)
         return int((pages - free) * page)
 
     def tidy(self) -> None:
         """Gives freed pages back, and folds the log in so that no request has to."""
+        if self._inode != _inode_of(self.path):  # another process has set it aside
+            self._replace(self._inode)
         if self.read("PRAGMA freelist_count")[0][0] > 256:
-            with self._translated():
-                self._connection.executescript("PRAGMA incremental_vacuum(20000)")
+            with self._writing, self._mending(), self._translated():
+                self._connection.executescript("PRAGMA incremental_vacuum(5000)")
         self.read("PRAGMA wal_checkpoint(PASSIVE)")
+
+    def scrub(self) -> None:
+        """Deleted rows are overwritten in the file, but linger in its log until this."""
+        self.read("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def close(self) -> None:
         while self._connections:
             self._connections.pop().close()
 
+    @contextmanager
+    def _transaction(self) -> Iterator[sqlite3.Connection]:
+        if not self._writing.acquire(timeout=_BUSY_SECONDS):
+            raise StoreError(f"{self.path.name} is busy")
+        try:
+            with self._translated(), self._connection as connection:
+                self._begin(connection)
+                yield connection
+        finally:
+            self._writing.release()
+
+    def _begin(self, connection: sqlite3.Connection) -> None:
+        """While someone holds the file locked, only the first request waits for it."""
+        if not self._was_locked:
+            self._was_locked = True
+            connection.execute("BEGIN IMMEDIATE")
+        else:
+            connection.execute("PRAGMA busy_timeout=5")
+            try:
+                connection.execute("BEGIN IMMEDIATE")
+            finally:
+                connection.execute(f"PRAGMA busy_timeout={_BUSY_SECONDS * 1000:.0f}")
+        self._was_locked = False
+
     @property
     def _connection(self) -> sqlite3.Connection:
+        """Each thread has its own."""
         connection: sqlite3.Connection | None = getattr(self._local, "connection", None)
-        if connection is None:
-            connection = sqlite3.connect(
-                self.path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
-            )
-            self._connections.append(connection)
-            # A commit survives a killed process without waiting for the disk.
-            connection.executescript(
-                "PRAGMA synchronous=NORMAL; PRAGMA secure_delete=ON;"
-                "PRAGMA wal_autocheckpoint=8000; PRAGMA journal_size_limit=8000000"
-            )
-            self._local.connection = connection
+        if connection and self._local.inode == self._inode:
+            return connection
+        self._disconnect()
+        connection = sqlite3.connect(
+            self.path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
+        )
+        self._connections.add(connection)
+        self._local.connection, self._local.inode = connection, self._inode
+        # A commit survives a killed process without waiting for the disk.
+        connection.executescript(
+            "PRAGMA synchronous=NORMAL; PRAGMA secure_delete=ON;"
+            "PRAGMA wal_autocheckpoint=8000; PRAGMA journal_size_limit=8000000"
+        )
         return connection
+
+    def _disconnect(self) -> None:
+        if connection := vars(self._local).pop("connection", None):
+            self._connections.discard(connection)
+            connection.close()
 
     @contextmanager
     def _translated(self) -> Iterator[None]:
@@ -101,41 +138,69 @@ class Database:
             yield
         except sqlite3.Error as error:
             code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-            kind = (
-                Damaged if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB) else StoreError
-            )
-            raise kind(f"{self.path.name}: {error}") from error
+            is_damage = code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+            raise (_Damaged if is_damage else StoreError)(f"{self.path.name}: {error}") from error
         except OSError as error:
             raise StoreError(f"{self.path.name}: {error.strerror}") from error
 
-    def _open(self, migrations: Sequence[Migration]) -> None:
+    @contextmanager
+    def _mending(self) -> Iterator[None]:
+        inode = self._inode
+        try:
+            yield
+        except _Damaged:
+            self._replace(inode)
+            raise
+
+    def _replace(self, damaged: int) -> None:
+        with self._writing, self._translated():
+            if damaged != self._inode:  # another thread has been here
+                return
+            if _inode_of(self.path) == damaged:
+                if sys.platform == "win32":  # an open file can't be renamed there
+                    self._disconnect()
+                aside = f"{self.path}.damaged-{time.strftime('%Y%m%d-%H%M%S')}-{damaged}"
+                for suffix in ("-wal", "-shm", ""):
+                    with suppress(FileNotFoundError):
+                        Path(f"{self.path}{suffix}").rename(f"{aside}{suffix}")
+                print(f"thinwire: {self.path.name} is damaged; kept as {aside}", file=sys.stderr)
+            self._open()
+
+    def _open(self) -> None:
         """Processes that create one file together are told "locked" with no wait, so retry."""
         deadline = time.monotonic() + _OPEN_SECONDS
         while True:
             try:
-                return self._migrate(migrations)
+                with self._translated():
+                    if not self.path.exists():  # closing a file drops this process's locks on it
+                        os.close(open_private(self.path, os.O_RDWR))
+                    self._inode = _inode_of(self.path)
+                    return self._migrate()
             except StoreError as error:
                 if "locked" not in str(error) or time.monotonic() > deadline:
-                    self.close()
                     raise
                 time.sleep(0.02)
 
-    def _migrate(self, migrations: Sequence[Migration]) -> None:
-        if self.read("PRAGMA user_version")[0][0] < len(migrations):
-            self.read("PRAGMA auto_vacuum=INCREMENTAL")
-            self.read("PRAGMA journal_mode=WAL")
-            with self.transaction() as connection:
-                connection.execute("CREATE TABLE IF NOT EXISTS meta (name TEXT PRIMARY KEY, value)")
-                version = connection.execute("PRAGMA user_version").fetchone()[0]
-                for number, migration in enumerate(migrations[version:], version + 1):
+    def _migrate(self) -> None:
+        db, known = self._connection, len(self._migrations)
+        if db.execute("PRAGMA user_version").fetchone()[0] < known:
+            db.executescript("PRAGMA auto_vacuum=INCREMENTAL; PRAGMA journal_mode=WAL")
+            with self._transaction():
+                db.execute("CREATE TABLE IF NOT EXISTS meta (name TEXT PRIMARY KEY, value)")
+                version = db.execute("PRAGMA user_version").fetchone()[0]
+                for number, migration in enumerate(self._migrations[version:], version + 1):
                     for statement in migration.statements:
-                        connection.execute(statement)
+                        db.execute(statement)
                     oldest = ("readable_from", migration.readable_from)
-                    connection.execute("INSERT OR REPLACE INTO meta VALUES (?, ?)", oldest)
-                    connection.execute(f"PRAGMA user_version={number}")
-        needed = self.read("SELECT value FROM meta WHERE name = 'readable_from'")[0][0]
-        if needed > len(migrations):
-            raise NewerSchema(
-                f"{self.path.name} needs format {needed} and this thinwire reads up to"
-                f" {len(migrations)}; upgrade thinwire"
-            )
+                    db.execute("INSERT OR REPLACE INTO meta VALUES (?, ?)", oldest)
+                    db.execute(f"PRAGMA user_version={number}")
+        needed = db.execute("SELECT value FROM meta WHERE name = 'readable_from'").fetchone()[0]
+        if needed > known:
+            raise NewerSchema(self.path.name, needed, known)
+
+
+def _inode_of(path: Path) -> int:
+    try:
+        return path.stat().st_ino
+    except OSError:
+        return 0

@@ -33,6 +33,11 @@ MIGRATIONS = (
         )
     ),
 )
+# Columns are named, so that these still work after a later version has added one.
+_ADD_CONVERSATION = "REPLACE INTO conversations (user, id, used_at) VALUES (?, ?, ?)"
+_ADD_FACT = "REPLACE INTO facts (user, name, conversation, value, written_at) VALUES (?,?,?,?,?)"
+_ADD_RECORD = "INSERT OR IGNORE INTO records (user, conversation, key, value) VALUES (?,?,?,?)"
+_ADD_ORIGINAL = "INSERT OR IGNORE INTO originals (user, conversation, key, text) VALUES (?,?,?,?)"
 _IN_LIST = "IN (SELECT value FROM json_each(?))"
 _RECORDS = f"SELECT key, value FROM records WHERE user = ? AND conversation = ? AND key {_IN_LIST}"
 
@@ -41,6 +46,10 @@ class SqliteLedger:
     def __init__(self, path: Path) -> None:
         self.database = Database(path, MIGRATIONS)
         self.salt: bytes = self.database.read("SELECT value FROM meta WHERE name = 'salt'")[0][0]
+
+    @property
+    def size(self) -> int:
+        return self.database.size
 
     def facts(self, user: str, names: Collection[str]) -> dict[str, str]:
         query = f"SELECT name, value FROM facts WHERE user = ? AND name {_IN_LIST}"
@@ -61,16 +70,15 @@ class SqliteLedger:
         earlier = []
         with self.database.transaction() as db:
             if batch.conversation:
-                db.execute("INSERT OR REPLACE INTO conversations VALUES (?, ?, ?)", (*scope, now))
-            db.executemany("INSERT OR REPLACE INTO facts VALUES (?, ?, ?, ?, ?)", facts)
+                db.execute(_ADD_CONVERSATION, (*scope, now))
+            db.executemany(_ADD_FACT, facts)
             if records:
                 earlier = db.execute(_RECORDS, (*scope, json.dumps(list(batch.records)))).fetchall()
-                db.executemany("INSERT OR IGNORE INTO records VALUES (?, ?, ?, ?)", records)
-                db.executemany("INSERT OR IGNORE INTO originals VALUES (?, ?, ?, ?)", originals)
+                db.executemany(_ADD_RECORD, records)
+            db.executemany(_ADD_ORIGINAL, originals)
         return {key: Record.model_validate_json(value) for key, value in earlier}
 
     def original(self, user: str | None, key_prefix: str) -> str | None:
-        """`user` None looks at every user's."""
         rows = self.database.read(
             "SELECT text FROM originals WHERE key >= ? AND key < ? AND user = coalesce(?, user)"
             " LIMIT 1",
@@ -85,18 +93,34 @@ class SqliteLedger:
     def evict_before(self, moment: float) -> None:
         query = "SELECT user, id FROM conversations WHERE used_at < ?"
         for user, conversation in self.database.read(query, (moment,)):
-            self.delete_conversation(user, conversation)
+            self._delete(user, conversation)
         with self.database.transaction() as db:
             db.execute("DELETE FROM facts WHERE conversation = '' AND written_at < ?", (moment,))
 
     def evict_oldest(self) -> bool:
-        """False when only the conversation that was used last is left."""
         rows = self.database.read("SELECT user, id FROM conversations ORDER BY used_at LIMIT 2")
         if len(rows) == 2:
-            self.delete_conversation(*rows[0])
+            self._delete(*rows[0])
         return len(rows) == 2
 
-    def delete_conversation(self, user: str, conversation: str) -> None:
+    def purge(self, user: str | None, conversation: str | None) -> int:
+        query = "SELECT user, id FROM conversations WHERE user = coalesce(?, user)"
+        chosen = self.database.read(f"{query} AND id = coalesce(?, id)", (user, conversation))
+        for scope in chosen:
+            self._delete(*scope)
+        if conversation is None:
+            with self.database.transaction() as db:
+                db.execute("DELETE FROM facts WHERE user = coalesce(?, user)", (user,))
+        self.database.scrub()
+        return len(chosen)
+
+    def tidy(self) -> None:
+        self.database.tidy()
+
+    def close(self) -> None:
+        self.database.close()
+
+    def _delete(self, user: str, conversation: str) -> None:
         with self.database.transaction() as db:
             for table in ("facts", "records", "originals"):
                 query = f"DELETE FROM {table} WHERE user = ? AND conversation = ?"

@@ -1,14 +1,16 @@
-"""Everything that one home stores, and the bounds on it."""
+"""Everything that thinwire stores, and the bounds on it."""
 
+import hashlib
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 
 from ...pipeline.store import StoreError
 from ..errors import UserError
 from ..home import Home
 from ..settings import Settings
+from .contract import LedgerStore, NewerSchema
 from .recall_files import sweep_recall_files
 from .sqlite_ledger import SqliteLedger
 from .sqlite_traces import SqliteTraces
@@ -19,7 +21,7 @@ _DAY = 86_400
 @dataclass(frozen=True, slots=True)
 class Storage:
     home: Home
-    ledger: SqliteLedger
+    ledger: LedgerStore
     traces: SqliteTraces
 
     def enforce_bounds(self, settings: Settings) -> None:
@@ -27,26 +29,50 @@ class Storage:
         now = time.time()
         self.traces.evict_before(now - settings.trace_days * _DAY)
         self.ledger.evict_before(now - settings.ledger_days * _DAY)
-        databases = (self.traces.database, self.ledger.database)
-        while sum(database.size for database in databases) > settings.max_store_mb * 2**20:
+        while self.traces.size + self.ledger.size > settings.max_store_mb * 2**20:
             if not (self.traces.evict_oldest() or self.ledger.evict_oldest()):
                 break
         sweep_recall_files(self.home.recall, self.ledger.has_original)
-        for database in databases:
-            database.tidy()
+        self.traces.tidy()
+        self.ledger.tidy()
+
+    def purge(self, user: str | None, conversation: str | None) -> tuple[int, int]:
+        """Returns how many conversations and traces went. None matches any."""
+        conversations = self.ledger.purge(user, conversation)
+        traces = self.traces.purge(user, conversation)
+        self.traces.database.scrub()
+        sweep_recall_files(self.home.recall, self.ledger.has_original, grace=0)
+        return conversations, traces
 
 
 @contextmanager
-def open_storage(home: Home, settings: Settings) -> Iterator[Storage]:
+def open_storage(home: Home, settings: Settings, wait_for_traces: bool = True) -> Iterator[Storage]:
     """A store that fails inside the block becomes a message for the user too."""
     home.create()
-    opened: list[SqliteLedger | SqliteTraces] = []
     try:
-        opened.append(ledger := SqliteLedger(home.ledger))
-        opened.append(traces := SqliteTraces(home.traces))
-        yield Storage(home, ledger, traces)
-    except StoreError as error:
-        raise UserError(f"cannot use the store in {home.state}: {error}") from error
-    finally:
-        for store in opened:
-            store.database.close()
+        with ExitStack() as stack:
+            if settings.store:
+                yield _shared(home, settings, stack, wait_for_traces)
+            else:
+                ledger = stack.enter_context(closing(SqliteLedger(home.ledger)))
+                yield Storage(home, ledger, stack.enter_context(closing(SqliteTraces(home.traces))))
+    except (StoreError, NewerSchema) as error:
+        where = "that the setting `store` names" if settings.store else f"in {home.state}"
+        raise UserError(f"cannot use the store {where}: {error}") from error
+
+
+def _shared(home: Home, settings: Settings, stack: ExitStack, wait_for_traces: bool) -> Storage:
+    from .redis_ledger import RedisLedger  # a gateway on SQLite starts without redis-py
+    from .redis_link import RedisLink
+    from .redis_traces import RedisTraces
+
+    assert settings.store
+    url = settings.store.get_secret_value()
+    link = RedisLink(url)
+    ledger = stack.enter_context(closing(RedisLedger(link, settings.ledger_days * _DAY)))
+    name = hashlib.sha256(url.rpartition("@")[2].encode()).hexdigest()[:8]
+    traces = stack.enter_context(closing(RedisTraces(link, home.state / f"traces-{name}.db")))
+    if wait_for_traces:
+        traces.catch_up()
+    traces.follow()
+    return Storage(home, ledger, traces)

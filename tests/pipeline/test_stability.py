@@ -180,6 +180,14 @@ def test_conversations_and_users_with_the_same_call_ids_stay_apart():
         assert results_in(outcome.body) == [FILE, FILE]
 
 
+def test_a_turn_that_the_gateway_missed_does_not_lead_to_another_conversation():
+    wire, conversation = Wire(), Conversation(prompt="Two.")
+    play(wire, Conversation(prompt="One."), FILE, FILE)
+    wire.send(conversation)
+    outcome = wire.send(conversation.read("a.py", FILE).read("a.py", FILE))
+    assert results_in(outcome.body)[0] == FILE
+
+
 @each_dialect
 def test_a_reused_call_id_gets_a_form_of_its_own(dialect):
     wire, conversation = Wire(), Conversation(dialect)
