@@ -11,6 +11,7 @@ from ..gateway.clients.sdk import SdkProgram
 from ..gateway.clients.tally import Tally
 from ..gateway.errors import UserError
 from ..gateway.home import make_private_folder
+from .config import without_tokens
 from .output import harmless, money
 
 _MAX_PROBLEMS = 3
@@ -62,7 +63,7 @@ def summary(plan: Plan, tally: Tally | UserError, status: int) -> Iterator[str]:
     for problem, count in tally.problems.most_common(_MAX_PROBLEMS):
         yield f"{problem} ({_count(count, 'time')})"
     if url := plan.config.settings.url:
-        yield f"that is all of your traffic during this run; details at {url}/thinwire/"
+        yield f"that is all your traffic during this run; details: {without_tokens(url)}/thinwire/"
     else:
         yield "details: `thinwire traces`, `thinwire stats` or `thinwire dashboard`"
 

@@ -36,6 +36,10 @@ class Gemini(Client):
         {"GEMINI_API_KEY": "dummy", "GEMINI_CLI_TRUST_WORKSPACE": "true"},
         {".gemini/settings.json": _KEY_AUTH},
     )
+    caveats = (
+        "Gemini CLI may ask whether to trust thinwire's recall folder. It holds only this"
+        " project's withheld tool output.",
+    )
     bare_subcommands = frozenset(
         ("extension", "extensions", "gemma", "hook", "hooks", "mcp", "models", "skill", "skills")
     )

@@ -19,11 +19,14 @@ pytestmark = pytest.mark.slow
 
 SDKS = """
 import anthropic, openai
+from google import genai
 hello = [{"role": "user", "content": "Hello."}]
 reply = anthropic.Anthropic().messages.create(model="claude-opus-5-5", max_tokens=9, messages=hello)
 print(reply.content[0].text)
 reply = openai.OpenAI().chat.completions.create(model="gpt-6.2-sol", messages=hello)
 print(reply.choices[0].message.content)
+with genai.Client() as client:
+    client.models.generate_content(model="gemini-flash-latest", contents="Hello.")
 """
 COUNTS_SIGNALS = """
 import os, signal, sys, time
@@ -71,15 +74,19 @@ async def started(provider, *command, before=(), stdin=subprocess.DEVNULL):
 
 async def test_official_sdks_get_in_despite_a_token_a_proxy_and_a_public_host(run, provider, home):
     write(home.config, 'token = "configured"\nhost = "0.0.0.0"\n[users]\nzoe = "hers"')
-    keys = {"ANTHROPIC_API_KEY": "dummy", "OPENAI_API_KEY": "dummy"}
+    keys = {f"{name}_API_KEY": "dummy" for name in ("ANTHROPIC", "OPENAI", "GEMINI")}
     proxy = {"http_proxy": provider.url, "no_proxy": "", "NO_PROXY": ""}
 
     done = await run(*python(SDKS), env=keys | proxy)
 
     assert done.stdout.split() == [ANSWER, ANSWER], done.stderr
-    assert [r.raw_path for r in provider.requests] == ["/v1/messages", "/v1/chat/completions"]
+    assert [r.raw_path for r in provider.requests] == [
+        "/v1/messages",
+        "/v1/chat/completions",
+        "/v1beta/models/gemini-flash-latest:generateContent",
+    ]
     stats = (await thinwire("stats", "--json")).json()
-    assert f"thinwire: 2 requests, cost ${stats['cost_usd']:.4f}, saved " in done.stderr
+    assert f"thinwire: 3 requests, cost ${stats['cost_usd']:.4f}" in done.stderr
     assert "`thinwire traces`" in done.stderr
     assert all(line.startswith("thinwire: ") for line in done.stderr.splitlines())
 
