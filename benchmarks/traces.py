@@ -104,7 +104,7 @@ def fill(home: Home, total: int) -> Trace:
     store.add([first := next(traces)])
     while batch := list(islice(traces, 1000)):
         store.add(batch)
-    store.database.close()
+    store.close()
     return first
 
 

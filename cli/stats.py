@@ -9,7 +9,7 @@ from ..gateway.config import load_config
 from ..gateway.holdout import Difference, Holdout
 from ..gateway.stats import DAY, Stats, compute_stats
 from ..gateway.stores.storage import open_storage
-from .output import json_option, money, print_json, print_table
+from .output import counted, json_option, money, print_json, print_table
 from .traces import days_option, no_requests, user_option
 
 
@@ -46,11 +46,11 @@ def _lines(stats: Stats) -> Iterator[tuple[str, str]]:
     if stats.unpriced_turns:
         yield (
             "not priced",
-            f"{_counted(stats.unpriced_turns, 'turn')} had no usage or no known price",
+            f"{counted(stats.unpriced_turns, 'turn')} had no usage or no known price",
         )
     if stats.subscription_requests:
         count = stats.subscription_requests
-        yield "subscription", f"{_counted(count, 'request')}, counted at the API-price equivalent"
+        yield "subscription", f"{counted(count, 'request')}, counted at the API-price equivalent"
     yield "tokens saved", f"{stats.tokens_saved:,} (estimate, over every prompt sent)"
     yield from ((f"  {name}", f"{count:,}") for name, count in stats.tokens_saved_by_stage.items())
     if stats.recalls:
@@ -59,12 +59,12 @@ def _lines(stats: Stats) -> Iterator[tuple[str, str]]:
         cost = money(stats.keep_warm_cost_usd)
         yield (
             "keep-warm",
-            f"{_counted(stats.keep_warm_requests, 'request')}, {cost}, counted in the cost",
+            f"{counted(stats.keep_warm_requests, 'request')}, {cost}, counted in the cost",
         )
     for cause, misses in stats.cache_misses.items():
         yield (
             f"misses: {cause}",
-            f"{_counted(misses.requests, 'request')}, {money(misses.cost_usd)}",
+            f"{counted(misses.requests, 'request')}, {money(misses.cost_usd)}",
         )
     for suspension in stats.suspensions:
         yield "pruning suspended", f"{suspension.model}, for a day: {suspension.reason}"
@@ -72,13 +72,9 @@ def _lines(stats: Stats) -> Iterator[tuple[str, str]]:
         yield from _holdout_lines(stats.holdout)
 
 
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 def _holdout_lines(holdout: Holdout) -> Iterator[tuple[str, str]]:
     treated, held = holdout.treated_conversations, holdout.holdout_conversations
-    yield "holdout", f"{_counted(treated, 'conversation')} treated against {held:,} left alone"
+    yield "holdout", f"{counted(treated, 'conversation')} treated against {held:,} left alone"
     yield "  mean cost", _difference(holdout.cost_usd, money)
     yield (
         "  mean turns",

@@ -93,7 +93,7 @@ def print_change(change: Change) -> None:
         f"\n--- {change.key[:12]} ({state if change.sent else 'not sent'}: {stages})", bold=True
     )
     if change.before is None or change.after is None:
-        click.echo("The ledger no longer holds this text.")
+        click.echo(f"No diff: {change.reason}.")
         return
     for line in diff_lines(change.before, change.after):
         click.secho(harmless(line), fg=_COLOURS.get(line[:1]))

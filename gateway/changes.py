@@ -9,12 +9,14 @@ from rapidfuzz.distance import Indel
 
 from ..pipeline.records import Record
 from ..pipeline.trace import Trace
-from .stores.sqlite_ledger import SqliteLedger
+from .stores.contract import LedgerStore
 
 _CONTEXT = 2
 _MAX_LINES = 20_000
 _MIN_SHARED = 4
 _LOOK_AHEAD = 100
+_GONE = "the ledger no longer holds this text"
+_SWITCHED_OFF = "showing text was switched off for this request, by the setting `trace_text`"
 
 Row = tuple[int | None, int | None]  # the index of a line on the left, and of one on the right
 
@@ -24,8 +26,9 @@ class Change(BaseModel):
     is_new: bool
     sent: bool  # False for what `observe` only measured
     saved: dict[str, int]
-    before: str | None  # None once the ledger has evicted the conversation
+    before: str | None
     after: str | None
+    reason: str | None = None  # why the texts are null
 
 
 def changed_keys(trace: Trace) -> dict[str, bool]:
@@ -34,31 +37,33 @@ def changed_keys(trace: Trace) -> dict[str, bool]:
     return spans | dict.fromkeys(trace.observed, True)
 
 
-def changes_of(trace: Trace, ledger: SqliteLedger, texts: bool = True) -> list[Change]:
+def changes_of(trace: Trace, ledger: LedgerStore, texts: bool = True) -> list[Change]:
     return _changes(trace, ledger, changed_keys(trace), texts)
 
 
-def change_of(trace: Trace, ledger: SqliteLedger, key: str) -> Change:
+def change_of(trace: Trace, ledger: LedgerStore, key: str) -> Change:
     return _changes(trace, ledger, {key: changed_keys(trace)[key]}, texts=True)[0]
 
 
-def _changes(
-    trace: Trace, ledger: SqliteLedger, keys: dict[str, bool], texts: bool
-) -> list[Change]:
+def _changes(trace: Trace, ledger: LedgerStore, keys: dict[str, bool], texts: bool) -> list[Change]:
     records = ledger.records(trace.user, trace.conversation or "", keys)
+    texts = texts and trace.has_text
     sent = {span.record for span in trace.spans}
 
     def change(key: str) -> Change:
         record = records.get(key, Record())
         form = record.standalone if key in trace.fallbacks else record.form
         before = ledger.original(trace.user, key.removesuffix("-pruned")) if texts else None
+        after = json.loads(form.literal) if form and texts else None
+        is_whole = before is not None and after is not None
         return Change.model_construct(
             key=key,
             is_new=keys[key],
             sent=key in sent,
             saved=form.saved if form else {},
             before=_printable(before),
-            after=_printable(json.loads(form.literal) if form and texts else None),
+            after=_printable(after),
+            reason=None if is_whole else _GONE if trace.has_text else _SWITCHED_OFF,
         )
 
     return [change(key) for key in keys]

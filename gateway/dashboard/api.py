@@ -112,7 +112,7 @@ class Api:
 
     def changes(self, query: Query, trace_id: str) -> object:
         changes = changes_of(self._trace(query, trace_id), self.storage.ledger, texts=False)
-        return [change.model_dump(exclude={"before", "after"}) for change in changes]
+        return [change.model_dump(exclude={"before", "after", "reason"}) for change in changes]
 
     def change(self, query: Query, trace_id: str, key: str) -> object:
         trace = self._trace(query, trace_id)

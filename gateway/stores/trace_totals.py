@@ -27,7 +27,8 @@ _FIGURES = {
     **{f"cost_usd_by_tier.{tier}": f"{tier}_usd" for tier in TIERS},
 }
 _ADD = """INSERT INTO totals (period, user, name, count, sum) VALUES (?, ?, ?, ?, ?)
-    ON CONFLICT (period, user, name) DO UPDATE SET count = count + excluded.count, sum = sum + excluded.sum"""
+    ON CONFLICT (period, user, name)
+    DO UPDATE SET count = count + excluded.count, sum = sum + excluded.sum"""
 
 Read = Callable[[str, Sequence[object]], list[Any]]
 

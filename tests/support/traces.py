@@ -27,7 +27,7 @@ def store_traces(home, traces):
     home.create()
     store = SqliteTraces(home.traces)
     store.add(traces)
-    store.database.close()
+    store.close()
 
 
 def with_json(name="order", **fields):

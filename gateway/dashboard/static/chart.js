@@ -77,7 +77,7 @@ function layOut(points, series, width, height) {
   const high = Math.max(...points.map((point) => reach(point, Math.max))) || 1;
   const low = Math.min(...points.map((point) => reach(point, Math.min)));
   const top = 10 + MARK_ROW * Math.max(...points.map((point) => point.marks?.length ?? 0));
-  const step = roundStep((high - low) / (height / 40));
+  const step = roundStep((high - low) / (height / 36));
   const ticks = [];
   for (let n = Math.ceil(low / step); n * step <= high; n++) ticks.push(n * step);
   const slot = (width - MARGIN.left - MARGIN.right) / points.length;

@@ -3,7 +3,7 @@
 import { get } from "./api.js";
 import { fill, h } from "./dom.js";
 import * as f from "./format.js";
-import { badge, nothing } from "./widgets.js";
+import { badge, nothing, prose } from "./widgets.js";
 
 const OPEN_AT_FIRST = 3;
 const CONTEXT = 3;
@@ -55,8 +55,8 @@ function panel(trace, change, open) {
   return disclosure("details.change", summary, open, async () => diff(await get(`traces/${trace.id}/changes/${change.key}`)));
 }
 
-function diff({ before, after, rows, sent }) {
-  if (!rows) return nothing("The ledger does not hold this text: it has been evicted or purged, or was never kept.");
+function diff({ before, after, rows, sent, reason }) {
+  if (!rows) return nothing(prose(`${f.sentence(reason)}.`));
   const sides = [before.split("\n"), after.split("\n")];
   const runs = [];
   for (const indices of rows) {
@@ -121,8 +121,8 @@ function sharedEnds(a, b) {
   const most = Math.min(a.length, b.length);
   const splitsPair = (at) => /[\udc00-\udfff]/.test(a[at] ?? "");
   let [start, end] = [0, 0];
-  while (start < most && a[start] === b[start]) start++;
-  while (end < most - start && a.at(-1 - end) === b.at(-1 - end)) end++;
+  while (end < most && a.at(-1 - end) === b.at(-1 - end)) end++; // first, since stages fold starts
+  while (start < most - end && a[start] === b[start]) start++;
   return [start && splitsPair(start) ? start - 1 : start, splitsPair(a.length - end) ? end - 1 : end];
 }
 

@@ -7,7 +7,8 @@ import pytest
 from yarl import URL
 
 from tests.support.conversation import Conversation, results_in
-from tests.support.samples import padded_json
+from tests.support.gateway import thinwire
+from tests.support.samples import build_log, padded_json
 from tests.support.traces import play_miss_and_loop, turn, with_json
 from thinwire.gateway.dashboard import api
 from thinwire.gateway.stats import Stats
@@ -46,7 +47,7 @@ async def test_a_trace_its_change_and_its_original(gateway, provider):
 
 async def test_text_that_has_gone_is_null_and_cannot_be_recalled(gateway):
     trace = await gateway.send(with_json())
-    gateway.gateway.storage.ledger.delete_conversation("", trace.conversation)
+    gateway.gateway.storage.ledger.purge("", trace.conversation)
     _, _, change, _, recall = routes_of(trace)
 
     found = await get(gateway, change)
@@ -179,3 +180,18 @@ async def test_odd_values_lose_no_trace_and_break_no_view(gateway, provider, fie
     assert (await get(gateway, "api/overview"))["stats"]["requests"] == 2
     assert "thinwire_requests_total" in await get(gateway, "metrics")
     assert '"warning"' not in gateway.log.getvalue()
+
+
+async def test_with_text_switched_off_no_diff_shows_any(start_gateway):
+    gateway = await start_gateway(trace_text=False, recall="file")
+    trace = await gateway.send(with_json().run("make", build_log()))
+    keys = [change["key"] for change in await get(gateway, f"api/traces/{trace.id}/changes")]
+    assert keys
+
+    for key in keys:
+        found = await get(gateway, f"api/traces/{trace.id}/changes/{key}")
+        assert (found["before"], found["after"], found["rows"]) == (None, None, None)
+        assert "trace_text" in found["reason"]
+    printed = (await thinwire("trace", trace.id, "--diff")).stdout
+    assert "trace_text" in printed
+    assert "compiled" not in printed

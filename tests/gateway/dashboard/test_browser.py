@@ -93,9 +93,9 @@ async def test_an_unfolded_diff_holds_exactly_what_came_in_and_went_out(start_ga
             lines = await page.locator(f".diff td.text:nth-child({column})").all_text_contents()
             assert "\n".join(lines) == text
 
-        gateway.gateway.storage.ledger.delete_conversation("", trace.conversation)
+        gateway.gateway.storage.ledger.purge("", trace.conversation)
         await page.reload()
-        await expect(card(page, "What changed")).to_contain_text("does not hold this text")
+        await expect(card(page, "What changed")).to_contain_text("no longer holds this text")
 
 
 async def test_the_keyboard_alone_reaches_a_miss_in_a_conversation(start_gateway, provider):

@@ -19,7 +19,7 @@ HOUR = 3600
 def store(tmp_path):
     traces = SqliteTraces(tmp_path / "traces.db")
     yield traces
-    traces.database.close()
+    traces.close()
 
 
 def mixed_traffic(count):
