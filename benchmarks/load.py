@@ -153,7 +153,7 @@ async def bear(fresh, name, bodies):
         await gateway.settle()
         idle, spare = gateway.resident_mb(), gateway.connections_to(provider)
         async with stalled(gateway.port, STALLS[name], bodies):
-            await gateway.settle()
+            await gateway.settle(quiet_seconds=2)  # the kernel's buffers fill in fits and starts
             held = gateway.resident_mb()
             await asyncio.sleep(2)
             creep = gateway.resident_mb() - held

@@ -54,12 +54,12 @@ class Server:
         connections = (found for process in self._family() for found in process.net_connections())
         return sum(found.raddr[1:] == (other.port,) for found in connections)
 
-    async def settle(self):
-        """Waits, for a minute at most, until it has finished what it does in the background."""
-        for _ in range(300):
+    async def settle(self, quiet_seconds=0.2):
+        """Waits until it has finished what it does in the background, or for 100 such spells."""
+        for _ in range(100):
             before = self.cpu_seconds()
-            await asyncio.sleep(0.2)
-            if self.cpu_seconds() - before < 0.03:
+            await asyncio.sleep(quiet_seconds)
+            if self.cpu_seconds() - before < 0.02 + 0.02 * quiet_seconds:
                 return
 
     def _family(self):
