@@ -6,6 +6,7 @@ import shutil
 import sys
 from collections.abc import Sequence
 from itertools import count
+from pathlib import Path
 
 import click
 
@@ -86,9 +87,10 @@ def _print_next_steps(home: Home, traces: Sequence[Trace]) -> None:
     def newly_saved(trace: Trace) -> int:
         return sum(span.end - span.start for span in trace.spans if span.is_new and span.record)
 
-    program = "thinwire" if shutil.which("thinwire") else shlex.quote(sys.argv[0])
+    is_off_path = Path(sys.argv[0]).name == "thinwire" and not shutil.which("thinwire")
+    program = shlex.quote(sys.argv[0]) if is_off_path else "thinwire"
     if sys.platform == "win32":
-        program, setting = "thinwire", f"$env:THINWIRE_HOME='{home.state}';"
+        setting = f"$env:THINWIRE_HOME='{home.state}';"
     else:
         setting = f"THINWIRE_HOME={shlex.quote(str(home.state))}"
     heading("Look inside")

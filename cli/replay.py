@@ -1,5 +1,6 @@
 """`thinwire replay`."""
 
+import signal
 import sys
 from collections.abc import Sequence
 from dataclasses import asdict, replace
@@ -91,6 +92,9 @@ def command(
     (~/.codex/sessions), traffic from `serve --capture`, request bodies as JSON or JSON Lines, or
     a frozen corpus. With no PATH it is the bundled corpus. Exits 1 if --baseline finds a change.
     """
+    # Leave by an exception, so that the temporary copies of the conversations are deleted.
+    handler = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    click.get_current_context().call_on_close(lambda: signal.signal(signal.SIGTERM, handler))
     settings = load_config({"mode": mode, "keep_warm": keep_warm}).settings
     paths = tuple(path.expanduser() for path in paths) or (BUNDLED,)
     with show.as_user_errors(), show.progress_bar() as progress:

@@ -41,6 +41,7 @@ class _Player:
         self._warm: dict[str, _Warm] = {}
 
     def send(self, cue: Cue) -> None:
+        self.engine.reader = cue.reader
         outcome = self.engine.optimize(cue.body, cue.route, cue.context)
         reply = self._provider.answer(cue, outcome.body, cue.context.now)
         self.engine.accountant.settle(outcome.trace, outcome.pending, reply)
@@ -55,7 +56,7 @@ class _Player:
             at, cue, pending, sent = warm = self._warm.pop(name)
             if not self._policy.should_refresh(pending, at):
                 continue
-            body = refresh_body(self._provider.reader.read(sent, cue.route.dialect, ""))
+            body = refresh_body(cue.reader.read(sent, cue.route.dialect, ""))
             usage = self._provider.answer(cue, body, at).usage
             self.tally.refresh(cue, body, usage or Usage())
             if self._policy.refreshed(pending, at, usage):

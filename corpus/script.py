@@ -28,6 +28,7 @@ class Cue:
     path: str
     route: Route
     body: bytes
+    reader: RequestReader  # the conversation's own, so that what it remembers goes with it
     context: Context
     model: Model
     size: Size
@@ -40,11 +41,10 @@ class Provider:
     """Answers the cues of one lane."""
 
     def __init__(self) -> None:
-        self.reader = RequestReader()
         self._cache = SimulatedCache()
 
     def answer(self, cue: Cue, body: bytes, now: float) -> Reply:
-        request = self.reader.read(body, cue.route.dialect, "")
+        request = cue.reader.read(body, cue.route.dialect, "")
         output = 0 if request.value("max_tokens") == 0 else cue.size.output
         return self._cache.answer(request, cue.model, now, cue.size.scale, output)
 
@@ -73,7 +73,7 @@ def _cues(shelved: Shelved, assumed: Assumptions, prices: PriceList) -> Iterator
         is_subagent=recording.is_subagent,
         subscription=recording.subscription,
     )
-    filler = _filler_tokens(recording, sizes)
+    reader, filler = RequestReader(), _filler_tokens(recording, sizes)
     head, head_of = b"", (0, "", -1)
     for number, (turn, history) in enumerate(recording.histories()):
         model = assumed.models.get(dialect.name, turn.model)
@@ -89,6 +89,7 @@ def _cues(shelved: Shelved, assumed: Assumptions, prices: PriceList) -> Iterator
             path=path,
             route=route,
             body=b"".join((head, b",".join(entries), b"]}")),
+            reader=reader,
             context=replace(caller, now=round(turn.at + offset, 3)),
             model=prices.model(model),
             size=replace(sizes[number], scale=_less(sizes[number].scale, filler)),
