@@ -12,7 +12,7 @@ from .log import Logger, log_request
 from .stores.sqlite_traces import SqliteTraces
 
 _MAX_WAITING = 5000
-_MAX_WAITING_BYTES = 512 << 20
+_MAX_WAITING_BYTES = 128 << 20
 _BATCH = 200
 
 Job = Callable[[], Trace]

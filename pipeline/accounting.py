@@ -129,10 +129,12 @@ def _shares(trace: Trace, pending: Pending, by_cache: float, by_text: float) -> 
     shares = {stage: by_text * n / total for stage, n in trace.saved_by_stage.items() if total}
     if pending.is_only_recall:
         cause = "recall"
-    elif pending.suspect.by == "thinwire":
-        cause = "cache_misses"
+    elif pending.was_refreshed:
+        cause = "keep_warm"
+    elif pending.marks_changed and pending.suspect.by != "thinwire":
+        cause = "cache_marks"
     else:
-        cause = "keep_warm" if pending.was_refreshed else "cache_marks"
+        cause = "cache_misses"
     shares[cause] = shares.get(cause, 0) + by_cache
     return {stage: usd for stage, usd in shares.items() if abs(usd) > 1e-12}
 

@@ -21,7 +21,7 @@ def turns(count, seed):
     for n in range(count):
         yield {"x-replay-seconds": str(now)}, conversation.body()
         output = rng.choice(OUTPUTS).replace("step", f"step{n // 4}").replace("unit", f"unit{n}")
-        conversation.read(f"{n}.py", output) if "def" in output else conversation.run(
+        conversation.read(f"{n}.py", output) if "def " in output else conversation.run(
             f"make {n}", output
         )
         now += 7200 if n % 9 == 8 else 20

@@ -1,5 +1,6 @@
 """A real Redis server for a test, on loopback."""
 
+import shutil
 import socket
 import subprocess
 import time
@@ -36,3 +37,8 @@ class RedisServer:
         if self._process:
             self._process.terminate()
             self._process.wait()
+
+    def restore(self, dump):
+        self.stop()
+        shutil.copy(dump, self._folder / "dump.rdb")
+        self.start(persistent=False)
