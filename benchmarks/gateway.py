@@ -30,23 +30,26 @@ CROWD, CROWD_TURNS = 50, 10
 THINKING_SECONDS = 0.01  # between turns, so that one turn's background work is not the next one's
 
 
-async def time_turns(session, url):
+async def bytes_received(session, provider):
+    async with session.get(f"{provider.url}/received") as reply:
+        return await reply.json()
+
+
+async def time_turns(session, server, provider):
     """Returns the milliseconds of each turn, and the percentage of bytes that went upstream."""
-    times, sent, received = [], 0, []
+    times, sent, before = [], 0, await bytes_received(session, provider)
     for number in range(CONVERSATIONS):
-        for body in Agent(f"turns-{number}").bodies(TURNS):
-            answer = await ask(session, url, body)
-            times.append(answer.total_ms)
+        for body, answer in Agent(f"turns-{number}").exchanges(TURNS):
+            times.append((await ask(session, server.url, body, answer)).total_ms)
             sent += len(body)
-            received.append(answer.bytes_upstream)
             await asyncio.sleep(THINKING_SECONDS)
-    return times, None if None in received else 100 * sum(received) / sent
+    return times, 100 * (await bytes_received(session, provider) - before) / sent
 
 
 async def time_unseen(session, server):
     times = []
     for number in range(UNSEEN_HISTORIES):
-        *_, body = Agent(f"unseen-{number}").bodies(TURNS)
+        body = Agent(f"unseen-{number}").after(TURNS).body()
         await server.settle()
         times.append((await ask(session, server.url, body)).total_ms)
     return times
@@ -56,9 +59,9 @@ async def time_crowd(session, server):
     """Conversations that the gateway has followed all send their next turn at one moment."""
     bodies = []
     for number in range(CROWD):
-        *earlier, last = Agent(f"crowd-{number}").bodies(CROWD_TURNS)
-        for body in earlier:
-            await ask(session, server.url, body)
+        *earlier, (last, _) = Agent(f"crowd-{number}").exchanges(CROWD_TURNS)
+        for exchange in earlier:
+            await ask(session, server.url, *exchange)
         bodies.append(last)
     await server.settle()
     one_second = Script(events=20, pause=0.05)
@@ -66,11 +69,11 @@ async def time_crowd(session, server):
     return [answer.first_byte_ms for answer in answers]
 
 
-async def measure(command, upstream):
-    async with started(command, upstream) as server, new_session() as session:
+async def measure(command, provider):
+    async with started(command, provider.url) as server, new_session() as session:
         await converse(session, server.url, "warm-up", 20)
         await server.settle()
-        turns, upstream_percent = await time_turns(session, server.url)
+        turns, upstream_percent = await time_turns(session, server, provider)
         return {
             "turn_p50_ms": median(turns),
             "turn_p95_ms": quantiles(turns, n=20)[-1],
@@ -83,21 +86,15 @@ async def measure(command, upstream):
 
 
 def medians(rounds):
-    columns = {figure: [found[figure] for found in rounds] for figure in rounds[0]}
-    return {
-        figure: None if None in values else round(median(values), 2)
-        for figure, values in columns.items()
-    }
+    return {figure: round(median(found[figure] for found in rounds), 2) for figure in rounds[0]}
 
 
 def show(results):
     print(f"{'':24}{''.join(f'{name:>20}' for name in results)}{'target':>10}")
     for figure, relay in results["relay"].items():
-        cells = [
-            "not reported" if found[figure] is None else f"{found[figure]:.2f}"
-            + (f" {found[figure] / relay:5.1f}x" if figure in TARGETS and name != "relay" else "")
-            for name, found in results.items()
-        ]  # fmt: skip
+        cells = [f"{found[figure]:.2f}" for found in results.values()]
+        if figure in TARGETS:
+            cells[1:] = [f"{cell} {float(cell) / relay:5.1f}x" for cell in cells[1:]]
         target = f"{TARGETS[figure]}x" if figure in TARGETS else ""
         print(f"{figure:24}{''.join(f'{cell:>20}' for cell in cells)}{target:>10}")
 
@@ -108,7 +105,7 @@ async def compare(options):
     async with started(PROVIDER) as provider:
         for _ in range(options.rounds):  # in turn, so that a busy spell falls on all of them
             for name, command in commands.items():
-                rounds[name].append(await measure(command, provider.url))
+                rounds[name].append(await measure(command, provider))
     results = {name: medians(found) for name, found in rounds.items()}
     ours, relay = results["thinwire"], results["relay"]
     missed = [figure for figure, times in TARGETS.items() if ours[figure] > times * relay[figure]]

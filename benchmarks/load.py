@@ -170,7 +170,7 @@ async def bear(fresh, name, bodies):
 
 async def stalls(fresh):
     """Slow and stalled peers hold bounded memory, and delay nobody else."""
-    bodies = [list(Agent(f"stall-{number}").bodies(40))[-1] for number in range(STALLED)]
+    bodies = [Agent(f"stall-{number}").after(40).body() for number in range(STALLED)]
     print(f"  {STALLED} at once, with bodies of {median(map(len, bodies)) / 1000:.0f} kB")
     return all([await bear(fresh, name, bodies) for name in STALLS])
 

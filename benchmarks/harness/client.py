@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import aiohttp
 
-from .provider import RECEIVED_HEADER, Script
+from .provider import Script
 from .traffic import Agent
 
 PATH = "/v1/messages"
@@ -23,7 +23,6 @@ class Answer:
     first_byte_ms: float
     total_ms: float
     body: bytes
-    bytes_upstream: int | None  # None where a gateway drops the provider's header
 
 
 def new_session():
@@ -43,14 +42,11 @@ async def ask(session, url, body, script=_AT_ONCE):
     end = time.perf_counter()
     if reply.status != 200 or b"message_stop" not in whole:
         raise aiohttp.ClientPayloadError(f"{url} answered {reply.status}: {whole[:300]!r}")
-    received = reply.headers.get(RECEIVED_HEADER)
-    return Answer(
-        1000 * (first_byte - start), 1000 * (end - start), whole, received and int(received)
-    )
+    return Answer(1000 * (first_byte - start), 1000 * (end - start), whole)
 
 
 async def converse(session, url, seed, turns):
-    return [await ask(session, url, body) for body in Agent(seed).bodies(turns)]
+    return [await ask(session, url, *exchange) for exchange in Agent(seed).exchanges(turns)]
 
 
 async def faulty_streams(session, url, count, events, pause=0):

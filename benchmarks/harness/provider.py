@@ -2,25 +2,26 @@
 
     python provider.py PORT
 
-It streams Messages events whose texts count up. A request's `x-bench` header holds a `Script`.
+It streams the `Script` in a request's `x-bench` header. `GET /received` counts request bytes.
 """
 
 import asyncio
 import json
 import sys
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from aiohttp import web
 
 SCRIPT_HEADER = "x-bench"
-RECEIVED_HEADER = "x-bench-received"
 
 
 @dataclass(frozen=True)
 class Script:
     name: str = ""
-    events: int = 3
+    events: int = 3  # of text that counts up
+    calls: Sequence[dict] = ()  # tool_use blocks that follow the text
     padding: int = 0  # bytes added to each event
     pause: float = 0  # seconds after each event
     company: int = 0  # after its first event, it waits until this many streams have begun
@@ -36,14 +37,30 @@ class Script:
         block = {"type": "text", "text": ""}
         return start + _event("content_block_start", index=0, content_block=block)
 
+    def text(self, number):
+        return f"{self.name} {number} {'.' * self.padding}"
+
     def event(self, number):
-        text = f"{self.name} {number} {'.' * self.padding}"
-        return _event("content_block_delta", index=0, delta={"type": "text_delta", "text": text})
+        delta = {"type": "text_delta", "text": self.text(number)}
+        return _event("content_block_delta", index=0, delta=delta)
 
     def closing(self):
-        ending = {"delta": {"stop_reason": "end_turn"}, "usage": {"output_tokens": self.events}}
-        stop = _event("content_block_stop", index=0)
-        return stop + _event("message_delta", **ending) + _event("message_stop")
+        events = [_event("content_block_stop", index=0)]
+        for index, call in enumerate(self.calls, 1):
+            delta = {"type": "input_json_delta", "partial_json": json.dumps(call["input"])}
+            events += [
+                _event("content_block_start", index=index, content_block=call | {"input": {}}),
+                _event("content_block_delta", index=index, delta=delta),
+                _event("content_block_stop", index=index),
+            ]
+        reason = {"stop_reason": "tool_use" if self.calls else "end_turn"}
+        events.append(_event("message_delta", delta=reason, usage={"output_tokens": self.events}))
+        return b"".join([*events, _event("message_stop")])
+
+    def content(self):
+        """The answer, as a client would put it in its history."""
+        text = "".join(map(self.text, range(self.events)))
+        return [{"type": "text", "text": text}, *self.calls]
 
     def whole(self):
         return self.opening() + b"".join(map(self.event, range(self.events))) + self.closing()
@@ -55,21 +72,26 @@ def _event(kind, **fields):
 
 class Provider:
     def __init__(self):
+        self._received = 0
         self._begun = Counter()
         self._gathered = defaultdict(asyncio.Event)
 
     def application(self):
         app = web.Application()
         app.router.add_post("/v1/messages", self._play)
+        app.router.add_get("/received", self._report)
         return app
+
+    async def _report(self, _):
+        return web.json_response(self._received)
 
     async def _play(self, request):
         script = Script(**json.loads(request.headers.get(SCRIPT_HEADER, "{}")))
         await _stall_if(script.stall == "reading")
-        received = sum([len(chunk) async for chunk in request.content.iter_any()])
+        async for chunk in request.content.iter_any():
+            self._received += len(chunk)
         await _stall_if(script.stall == "answering")
-        headers = {"content-type": "text/event-stream", RECEIVED_HEADER: str(received)}
-        response = web.StreamResponse(headers=headers)
+        response = web.StreamResponse(headers={"content-type": "text/event-stream"})
         await response.prepare(request)
         await response.write(script.opening())
         await _stall_if(script.stall == "streaming")

@@ -9,6 +9,8 @@ import sysconfig
 from functools import cache
 from pathlib import Path
 
+from .provider import Script
+
 _TOOLS = ("Bash", "Read", "Edit", "Grep", "mcp__thinwire__recall")  # the last allows cuts
 _MARK = {"cache_control": {"type": "ephemeral"}}
 
@@ -46,6 +48,7 @@ class Agent:
         self._reads = []
         self._calls = 0
         self._history = []
+        self._answer = None
         self._last = [{"type": "text", "text": f"Fix the failing tests of ticket {seed}."}]
         self.size = len(_preamble())
 
@@ -55,23 +58,29 @@ class Agent:
 
     def turn(self, *calls):
         """Each call is a tool's name, its arguments and its output."""
-        said = [{"type": "text", "text": "I will look at that next."}]
-        results = []
+        uses, results = [], []
         for name, arguments, output in calls or [self.any_call()]:
             self._calls += 1
             call_id = f"toolu_{self._seed}_{self._calls}"
-            said.append({"type": "tool_use", "id": call_id, "name": name, "input": arguments})
+            uses.append({"type": "tool_use", "id": call_id, "name": name, "input": arguments})
             results.append({"type": "tool_result", "tool_use_id": call_id, "content": output})
-        added = [_message("user", self._last), _message("assistant", said)]
+        self._answer = Script("Step", calls=uses)
+        added = [_message("user", self._last), _message("assistant", self._answer.content())]
         self._history += added
         self.size += sum(map(len, added))
         self._last = results
         return self
 
-    def bodies(self, turns):
-        yield self.body()
-        for _ in range(turns - 1):
-            yield self.turn().body()
+    def exchanges(self, turns):
+        """Each request, with the answer that the next one repeats. A gateway may compare them."""
+        for _ in range(turns):
+            body = self.body()
+            yield body, self.turn()._answer
+
+    def after(self, turns):
+        for _ in range(turns):
+            self.turn()
+        return self
 
     def any_call(self):
         kinds = (self.edit, self.read, self.reread, self.search, self.test, self.query)
