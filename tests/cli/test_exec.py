@@ -83,7 +83,7 @@ async def test_official_sdks_get_in_despite_a_token_a_proxy_and_a_public_host(ru
     assert [r.raw_path for r in provider.requests] == [
         "/v1/messages",
         "/v1/chat/completions",
-        "/v1beta/models/gemini-flash-latest:generateContent",
+        "/v1/models/gemini-flash-latest:generateContent",
     ]
     stats = (await thinwire("stats", "--json")).json()
     assert f"thinwire: 3 requests, cost ${stats['cost_usd']:.4f}" in done.stderr
