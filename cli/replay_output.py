@@ -19,7 +19,7 @@ from ..corpus.report import Figures, Report, Row
 from ..corpus.tally import CACHE, KEEP_WARM
 from ..corpus.texts import FileRow
 from ..gateway.errors import UserError
-from .output import harmless, money, print_table
+from .output import counted, harmless, money, print_table
 
 _NAME_WIDTH = 26
 _TEXT_WIDTH = 80
@@ -55,10 +55,6 @@ def heading(text: str) -> None:
 
 def share(percent: float | None) -> str:
     return "-" if percent is None else f"{percent:.1f}%"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def shortened(name: str) -> str:

@@ -168,7 +168,9 @@ def whole(value: object) -> Any:
 
 
 def usage_in(holder: Json, dialect: Dialect, so_far: Usage | None = None) -> Usage | None:
-    reported = {key: whole(holder[key]) for key in ("usage", "usageMetadata") if key in holder}
+    reported: Json = {
+        key: whole(holder[key]) for key in ("usage", "usageMetadata") if key in holder
+    }
     usage = dialect.read_usage(reported, so_far)
     return usage if usage and usage.prompt else so_far
 
