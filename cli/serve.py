@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import signal
+import sys
 
 import click
 
@@ -27,6 +28,7 @@ from ..gateway.server import running
 )
 def command(**flags: object) -> None:
     """Run the gateway until it is interrupted."""
+    sys.setswitchinterval(0.001)  # streams wait this long at most for a busy engine thread
     asyncio.run(_serve(load_config(flags)))
 
 

@@ -14,7 +14,7 @@ from multidict import CIMultiDict
 from ..pipeline.dialects import Route
 from ..pipeline.encodings import TooLarge
 from ..pipeline.options import Context
-from ..pipeline.outcome import Outcome, Pending
+from ..pipeline.outcome import Outcome
 from ..pipeline.tap import Tap
 from ..pipeline.trace import Trace
 from ..pipeline.usage import Reply
@@ -40,11 +40,10 @@ Observer = Callable[[Trace, bytes, Context], None]
 class _Exchange:
     id: str = field(default_factory=lambda: secrets.token_hex(6))
     at: float = field(default_factory=time.time)
-    trace: Trace = field(default_factory=Trace)
-    pending: Pending | None = None
+    outcome: Outcome | None = None
+    encoding: str = ""
     tap: Tap | None = None
     warm: Warm | None = None
-    original: bytes = b""
     status: int | None = None
     error: str | None = None
 
@@ -92,8 +91,7 @@ class Relay:
         except TooLarge:
             limit = self.settings.max_body_mb
             raise Refusal(413, f"the request body is larger than {limit} MiB") from None
-        exchange.trace, exchange.pending = outcome.trace, outcome.pending
-        exchange.original = outcome.original
+        exchange.outcome, exchange.encoding = outcome, headers.content_encoding(request.headers)
         outgoing = headers.for_upstream(request.headers)
         headers.add_betas(outgoing, outcome.betas)
         if self.keeper and route:
@@ -120,9 +118,7 @@ class Relay:
             subscription=headers.is_subscription(request.headers),
         )
         encoding = headers.content_encoding(request.headers)
-        body, outcome = await self.optimizer.optimize(body, encoding, route, context)
-        outcome.trace.encoding = encoding if encoding in ("gzip", "zstd") else None
-        return body, outcome
+        return await self.optimizer.optimize(body, encoding, route, context)
 
     async def _relay(
         self,
@@ -145,26 +141,27 @@ class Relay:
         return response
 
     def _record(self, method: str, visitor: Visitor, exchange: _Exchange) -> None:
-        elapsed = time.time() - exchange.at
+        elapsed, outcome = time.time() - exchange.at, exchange.outcome or Outcome(b"", Trace())
 
         def finish() -> Trace:
-            trace = exchange.trace
+            trace, pending = outcome.trace, outcome.pending
+            trace.encoding = exchange.encoding if exchange.encoding in ("gzip", "zstd") else None
             trace.id, trace.at, trace.user = exchange.id, exchange.at, visitor.user
             trace.method, trace.path = method, ascii(visitor.path[:300])[1:-1]
             trace.mode, trace.error = self.settings.mode, exchange.error
             trace.total_ms = round(elapsed * 1000, 3)
             trace.reason = trace.reason or exchange.error or ""
             reply = exchange.tap.finish() if exchange.tap else Reply(exchange.status)
-            self.optimizer.engine.accountant.settle(trace, exchange.pending, reply)
+            self.optimizer.engine.accountant.settle(trace, pending, reply)
             for observe in self.observers:
                 try:
-                    if exchange.pending:
-                        observe(trace, exchange.original, exchange.pending.context)
+                    if pending:
+                        observe(trace, outcome.original, pending.context)
                 except OSError as error:
                     trace.warnings.append(f"the request could not be captured: {error.strerror}")
             return trace
 
-        self.recorder.submit(finish, len(exchange.original))
+        self.recorder.submit(finish, len(outcome.original))
         if self.keeper and exchange.warm and exchange.status == 200:
             self.keeper.watch(exchange.warm)
         exchange.warm = None

@@ -37,6 +37,7 @@ from .stores.storage import Storage, open_storage
 from .upstream import MAX_HEADER_BYTES, Upstream
 
 _HOUSEKEEPING_SECONDS = 60
+_READ_BUFFER = 1 << 20  # a body is collected whole anyway, so pausing its socket gains nothing
 _SHUTDOWN_SECONDS = 600  # for open streams to finish
 
 
@@ -133,6 +134,7 @@ async def listening(app: web.Application, settings: Settings) -> AsyncIterator[s
         auto_decompress=False,
         handler_cancellation=True,
         shutdown_timeout=_SHUTDOWN_SECONDS,
+        read_bufsize=_READ_BUFFER,
         max_line_size=MAX_HEADER_BYTES,
         max_field_size=MAX_HEADER_BYTES,
     )

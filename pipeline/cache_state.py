@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from .ledger import Past
 from .prices import Model
+from .records import Turn
 from .request import Request
 from .trace import CacheMiss
 
@@ -38,9 +39,7 @@ def cache_state(past: Past, model: Model, now: float) -> CacheState:
     )
 
 
-def likely_cause(
-    past: Past, state: CacheState, model: str, prefix: dict[str, str], fallbacks: int
-) -> CacheMiss:
+def likely_cause(past: Past, state: CacheState, turn: Turn) -> CacheMiss:
     parent = past.parent
     if parent is None:
         return CacheMiss(cause="no earlier request of this conversation was seen", by="unknown")
@@ -48,13 +47,15 @@ def likely_cause(
         minutes = (state.idle or 0) / 60
         pause = f"{minutes:.0f} minutes" if minutes < 120 else f"{minutes / 60:.0f} hours"
         return CacheMiss(cause=f"expiry, after {pause}", by="expiry")
-    if parent.model != model:
+    if parent.model != turn.model:
         return CacheMiss(cause="the client changed the model", by="client")
     for name in _PREFIX_FIELDS:
-        if parent.prefix.get(name) != prefix.get(name):
+        if parent.prefix.get(name) != turn.prefix.get(name):
             return CacheMiss(cause=f"the client changed `{name}`", by="client")
     if not past.is_unbroken:
         return CacheMiss(cause="the client changed the history", by="client")
-    if fallbacks > parent.fallbacks:
+    if parent.pruned and not turn.pruned:
+        return CacheMiss(cause="thinwire withdrew a pruning", by="thinwire")
+    if turn.fallbacks > parent.fallbacks:
         return CacheMiss(cause="thinwire replaced a reference that lost its target", by="thinwire")
     return CacheMiss(cause="nothing that thinwire can see changed", by="unknown")

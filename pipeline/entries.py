@@ -108,11 +108,15 @@ class EntryReader:
         self._waiting: list[Asked] = []
         self._after_model = False
 
-    def pass_over(self, entry: Entry) -> None:
-        self.chain = entry.chain
-        self._waiting, self._after_model = list(entry.waiting), entry.from_model
-        self._calls.update(entry.calls)
-        self._occurrences.update(entry.occurrences)
+    def pass_over(self, entries: list[Entry]) -> None:
+        """Catches up with entries that were read on an earlier turn."""
+        for entry in entries:
+            self._calls |= entry.calls
+            self._occurrences |= entry.occurrences
+        if entries:
+            last = entries[-1]
+            self.chain, self._after_model = last.chain, last.from_model
+            self._waiting = list(last.waiting)
 
     def read(self, raw: bytes, from_model: bool, parts: list[Part]) -> Entry:
         entry = Entry(raw, from_model, parts, self.chain)

@@ -35,7 +35,11 @@ class Past:
     is_unbroken: bool  # the client has changed nothing that the parent held
     warmth: Warmth | None
     records: dict[str, Record]
+    facts: Mapping[str, str]
     is_unsaved: bool = False  # known from memory alone, so the records must be stored again
+
+    def fact(self, name: str, shape: type[Fact]) -> Fact | None:
+        return _parsed(self.facts.get(name), shape)
 
 
 def pruned_key(key: str) -> str:
@@ -49,21 +53,22 @@ class Ledger:
         self._recent = MemoryStore()
         self._unsaved: set[tuple[str, str]] = set()  # facts that are newer in memory
 
-    def past(self, user: str, request: Request, now: float) -> Past:
+    def past(self, user: str, request: Request, now: float, wanted: Collection[str] = ()) -> Past:
+        """`wanted` names more facts, so that an ordinary turn asks the store for them all once."""
         chain = request.chain_at(len(request.entries))
-        parent, is_unsaved = self._parent(user, request)
-        warmth = self.fact(user, f"warmth:{parent.conversation}", Warmth) if parent else None
+        parent, is_unsaved, facts = self._parent(user, request, wanted)
+        warmth = _parsed(facts.get(f"warmth:{parent.conversation}"), Warmth) if parent else None
         if not request.replies and not (warmth and now - warmth.sent_at <= _RETRY_SECONDS):
             # The same opening words, some time later, begin another conversation.
-            return Past(digest(chain, f"{now:.0f}")[:16], None, False, None, {})
+            return Past(digest(chain, f"{now:.0f}")[:16], None, False, None, {}, facts)
         if parent is None:
             # Joined late. It is named by its opening, so that a rewind finds its records too.
             name = request.chain_at(request.replies[0] + 1)[:16]
-            return Past(name, None, False, None, self._records(user, name, request))
+            return Past(name, None, False, None, self._records(user, name, request), facts)
         previous = request.chain_at(request.replies[-1]) if request.replies else chain
         records = self._records(user, parent.conversation, request, parent)
         is_unbroken = parent.chain in (chain, previous)
-        return Past(parent.conversation, parent, is_unbroken, warmth, records, is_unsaved)
+        return Past(parent.conversation, parent, is_unbroken, warmth, records, facts, is_unsaved)
 
     def commit(
         self,
@@ -92,8 +97,7 @@ class Ledger:
         self._keep_unsaved(batch)
 
     def fact(self, user: str, name: str, shape: type[Fact]) -> Fact | None:
-        stored = self._facts(user, [name])[0].get(name)
-        return None if stored is None else shape.model_validate_json(stored)
+        return _parsed(self._facts(user, [name])[0].get(name), shape)
 
     def note(self, user: str, facts: Mapping[str, BaseModel], conversation: str = "") -> None:
         """Facts that no form depends on, so a failing store costs nothing but their sharing."""
@@ -128,15 +132,24 @@ class Ledger:
         ).model_dump_json()
         return Batch(user, turn.conversation, facts, records, originals)
 
-    def _parent(self, user: str, request: Request) -> tuple[Turn | None, bool]:
+    def _parent(
+        self, user: str, request: Request, wanted: Collection[str]
+    ) -> tuple[Turn | None, bool, dict[str, str]]:
+        """With whether only memory knows it, and the facts, its warmth among them."""
         ends = request.earlier_ends()
         names = [_turn_name(request, end) for end in (len(request.entries), *ends[:1])]
-        found, unsaved = self._facts(user, names)
-        name = next((name for name in names if name in found), None)
+        expected = map(_warmth_name, self._recent.facts(user, names).values())
+        facts, unsaved = self._facts(user, [*names, *expected, *wanted])
+        name = next((name for name in names if name in facts), None)
         if name is None and ends:
-            found, unsaved = self._facts(user, [n for end in ends for n in _names(request, end)])
-            name = _nearest(request, ends, found)
-        return (Turn.model_validate_json(found[name]), name in unsaved) if name else (None, False)
+            earlier, unsaved = self._facts(user, [n for end in ends for n in _names(request, end)])
+            name, facts = _nearest(request, ends, earlier), facts | earlier
+        if name is None:
+            return None, False, facts
+        parent = Turn.model_validate_json(facts[name])
+        if (warmth := f"warmth:{parent.conversation}") not in facts:
+            facts |= self._facts(user, [warmth])[0]
+        return parent, name in unsaved, facts
 
     def _facts(self, user: str, names: Collection[str]) -> tuple[dict[str, str], Collection[str]]:
         """With the names of those that the store did not give."""
@@ -165,6 +178,14 @@ class Ledger:
             return found
         self._recent.commit(Batch(user, conversation, records=stored))
         return found | stored
+
+
+def _parsed(stored: str | None, shape: type[Fact]) -> Fact | None:
+    return None if stored is None else shape.model_validate_json(stored)
+
+
+def _warmth_name(stored_turn: str) -> str:
+    return f"warmth:{Turn.model_validate_json(stored_turn).conversation}"
 
 
 def _turn_name(request: Request, end: int) -> str:

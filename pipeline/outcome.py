@@ -1,5 +1,6 @@
 """What the engine hands back: bytes to send now, and what it needs once the reply is in."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from .options import Context
@@ -10,7 +11,7 @@ from .trace import CacheMiss, Trace
 
 @dataclass(slots=True)
 class Pending:
-    """A turn that waits for its usage. It holds no body, since a stream can last an hour."""
+    """A turn that waits for its usage."""
 
     context: Context
     model: Model
@@ -37,10 +38,35 @@ class Pending:
         return self.parent_chain == self.turn.chain
 
 
-@dataclass(slots=True)
 class Outcome:
-    body: bytes
-    trace: Trace
-    original: bytes = b""  # decompressed
-    betas: tuple[str, ...] = ()  # to add to the `anthropic-beta` header
-    pending: Pending | None = None
+    """The trace is filled in when it is first asked for, which a gateway does off the hot path."""
+
+    def __init__(
+        self,
+        body: bytes,
+        trace: Trace,
+        original: bytes = b"",
+        betas: tuple[str, ...] = (),
+        describe: Callable[[], Pending | None] | None = None,
+    ) -> None:
+        self.body = body
+        self.original = original  # decompressed
+        self.betas = betas  # to add to the `anthropic-beta` header
+        self._trace = trace
+        self._describe = describe
+        self._pending: Pending | None = None
+
+    @property
+    def trace(self) -> Trace:
+        self._complete()
+        return self._trace
+
+    @property
+    def pending(self) -> Pending | None:
+        self._complete()
+        return self._pending
+
+    def _complete(self) -> None:
+        if describe := self._describe:
+            self._describe = None
+            self._pending = describe()

@@ -22,7 +22,7 @@ from .spans import (
 
 _ENTRY_BUDGET = 16 << 20
 _FIELD_BUDGET = 2 << 20
-_WORTH_REMEMBERING = 512
+_WORTH_REMEMBERING = 32
 _TURNS_SEARCHED = 200
 _MAX_VALUES = 2_000_000  # bounds memory. Each is a token, so no model could take such a prompt.
 
@@ -35,6 +35,10 @@ class Field:
     @cached_property
     def node(self) -> Node:
         return Node.of(self.raw)
+
+    @cached_property
+    def tool_names(self) -> tuple[str, ...]:
+        return tool_names(self.value)
 
     @cached_property
     def identity(self) -> str:
@@ -84,9 +88,10 @@ class Request:
     def tool_names(self) -> set[str]:
         declaring = (entry for entry in self.entries if PartKind.SYSTEM in entry.kinds)
         inline = (name for entry in declaring for part in entry.parts for name in part.tools)
-        return {*tool_names(self.value("tools")), *inline}
+        declared = self.fields["tools"].tool_names if "tools" in self.fields else ()
+        return {*declared, *inline}
 
-    @property
+    @cached_property
     def user_request(self) -> str:
         asking = (entry for entry in reversed(self.entries) if PartKind.USER in entry.kinds)
         parts = entry.parts if (entry := next(asking, None)) else []
@@ -169,30 +174,46 @@ class RequestReader:
         return found
 
     def _read_history(self, request: Request, text: str, start: int) -> int:
-        reader, body, entries = EntryReader(request.root), request.body, request.entries
+        reader, body, find = EntryReader(request.root), request.body, self._entries.find
+        entries, starts = request.entries, request.starts
+        read_up_to = 0
 
         def visit(at: int) -> int:
-            place = reader.chain
-            if entry := self._entries.find(place, body, at):
-                reader.pass_over(entry)
-            else:
-                value, raw = read_value(text, at)
-                if not isinstance(value, dict):
-                    raise Unreadable(UNKNOWN_SHAPE)
-                from_model, parts = request.dialect.read_entry(value)
-                entry = reader.read(raw, from_model, list(parts))
-                self._entries.add(place, entry)
-            index = len(entries)
-            if entry.from_model:
-                if not entries or not entries[-1].from_model:
-                    request.replies.append(index)
-                request.first_new = index + 1
-                if PartKind.COMPACTION in entry.kinds:
-                    request.first_visible = index
-            for result in entry.results:
-                request.results.append(Placed(result, entry, index))
-            entries.append(entry)
-            request.starts.append(at)
-            return at + len(entry.raw)
+            """Takes a whole run of known entries, since this loop is what a long history costs."""
+            nonlocal read_up_to
+            place, end = request.chain_at(len(entries)), None
+            while entry := find(place, body, at):
+                entries.append(entry)
+                starts.append(at)
+                place, end = entry.chain, at + len(entry.raw)
+                if text[end : end + 2] != ",{":
+                    break
+                at = end + 1
+            if end is not None:
+                return end
+            value, raw = read_value(text, at)
+            if not isinstance(value, dict):
+                raise Unreadable(UNKNOWN_SHAPE)
+            from_model, parts = request.dialect.read_entry(value)
+            reader.pass_over(entries[read_up_to:])
+            entries.append(reader.read(raw, from_model, list(parts)))
+            starts.append(at)
+            read_up_to = len(entries)
+            self._entries.add(place, entries[-1])
+            return at + len(raw)
 
-        return walk_array(text, start, visit)
+        end = walk_array(text, start, visit)
+        _find_turns(request)
+        return end
+
+
+def _find_turns(request: Request) -> None:
+    for index, entry in enumerate(request.entries):
+        if entry.from_model:
+            if not index or request.first_new < index:
+                request.replies.append(index)
+            request.first_new = index + 1
+            if PartKind.COMPACTION in entry.kinds:
+                request.first_visible = index
+        for result in entry.results:
+            request.results.append(Placed(result, entry, index))
