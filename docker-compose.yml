@@ -18,9 +18,7 @@ x-gateway: &gateway
     THINWIRE_STORE: "redis://:${VALKEY_PASSWORD:?put a password for the store in .env}@valkey:6379"
     THINWIRE_HOST: 0.0.0.0
     THINWIRE_PORT: "8484"
-  tmpfs:
-    - /tmp
-    - /var/lib/thinwire:uid=10001,gid=10001,mode=0700
+  tmpfs: [/tmp]
   networks: [default, store]
   stop_grace_period: 10m # for open streams to finish
   depends_on:
@@ -50,8 +48,13 @@ services:
       gateway-1: { condition: service_healthy }
       gateway-2: { condition: service_healthy }
 
-  gateway-1: *gateway
-  gateway-2: *gateway
+  gateway-1:
+    <<: *gateway
+    volumes: ["index-1:/var/lib/thinwire"]
+
+  gateway-2:
+    <<: *gateway
+    volumes: ["index-2:/var/lib/thinwire"]
 
   valkey:
     <<: *confined
@@ -79,3 +82,6 @@ secrets:
 
 volumes:
   store:
+  # Each gateway's index of the shared traces, which it rebuilds if it is lost.
+  index-1:
+  index-2:
