@@ -107,6 +107,7 @@ def _accepts(port):
 
 def exit_with(benchmark):
     """Runs a coroutine that says whether its targets were met."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that its servers end too
     try:
         sys.exit(0 if asyncio.run(benchmark) else 1)
     except CannotStart as error:
