@@ -28,11 +28,11 @@ class Tap:
         if self._stopped:
             return
         try:
-            plain = self._decode(chunk)
+            plain = self._decode(chunk) if chunk else b""
             if self._framing is None:
-                if not (opening := plain.lstrip(_BEFORE_JSON.encode())[:1]):
+                if not (plain := plain.lstrip(_BEFORE_JSON.encode())):
                     return
-                self._framing = framing_of(self._content_type, opening)
+                self._framing = framing_of(self._content_type, plain[:1])
             self._documents += self._framing.feed(plain)
         except Unreadable as error:
             self._stopped, self._reply.no_usage_reason = True, str(error)
@@ -41,6 +41,7 @@ class Tap:
 
     def finish(self) -> Reply:
         """Parses what was kept. Call it off the hot path."""
+        self.feed(b"")  # a framing reports damage only after the sound documents before it
         if self._framing:
             self._documents.append(self._framing.rest())
         self._read_documents()
