@@ -44,16 +44,20 @@ _LABEL_LENGTH = 80
 _COMMAND_LENGTH = 20_000
 
 # A program counts where it starts a pipeline: `pytest | head` prints a log, not a file.
-_STARTS = r"(?:^|[;&\n(\"'`]|\|\||\\n|\b(?:do|then|xargs|rtk)\b|-exec|-l?c)[ \t]{0,16}"
+_STARTS = r"(?:^|[;\n(\"'`]|(?<!\|)&|\|\||\\n|\b(?:do|then|xargs|rtk)\b|-exec|-l?c)[ \t]{0,16}"
+# Or where another runs it, as `sudo`, `ssh` and `docker exec` do, if its name is no plain word.
+_IS_RUN = r"(?:(?<=[^|&\s] )|bin/)(?:cat|sed|nl|(?:head|tail)(?= -))"
 _PRINTS_FILE = re.compile(
-    _STARTS + r"(?:cat|bat|sed|head|tail|nl|awk|less|more|read|type|Get-Content)"
-    r"[ \t](?![ \t]{0,4}(?:<<|>))(?![^\n;&|]{0,200}\.(?:log|out|output)\b)"
+    rf"(?:{_STARTS}(?:cat|bat|sed|head|tail|nl|awk|less|more|read|type|Get-Content)|{_IS_RUN})"
+    r"[ \t](?![ \t]{0,4}(?:<<|>))"
+    r"(?![^\n;&|]{0,200}\.(?:log|out|output)\b(?![/(-]|\.[A-Za-z]))"
 )
 _PRINTS_DIFF = re.compile(
     r"\b(?:git|gh|hg|jj|svn)\b[^\n;&|]{0,200}\s(?:diff|show|blame|cat-file|-p|--patch)\b"
     rf"|{_STARTS}diff\s"
 )
-_LISTS = re.compile(r"\b(?:[ef]?grep|rg|ag|find|fd|ls|ls-files|ls-tree|tree)\b|--name-only")
+_LISTS = re.compile(r"\b(?:[ef]?grep|rg|ag|find|fd|ls|tree)\b(?!/|\.(?!exe))|--name-only")
+_ASKS_FOR_COLOUR = re.compile(r"--color\b|\bcolor(?:\.\w{1,20})?=|\bcolordiff\b")
 _NUMBERS_LINES = re.compile(r"\bnl\b|\bcat -[a-z]{0,4}n|\bNR\b")
 _SOUNDS_LIKE_SOURCE = re.compile(r"read|view|file|content|diff|patch|source|snippet|symbol")
 
@@ -104,6 +108,10 @@ class Call:
     @cached_property
     def lists_paths(self) -> bool:
         return self.role is Role.SEARCH or bool(_LISTS.search(self.command))
+
+    @cached_property
+    def asks_for_colour(self) -> bool:
+        return bool(_ASKS_FOR_COLOUR.search(self.command))
 
     @cached_property
     def may_number_lines(self) -> bool:

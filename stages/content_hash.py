@@ -17,6 +17,9 @@ _MIN_GAP_CHARACTERS = 80
 _LEAD = 2  # lines kept before a gap; they are how a reader finds the place in the earlier text
 _TRAIL = 1
 _CANDIDATES = 3
+# Finding a place reads the whole of the earlier text, which a short block does not pay for.
+_ALWAYS_SEARCHED = 60_000  # characters
+_MAX_SIZE_RATIO = 100
 _MAX_PLACES = 8
 _MAX_RIVALS = 128
 
@@ -44,7 +47,9 @@ def refer_back(block: Block) -> Proposal | None:
             metrics = {"references": 1, "lines": lines}
             return Proposal(marker, f"referred to {lines} identical lines", metrics, (shown.key,))
     own = Shown("", block.text, block.call).fingerprints
-    earlier = [reading for shown in block.earlier for reading in shown.readings]
+    longest = max(_ALWAYS_SEARCHED, _MAX_SIZE_RATIO * len(block.text))
+    searched = (shown for shown in block.earlier if len(shown.text) <= longest)
+    earlier = [reading for shown in searched for reading in shown.readings]
     overlaps = [(len(own & shown.fingerprints), n) for n, shown in enumerate(earlier)]
     sources = [earlier[n] for overlap, n in nlargest(_CANDIDATES, overlaps) if overlap > 3]
     if not sources:

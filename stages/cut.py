@@ -8,9 +8,11 @@ from .cut_json import cut_json
 from .cut_lines import cut_lines
 from .kinds import Kind, kind_of
 from .markers import cut_marker
-from .patterns import USERS_WORDS
+from .patterns import ERROR_LINE, USERS_WORDS
+from .relevance import terms_asked_for
 
 _BUDGETS = {Mode.BALANCED: 3600, Mode.MAX: 2400}  # characters, beyond what must stay
+_DIAGNOSTIC = re.compile(r"\d: (?:fatal )?error(?:\[\w{1,20}\])?: ")
 _UNWRAPPED = re.compile(r'(\{"[^\n]{0,400}:<<(\w+)\n)(.*)(\n\2\n[^\n]{0,400}\}\n?)', re.DOTALL)
 
 
@@ -23,13 +25,15 @@ def cut_bulk(block: Block) -> Proposal | Unable | None:
     wrapped = _UNWRAPPED.fullmatch(block.text)
     opening, text, closing = wrapped.group(1, 3, 4) if wrapped else ("", block.text, "")
     kind = kind_of(text)
+    if kind is Kind.HITS and _are_diagnostics(text, call):
+        kind = Kind.LOG
     if kind is Kind.CODE or (kind is Kind.PROSE and not _fetches_page(call)):
         return None
     if kind in block.spared:
         return Unable(f"this conversation keeps asking back output of the kind {kind}")
     budget = _BUDGETS[block.mode]
     by_structure = cut_json(text, block, budget) if kind is Kind.JSON else None
-    cut = by_structure or cut_lines(text, kind, block, budget)
+    cut = by_structure or cut_lines(text, kind, terms_asked_for(block), budget)
     what = "characters" if by_structure else "lines"
     if not cut.omitted:
         return None
@@ -41,6 +45,12 @@ def cut_bulk(block: Block) -> Proposal | Unable | None:
         markers=(marker, *cut.markers),
         kind=kind,
     )
+
+
+def _are_diagnostics(hits: str, call: Call) -> bool:
+    """Compilers and linters print `path:line:` too, and their errors must all stay."""
+    is_no_search = call.role is Role.SHELL and not call.lists_paths
+    return bool((ERROR_LINE if is_no_search else _DIAGNOSTIC).search(hits))
 
 
 def _fetches_page(call: Call) -> bool:

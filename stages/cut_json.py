@@ -3,16 +3,17 @@
 from collections.abc import Iterator
 
 from .contract import Block
-from .cut_lines import Cut
+from .cut_lines import Cut, cut_lines
 from .json_text import Literal, Members, Value, compact, documents
 from .kinds import Kind, kind_of
 from .markers import gap_marker
 from .patterns import ERROR_LINE
-from .relevance import pointed_at
+from .relevance import pointed_at, terms_asked_for
 
 _MIN_ITEMS = 6
 _SHORT_VALUE = 200  # a longer one that says "error" is a text about errors, not a report of one
 _MAX_FLAGGED = 50
+_MAX_NESTING = 5  # of long arrays; each level reads all that it holds again
 
 
 def cut_json(text: str, block: Block, budget: int) -> Cut | None:
@@ -40,7 +41,8 @@ class _Cutter:
     def __init__(self, block: Block, budget: int) -> None:
         self.markers: list[str] = []
         self.omitted = 0
-        self._block = block
+        self._terms = terms_asked_for(block)
+        self._nesting = 0
         self._budget = budget
 
     def value(self, value: Value) -> Value:
@@ -50,12 +52,15 @@ class _Cutter:
             return self.items(value)
         longest = self._budget // 5
         if isinstance(value, str) and not isinstance(value, Literal) and len(value) > 1.5 * longest:
-            return value if kind_of(value) is Kind.CODE else self._string(value, longest)
+            return self._string(value, longest)
         return value
 
     def items(self, items: list[Value]) -> list[Value]:
         if len(items) < _MIN_ITEMS:
             return [self.value(item) for item in items]
+        if self._nesting == _MAX_NESTING:
+            return items
+        self._nesting += 1
         texts = [compact(item) for item in items]
         kept = self._chosen(items, texts)
         shown: list[Value] = []
@@ -66,6 +71,7 @@ class _Cutter:
                 shown.append(self._marker(index - previous - 1, "items", size))
             shown.append(self.value(items[index]))
             previous = index
+        self._nesting -= 1
         return shown
 
     def _chosen(self, items: list[Value], texts: list[str]) -> set[int]:
@@ -83,9 +89,17 @@ class _Cutter:
                 seen |= keys
                 kept.add(index)
         flagged = [index for index, item in enumerate(items) if _reports_error(item)]
-        return kept | set(flagged[:_MAX_FLAGGED]) | pointed_at(texts, self._block)
+        return kept | set(flagged[:_MAX_FLAGGED]) | pointed_at(texts, self._terms)
 
     def _string(self, text: str, longest: int) -> str:
+        kind = kind_of(text)
+        if kind is Kind.CODE:
+            return text
+        if kind is Kind.LOG and "\n" in text.strip() and ERROR_LINE.search(text):
+            cut = cut_lines(text, kind, self._terms, longest)
+            self.omitted += len(text) - len(cut.text) + sum(map(len, cut.markers))
+            self.markers += cut.markers
+            return cut.text
         head, tail = text[: longest * 3 // 4], text[-longest // 4 :]
         # Only between words, so that no number is left with some of its digits.
         head, tail = head.rpartition(" ")[0] or head.rstrip("0123456789"), tail.partition(" ")[2]
@@ -99,13 +113,14 @@ class _Cutter:
 
 
 def _keys(value: Value) -> Iterator[str]:
-    if isinstance(value, Members):
-        for key, item in value:
-            yield key
-            yield from _keys(item)
-    elif isinstance(value, list):
-        for item in value:
-            yield from _keys(item)
+    values = [value]
+    for each in values:
+        if isinstance(each, Members):
+            for key, item in each:
+                yield key
+                values.append(item)
+        elif isinstance(each, list):
+            values += each
 
 
 def _reports_error(value: Value) -> bool:

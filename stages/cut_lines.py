@@ -2,12 +2,11 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from heapq import heappop, heappush
 from itertools import accumulate, groupby
 from typing import NamedTuple
 
-from .contract import Block
 from .kinds import Kind
 from .markers import gap_marker
 from .patterns import (
@@ -90,12 +89,12 @@ class _Selection:
         return Cut("\n".join(shown), omitted, len(self.lines), tuple(markers))
 
 
-def cut_lines(text: str, kind: Kind, block: Block, budget: int) -> Cut:
+def cut_lines(text: str, kind: Kind, terms: Sequence[str], budget: int) -> Cut:
     """`budget` is in characters, on top of the lines that must stay."""
     lines = text.split("\n")
     ways = {Kind.LISTING: _listing, Kind.HITS: _hits, Kind.PROSE: _page, Kind.JSON: _broken_json}
     select = ways.get(kind, _log)
-    return select(lines, sorted(pointed_at(lines, block)), budget)
+    return select(lines, sorted(pointed_at(lines, terms)), budget)
 
 
 def _log(lines: list[str], pointed: list[int], budget: int) -> Cut:

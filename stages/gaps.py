@@ -15,14 +15,20 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from .comments import directive_rows, is_comment, is_docstring, rows_of
 from .contract import Unable
-from .languages import Language, declarations, first_bad_line, parse, syntax_errors
+from .languages import (
+    Language,
+    declarations,
+    first_bad_line,
+    parse,
+    parse_within_bounds,
+    syntax_errors,
+)
 from .signatures import declares
 
 if TYPE_CHECKING:
     from tree_sitter import Node
 
 MIN_GAP_CHARACTERS = 70  # without indentation; a marker costs about as many tokens
-_MAX_COMMENT_LINES = 500  # Python's grammar is quadratic in them
 # These change how a file is compiled, so they are no documentation.
 _PRAGMA = re.compile(rb"//(?:go:|/ ?<reference| ?\+build| ?@ts-|export )|/\*!|/\*\*? ?@jsx")
 
@@ -47,9 +53,9 @@ def find_gaps(
 ) -> list[Gap] | Unable:
     """A function that holds one of `spared_rows` stays whole."""
     source = code.encode(errors="replace")
-    if language.comment == "#" and _longest_comment(source) > _MAX_COMMENT_LINES:
-        return Unable(f"a comment has more than {_MAX_COMMENT_LINES} lines")
-    root = parse(source, language)
+    root = parse_within_bounds(source, language)
+    if root is None:
+        return Unable(f"it would take too much work to parse as {language.name}")
     if line := first_bad_line(root, language):
         return Unable(f"line {line} does not parse as {language.name}")
     gaps = sorted(_Search(source, root, language, keep_docs, sorted(spared_rows)).gaps())
@@ -71,11 +77,6 @@ def with_gaps(lines: Sequence[str], gaps: Iterable[Gap], marked: bool = True) ->
             shown.append(gap.lead + gap.marker + ending)
         position = gap.end
     return [*shown, *lines[position:]]
-
-
-def _longest_comment(source: bytes) -> int:
-    openings = filter(None, (line.lstrip()[:1] for line in source.split(b"\n")))
-    return max((len(list(run)) for first, run in groupby(openings) if first == b"#"), default=0)
 
 
 @dataclass(slots=True)

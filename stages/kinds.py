@@ -22,20 +22,22 @@ _CODE = re.compile(
     r"|let|var|pub|package|export|public|private|#include)\b|^\s*[\w.\[\]]+ :?= |^\s*(?://|/\*)"
     r"|^\s+(?:- )?[\w.-]+:(?: |$)|^\s*</?[a-zA-Z][\w-]*[ >]"
 )
-_SENTENCE = re.compile(r"(?:\b[a-z']+,? ){6}|[\u3040-\u9fff\uac00-\ud7af]{12}")
+_SENTENCE = re.compile(r"(?:\b[a-z']{1,30}+,? ){6}|[\u3040-\u9fff\uac00-\ud7af]{12}")
 _LONG_LISTING = re.compile(r"[-dl.][-rwxsStT]{9}|[│ ]*[├└]─")
 _HIT_CONTEXT = re.compile(r"\S+\.\w+-\d+-|--$|\d+[:-](?!\d\d[:-])")
-_JSON_START = re.compile(r'\s*(?:\{\s*"|\[\s*[\[{"\d])')
+# Many logs open with a number in brackets: `[1/90]`, `[ 5%]`, `[2026-06-18]`.
+_JSON_START = re.compile(r'\s*(?:\{\s*"|\[\s*(?:[\[{"]|[\d.]+,))')
 _LOG_LINE = re.compile(r"\d\d:\d\d:\d\d|\b(?:INFO|DEBUG|WARN(?:ING)?|ERROR|PASS(?:ED)?|ok)\b")
 
 
 def kind_of(text: str) -> Kind:
-    if _JSON_START.match(text[:_SAMPLE_WIDTH]):
-        return Kind.JSON
     if is_diff(text):
         return Kind.CODE
     whole = [line for line in text.split("\n") if line.strip()]
-    if sum(len(line) for line in whole if _JSON_START.match(line[:8])) >= 0.6 * len(text):
+    # A document that ends on the first line says nothing of the lines after it.
+    if _JSON_START.match(text[:_SAMPLE_WIDTH]) and not whole[0].rstrip().endswith(("}", "]")):
+        return Kind.JSON
+    if sum(len(line) for line in whole if _JSON_START.match(line[:32])) >= 0.6 * len(text):
         return Kind.JSON
     lines = [line[:_SAMPLE_WIDTH] for line in whole[:: len(whole) // _SAMPLE_LINES + 1]]
 

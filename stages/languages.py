@@ -5,11 +5,14 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import TYPE_CHECKING
 
+from .bounded_parse import bounded_parse
+
 if TYPE_CHECKING:
     import tree_sitter
 
 _LINES_PER_STRAY_WORD = 25
 _MAX_STRAY_BYTES = 120
+_ALL_ERROR = b")\n" * _MAX_STRAY_BYTES
 
 
 @dataclass(frozen=True, slots=True)
@@ -129,9 +132,12 @@ def language_of_path(path: str) -> Language | None:
 
 
 def parse(source: bytes, language: Language) -> "tree_sitter.Node":
-    from tree_sitter import Parser
+    """Source that would take too much work gets a tree that is all error."""
+    return parse_within_bounds(source, language) or parse(_ALL_ERROR, language)
 
-    return Parser(_grammar(language)).parse(source).root_node
+
+def parse_within_bounds(source: bytes, language: Language) -> "tree_sitter.Node | None":
+    return bounded_parse(source, _grammar(language))
 
 
 def declarations(root: "tree_sitter.Node", language: Language) -> "list[tree_sitter.Node]":

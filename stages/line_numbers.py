@@ -7,6 +7,7 @@ import re
 from itertools import pairwise
 
 from .contract import Block, Proposal
+from .patterns import is_diff
 
 _NUMBERED = re.compile(r"^( {0,8})(\d{1,7})([→\t])", re.MULTILINE)
 _MIN_LINES = 3
@@ -18,6 +19,8 @@ def unpad_line_numbers(block: Block) -> Proposal | None:
     parts = _NUMBERED.split(block.text)
     pads, numbers, separators = parts[1::4], parts[2::4], parts[3::4]
     if len(numbers) < _MIN_LINES or not (any(pads) or "→" in separators):
+        return None
+    if " " in pads and is_diff(block.text):  # that space marks a line of context
         return None
     values = list(map(int, numbers))
     # Padded figures that do not count upwards are data, such as the output of `du`.

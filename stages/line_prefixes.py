@@ -4,10 +4,12 @@ import re
 from os.path import commonprefix
 
 from .contract import Block, Proposal
+from .kinds import Kind, kind_of
 from .patterns import ERROR_LINE, is_diff
 
 # A prefix ends between fields, never inside a word, a number or a time.
 _FIELD_END = re.compile(r"\t|::|[:\]>|] |(?<=[A-Za-z])[:/](?![:/ ])")
+_PLACE = re.compile(r"(?:[\w./@-]++:)*[\w./@-]*")
 _MIN_PREFIX = 16
 _MAX_PREFIX = 300
 _MIN_RUN = 4
@@ -23,6 +25,12 @@ def fold_line_prefixes(block: Block) -> Proposal | None:
     index = runs = shortened = 0
     while index < len(lines):
         prefix, length = _run_at(lines, index)
+        if (
+            prefix
+            and block.call.lists_paths
+            and _splits_code(prefix, lines[index : index + length])
+        ):
+            prefix = ""
         if prefix:
             folded.append(f'[each of the next {length} lines starts with "{prefix}"]')
             runs, shortened = runs + 1, shortened + length
@@ -32,6 +40,11 @@ def fold_line_prefixes(block: Block) -> Proposal | None:
         return None
     note = f"wrote the shared start of {shortened} lines once, in {runs} runs"
     return Proposal("\n".join(folded), note, {"runs": runs, "lines": shortened})
+
+
+def _splits_code(prefix: str, lines: list[str]) -> bool:
+    """A search prints source text too, which an agent quotes. Only its place may be folded."""
+    return not _PLACE.fullmatch(prefix) and kind_of("\n".join(lines)) is Kind.CODE
 
 
 def _run_at(lines: list[str], start: int) -> tuple[str, int]:

@@ -10,6 +10,7 @@ from .patterns import ERROR_LINE, SEARCH_HIT, is_diff, is_path
 
 _CONTEXT_LINE = re.compile(r"(\S{1,300}?\.[A-Za-z]\w{0,20})-(?=\d{1,7}-)")
 _NUMBERED = re.compile(r"\d+[:-]")
+_LETTER = re.compile(r"[^\W\d]")
 _INDENT = "  "
 _MAX_DEPTH = 3  # deeper than this, a reader has to search for a file's folder
 _MIN_CHARACTERS_SAVED = 16
@@ -20,7 +21,8 @@ def fold_paths(block: Block) -> Proposal | None:
         return None
     lines = block.text.split("\n")
     headed = list(_with_headings(lines, is_search=block.call.lists_paths))
-    folded = list(_with_trees(headed))
+    # Beside a file's text, a line that is only a path may be one of the file's own.
+    folded = headed if block.call.prints_source else list(_with_trees(headed))
     if folded == lines:
         return None
     files, folders = len(headed) - len(lines), len(folded) - len(headed)
@@ -76,7 +78,8 @@ def _tree(paths: list[str], depth: int) -> Iterator[str]:
         shared = commonprefix([path[:-1] for path in run])  # noqa: RUF071
         folder = shared[: shared.rfind("/") + 1]
         saved = (len(folder) - len(_INDENT)) * (len(run) - 1)
-        if top and depth < _MAX_DEPTH and saved >= _MIN_CHARACTERS_SAVED:
+        is_date = depth == 0 and not _LETTER.search(run[0])  # or a fraction
+        if top and not is_date and depth < _MAX_DEPTH and saved >= _MIN_CHARACTERS_SAVED:
             yield _INDENT * depth + folder
             yield from _tree([path[len(folder) :] for path in run], depth + 1)
         else:

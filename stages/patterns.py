@@ -12,7 +12,8 @@ HUNK_HEADER = re.compile(r"^@@+ -\d", re.MULTILINE)
 ERROR_LINE = re.compile(
     r"(?<![\w/.-])(?:(?i:errors?|fail(?:ed|ures?|ing|s)?|fatal|panic(?:ked)?|exception|traceback"
     r"|segmentation fault|denied|refused|not found|no such file|cannot|unable to|timed out"
-    r"|not ok|abort(?:ed)?)(?![\w/-]|\.\w)|ERR!)|[a-z](?:Error|Exception)\b|^E {3}|[✗✘✖❌]"
+    r"|not ok|abort(?:ed)?|undefined reference|core dumped|out of memory)(?![\w/-]|\.\w)"
+    r"|ERR!|CRITICAL(?![\w*]))|[A-Za-z](?:Error|Exception)\b|^E {3}|[✗✘✖❌]"
 )
 SUMMARY_LINE = re.compile(
     r"\b\d+ (?:tests?|passed|pass|passing|skipped|warnings?|problems?|files? changed)\b"

@@ -12,15 +12,19 @@ _MAX_TERMS = 64
 _MAX_MATCHES = 12  # a term that matches more than this singles nothing out
 
 
-def pointed_at(pieces: Sequence[str], block: Block) -> set[int]:
-    """The pieces that hold a rare name from the call or from the user's last message."""
+def terms_asked_for(block: Block) -> list[str]:
+    """The names from the call, or from the user's last message, that the output holds."""
     asked = [text[:_READ] for text in (block.call.command, *block.call.texts)]
     from_call = [term.rstrip("./-") for text in asked for term in _TERM.findall(text)]
     from_user = (term.rstrip("./-") for term in _TERM.findall(block.user_request[-_READ:]))
     terms = dict.fromkeys([*from_call, *filter(SPECIFIC_NAME.search, from_user)])
-    present = [term for term in list(terms)[: 4 * _MAX_TERMS] if term in block.text]
+    return [term for term in list(terms)[: 4 * _MAX_TERMS] if term in block.text][:_MAX_TERMS]
+
+
+def pointed_at(pieces: Sequence[str], terms: Sequence[str]) -> set[int]:
+    """The pieces that hold a term which is rare among them."""
     found: set[int] = set()
-    for term in present[:_MAX_TERMS]:
+    for term in terms:
         matches = [index for index, piece in enumerate(pieces) if term in piece]
         if len(matches) <= _MAX_MATCHES:
             found.update(matches)

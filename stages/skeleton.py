@@ -20,6 +20,7 @@ MIN_SHARE_SAVED = 0.3  # less does not pay for the chance of a recall
 KEEP_DOCS = True
 MIN_NAME_LENGTH = 4  # of a word in the user's request that may name a function
 
+_REQUEST_READ = 50_000  # characters
 _WORD = re.compile(r"[A-Za-z_$][\w$]{0,100}")
 _IDENTIFIER = re.compile(r"[A-Za-z\d]_[A-Za-z\d]|[a-z][A-Z]")
 _NAME_AND_PARAMETERS = re.compile(r"\b([\w$]{1,100})(?: = (?:async )?)?[(<\[]")
@@ -65,7 +66,9 @@ def _is_being_worked_on(file_name: str, block: Block) -> bool:
 
 def _rows_pointed_at(code: str, request: str) -> list[int]:
     """Where the code declares a word of the request, or uses one that can only be an identifier."""
-    words = {word for word in _WORD.findall(request) if len(word) >= MIN_NAME_LENGTH}
+    words = {
+        word for word in _WORD.findall(request[-_REQUEST_READ:]) if len(word) >= MIN_NAME_LENGTH
+    }
     identifiers = set(filter(_IDENTIFIER.search, words))
     return [
         row

@@ -111,3 +111,46 @@ NEVER = {
 @pytest.mark.parametrize(("text", "command", "tool"), NEVER.values(), ids=list(NEVER))
 def test_never_cut(text, command, tool):
     assert cut_bulk(block(text, command, tool, **WAY)) is None
+
+
+LONG_ERROR = "main.c: error: no member named x in " + "std::vector<int>, " * 15
+
+
+@pytest.mark.parametrize("opening", ["[1/601] ", "[  5%] ", "[2026-06-18 10:00] ", '{"pid":1}\n'])
+def test_a_log_that_opens_like_json_keeps_its_errors(opening):
+    log = opening + build_log().replace("error: undefined", f"{LONG_ERROR}\nundefined")
+    assert LONG_ERROR in cut(log)
+
+
+@pytest.mark.parametrize("command", ["mypy .", "mypy . | grep -v test"])
+def test_a_compilers_errors_are_no_search_hits(command):
+    notes = [f"src/mod_{n // 40}.py:{n}: note: see the docs of load" for n in range(400)]
+    errors = [f'src/mod_{n}.py:7: error: Name "x" is not defined' for n in range(10)]
+    assert set(errors) <= set(cut("\n".join(sorted(notes + errors)), command).split("\n"))
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        "OSError: [Errno 28] No space left on device",
+        "java.io.IOException: Broken pipe",
+        "main.c:(.text+0x9): undefined reference to `f'",
+        "Illegal instruction (core dumped)",
+        "CRITICAL the disk is gone",
+    ],
+)
+def test_an_error_line_stays_however_it_is_worded(error):
+    lines = build_log().split("\n")
+    assert error in cut("\n".join([*lines[:150], error, *lines[150:]]))
+
+
+def test_a_log_inside_json_keeps_its_errors():
+    text = json.dumps({"job": "build_1", "log": build_log(300)} | {f"k{n}": n for n in range(300)})
+    shown = json.loads(cut(text, "curl ci").partition("\n")[2])["log"]
+    assert "error: undefined reference to `parse_unit'" in shown.split("\n")
+    assert len(shown) < 3000
+
+
+def test_a_diff_after_json_is_not_cut():
+    diff = "@@ -0,0 +1,600 @@\n" + "".join(f"+{line}\n" for line in build_log().split("\n"))
+    assert cut_bulk(block('{\n  "pr": 12\n}\n' + diff, "review 12", **WAY)) is None

@@ -85,6 +85,19 @@ UNTOUCHED = {
         'text(await tools.exec_command({cmd:"cat a.json"}))',
         padded_json(),
     ),
+    "a JSON file through sudo": ("sudo cat /etc/docker/daemon.json", padded_json()),
+    "a JSON file in a container": ("docker exec app /bin/cat a.json", padded_json()),
+    "JSON files through xargs": ("echo a.json | xargs -n1 head -n 99", padded_json()),
+    "a file that is named like a log": ("cat .output/a.json jest.log.json", padded_json()),
+    "a file that is named like a program": ("cat tree/find.txt", "packages/core/src/a.py\n" * 9),
+    "a file that is named like a flag": ("cat colors.sh", "RED='\x1b[31m'\n"),
+    "code that a search found": (
+        "grep -h use a.rs",
+        "".join(f"use crate::pipeline::stages::Stage{n};\n" for n in range(20)),
+    ),
+    "a file of paths beside a listing": ("ls; cat .gitignore", "packages/core/dist/a.js\n" * 9),
+    "dates": ("make", "".join(f"2026/06/{n}\n" for n in range(10, 30))),
+    "a diff of numbered rows": ("review 12", "@@ -1,4 +1,4 @@\n 1\ta\n 2\tb\n 3\tc\n-4\td\n+4\te"),
     "YAML": ("sed -n 1,40p ci.yml", YAML),
     "a file with escape codes": ("cat prompt.sh", "PS1='\x1b[31m$ '\rx\n" * 9),
     "a file of padded figures": ("cat table.tsv", numbered("a\nb\nc\nd")),
@@ -104,7 +117,16 @@ def test_no_stage_touches(command, text):
     assert [stage.name for stage in BLOCK_STAGES if stage.run(block(text, command))] == []
 
 
-@pytest.mark.parametrize("command", ["pytest | tail -50", "tail -n 99 build.log", "cat > a <<EOF"])
+@pytest.mark.parametrize(
+    "command",
+    [
+        "pytest | tail -50",
+        "make |& sed -n 1p",
+        "tail -n 99 build.log",
+        "cat a.log.1",
+        "cat > a <<EOF",
+    ],
+)
 def test_a_log_is_no_source_file(command):
     assert fold_repeated_lines(block(RETRY * 9, command))
 
@@ -115,6 +137,11 @@ def test_a_prefix_ends_between_fields_and_spares_error_lines():
     folded = fold_line_prefixes(block("\n".join([*lines, failure]))).text.split("\n")
     assert folded[0] == '[each of the next 9 lines starts with "tests/unit/test_parser.py::"]'
     assert (folded[1], folded[-1]) == ("test_case_0 PASSED", failure)
+
+
+def test_the_place_of_a_search_hit_is_still_folded():
+    hits = "\n".join(f"origin/feature-branch:src/a{n}.rs:7:use a::B;" for n in range(20))
+    assert '"origin/feature-branch:src/"]' in fold_line_prefixes(block(hits, "git grep -n B")).text
 
 
 def test_json_that_the_client_truncated_loses_only_its_indentation():
