@@ -51,7 +51,7 @@ def judge(original: str, proposed: str, kind: Kind, markers: Iterable[str] = ())
     name, required = _required(original, kind)
     missing = required - _required(shown, kind)[1]
     if kind is Kind.HITS:
-        missing = {path for path in missing if path not in proposed}
+        missing -= set(proposed.split("\n"))  # a file with no hit left is named on its own line
     others = _witnesses(original)
     drift = len(others - _witnesses(shown)) / len(others) if others else None
     if missing:

@@ -12,6 +12,8 @@ from ...stages.history import Pruning
 from ..spans import Json, Path
 from ..usage import Usage
 
+_MAX_TOOL_NAME = 200  # longer than any provider allows
+
 
 class PartKind(IntEnum):
     SYSTEM = auto()
@@ -116,17 +118,17 @@ def is_text(block: Json) -> bool:
     return known and isinstance(block.get("text"), str)
 
 
-def tool_names(tools: object) -> tuple[str, ...]:
-    """Of a list of definitions, looking inside namespaces."""
+def tool_names(tools: object, in_namespace: bool = False) -> tuple[str, ...]:
+    """Of a list of definitions, looking inside namespaces, which do not nest."""
     names: list[str] = []
     for tool in as_objects(tools):
         if declared := tool.get("functionDeclarations") or tool.get("function_declarations"):
-            names += tool_names(declared)
+            names += tool_names(declared, in_namespace)
             continue
         definition = tool.get("function") or tool.get("custom") or tool.get("toolSpec") or tool
-        name = as_object(definition).get("name")
-        inner = tool_names(tool.get("tools"))
-        names += [*inner, *(f"{name}__{member}" for member in inner), str(name or tool.get("type"))]
+        name = str(as_object(definition).get("name") or tool.get("type"))[:_MAX_TOOL_NAME]
+        inner = () if in_namespace else tool_names(tool.get("tools"), in_namespace=True)
+        names += [*inner, *(f"{name}__{member}" for member in inner), name]
     return tuple(names)
 
 
