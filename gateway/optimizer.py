@@ -1,6 +1,7 @@
 """Run the engine on a body as it came off the wire, away from the event loop."""
 
 import asyncio
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from datetime import date
 
@@ -17,7 +18,8 @@ _THREADS = 4  # so that one large body, or a store that waits, does not hold up 
 
 
 class Optimizer:
-    def __init__(self, engine: Engine, max_body: int) -> None:
+    def __init__(self, engine: Engine, max_body: int, give_way: Callable[[], None]) -> None:
+        self._give_way = give_way
         self.engine = engine
         self.max_body = max_body
         self.pool = ThreadPoolExecutor(_THREADS, thread_name_prefix="engine")
@@ -37,6 +39,7 @@ class Optimizer:
     def _run(
         self, body: bytes, encoding: str, route: Route, context: Context
     ) -> tuple[bytes, Outcome]:
+        self._give_way()
         try:
             plain = encodings.decode(body, encoding, self.max_body)
         except Unreadable as error:

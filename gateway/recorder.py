@@ -2,6 +2,7 @@
 
 import queue
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
@@ -13,6 +14,7 @@ from .stores.sqlite_traces import SqliteTraces
 
 _MAX_WAITING = 5000
 _MAX_WAITING_BYTES = 128 << 20
+_BEHIND, _BEHIND_BYTES = 64, 16 << 20
 _BATCH = 200
 
 Job = Callable[[], Trace]
@@ -45,6 +47,14 @@ class Recorder:
             self._jobs.put(counted)
         else:
             self._dropped += 1
+
+    def let_catch_up(self) -> None:
+        """Gives way for 30 ms at most. Busy engine threads would starve this one of the GIL."""
+        for _ in range(10):
+            waiting = self._bytes_submitted - self._bytes_done
+            if self._jobs.qsize() < _BEHIND and waiting < _BEHIND_BYTES:
+                return
+            time.sleep(0.003)
 
     def flushed(self) -> Future[None]:
         done: Future[None] = Future()

@@ -88,7 +88,7 @@ def _store(storage: Storage, recall_folder: Path | None) -> Store:
 async def _relay(
     settings: Settings, engine: Engine, storage: Storage, recorder: Recorder
 ) -> AsyncIterator[Relay]:
-    optimizer = Optimizer(engine, settings.max_body_mb << 20)
+    optimizer = Optimizer(engine, settings.max_body_mb << 20, recorder.let_catch_up)
     clock = Clock()
     if settings.replay_clock:
         clock = ReplayClock(lambda: asyncio.wrap_future(recorder.flushed()))

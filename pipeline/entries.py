@@ -4,6 +4,7 @@ import hashlib
 import json
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import islice
 
 from ..stages.calls import Call
 from ..stages.contract import Shown
@@ -12,6 +13,7 @@ from .dialects.contract import Part, PartKind
 from .spans import Node
 
 _MIN_INPUT_LINES = 6
+_MAX_INPUTS = 4  # long texts of one call: an edit has two
 _MAX_PARALLEL = 256
 _MEASURED = (PartKind.SYSTEM, PartKind.USER, PartKind.ASSISTANT, PartKind.CALL, PartKind.RESULT)
 # Clients change or drop these between turns of one conversation.
@@ -36,7 +38,9 @@ class Asked:
     @cached_property
     def inputs(self) -> list[Shown]:
         texts = (text for text in self.call.texts if text.count("\n") >= _MIN_INPUT_LINES)
-        return [Shown(self.key, text, self.call, is_input=True) for text in texts]
+        return [
+            Shown(self.key, text, self.call, is_input=True) for text in islice(texts, _MAX_INPUTS)
+        ]
 
 
 @dataclass(eq=False)

@@ -51,11 +51,13 @@ def interval(lifetime: int) -> int:
     return lifetime - _EARLY
 
 
-def refresh_pays(habits: Habits, quote: Quote, lifetime: int, is_long: bool, idle: float) -> bool:
-    """Whether some run of refreshes from now would have saved money on the caller's pauses."""
+def refresh_pays(habits: Habits, quote: Quote, lifetime: int, rewrite: float, idle: float) -> bool:
+    """Whether some run of refreshes from now would have saved money on the caller's pauses.
+
+    `rewrite` is what an expiry would cost beyond a read, for each token of the prompt.
+    """
     seen = (inf if pause is None else pause for pause in habits.pauses)
     pauses = [*_PRIOR, *((p * factor, 1 / 3) for p in seen for factor in (1 / _SPREAD, 1, _SPREAD))]
-    rewrite = (quote.write_long if is_long else quote.write) - quote.read
     balance, safe_until = 0.0, idle + _EARLY
     for count in range(_MAX_REFRESHES):
         at = idle + count * interval(lifetime)
@@ -89,8 +91,11 @@ class WarmthPolicy:
         if not cost or not model.quote or self._spent(pending, now).usd + cost.total > self._cap:
             return False
         habits = self._ledger.fact(user, pending.habits_name, Habits) or Habits()
-        is_long = turn.lifetime > model.lifetime
-        return refresh_pays(habits, model.quote, turn.lifetime, is_long, now - warmth.sent_at)
+        write = model.quote.write_long if turn.lifetime > model.lifetime else model.quote.write
+        # An expiry is also the chance to prune, so less would be written again.
+        rewritten = max(0, 1 - pending.prunable_tokens / measured.prompt)
+        rewrite = write * rewritten - model.quote.read
+        return refresh_pays(habits, model.quote, turn.lifetime, rewrite, now - warmth.sent_at)
 
     def refreshed(self, pending: Pending, now: float, usage: Usage | None) -> bool:
         """Notes what a refresh cost. False if it did not find the cache, so more are useless."""

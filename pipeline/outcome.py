@@ -31,6 +31,7 @@ class Pending:
     expected_clearing: int | None  # results that the provider was asked to clear
     is_only_recall: bool
     can_refresh: bool
+    prunable_tokens: int  # about what a pruning would take, were the cache left to expire
     new_texts: list[str] = field(default_factory=list)
 
     @property

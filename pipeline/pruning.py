@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from ..stages.contract import Mode, Unable
 from ..stages.history import OldResult, Pruning
 from ..stages.markers import pruned_marker
+from ..stages.prune import is_repeatable
 from .dialects.contract import PartKind
 from .ledger import pruned_key
 from .new_blocks import is_exempt
@@ -14,6 +15,7 @@ from .options import Options
 from .prices import Model
 from .records import Form, Original, Pruned, Record, Suspension, Turn
 from .request import Placed, Request
+from .shape import BYTES_PER_TOKEN
 from .splice import Edit, append, encode, set_member
 from .tokens import count_tokens
 from .view import Item, View
@@ -120,6 +122,12 @@ def record_pruning(
                 originals.append(Original(item.leaf.key, item.leaf.text, withheld=True))
         records[pruned_key(item.leaf.key)] = Record(form=form, freed=freed)
     return records, originals
+
+
+def prunable_tokens(view: View) -> int:
+    """A rough estimate, from sizes."""
+    items = (i for i in view.items if not i.is_pruned and is_repeatable(i.placed.result.asked.call))
+    return sum(len(i.form.literal if i.form else i.leaf.text) for i in items) // BYTES_PER_TOKEN
 
 
 def tokens_freed(view: View, records: Mapping[str, Record]) -> int:

@@ -99,5 +99,8 @@ def _pending(rewrite: Rewrite) -> Pending:
         expected_clearing=rewrite.expected_clearing,
         is_only_recall=bool(new) and all(item.record.asked_back for item in new),
         can_refresh=rewrite.is_kept_warm,
+        prunable_tokens=pruning.prunable_tokens(view)
+        if rewrite.is_kept_warm and rewrite.may_prune
+        else 0,
         new_texts=[p.text if p.kind is not PartKind.OTHER and p.only_text else "" for p in parts],
     )

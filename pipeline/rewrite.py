@@ -53,6 +53,7 @@ class Rewrite:
         self.log = StageLog(observing=options.mode is Mode.OBSERVE)
         self.store_error: StoreError | None = None
         self.mark_edits: list[Edit] = []
+        self.may_prune = False
         self._view: View | None = None
 
     @property
@@ -71,6 +72,8 @@ class Rewrite:
         method = pruning.method_for(
             self.request, self.model, self.options.mode, self.turn, back, self._suspension
         )
+        has_stage = any(stage.name == pruning.STAGE for stage in stages.history)
+        self.may_prune = has_stage and isinstance(method, Pruning)
         records: dict[str, Record] = {}
         originals: list[Original] = []
         history = self._history(method) if stages.history else None

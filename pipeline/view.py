@@ -73,6 +73,7 @@ class View:
                 found.append(leaf.shown(literal or None, asked.call))
             if self._visible[asked.key] and leaf.key == placed.result.key:
                 found += asked.inputs
+                size += sum(len(shown.text) for shown in asked.inputs)
         return found[::-1]
 
     def edits(self, records: Mapping[str, Record]) -> Iterator[Edit]:

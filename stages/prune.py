@@ -40,10 +40,10 @@ def prune_cold_history(history: History) -> Plan | Unable | None:
 
 
 def _may_go(result: OldResult) -> bool:
-    return result.removable and _is_repeatable(result.call) and not USERS_WORDS.search(result.text)
+    return result.removable and is_repeatable(result.call) and not USERS_WORDS.search(result.text)
 
 
-def _is_repeatable(call: Call) -> bool:
+def is_repeatable(call: Call) -> bool:
     if _INSTRUCTIONS.search(call.path or call.command):  # reading one is loading a skill
         return False
     if call.role is Role.SHELL:
