@@ -146,7 +146,7 @@ def _hits(lines: list[str], pointed: list[int], budget: int) -> Cut:
 
 def _by_file(lines: list[str], files: list[str], kept: set[int]) -> Cut:
     """Hits carry their own line numbers, so one count for each file says what is missing."""
-    owners = list(accumulate(files, lambda before, file: file or before))
+    owners: list[str] = list(accumulate(files, lambda before, file: file or before))
     shown: list[str] = []
     markers, unnamed = [], []
     for file, group in groupby(range(len(lines)), owners.__getitem__):

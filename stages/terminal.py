@@ -20,6 +20,7 @@ _STYLE = re.compile(
 _OVERSTRIKE = re.compile(r"([^\n\x08])\x08(?=\1)|_\x08(?=[^\n\x08])")
 _FORWARD = re.compile(r"\x1b\[(\d{0,3})C")
 _MOVE = re.compile(r"(\r*\n|\r+|\x08+|\x1bM|\x1b\[[\d;]{0,12}[ABDEFGHdf])")
+_ROW = re.compile(r"[^ %,;\t]*[,;\t][^ %]*")  # of a table whose lines end in a bare return
 _CHANGING = re.compile(r"[\d\s.,:%#=>|/\\*\u2500-\u25ff\u2800-\u28ff-]+")
 
 
@@ -85,7 +86,7 @@ def _last_of_their_kind(frames: list[_Frame]) -> list[_Frame]:
         if not frame.text.strip() and not frame.ending and kept:
             continue
         identity = (frame.place, _CHANGING.sub("", frame.text))
-        if identity not in drawn or ERROR_LINE.search(frame.text):
+        if identity not in drawn or ERROR_LINE.search(frame.text) or _ROW.fullmatch(frame.text):
             kept.append(frame)
         # Blanking a line leaves nothing to show in place of what stood there.
         if frame.text.strip():

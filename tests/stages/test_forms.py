@@ -33,6 +33,7 @@ FORMS = {
     ),
     "a progress line": (clean_terminal, "get 1%\rget 50%\rget 100%\ndone", "get 100%\ndone"),
     "frames with other words": (clean_terminal, "get a.whl\rget b.whl", "get a.whl\nget b.whl"),
+    "rows that end in a carriage return": (clean_terminal, "a,10\ra,30\r5,6", "a,10\na,30\n5,6"),
     "an error that was drawn over": (clean_terminal, "1 failed\r0 failed", "1 failed\n0 failed"),
     "search hits under a dated path": (
         fold_paths,
