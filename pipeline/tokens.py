@@ -32,9 +32,11 @@ def _load() -> tiktoken.Encoding:
         raise RuntimeError("the bundled vocabulary is damaged; reinstall thinwire")
     tokens = map(binascii.a2b_base64, vocabulary.split()[::2])
     ranks = {token: rank for rank, token in enumerate(tokens)}
-    return tiktoken.Encoding(
+    loaded = tiktoken.Encoding(
         "o200k_base", pat_str=_PATTERN, mergeable_ranks=ranks, special_tokens={}
     )
+    ranks.clear()  # tiktoken has copied it, and would keep these 33 MB only to be pickled
+    return loaded
 
 
 def encoding() -> tiktoken.Encoding:

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from heapq import heappop, heappush
-from itertools import accumulate, groupby
+from itertools import groupby
 from typing import NamedTuple
 
 from .kinds import Kind
@@ -146,7 +146,8 @@ def _hits(lines: list[str], pointed: list[int], budget: int) -> Cut:
 
 def _by_file(lines: list[str], files: list[str], kept: set[int]) -> Cut:
     """Hits carry their own line numbers, so one count for each file says what is missing."""
-    owners: list[str] = list(accumulate(files, lambda before, file: file or before))
+    owner = ""
+    owners = [owner := file or owner for file in files]
     shown: list[str] = []
     markers, unnamed = [], []
     for file, group in groupby(range(len(lines)), owners.__getitem__):

@@ -31,7 +31,10 @@ def read_entry(item: Json) -> tuple[bool, Iterable[Part]]:
             return True, [Part(PartKind.REASONING)]
         case "function_call" | "custom_tool_call":
             arguments = item.get("arguments", item.get("input"))
-            return True, [call_part(call_id, item.get("name"), arguments)]
+            name, namespace = item.get("name"), str(item.get("namespace"))
+            if namespace.startswith("mcp__"):  # as in `tool_names`: only together are they unique
+                name = f"{namespace}__{name}"
+            return True, [call_part(call_id, name, arguments)]
         case "local_shell_call":
             return True, [call_part(call_id, "local_shell", item.get("action"))]
         case "function_call_output" | "custom_tool_call_output" | "local_shell_call_output":
