@@ -12,7 +12,7 @@ from thinwire.stages.content_hash import refer_back
 from thinwire.stages.contract import Shown, Unable
 from thinwire.stages.cut_json import cut_json
 from thinwire.stages.gaps import find_gaps
-from thinwire.stages.languages import LANGUAGES
+from thinwire.stages.languages import LANGUAGES, first_bad_line, parse
 
 HARD_CODE = {
     "comments that never close": ("javascript", "/* a b c;\n" * 2000),
@@ -47,3 +47,8 @@ def test_a_short_block_is_not_looked_for_in_a_huge_text():
     earlier = [Shown("old", source(2000), Call("1", "Read"))]
     assert refer_back(block(source(5), earlier=earlier)) is None
     assert refer_back(block(source(50), earlier=earlier)) is not None
+
+
+@pytest.mark.parametrize("language", LANGUAGES.values(), ids=list(LANGUAGES))
+def test_what_is_given_up_counts_as_not_parsing(language):
+    assert first_bad_line(parse(b"(" * 900, language), language) == 1
