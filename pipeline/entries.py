@@ -79,6 +79,7 @@ class Entry:
     occurrences: dict[str, int] = field(default_factory=dict)
     kinds: frozenset[PartKind] = frozenset()
     is_marked: bool = False
+    place: str = ""  # equal for two entries after which the same bytes would read the same
     waiting: tuple[Asked, ...] = ()  # calls without an id that have no result yet
 
     @cached_property
@@ -139,6 +140,7 @@ class EntryReader:
             elif part.kind is PartKind.RESULT:
                 entry.results.append(self._result(entry, part, identity))
         entry.waiting, self._after_model = tuple(self._waiting[:_MAX_PARALLEL]), from_model
+        entry.place = f"{self.chain}:{len(self._waiting)}:{from_model:d}"
         entry.kinds = frozenset(part.kind for part in parts)
         entry.is_marked = any(part.marks for part in parts)
         return entry

@@ -17,8 +17,8 @@ _EARLY = 10  # seconds before expiry. It covers jitter: both requests take as lo
 _DAY = 86_400
 _MAX_REFRESHES = 48
 _SPREAD = 1.3  # the next pause will be near those seen, not equal to one
-# Until a caller has a record: half of idle conversations come back within the hour.
-_PRIOR = ((400, 0.5), (750, 0.5), (1400, 0.5), (2600, 0.5), (inf, 2.0))
+# Until a caller has a record: half of idle conversations come back, most of them soon.
+_PRIOR = ((420, 0.5), (840, 0.3), (1680, 0.2), (inf, 1.0))
 
 
 def can_refresh(request: Request, context: Context) -> bool:

@@ -181,11 +181,11 @@ class RequestReader:
         def visit(at: int) -> int:
             """Takes a whole run of known entries, since this loop is what a long history costs."""
             nonlocal read_up_to
-            place, end = request.chain_at(len(entries)), None
+            place, end = entries[-1].place if entries else request.root, None
             while entry := find(place, body, at):
                 entries.append(entry)
                 starts.append(at)
-                place, end = entry.chain, at + len(entry.raw)
+                place, end = entry.place, at + len(entry.raw)
                 if text[end : end + 2] != ",{":
                     break
                 at = end + 1

@@ -4,11 +4,11 @@ import re
 from collections.abc import Sequence
 
 from .calls import Call, Role
-from .contract import Mode, Unable
+from .contract import Unable
 from .history import History, OldResult, Plan, Pruning
 from .patterns import USERS_WORDS
 
-_TURNS_KEPT = {Mode.BALANCED: 3, Mode.MAX: 2}
+_TURNS_KEPT = 2
 _MIN_RESULT_TOKENS = 200
 _MIN_TOKENS_FREED = 2000  # less is not worth any risk of a re-read
 _BOUNDARIES_TRIED = 40
@@ -23,10 +23,10 @@ def prune_cold_history(history: History) -> Plan | Unable | None:
     if isinstance(history.pruning, Unable):
         return history.pruning
     results = history.results()
-    old = [result for result in results if result.age >= _TURNS_KEPT[history.mode]]
+    old = [result for result in results if result.age >= _TURNS_KEPT]
     allowed = {result.key for result in old if result.pruned or _may_go(result)}
     if history.pruning is Pruning.BY_PROVIDER:
-        chosen = _before_best_boundary(results, allowed, _TURNS_KEPT[history.mode])
+        chosen = _before_best_boundary(results, allowed)
     else:
         worth_it = {r.key for r in old if r.tokens >= _MIN_RESULT_TOKENS or r.points_at or r.pruned}
         chosen = _without_orphans(results, allowed & worth_it, history.pruning)
@@ -66,9 +66,9 @@ def _without_orphans(results: Sequence[OldResult], keys: set[str], method: Pruni
     return chosen
 
 
-def _before_best_boundary(results: Sequence[OldResult], allowed: set[str], kept: int) -> set[str]:
+def _before_best_boundary(results: Sequence[OldResult], allowed: set[str]) -> set[str]:
     """The provider clears every result before a boundary, and can spare only whole tools."""
-    ages = sorted({result.age for result in results if result.age >= kept})
+    ages = sorted({result.age for result in results if result.age >= _TURNS_KEPT})
     already = {result.key for result in results if result.pruned}
     tokens = {result.key: result.tokens for result in results}
     options = (_cleared_from(results, allowed, age) for age in ages[:_BOUNDARIES_TRIED])

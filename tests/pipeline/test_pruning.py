@@ -50,7 +50,7 @@ def cleared(outcome):
 def test_only_a_cold_history_is_pruned_and_the_pruning_is_repeated():
     store = MemoryStore()
     wire, conversation = worked(model=UNBOUND, wire=Wire(store, recall_folder=RECALL_FOLDER))
-    assert not any(is_pruned(wire.send(conversation.chat(), after=290)))
+    assert not any(is_pruned(wire.send(conversation, after=290)))
 
     cold = wire.send(conversation.chat(), after=COLD)
 
@@ -94,7 +94,7 @@ def test_never_pruned(step, model):
 def test_bound_thinking_is_pruned_by_the_provider_at_a_pinned_boundary():
     own = {"type": "clear_thinking_20251015", "keep": "all"}
     wire, conversation = worked(steps=[KEPT["an edit"]], context_management={"edits": [own]})
-    before = wire.send(conversation.chat())
+    before = wire.send(conversation)
 
     cold = wire.send(conversation.chat(), after=COLD)
     later = wire.send(conversation.call(*read(8)).call(*read(9)))
@@ -167,7 +167,7 @@ def test_a_pruned_result_that_is_asked_for_again_comes_whole():
 USAGE = Usage(cache_write=1000)
 BINDING = "Invalid `signature` in `thinking` block: it is bound to a different conversation"
 REPLIES = {
-    "as planned": (Reply(200, USAGE, results_cleared=6), False, True),
+    "as planned": (Reply(200, USAGE, results_cleared=7), False, True),
     "no word on edits": (Reply(200, USAGE), False, True),
     "an unrelated 400": (Reply(400, error_message="max_tokens: too large"), False, True),
     "a damaged signature": (
