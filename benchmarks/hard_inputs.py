@@ -20,6 +20,7 @@ from itertools import count
 from thinwire.pipeline.dialects import ANTHROPIC, GEMINI, Route
 from thinwire.pipeline.engine import Engine
 from thinwire.pipeline.ledger import Ledger
+from thinwire.pipeline.new_blocks import MAX_NEW_BLOCKS
 from thinwire.pipeline.options import Context, Options
 from thinwire.pipeline.prices import PriceList
 from thinwire.pipeline.tap import Tap
@@ -171,7 +172,8 @@ def many_results(size):
 def many_inputs(size):
     call = "Write", {f"k{n}": f"{n}\n" * 7 for n in range(size // 100)}
     messages = json.loads(body([(call, "ok")]))["messages"]
-    messages[-1]["content"] = [messages[-1]["content"][0] | {"content": "x" * 200}] * (size // 1600)
+    result = messages[-1]["content"][0] | {"content": "x" * 200}
+    messages[-1]["content"] = [result] * MAX_NEW_BLOCKS
     return body(messages=messages)
 
 
