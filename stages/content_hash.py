@@ -11,12 +11,12 @@ from typing import NamedTuple
 from .contract import SHINGLE, Block, Proposal, Shown
 from .patterns import LINE_NUMBER, is_diff
 
-_MIN_CHARACTERS = 160
+_MIN_CHARACTERS = 100
 _MIN_GAP_LINES = 3
 _MIN_GAP_CHARACTERS = 80
 _LEAD = 2  # lines kept before a gap; they are how a reader finds the place in the earlier text
 _TRAIL = 1
-_CANDIDATES = 3
+_CANDIDATES = 5
 # Finding a place reads the whole of the earlier text, which a short block does not pay for.
 _ALWAYS_SEARCHED = 60_000  # characters
 _MAX_SIZE_RATIO = 100

@@ -8,7 +8,7 @@ from .json_text import MIN_TEXT_LINES, Members, Value, compact, documents, hered
 from .patterns import JSON_MEMBER
 
 _MIN_ROWS = 4
-_MAX_COLUMNS = 12  # in a wider table a reader loses track of which value is which
+_MAX_COLUMNS = 16  # in a wider table a reader loses track of which value is which
 _MAX_NESTING = 3
 _MIN_BROKEN_MEMBERS = 20
 _JSON_LINE = re.compile(r'[ \t]{1,200}["\[\]{}]')

@@ -14,7 +14,7 @@ _MIN_PREFIX = 16
 _MAX_PREFIX = 300
 _MIN_RUN = 4
 _MAX_RUN = 100  # the prefix is said again before it is far out of sight
-_MIN_CHARACTERS_SAVED = 160
+_MIN_CHARACTERS_SAVED = 100
 
 
 def fold_line_prefixes(block: Block) -> Proposal | None:

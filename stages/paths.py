@@ -13,7 +13,7 @@ _NUMBERED = re.compile(r"\d+[:-]")
 _LETTER = re.compile(r"[^\W\d]")
 _INDENT = "  "
 _MAX_DEPTH = 3  # deeper than this, a reader has to search for a file's folder
-_MIN_CHARACTERS_SAVED = 16
+_MIN_CHARACTERS_SAVED = 8
 
 
 def fold_paths(block: Block) -> Proposal | None:

@@ -1,9 +1,11 @@
 """The fuzzer's checks, on its seeds and on every input that has ever failed one."""
 
+import json
+
 import pytest
 
 from tests.fuzz.checks import CHECKS, CONTENT_TYPES
-from tests.fuzz.seeds import SEEDS, amazon_message, reply
+from tests.fuzz.seeds import SEEDS, amazon_message, reply, request
 
 _, SSE, AMAZON = CONTENT_TYPES
 USAGE = {"usage": {"input_tokens": 9}}
@@ -32,3 +34,11 @@ def test_seeds(name):
 @pytest.mark.parametrize(("name", "data"), FINDINGS.values(), ids=list(FINDINGS))
 def test_findings(name, data):
     CHECKS[name](data)
+
+
+def test_the_memo_tells_apart_histories_that_differ_in_empty_messages():
+    call = {"role": "assistant", "tool_calls": [{"function": {"name": "ls"}}]}
+    empty = [{"role": role, "content": ""} for role in ("user", "assistant")]
+    for between in ([], empty):
+        messages = [call, *between, {"role": "tool", "content": "a"}]
+        CHECKS["index"](request("ollama", json.dumps({"messages": messages}).encode()))
