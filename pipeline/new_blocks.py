@@ -21,7 +21,7 @@ from .way_back import WayBack, recall_failed, recalled_ids
 
 MAX_NEW_BLOCKS = 256
 _ASKED_BACK_LIMIT = 2
-_MIN_SHORTENED = 160
+_MIN_SHORTENED = 100
 
 
 def is_exempt(call: Call, options: Options) -> bool:

@@ -111,7 +111,7 @@ async def test_the_summary_holds_no_text_and_goes_with_its_conversation(gateway)
     fact = ledger.facts("", [name])[name]
 
     assert "shop/CLAUDE.md" in fact and "SECRET" not in fact and "ann" not in fact
-    ledger.delete_conversation("", trace.conversation)
+    ledger.purge("", trace.conversation)
     assert stored(gateway) is None
 
 
