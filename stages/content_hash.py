@@ -20,6 +20,7 @@ _CANDIDATES = 5
 # Finding a place reads the whole of the earlier text, which a short block does not pay for.
 _ALWAYS_SEARCHED = 60_000  # characters
 _MAX_SIZE_RATIO = 100
+_MIN_OVERLAP = 4
 _MAX_PLACES = 8
 _MAX_RIVALS = 128
 
@@ -47,11 +48,15 @@ def refer_back(block: Block) -> Proposal | None:
             metrics = {"references": 1, "lines": lines}
             return Proposal(marker, f"referred to {lines} identical lines", metrics, (shown.key,))
     own = Shown("", block.text, block.call).fingerprints
+    if len(own) < _MIN_OVERLAP:
+        return None
     longest = max(_ALWAYS_SEARCHED, _MAX_SIZE_RATIO * len(block.text))
     searched = (shown for shown in block.earlier if len(shown.text) <= longest)
     earlier = [reading for shown in searched for reading in shown.readings]
     overlaps = [(len(own & shown.fingerprints), n) for n, shown in enumerate(earlier)]
-    sources = [earlier[n] for overlap, n in nlargest(_CANDIDATES, overlaps) if overlap > 3]
+    sources = [
+        earlier[n] for overlap, n in nlargest(_CANDIDATES, overlaps) if overlap >= _MIN_OVERLAP
+    ]
     if not sources:
         return None
     new = _split(block.text)

@@ -72,9 +72,9 @@ class SqliteLedger:
             if batch.conversation:
                 db.execute(_ADD_CONVERSATION, (*scope, now))
             db.executemany(_ADD_FACT, facts)
-            if records:
-                earlier = db.execute(_RECORDS, (*scope, json.dumps(list(batch.records)))).fetchall()
-                db.executemany(_ADD_RECORD, records)
+            taken = [row[2] for row in records if not db.execute(_ADD_RECORD, row).rowcount]
+            if taken:
+                earlier = db.execute(_RECORDS, (*scope, json.dumps(taken))).fetchall()
             db.executemany(_ADD_ORIGINAL, originals)
         return {key: Record.model_validate_json(value) for key, value in earlier}
 
