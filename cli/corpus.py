@@ -10,7 +10,8 @@ from ..corpus.freeze import freeze
 from ..corpus.manifest import BUNDLED, open_corpus
 from ..pipeline.options import Options
 from ..stages.contract import Mode
-from .output import counted, harmless, json_option, print_json
+from ..stages.wording import counted
+from .output import harmless, json_option, print_json
 from .replay_output import as_user_errors
 
 _CHECKED = [Options(Mode.LOSSLESS), Options(Mode.BALANCED), Options(Mode.MAX, keep_warm=True)]

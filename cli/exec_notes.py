@@ -11,6 +11,7 @@ from ..gateway.clients.sdk import SdkProgram
 from ..gateway.clients.tally import Tally
 from ..gateway.errors import UserError
 from ..gateway.home import make_private_folder
+from ..stages.wording import counted
 from .config import without_tokens
 from .output import harmless, money
 
@@ -59,9 +60,9 @@ def summary(plan: Plan, tally: Tally | UserError, status: int) -> Iterator[str]:
     if tally.requests <= 0:
         yield f"no request came through. Likely cause: {_likely_cause(plan, status)}"
         return
-    yield f"{_count(tally.requests, 'request')}, {_figures(tally)}."
+    yield f"{counted(tally.requests, 'request')}, {_figures(tally)}."
     for problem, count in tally.problems.most_common(_MAX_PROBLEMS):
-        yield f"{problem} ({_count(count, 'time')})"
+        yield f"{problem} ({counted(count, 'time')})"
     if url := plan.config.settings.url:
         yield f"that is all your traffic during this run; details: {without_tokens(url)}/thinwire/"
     else:
@@ -76,7 +77,7 @@ def _figures(tally: Tally) -> str:
     if tally.subscription_requests:
         cost += " (API-price equivalent)"
     if tally.unpriced_turns:
-        cost += f" plus {_count(tally.unpriced_turns, 'turn')} without a price"
+        cost += f" plus {counted(tally.unpriced_turns, 'turn')} without a price"
     if tally.would_save_usd:
         return f"{cost}, balanced would have saved {money(tally.would_save_usd)} (estimate)"
     saved = tally.direct_cost_usd - tally.cost_usd
@@ -100,7 +101,3 @@ def _likely_cause(plan: Plan, status: int) -> str:
         f"{client.title} was given no prompt, or left the work to a background or cloud session."
         " If it did answer, run `thinwire doctor`."
     )
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

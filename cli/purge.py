@@ -7,7 +7,8 @@ import click
 from ..gateway.config import load_config
 from ..gateway.errors import UserError
 from ..gateway.stores.storage import open_storage
-from .output import counted, json_option, print_json
+from ..stages.wording import counted
+from .output import json_option, print_json
 
 
 @click.command("purge")

@@ -19,7 +19,8 @@ from ..corpus.report import Figures, Report, Row
 from ..corpus.tally import CACHE, KEEP_WARM
 from ..corpus.texts import FileRow
 from ..gateway.errors import UserError
-from .output import counted, harmless, money, print_table
+from ..stages.wording import counted
+from .output import harmless, money, print_table
 
 _NAME_WIDTH = 26
 _TEXT_WIDTH = 80

@@ -9,7 +9,8 @@ from ..gateway.config import load_config
 from ..gateway.holdout import Difference, Holdout
 from ..gateway.stats import DAY, Stats, compute_stats
 from ..gateway.stores.storage import open_storage
-from .output import counted, json_option, money, print_json, print_table
+from ..stages.wording import counted
+from .output import json_option, money, print_json, print_table
 from .traces import days_option, no_requests, user_option
 
 

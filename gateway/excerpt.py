@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import regex  # type: ignore[import-untyped]
 
+from ..stages.wording import counted
 from .errors import UserError
 
 # Codex cuts the middle out of a tool result of more than 40,000 bytes.
@@ -49,7 +50,7 @@ def _parse_range(lines: str, total: int) -> tuple[int, int]:
     first = int(found[1] or 1)
     last = int(found[3] or total) if found[2] else first
     if first > total:
-        raise UserError(f"the text has only {total} lines")
+        raise UserError(f"the text has only {counted(total, 'line')}")
     if not 1 <= first <= last:
         raise UserError(f'"{lines}" holds no line; the first line is 1, and a range runs upward')
     return first, last

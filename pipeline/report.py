@@ -2,6 +2,7 @@
 
 from ..stages.contract import Mode
 from ..stages.markers import MARKER
+from ..stages.wording import counted
 from . import pruning
 from .cache_state import likely_cause
 from .dialects.contract import PartKind
@@ -65,8 +66,7 @@ def _reason(trace: Trace, rewrite: Rewrite) -> str:
     else:
         why = "nothing new to save" if trace.spans else "nothing to save"
     repeated = sum(not span.is_new for span in trace.spans)
-    forms = "form" if repeated == 1 else "forms"
-    return f"{why}; repeated {repeated} recorded {forms}" if repeated else why
+    return f"{why}; repeated {counted(repeated, 'recorded form')}" if repeated else why
 
 
 def _quotes_marker(request: Request) -> bool:

@@ -2,6 +2,7 @@
 
 import re
 
+from ..stages.wording import counted
 from .outcome import Pending
 from .records import Suspension
 from .usage import Reply
@@ -36,7 +37,7 @@ def suspension_for(pending: Pending, reply: Reply) -> Suspension | None:
         if pending.marks_changed and _OUR_MARKS.search(reply.error_message):
             return suspend("the provider rejected the cache marks", marks=True)
     if expected and cleared is not None and cleared != expected:
-        return suspend(f"the provider cleared {cleared} results, not {expected}")
+        return suspend(f"the provider cleared {counted(cleared, 'result')}, not {expected}")
     if pending.turn.pruned and reply.reasoning_dropped:
         return suspend("the provider dropped reasoning from a pruned history")
     return None

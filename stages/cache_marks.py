@@ -4,6 +4,7 @@ from math import sqrt
 
 from .contract import Unable
 from .history import LONG_MARK, MAX_MARKS, SHORT_MARK, History, Marks, Plan
+from .wording import counted
 
 # A wrong guess costs up to a third, so the long lifetime has to win clearly.
 _MARGIN = 1.2
@@ -33,7 +34,7 @@ def _add(history: History, marks: Marks) -> Plan | None:
     mend = bool(marks.ours_before) and _would_miss(history, marks)
     added = 1 + preamble + mend
     return Plan(
-        f"added {added} marks of {lifetime} s",
+        f"added {counted(added, 'mark')} of {lifetime} s",
         {"added": added, "lifetime": lifetime},
         lifetime,
         mark_preamble=preamble,
@@ -49,8 +50,10 @@ def _improve(history: History, marks: Marks) -> Plan | Unable | None:
     if not lengthen and not mend:
         return Unable("the look-back will miss, and all four marks are taken") if misses else None
     lengthened = marks.lifetimes.count(SHORT_MARK) if lengthen else 0
+    done = [f"lengthened {counted(lengthened, 'mark')} to {LONG_MARK} s"] if lengthen else []
+    done += ["added 1 mark for the look-back"] if mend else []
     return Plan(
-        f"lengthened {lengthened} marks to {LONG_MARK} s, and added {mend:d} for the look-back",
+        ", and ".join(done),
         {"lengthened": lengthened, "added": int(mend)},
         LONG_MARK if lengthen else 0,
         mark_previous_end=mend,

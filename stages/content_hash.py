@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from .contract import SHINGLE, Block, Proposal, Shown
 from .patterns import LINE_NUMBER, is_diff
+from .wording import counted
 
 _MIN_CHARACTERS = 100
 _MIN_GAP_LINES = 3
@@ -46,7 +47,8 @@ def refer_back(block: Block) -> Proposal | None:
             marker = f"[Identical to {_name(shown, block)}.]"
             lines = block.text.count("\n") + 1
             metrics = {"references": 1, "lines": lines}
-            return Proposal(marker, f"referred to {lines} identical lines", metrics, (shown.key,))
+            note = f"referred to {counted(lines, 'identical line')}"
+            return Proposal(marker, note, metrics, (shown.key,))
     own = Shown("", block.text, block.call).fingerprints
     if len(own) < _MIN_OVERLAP:
         return None
@@ -87,7 +89,7 @@ def _delta(
         lines += [*new.whole[position : gap.start], markers[gap]]
         position = gap.end
     omitted = sum(gap.end - gap.start for gap in markers)
-    note = f"referred back for {omitted} of {len(new.whole)} lines"
+    note = f"referred back for {omitted} of {counted(len(new.whole), 'line')}"
     text = "\n".join(lines + new.whole[position:])
     return Proposal(text, note, {"deltas": 1, "lines": omitted}, targets)
 

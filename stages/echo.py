@@ -2,6 +2,7 @@
 
 from .calls import Role
 from .contract import Block, Proposal
+from .wording import counted
 
 _MAX_LENGTH = 600
 
@@ -16,4 +17,5 @@ def shorten_echoed_path(block: Block) -> Proposal | None:
         return None
     text = " ".join(name if word == call.path else word for word in words) + newline + rest
     count = words.count(call.path)
-    return Proposal(text, f"shortened {count} echoes of the call's own path", {"paths": count})
+    note = f"shortened {counted(count, 'echo', 'echoes')} of the call's own path"
+    return Proposal(text, note, {"paths": count})

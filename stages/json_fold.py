@@ -6,6 +6,7 @@ from collections import Counter
 from .contract import Block, Proposal
 from .json_text import MIN_TEXT_LINES, Members, Value, compact, documents, heredoc
 from .patterns import JSON_MEMBER
+from .wording import counted
 
 _MIN_ROWS = 4
 _MAX_COLUMNS = 16  # in a wider table a reader loses track of which value is which
@@ -25,8 +26,9 @@ def fold_json(block: Block) -> Proposal | None:
     if not metrics["documents"]:
         return _unindent(block.text)
     note = (
-        f"compacted {metrics['documents']} JSON documents, with {metrics['tables']} tables"
-        f" and {metrics['strings_unescaped']} strings unescaped"
+        f"compacted {counted(metrics['documents'], 'JSON document')},"
+        f" with {counted(metrics['tables'], 'table')}"
+        f" and {counted(metrics['strings_unescaped'], 'string')} unescaped"
     )
     return Proposal(text, note, metrics)
 
@@ -39,7 +41,7 @@ def _unindent(text: str) -> Proposal | None:
         return None
     folded = [line.lstrip(" \t") if _JSON_LINE.match(line) else line for line in lines]
     count = sum(map(str.__ne__, lines, folded))
-    note = f"unindented {count} lines of truncated JSON"
+    note = f"unindented {counted(count, 'line')} of truncated JSON"
     return Proposal("\n".join(folded), note, {"lines_unindented": count}) if count else None
 
 

@@ -8,6 +8,7 @@ from itertools import pairwise
 
 from .contract import Block, Proposal
 from .patterns import is_diff
+from .wording import counted
 
 _NUMBERED = re.compile(r"^( {0,8})(\d{1,7})([→\t])", re.MULTILINE)
 _MIN_LINES = 3
@@ -29,5 +30,5 @@ def unpad_line_numbers(block: Block) -> Proposal | None:
     parts[1::4] = [""] * len(numbers)
     parts[3::4] = ["\t"] * len(numbers)
     return Proposal(
-        "".join(parts), f"unpadded {len(numbers)} line numbers", {"lines": len(numbers)}
+        "".join(parts), f"unpadded {counted(len(numbers), 'line number')}", {"lines": len(numbers)}
     )

@@ -6,6 +6,7 @@ from os.path import commonprefix
 from .contract import Block, Proposal
 from .kinds import Kind, kind_of
 from .patterns import ERROR_LINE, is_diff
+from .wording import counted
 
 # A prefix ends between fields, never inside a word, a number or a time.
 _FIELD_END = re.compile(r"\t|::|[:\]>|] |(?<=[A-Za-z])[:/](?![:/ ])")
@@ -38,7 +39,7 @@ def fold_line_prefixes(block: Block) -> Proposal | None:
         index += length
     if not runs:
         return None
-    note = f"wrote the shared start of {shortened} lines once, in {runs} runs"
+    note = f"wrote the shared start of {shortened} lines once, in {counted(runs, 'run')}"
     return Proposal("\n".join(folded), note, {"runs": runs, "lines": shortened})
 
 

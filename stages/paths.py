@@ -7,6 +7,7 @@ from os.path import commonprefix
 
 from .contract import Block, Proposal
 from .patterns import ERROR_LINE, SEARCH_HIT, is_diff, is_path
+from .wording import counted
 
 _CONTEXT_LINE = re.compile(r"(\S{1,300}?\.[A-Za-z]\w{0,20})-(?=\d{1,7}-)")
 _NUMBERED = re.compile(r"\d+[:-]")
@@ -26,7 +27,7 @@ def fold_paths(block: Block) -> Proposal | None:
     if folded == lines:
         return None
     files, folders = len(headed) - len(lines), len(folded) - len(headed)
-    note = f"wrote {files} file names and {folders} folder names once"
+    note = f"wrote {counted(files, 'file name')} and {counted(folders, 'folder name')} once"
     return Proposal("\n".join(folded), note, {"files": files, "folders": folders})
 
 

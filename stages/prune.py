@@ -7,6 +7,7 @@ from .calls import Call, Role
 from .contract import Unable
 from .history import History, OldResult, Plan, Pruning
 from .patterns import USERS_WORDS
+from .wording import counted
 
 _TURNS_KEPT = 2
 _MIN_RESULT_TOKENS = 200
@@ -34,7 +35,8 @@ def prune_cold_history(history: History) -> Plan | Unable | None:
     tokens = sum(result.tokens for result in new)
     if tokens < _MIN_TOKENS_FREED:
         return None
-    note = f"pruned {len(new)} results of {tokens} tokens from a cold history ({history.pruning})"
+    taken = f"{counted(len(new), 'result')} of {counted(tokens, 'token')}"
+    note = f"pruned {taken} from a cold history ({history.pruning})"
     keys = frozenset(result.key for result in new)
     return Plan(note, {"results": len(new), "tokens": tokens}, prune=keys)
 

@@ -2,6 +2,7 @@
 
 from .contract import Block, Proposal
 from .patterns import is_diff
+from .wording import counted
 
 _MAX_PERIOD = 8
 _MIN_CHARACTERS_SAVED = 80
@@ -25,7 +26,7 @@ def fold_repeated_lines(block: Block) -> Proposal | None:
         index += period * (repeats + 1)
     if not runs:
         return None
-    note = f"folded {removed} repeated lines in {runs} runs"
+    note = f"folded {counted(removed, 'repeated line')} in {counted(runs, 'run')}"
     return Proposal("\n".join(folded), note, {"runs": runs, "lines": removed})
 
 

@@ -14,6 +14,7 @@ from .languages import language_of_path
 from .markers import cut_marker
 from .reads import path_read_whole, whole_read
 from .signatures import declares
+from .wording import counted
 
 MIN_TOKENS = 2000
 MIN_SHARE_SAVED = 0.3  # less does not pay for the chance of a recall
@@ -50,7 +51,7 @@ def elide_bodies(block: Block) -> Proposal | Unable | None:
         return None
     return Proposal(
         text,
-        f"elided {omitted} lines of function bodies, in {len(gaps)} gaps",
+        f"elided {counted(omitted, 'line')} of function bodies, in {counted(len(gaps), 'gap')}",
         {"lines": omitted, "gaps": len(gaps)},
         markers=(notice, *(gap.marker for gap in gaps)),
         kind=Kind.CODE,

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from .contract import Block, Proposal
 from .patterns import ERROR_LINE
+from .wording import counted
 
 _CONTROL = re.compile(r"[\x1b\x08]|\r(?!\n)")
 _LINK = re.compile(r"\x1b\]8;[^;\x07\x1b]{0,200};([^\x07\x1b]{1,2000})(?:\x07|\x1b\\)")
@@ -48,7 +49,8 @@ def clean_terminal(block: Block) -> Proposal | None:
         text = "".join(frame.text + (frame.ending or "\n") for frame in kept[:-1]) + kept[-1].text
     if text == block.text:
         return None
-    note = f"removed {codes} control codes and {dropped} overdrawn or empty frames"
+    removed = counted(codes, "control code"), counted(dropped, "overdrawn or empty frame")
+    note = f"removed {' and '.join(removed)}"
     return Proposal(text, note, {"codes": codes, "frames": dropped})
 
 

@@ -2,6 +2,7 @@
 
 from .contract import Block, Proposal, Unable
 from .json_text import Members, Value, compact, documents, heredoc
+from .wording import counted
 
 _OUTPUT_KEYS = ("output", "stdout", "stderr")
 _STATUS_KEYS = {"exit_code", "exitCode", "returncode", "chunk_id", "session_id", "metadata"}
@@ -22,7 +23,7 @@ def unwrap(block: Block) -> Proposal | Unable | None:
         return Unable("the wrapper is not valid JSON") if '{"chunk_id":' in block.text else None
     count = len(pieces) // 2
     text = "".join(pieces) + block.text[position:]
-    return Proposal(text, f"unescaped {count} wrapped outputs", {"wrappers": count})
+    return Proposal(text, f"unescaped {counted(count, 'wrapped output')}", {"wrappers": count})
 
 
 def _is_wrapper(value: Value) -> bool:

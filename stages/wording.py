@@ -1,0 +1,5 @@
+"""Words for notes and reports that people read."""
+
+
+def counted(count: int, noun: str, plural: str = "") -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
