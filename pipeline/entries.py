@@ -113,6 +113,12 @@ class EntryReader:
         self._waiting: list[Asked] = []
         self._after_model = False
 
+    def copy(self) -> "EntryReader":
+        other = EntryReader(self.chain)
+        other._calls, other._occurrences = self._calls.copy(), self._occurrences.copy()
+        other._waiting, other._after_model = self._waiting.copy(), self._after_model
+        return other
+
     def pass_over(self, entries: list[Entry]) -> None:
         """Catches up with entries that were read on an earlier turn."""
         for entry in entries:

@@ -165,7 +165,7 @@ class Ledger:
     def _records(
         self, user: str, conversation: str, request: Request, parent: Turn | None = None
     ) -> dict[str, Record]:
-        keys = [leaf.key for placed in request.results for leaf in placed.result.leaves]
+        keys = list(request.leaf_keys)
         if parent and parent.pruned:
             results = (p.result for p in request.results if p.result.key in parent.pruned.keys)
             keys += [pruned_key(leaf.key) for result in results for leaf in result.leaves]

@@ -34,8 +34,8 @@ class MarkMap:
                 yield from ((_Place("tools", at), ttl) for at, ttl in marks_in(tool, (n,)))
         for part in self._system:
             yield from ((_Place("system", at), ttl) for at, ttl in part.marks)
-        for index, entry in enumerate(self._request.entries):
-            for part in entry.parts if entry.is_marked else ():
+        for index in self._request.marked:
+            for part in self._request.entries[index].parts:
                 yield from ((_Place(index, at), ttl) for at, ttl in part.marks)
         if lifetime := self._request.traits.end_mark:
             yield _Place("cache_control", ()), lifetime

@@ -12,8 +12,9 @@ from .drift import CONVERSATION_BUDGET
 from .entries import Leaf
 from .forms import decide_form
 from .options import Options
+from .outline import Placed
 from .records import RECALL_ID_LENGTH, UNCHANGED, Form, Original, Record, Turn
-from .request import Placed, Request
+from .request import Request
 from .stage_log import StageLog
 from .tokens import count_tokens
 from .view import Item, View
@@ -51,7 +52,7 @@ class NewBlocks:
         self._decided = 0
 
     def decide(self, known: Mapping[str, Record]) -> None:
-        for placed in self._request.results:
+        for placed in self.view.begin(self._request, known):
             for leaf in placed.result.leaves:
                 record = known.get(leaf.key)
                 if record is None:
@@ -73,9 +74,8 @@ class NewBlocks:
             return self._recall(placed, leaf, ids)
         same_calls = [
             item
-            for item in self.view.items
-            if item.placed.result.asked.call.purpose == call.purpose
-            and item.placed.result is not placed.result
+            for item in self.view.answers_to(call)
+            if item.placed.result is not placed.result
             and (self._observing or not item.record.observed)
         ]
         if again := next((i for i in same_calls if _withheld(i) and _same_output(i, leaf)), None):

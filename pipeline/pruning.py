@@ -12,9 +12,10 @@ from .dialects.contract import PartKind
 from .ledger import pruned_key
 from .new_blocks import is_exempt
 from .options import Options
+from .outline import Placed
 from .prices import Model
 from .records import Form, Original, Pruned, Record, Suspension, Turn
-from .request import Placed, Request
+from .request import Request
 from .shape import BYTES_PER_TOKEN
 from .splice import Edit, append, encode, set_member
 from .tokens import count_tokens

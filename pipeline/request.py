@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
-from .dialects.contract import Dialect, PartKind, Traits, as_objects, canonical, tool_names
-from .entries import Asked, Entry, EntryReader, Result, digest
+from .dialects.contract import Dialect, Traits, as_objects, canonical, tool_names
+from .entries import Asked, Entry, EntryReader, digest
+from .heads import NAMING_ENTRIES, Head, Heads
 from .memo import Memo
+from .outline import Outline
 from .spans import (
     DUPLICATE_KEYS,
     NOT_JSON,
@@ -49,26 +51,13 @@ class Field:
         return digest(*(canonical(item) for item in items if not item.get("defer_loading")))
 
 
-class Placed(NamedTuple):
-    """A result, with the entry that holds it and that entry's place in the history."""
-
-    result: Result
-    entry: Entry
-    position: int
-
-
 @dataclass(eq=False)
-class Request:
+class Request(Outline):
     body: bytes
     dialect: Dialect
     fields: dict[str, Field] = field(default_factory=dict)
     field_starts: dict[str, int] = field(default_factory=dict)
-    entries: list[Entry] = field(default_factory=list)
-    starts: list[int] = field(default_factory=list)
-    results: list[Placed] = field(default_factory=list)
-    replies: list[int] = field(default_factory=list)  # where each of the model's turns starts
-    first_new: int = 0  # only entries after the model's last turn are new
-    first_visible: int = 0
+    head: Head | None = None  # its first entries, as the next turns will share them
     closing_brace: int = 0
     root: str = ""
 
@@ -86,16 +75,8 @@ class Request:
 
     @cached_property
     def tool_names(self) -> set[str]:
-        declaring = (entry for entry in self.entries if PartKind.SYSTEM in entry.kinds)
-        inline = (name for entry in declaring for part in entry.parts for name in part.tools)
         declared = self.fields["tools"].tool_names if "tools" in self.fields else ()
-        return {*declared, *inline}
-
-    @cached_property
-    def user_request(self) -> str:
-        asking = (entry for entry in reversed(self.entries) if PartKind.USER in entry.kinds)
-        parts = entry.parts if (entry := next(asking, None)) else []
-        return next((part.text for part in reversed(parts) if part.kind is PartKind.USER), "")
+        return {*declared, *self.inline_tools}
 
     def chain_at(self, end: int) -> str:
         return self.entries[end - 1].chain if end else self.root
@@ -114,6 +95,7 @@ class Request:
 class RequestReader:
     def __init__(self) -> None:
         self._entries: Memo[Entry] = Memo(_ENTRY_BUDGET)
+        self._heads = Heads(_ENTRY_BUDGET)
         self._fields: Memo[Field] = Memo(_FIELD_BUDGET)
         self._last: tuple[Request | None, str] = (None, "")  # observers ask for it again
 
@@ -174,46 +156,28 @@ class RequestReader:
         return found
 
     def _read_history(self, request: Request, text: str, start: int) -> int:
-        reader, body, find = EntryReader(request.root), request.body, self._entries.find
-        entries, starts = request.entries, request.starts
-        read_up_to = 0
+        reader, body, read_up_to = EntryReader(request.root), request.body, 0
 
         def visit(at: int) -> int:
-            """Takes a whole run of known entries, since this loop is what a long history costs."""
-            nonlocal read_up_to
-            place, end = entries[-1].place if entries else request.root, None
-            while entry := find(place, body, at):
-                entries.append(entry)
-                starts.append(at)
-                place, end = entry.place, at + len(entry.raw)
-                if text[end : end + 2] != ",{":
-                    break
-                at = end + 1
-            if end is not None:
-                return end
-            value, raw = read_value(text, at)
-            if not isinstance(value, dict):
-                raise Unreadable(UNKNOWN_SHAPE)
-            from_model, parts = request.dialect.read_entry(value)
-            reader.pass_over(entries[read_up_to:])
-            entries.append(reader.read(raw, from_model, list(parts)))
-            starts.append(at)
-            read_up_to = len(entries)
-            self._entries.add(place, entries[-1])
-            return at + len(raw)
+            nonlocal reader, read_up_to
+            place = request.entries[-1].place if request.entries else request.root
+            entry = self._entries.find(place, body, at)
+            if entry is None:
+                value, raw = read_value(text, at)
+                if not isinstance(value, dict):
+                    raise Unreadable(UNKNOWN_SHAPE)
+                from_model, parts = request.dialect.read_entry(value)
+                reader.pass_over(request.entries[read_up_to:])
+                entry = reader.read(raw, from_model, list(parts))
+                read_up_to = len(request.entries) + 1
+                self._entries.add(place, entry)
+            request.add(entry, at)
+            if len(request.entries) == NAMING_ENTRIES and (head := self._heads.find(request, body)):
+                request.resume(head)
+                request.head, reader, read_up_to = head, head.reader.copy(), len(head.entries)
+                return head.end
+            return at + len(entry.raw)
 
         end = walk_array(text, start, visit)
-        _find_turns(request)
+        request.head = self._heads.advance(request.head, request, body, request.root)
         return end
-
-
-def _find_turns(request: Request) -> None:
-    for index, entry in enumerate(request.entries):
-        if entry.from_model:
-            if not index or request.first_new < index:
-                request.replies.append(index)
-            request.first_new = index + 1
-            if PartKind.COMPACTION in entry.kinds:
-                request.first_visible = index
-        for result in entry.results:
-            request.results.append(Placed(result, entry, index))

@@ -2,14 +2,19 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from functools import cached_property
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
+from ..stages.calls import Call
 from ..stages.contract import Shown
 from ..stages.history import Pruning
 from .entries import Leaf
+from .heads import Head
 from .ledger import pruned_key
+from .outline import Outline, Placed
 from .records import UNCHANGED, Form, Original, Pruned, Record
-from .request import Placed, Request
+from .request import Request
 from .splice import Edit
 
 _MAX_EARLIER = 400
@@ -24,24 +29,44 @@ class Item(NamedTuple):
     is_pruned: bool
 
 
+class _Texts(NamedTuple):
+    texts: list[Shown]
+    size: int  # of all that was looked at
+
+
 class View:
     """Built in the request's order, because a form can depend on what stands before it."""
 
-    def __init__(self, request: Request, pruned: Pruned | None) -> None:
+    def __init__(self, outline: Outline, pruned: Pruned | None) -> None:
         self.items: list[Item] = []
         self.fallbacks: list[str] = []
-        self._request = request
+        self._starts, self._first_visible = outline.starts, outline.first_visible
+        self._pruning = pruned
         self._pruned = pruned.keys if pruned else frozenset()
         self._method = pruned.method if pruned else None
         self._visible: dict[str, bool] = {}  # False for text that is present and pruned
+        self._head: _HeadView | None = None
 
     @classmethod
     def of(cls, request: Request, pruned: Pruned | None, records: Mapping[str, Record]) -> "View":
         view = cls(request, pruned)
-        for placed in request.results:
-            for leaf in placed.result.leaves:
-                view.add(placed, leaf, records.get(leaf.key, UNCHANGED))
+        view._add_all(view.begin(request, records), records)
         return view
+
+    def begin(self, request: Request, records: Mapping[str, Record]) -> list[Placed]:
+        """Takes in the request's head if all of it is recorded. Returns the results left to add."""
+        head = request.head
+        if head is None:
+            return request.results
+        view = _HEAD_VIEWS.get(head)
+        current = list(map(records.get, head.leaf_keys))
+        if view is None or view.records != current or view._pruning != self._pruning:
+            if not all(current):
+                return request.results
+            view = _HEAD_VIEWS[head] = _HeadView(head, self._pruning, records)
+        self._head, self._visible = view, view._visible.copy()
+        self.items, self.fallbacks = view.items.copy(), view.fallbacks.copy()
+        return request.results[len(head.results) :]
 
     def add(self, placed: Placed, leaf: Leaf, record: Record) -> None:
         is_pruned = placed.result.key in self._pruned
@@ -57,36 +82,26 @@ class View:
         self._visible[leaf.key] = not is_pruned
         self.items.append(Item(placed, leaf, record, form, is_pruned))
 
+    def answers_to(self, call: Call) -> list[Item]:
+        """The results of the calls that asked for the same thing."""
+        known = self._head.by_purpose.get(call.purpose, []) if self._head else []
+        return known + [item for item in self._own if _purpose(item) == call.purpose]
+
     def earlier(self, observing: bool) -> list[Shown]:
         """The latest texts that a new block may point at, in order."""
-        found: list[Shown] = []
-        size = 0
-        for placed, leaf, record, form, is_pruned in reversed(self.items[-_MAX_EARLIER:]):
-            size += len(leaf.text)
-            if placed.position < self._request.first_visible or size > _MAX_EARLIER_CHARACTERS:
-                break
-            asked = placed.result.asked
-            if not asked.key:  # the model can't see the call, so nothing can name the result
-                continue
-            if not is_pruned:
-                literal = form.literal if form and (observing or not record.observed) else None
-                found.append(leaf.shown(literal or None, asked.call))
-            if self._visible[asked.key] and leaf.key == placed.result.key:
-                found += asked.inputs
-                size += sum(len(shown.text) for shown in asked.inputs)
-        return found[::-1]
+        hides_calls = self._first_visible or self._method is Pruning.WHOLE_PAIRS
+        if self._head and not hides_calls and len(self.items) <= _MAX_EARLIER:
+            known, own = self._head.shown(observing), self._shown(self._own, observing)
+            if known.size + own.size <= _MAX_EARLIER_CHARACTERS:
+                return known.texts + own.texts
+        return self._shown(self.items[-_MAX_EARLIER:], observing).texts
 
-    def edits(self, records: Mapping[str, Record]) -> Iterator[Edit]:
-        for placed, leaf, record, form, is_pruned in self.items:
-            key, sent = leaf.key, None if record.observed else form
-            if is_pruned and self._method is Pruning.WHOLE_PAIRS:
-                continue
-            if is_pruned and (marker := records.get(pruned_key(key), UNCHANGED).form):
-                key, sent = pruned_key(key), marker
-            if sent:
-                start, end = placed.entry.spans[leaf.key]
-                offset = self._request.starts[placed.position]
-                yield Edit(start + offset, end + offset, sent.data, "form", key)
+    def edits(self, records: Mapping[str, Record]) -> list[Edit]:
+        if self._head is None:
+            return list(self._edits(self.items, records))
+        # A marker's record can come after the head's view was made.
+        rest = self._edits(self._head.pruned_items + self._own, records)
+        return [*self._head.unpruned_edits, *rest]
 
     def originals(self, records: Mapping[str, Record]) -> Iterator[Original]:
         """Of the blocks to which these records give a form."""
@@ -109,3 +124,76 @@ class View:
             if record.asked_back and not observed:
                 saved["recall"] -= record.asked_back
         return saved
+
+    @property
+    def _own(self) -> list[Item]:
+        return self.items[len(self._head.items) :] if self._head else self.items
+
+    def _add_all(self, results: list[Placed], records: Mapping[str, Record]) -> None:
+        for placed in results:
+            for leaf in placed.result.leaves:
+                self.add(placed, leaf, records.get(leaf.key, UNCHANGED))
+
+    def _shown(self, items: list[Item], observing: bool) -> _Texts:
+        found: list[Shown] = []
+        size = 0
+        for placed, leaf, record, form, is_pruned in reversed(items):
+            size += len(leaf.text)
+            if placed.position < self._first_visible or size > _MAX_EARLIER_CHARACTERS:
+                break
+            asked = placed.result.asked
+            if not asked.key:  # the model can't see the call, so nothing can name the result
+                continue
+            if not is_pruned:
+                literal = form.literal if form and (observing or not record.observed) else None
+                found.append(leaf.shown(literal or None, asked.call))
+            if self._visible[asked.key] and leaf.key == placed.result.key:
+                found += asked.inputs
+                size += sum(len(shown.text) for shown in asked.inputs)
+        return _Texts(found[::-1], size)
+
+    def _edits(self, items: list[Item], records: Mapping[str, Record]) -> Iterator[Edit]:
+        for placed, leaf, record, form, is_pruned in items:
+            key, sent = leaf.key, None if record.observed else form
+            if is_pruned and self._method is Pruning.WHOLE_PAIRS:
+                continue
+            if is_pruned and (marker := records.get(pruned_key(key), UNCHANGED).form):
+                key, sent = pruned_key(key), marker
+            if sent:
+                start, end = placed.entry.spans[leaf.key]
+                offset = self._starts[placed.position]
+                yield Edit(start + offset, end + offset, sent.data, "form", key)
+
+
+class _HeadView(View):
+    """It is complete, and serves many turns, so it remembers its answers."""
+
+    def __init__(self, head: Head, pruned: Pruned | None, records: Mapping[str, Record]) -> None:
+        super().__init__(head, pruned)
+        self._add_all(head.results, records)
+        self.records = [item.record for item in self.items]
+        self.pruned_items = [item for item in self.items if item.is_pruned]
+        self._texts: dict[bool, _Texts] = {}
+
+    @cached_property
+    def by_purpose(self) -> dict[tuple[str, str], list[Item]]:
+        found: dict[tuple[str, str], list[Item]] = {}
+        for item in self.items:
+            found.setdefault(_purpose(item), []).append(item)
+        return found
+
+    @cached_property
+    def unpruned_edits(self) -> list[Edit]:
+        return list(self._edits([item for item in self.items if not item.is_pruned], {}))
+
+    def shown(self, observing: bool) -> _Texts:
+        if observing not in self._texts:
+            self._texts[observing] = self._shown(self.items, observing)
+        return self._texts[observing]
+
+
+_HEAD_VIEWS: WeakKeyDictionary[Head, _HeadView] = WeakKeyDictionary()
+
+
+def _purpose(item: Item) -> tuple[str, str]:
+    return item.placed.result.asked.call.purpose
