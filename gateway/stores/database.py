@@ -17,6 +17,11 @@ from .contract import NewerSchema
 
 _BUSY_SECONDS = 1.0
 _OPEN_SECONDS = 10
+# A commit survives a killed process without waiting for the disk.
+_SETTINGS = (
+    "PRAGMA synchronous=NORMAL; PRAGMA secure_delete=ON;"
+    "PRAGMA wal_autocheckpoint=8000; PRAGMA journal_size_limit=8000000"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,8 +42,8 @@ class Database:
     def __init__(self, path: Path, migrations: Sequence[Migration]) -> None:
         self.path = path
         self._migrations = migrations
-        self._local = threading.local()
-        self._connections: set[sqlite3.Connection] = set()
+        self._connections: dict[sqlite3.Connection, int] = {}  # with the inode that each has open
+        self._idle: list[sqlite3.Connection] = []
         # SQLite makes a second writer sleep and poll; a lock wakes it at once.
         self._writing = threading.RLock()
         self._inode = 0
@@ -53,8 +58,8 @@ class Database:
             raise
 
     def read(self, query: str, parameters: Sequence[object] = ()) -> list[Any]:
-        with self._mending(), self._translated():
-            return self._connection.execute(query, parameters).fetchall()
+        with self._mending(), self._translated(), self._borrowed() as connection:
+            return connection.execute(query, parameters).fetchall()
 
     @contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:
@@ -72,8 +77,8 @@ class Database:
         if self._inode != _inode_of(self.path):  # another process has set it aside
             self._replace(self._inode)
         if self.read("PRAGMA freelist_count")[0][0] > 256:
-            with self._writing, self._mending(), self._translated():
-                self._connection.executescript("PRAGMA incremental_vacuum(5000)")
+            with self._writing, self._mending(), self._translated(), self._borrowed() as db:
+                db.executescript("PRAGMA incremental_vacuum(5000)")
         self.read("PRAGMA wal_checkpoint(PASSIVE)")
 
     def scrub(self) -> None:
@@ -82,14 +87,14 @@ class Database:
 
     def close(self) -> None:
         while self._connections:
-            self._connections.pop().close()
+            self._connections.popitem()[0].close()
 
     @contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:
         if not self._writing.acquire(timeout=_BUSY_SECONDS):
             raise StoreError(f"{self.path.name} is busy")
         try:
-            with self._translated(), self._connection as connection:
+            with self._translated(), self._borrowed() as connection, connection:
                 self._begin(connection)
                 yield connection
         finally:
@@ -108,29 +113,42 @@ class Database:
                 connection.execute(f"PRAGMA busy_timeout={_BUSY_SECONDS * 1000:.0f}")
         self._was_locked = False
 
-    @property
-    def _connection(self) -> sqlite3.Connection:
-        """Each thread has its own."""
-        connection: sqlite3.Connection | None = getattr(self._local, "connection", None)
-        if connection and self._local.inode == self._inode:
-            return connection
-        self._disconnect()
+    @contextmanager
+    def _borrowed(self) -> Iterator[sqlite3.Connection]:
+        """The one that was used last, since a write by any other empties its page cache."""
+        connection = self._take_idle() or self._connect()
+        try:
+            yield connection
+        finally:
+            self._idle.append(connection)
+
+    def _take_idle(self) -> sqlite3.Connection | None:
+        """Closes those that it finds open on a file that was set aside."""
+        while True:
+            try:
+                connection = self._idle.pop()
+            except IndexError:
+                return None
+            if self._connections.get(connection, self._inode) == self._inode:
+                return connection
+            self._discard(connection)
+
+    def _connect(self) -> sqlite3.Connection:
+        inode = self._inode
         connection = sqlite3.connect(
             self.path, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
         )
-        self._connections.add(connection)
-        self._local.connection, self._local.inode = connection, self._inode
-        # A commit survives a killed process without waiting for the disk.
-        connection.executescript(
-            "PRAGMA synchronous=NORMAL; PRAGMA secure_delete=ON;"
-            "PRAGMA wal_autocheckpoint=8000; PRAGMA journal_size_limit=8000000"
-        )
+        self._connections[connection] = inode
+        try:
+            connection.executescript(_SETTINGS)
+        except sqlite3.Error:
+            self._discard(connection)
+            raise
         return connection
 
-    def _disconnect(self) -> None:
-        if connection := vars(self._local).pop("connection", None):
-            self._connections.discard(connection)
-            connection.close()
+    def _discard(self, connection: sqlite3.Connection) -> None:
+        self._connections.pop(connection, None)
+        connection.close()
 
     @contextmanager
     def _translated(self) -> Iterator[None]:
@@ -158,7 +176,8 @@ class Database:
                 return
             if _inode_of(self.path) == damaged:
                 if sys.platform == "win32":  # an open file can't be renamed there
-                    self._disconnect()
+                    while idle := self._take_idle():
+                        self._discard(idle)
                 aside = f"{self.path}.damaged-{time.strftime('%Y%m%d-%H%M%S')}-{damaged}"
                 for suffix in ("-wal", "-shm", ""):
                     with suppress(FileNotFoundError):
@@ -182,10 +201,13 @@ class Database:
                 time.sleep(0.02)
 
     def _migrate(self) -> None:
-        db, known = self._connection, len(self._migrations)
-        if db.execute("PRAGMA user_version").fetchone()[0] < known:
-            db.executescript("PRAGMA auto_vacuum=INCREMENTAL; PRAGMA journal_mode=WAL")
-            with self._transaction():
+        known = len(self._migrations)
+        with self._borrowed() as db:
+            is_behind = db.execute("PRAGMA user_version").fetchone()[0] < known
+            if is_behind:
+                db.executescript("PRAGMA auto_vacuum=INCREMENTAL; PRAGMA journal_mode=WAL")
+        if is_behind:
+            with self._transaction() as db:
                 db.execute("CREATE TABLE IF NOT EXISTS meta (name TEXT PRIMARY KEY, value)")
                 version = db.execute("PRAGMA user_version").fetchone()[0]
                 for number, migration in enumerate(self._migrations[version:], version + 1):
@@ -194,7 +216,8 @@ class Database:
                     oldest = ("readable_from", migration.readable_from)
                     db.execute("INSERT OR REPLACE INTO meta VALUES (?, ?)", oldest)
                     db.execute(f"PRAGMA user_version={number}")
-        needed = db.execute("SELECT value FROM meta WHERE name = 'readable_from'").fetchone()[0]
+        with self._borrowed() as db:
+            needed = db.execute("SELECT value FROM meta WHERE name = 'readable_from'").fetchone()[0]
         if needed > known:
             raise NewerSchema(self.path.name, needed, known)
 
