@@ -5,6 +5,8 @@ backwards so that it stays true when the client trims the head of the conversati
 """
 
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
 from heapq import nlargest
 from typing import NamedTuple
 
@@ -26,10 +28,23 @@ _MAX_PLACES = 8
 _MAX_RIVALS = 128
 
 
-class _Lines(NamedTuple):
+@dataclass(frozen=True)
+class _Lines:
     whole: list[str]
     bare: list[str]  # without their line numbers
     numbers: list[int | None]
+
+    @cached_property
+    def windows(self) -> list[tuple[str, ...]]:
+        return _windows(self.bare, SHINGLE)
+
+    @cached_property
+    def places(self) -> dict[tuple[str, ...], list[int]]:
+        return _places(self.windows)
+
+    @cached_property
+    def places_of_leads(self) -> dict[tuple[str, ...], list[int]]:
+        return _places(_windows(self.bare, _LEAD))
 
 
 class _Gap(NamedTuple):
@@ -103,7 +118,7 @@ def _without(new: _Lines, gaps: Iterable[_Gap]) -> _Lines:
     bare = list(new.bare)
     for gap in gaps:
         bare[gap.lead : gap.end] = ["\n"] * (gap.end - gap.lead)
-    return new._replace(bare=bare)
+    return replace(new, bare=bare)
 
 
 def _split(text: str) -> _Lines:
@@ -114,21 +129,26 @@ def _split(text: str) -> _Lines:
 
 
 def _gaps(new: _Lines, old: _Lines, whole_hunks: bool) -> Iterator[_Gap]:
-    places, pairs = _places(old.bare, SHINGLE), _places(old.bare, _LEAD)
-    start = 0
-    while start < len(new.bare):
-        candidates = places.get(tuple(new.bare[start : start + SHINGLE]), [])[:_MAX_PLACES]
-        length, there = max(((_run(new, start, old, n), -n) for n in candidates), default=(0, 0))
-        rivals = pairs.get(tuple(new.bare[start : start + _LEAD]), [])
-        gap = _gap_within(new, old, _Gap(start, start + length, -there, start), rivals, whole_hunks)
+    windows, places, start = new.windows, old.places, 0
+    while start < len(windows):
+        if windows[start] not in places:
+            start += 1
+            continue
+        candidates = places[windows[start]][:_MAX_PLACES]
+        length, there = max((_run(new, start, old, n), -n) for n in candidates)
+        gap = _gap_within(new, old, _Gap(start, start + length, -there, start), whole_hunks)
         if gap:
             yield gap
         start += length if gap else max(1, length - SHINGLE)
 
 
-def _places(lines: list[str], width: int) -> dict[tuple[str, ...], list[int]]:
+def _windows(lines: list[str], width: int) -> list[tuple[str, ...]]:
+    return list(zip(*(lines[n:] for n in range(width)), strict=False))
+
+
+def _places(windows: list[tuple[str, ...]]) -> dict[tuple[str, ...], list[int]]:
     places: dict[tuple[str, ...], list[int]] = {}
-    for index, window in enumerate(zip(*(lines[n:] for n in range(width)), strict=False)):
+    for index, window in enumerate(windows):
         places.setdefault(window, []).append(index)
     return places
 
@@ -147,9 +167,7 @@ def _run(new: _Lines, start: int, old: _Lines, there: int) -> int:
     return length
 
 
-def _gap_within(
-    new: _Lines, old: _Lines, match: _Gap, rivals: list[int], whole_hunks: bool
-) -> _Gap | None:
+def _gap_within(new: _Lines, old: _Lines, match: _Gap, whole_hunks: bool) -> _Gap | None:
     """The part of a run of matching lines that can be left out."""
     start, stop, there, _ = match
     if stop - start < _LEAD + _MIN_GAP_LINES:
@@ -160,6 +178,7 @@ def _gap_within(
     if whole_hunks:
         first, end = _hunks_within(new.bare, start + 1, stop)
     if old.numbers[there] is None:
+        rivals = old.places_of_leads[tuple(new.bare[start : start + _LEAD])]
         first = start + _unique_lead(old.bare, there, first - start, rivals)
     if end - first < _MIN_GAP_LINES or sum(map(len, new.bare[first:end])) < _MIN_GAP_CHARACTERS:
         return None

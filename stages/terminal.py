@@ -32,9 +32,9 @@ class _Frame(NamedTuple):
 
 
 def clean_terminal(block: Block) -> Proposal | None:
-    if not _CONTROL.search(block.text):
-        return None
     if block.call.prints_source and not block.call.asks_for_colour:
+        return None
+    if not _CONTROL.search(block.text):
         return None
     text, links = _LINK.subn(r"<\1> ", block.text)
     text, styles = _STYLE.subn("", text)
