@@ -29,6 +29,7 @@ from ..gateway.server import running
 def command(**flags: object) -> None:
     """Run the gateway until it is interrupted."""
     sys.setswitchinterval(0.001)  # streams wait this long at most for a busy engine thread
+    gc.set_threshold(10_000)  # requests leave no cycles, so collections find next to nothing
     asyncio.run(_serve(load_config(flags)))
 
 

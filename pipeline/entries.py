@@ -10,7 +10,7 @@ from ..stages.calls import Call
 from ..stages.contract import Shown
 from ..stages.envelope import open_envelope
 from .dialects.contract import Part, PartKind
-from .spans import Node
+from .spans import spans_at
 
 _MIN_INPUT_LINES = 6
 _MAX_INPUTS = 4  # long texts of one call: an edit has two
@@ -95,12 +95,12 @@ class Entry:
     @cached_property
     def spans(self) -> dict[str, tuple[int, int]]:
         """Where each leaf's string stands in `raw`."""
-        root, spans = Node.of(self.raw), {}
-        for result in self.results:
-            for (path, _), leaf in zip(result.part.leaves, result.leaves, strict=True):
-                node = root.at(path)
-                spans[leaf.key] = (node.start, node.end)
-        return spans
+        keys = {
+            path: leaf.key
+            for result in self.results
+            for (path, _), leaf in zip(result.part.leaves, result.leaves, strict=True)
+        }
+        return {keys[path]: span for path, span in spans_at(self.raw, keys).items()}
 
 
 class EntryReader:

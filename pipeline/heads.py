@@ -53,7 +53,7 @@ class Heads:
     def advance(self, head: Head | None, whole: Outline, body: bytes, root: str) -> Head | None:
         """Keeps the head for the next turn: `head` itself, until enough has settled after it."""
         done, settled = len(head.entries) if head else 0, len(whole.entries) - _UNSETTLED
-        if settled - done >= _STEP:
+        if settled - done >= _STEP and len(body) <= self._budget:
             head = _extended(head or Head(EntryReader(root)), whole, settled, body)
         if head:
             self._keep(head)

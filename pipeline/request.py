@@ -123,19 +123,7 @@ class RequestReader:
         if text[start : start + 1] != "{":
             read_value(text, start)
             raise Unreadable(UNKNOWN_SHAPE)
-
-        def visit(name: str, at: int) -> int:
-            if name in request.field_starts:
-                raise Unreadable(DUPLICATE_KEYS)
-            request.field_starts[name] = at
-            if name in request.dialect.wrappers and text[at : at + 1] == "{":
-                return walk_object(text, at, visit)
-            if name == request.dialect.history_key and text[at : at + 1] == "[":
-                return self._read_history(request, text, at)
-            request.fields[name] = self._read_field(name, request.body, text, at)
-            return at + len(request.fields[name].raw)
-
-        end = walk_object(text, start, visit)
+        end = self._read_members(request, text, start)
         if skip_space(text, end) != len(text):
             raise Unreadable(NOT_JSON)
         key = request.dialect.history_key
@@ -145,6 +133,21 @@ class RequestReader:
             raise Unreadable(UNKNOWN_SHAPE)
         request.closing_brace = end - 1
         return request
+
+    def _read_members(self, request: Request, text: str, start: int) -> int:
+        def visit(name: str, at: int) -> int:
+            if name in request.field_starts:
+                raise Unreadable(DUPLICATE_KEYS)
+            request.field_starts[name] = at
+            if name in request.dialect.wrappers and text[at : at + 1] == "{":
+                # Calling itself would make a cycle, which holds the body until a collection.
+                return self._read_members(request, text, at)
+            if name == request.dialect.history_key and text[at : at + 1] == "[":
+                return self._read_history(request, text, at)
+            request.fields[name] = self._read_field(name, request.body, text, at)
+            return at + len(request.fields[name].raw)
+
+        return walk_object(text, start, visit)
 
     def _read_field(self, name: str, body: bytes, text: str, start: int) -> Field:
         found = self._fields.find(name, body, start)

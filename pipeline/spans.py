@@ -7,8 +7,9 @@ surrogate escapes that JavaScript clients produce.
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import cached_property
+from itertools import count
 from typing import Any, NoReturn, TypeAlias
 
 MAX_DEPTH = 200
@@ -42,6 +43,7 @@ def _not_json(_: str = "") -> NoReturn:
 _STRICT = json.JSONDecoder(object_pairs_hook=_unique, parse_constant=_not_json)
 _LENIENT = json.JSONDecoder()
 _SPACE = re.compile(r"[ \t\n\r]*")
+_PLAIN_KEY = re.compile(r'"([A-Za-z_]{1,40})":[ \t\n\r]*')  # nearly every key, and quick to read
 
 
 def skip_space(text: str, position: int) -> int:
@@ -91,6 +93,8 @@ def walk_object(text: str, start: int, visit: Callable[[str, int], int]) -> int:
     """As `walk_array`, with each member's key and the start of its value."""
 
     def member(position: int) -> int:
+        if plain := _PLAIN_KEY.match(text, position):
+            return visit(plain[1], plain.end())
         key, raw = read_value(text, position)
         colon = skip_space(text, position + len(raw))
         if not isinstance(key, str) or text[colon : colon + 1] != ":":
@@ -115,6 +119,29 @@ def _walk(text: str, start: int, closing: str, visit: Callable[[int], int]) -> i
         if text[position : position + 1] != ",":
             _not_json()
         position = skip_space(text, position + 1)
+
+
+def spans_at(raw: bytes, paths: Collection[Path]) -> dict[Path, tuple[int, int]]:
+    """Where some strings stand in checked JSON. Unlike `Node`, it reads each byte once."""
+    holders = {path[:depth] for path in paths for depth in range(len(path))}
+    found: dict[Path, tuple[int, int]] = {}
+    _descend(raw.decode("latin-1"), holders, found, (), 0)
+    return {path: found[path] for path in paths}
+
+
+def _descend(
+    text: str, holders: set[Path], found: dict[Path, tuple[int, int]], path: Path, start: int
+) -> int:
+    def visit(key: str | int, at: int) -> int:
+        return _descend(text, holders, found, (*path, key), at)
+
+    if path not in holders:
+        found[path] = (start, _LENIENT.raw_decode(text, start)[1])
+        return found[path][1]
+    if text[start] == "{":
+        return walk_object(text, start, visit)
+    index = count()
+    return walk_array(text, start, lambda at: visit(next(index), at))
 
 
 class Node:
