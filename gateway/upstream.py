@@ -16,6 +16,7 @@ from .settings import Settings
 
 MAX_HEADER_BYTES = 64 << 10
 _CONNECT_SECONDS = 30
+_READ_BUFFER = 64 << 10  # what waits here for a client that has stopped reading
 _NEVER_ADDED = ("Accept", "Accept-Encoding", "User-Agent", "Content-Type")
 
 
@@ -30,6 +31,7 @@ class Upstream:
             auto_decompress=False,
             skip_auto_headers=_NEVER_ADDED,
             timeout=aiohttp.ClientTimeout(total=None, connect=_CONNECT_SECONDS),
+            read_bufsize=_READ_BUFFER,
             max_line_size=MAX_HEADER_BYTES,
             max_field_size=MAX_HEADER_BYTES,
         )
