@@ -307,6 +307,7 @@ def main():
         parser.error("no case has such a name")
     signal.signal(signal.SIGVTALRM, give_up)
     encoding()
+    PRICES.model("")  # or the first case would pay for loading them, and hide its growth
     print(f"{'CPU seconds':42} {'small':>8} {'large':>8} {'growth':>7} {'per MB':>6}")
     failures, size = 0, arguments.kilobytes * 1000
     for name, build, take in chosen:

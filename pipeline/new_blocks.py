@@ -72,18 +72,13 @@ class NewBlocks:
             return UNCHANGED
         if (ids := recalled_ids(call, self._options.recall_folder)) is not None:
             return self._recall(placed, leaf, ids)
-        same_calls = [
-            item
-            for item in self.view.answers_to(call)
-            if item.placed.result is not placed.result
-            and (self._observing or not item.record.observed)
-        ]
-        if again := next((i for i in same_calls if _withheld(i) and _same_output(i, leaf)), None):
+        withheld = [item for item in self.view.withheld_from(call) if self._repeats(placed, item)]
+        if again := next((item for item in withheld if _same_output(item, leaf)), None):
             return self._asked_back(leaf, [again])
         if is_exempt(call, self._options) or not self._stages:
             return UNCHANGED
-        stages = [stage for stage in self._stages if self._may_run(stage, call, same_calls)]
-        if obstacle := self._obstacle_to_withholding(same_calls):
+        stages = [stage for stage in self._stages if self._may_run(stage, placed)]
+        if obstacle := self._obstacle_to_withholding(withheld):
             unable = Unable(obstacle)
             stages = [replace(s, run=lambda _: unable) if s.withholds else s for s in stages]
         record = decide_form(self._block(placed, leaf, stages), stages, self._log)
@@ -98,19 +93,24 @@ class NewBlocks:
             self.turn = self.turn.model_copy(update={"drift": self.turn.drift + record.drift})
         return record
 
-    def _may_run(self, stage: BlockStage, call: Call, same_calls: list[Item]) -> bool:
+    def _repeats(self, placed: Placed, item: Item) -> bool:
+        result, before = placed.result, item.placed.result
+        is_same = before is not result and before.asked.call.purpose == result.asked.call.purpose
+        return is_same and (self._observing or not item.record.observed)
+
+    def _may_run(self, stage: BlockStage, placed: Placed) -> bool:
         traits = self._request.traits
         if stage.needs_history:
             if traits.server_holds_history or traits.provider_trims:
                 self._log.unable(stage.name, "the provider holds or trims the history")
                 return False
             # Reading a file again straight after a reference is asking to see it.
-            last = same_calls[-1] if same_calls else None
-            just_referred = last and last.record.targets and last is self.view.items[-1]
-            return not (just_referred and call.prints_source)
+            last = self.view.items[-1] if self.view.items else None
+            just_referred = last and last.record.targets and self._repeats(placed, last)
+            return not (just_referred and placed.result.asked.call.prints_source)
         return True
 
-    def _obstacle_to_withholding(self, same_calls: list[Item]) -> str | None:
+    def _obstacle_to_withholding(self, withheld: list[Item]) -> str | None:
         if self._way_back is None:
             return "the agent has no way back to withheld text"
         if self._request.traits.server_holds_history:
@@ -119,15 +119,13 @@ class NewBlocks:
             return "a recall failed in this conversation"
         if self.turn.drift >= CONVERSATION_BUDGET:
             return "this conversation's drift budget is spent"
-        if any(map(_withheld, same_calls)):
+        if withheld:
             return "the call repeats one whose result was withheld"
         return None
 
     def _block(self, placed: Placed, leaf: Leaf, stages: list[BlockStage]) -> Block:
         asked = placed.result.asked
         looks_back = len(leaf.text) >= _MIN_SHORTENED and any(s.needs_history for s in stages)
-        above = (item.placed.result for item in self.view.items)
-        calls = (result.asked.call for result in above if result is not placed.result)
         earlier = self.view.earlier(self._observing) if looks_back else []
         return Block(
             text=leaf.text,
@@ -135,7 +133,7 @@ class NewBlocks:
             count_tokens=count_tokens,
             mode=Mode.BALANCED if self._observing else self._options.mode,
             earlier=[*(s for s in earlier if s.call is not asked.call), *asked.inputs],
-            answered=list(dict.fromkeys(calls)) if len(leaf.text) >= _MIN_SHORTENED else [],
+            answered=self.view.answered(but=placed.result),
             user_request=self._request.user_request,
             way_back=self._way_back.words(leaf.key) if self._way_back else "",
             spared=frozenset(k for k, n in self.turn.asked_back.items() if n >= _ASKED_BACK_LIMIT),
@@ -162,10 +160,6 @@ def _observed(record: Record, keeps_text: bool) -> Record:
 
     forms = {"form": measured(record.form), "standalone": measured(record.standalone)}
     return record.model_copy(update={"observed": True, **forms})
-
-
-def _withheld(item: Item) -> bool:
-    return item.is_pruned or item.record.cut is not None
 
 
 def _same_output(item: Item, leaf: Leaf) -> bool:

@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 from ..stages.calls import Call
 from ..stages.contract import Shown
 from ..stages.history import Pruning
-from .entries import Leaf
+from .entries import Leaf, Result
 from .heads import Head
 from .ledger import pruned_key
 from .outline import Outline, Placed
@@ -45,6 +45,8 @@ class View:
         self._pruned = pruned.keys if pruned else frozenset()
         self._method = pruned.method if pruned else None
         self._visible: dict[str, bool] = {}  # False for text that is present and pruned
+        self._withheld: dict[tuple[str, str], list[Item]] = {}  # by purpose, and after the head
+        self._first_results: dict[Call, Result] = {}
         self._head: _HeadView | None = None
 
     @classmethod
@@ -65,6 +67,7 @@ class View:
                 return request.results
             view = _HEAD_VIEWS[head] = _HeadView(head, self._pruning, records)
         self._head, self._visible = view, view._visible.copy()
+        self._first_results = view._first_results.copy()
         self.items, self.fallbacks = view.items.copy(), view.fallbacks.copy()
         return request.results[len(head.results) :]
 
@@ -81,11 +84,19 @@ class View:
                 break
         self._visible[leaf.key] = not is_pruned
         self.items.append(Item(placed, leaf, record, form, is_pruned))
+        self._first_results.setdefault(placed.result.asked.call, placed.result)
+        if is_pruned or record.cut is not None:
+            self._withheld.setdefault(placed.result.asked.call.purpose, []).append(self.items[-1])
 
-    def answers_to(self, call: Call) -> list[Item]:
-        """The results of the calls that asked for the same thing."""
-        known = self._head.by_purpose.get(call.purpose, []) if self._head else []
-        return known + [item for item in self._own if _purpose(item) == call.purpose]
+    def withheld_from(self, call: Call) -> list[Item]:
+        """What was cut or pruned from the results of calls that asked for the same thing."""
+        known = self._head._withheld.get(call.purpose, []) if self._head else []
+        return known + self._withheld.get(call.purpose, [])
+
+    def answered(self, but: Result) -> list[Call]:
+        """The calls that have a result, in order. `but` is the result that is being added."""
+        calls = list(self._first_results)
+        return calls[:-1] if self._first_results.get(but.asked.call) is but else calls
 
     def earlier(self, observing: bool) -> list[Shown]:
         """The latest texts that a new block may point at, in order."""
@@ -176,13 +187,6 @@ class _HeadView(View):
         self._texts: dict[bool, _Texts] = {}
 
     @cached_property
-    def by_purpose(self) -> dict[tuple[str, str], list[Item]]:
-        found: dict[tuple[str, str], list[Item]] = {}
-        for item in self.items:
-            found.setdefault(_purpose(item), []).append(item)
-        return found
-
-    @cached_property
     def unpruned_edits(self) -> list[Edit]:
         return list(self._edits([item for item in self.items if not item.is_pruned], {}))
 
@@ -193,7 +197,3 @@ class _HeadView(View):
 
 
 _HEAD_VIEWS: WeakKeyDictionary[Head, _HeadView] = WeakKeyDictionary()
-
-
-def _purpose(item: Item) -> tuple[str, str]:
-    return item.placed.result.asked.call.purpose
