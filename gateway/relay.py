@@ -10,6 +10,7 @@ import aiohttp
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 from multidict import CIMultiDict
+from yarl import URL
 
 from ..pipeline.dialects import Route
 from ..pipeline.encodings import TooLarge
@@ -21,7 +22,7 @@ from ..pipeline.usage import Reply
 from . import headers
 from .access import Refusal, Visitor
 from .clock import REPLAY_HEADER, Clock
-from .keeper import Keeper, Warm
+from .keeper import Keeper
 from .optimizer import Optimizer, verbatim
 from .recorder import Recorder
 from .routing import destination, error_dialect
@@ -43,7 +44,7 @@ class _Exchange:
     outcome: Outcome | None = None
     encoding: str = ""
     tap: Tap | None = None
-    warm: Warm | None = None
+    sent: tuple[Route, URL, CIMultiDict[str]] | None = None  # what a refresh would repeat
     status: int | None = None
     error: str | None = None
 
@@ -95,7 +96,7 @@ class Relay:
         outgoing = headers.for_upstream(request.headers)
         headers.add_betas(outgoing, outcome.betas)
         if self.keeper and route:
-            exchange.warm = self.keeper.candidate(outcome, route, target.url, outgoing)
+            exchange.sent = route, target.url, outgoing
         return await self.upstream.send(request.method, target.url, outgoing, body), route
 
     async def _prepare(
@@ -161,10 +162,11 @@ class Relay:
                     trace.warnings.append(f"the request could not be captured: {error.strerror}")
             return trace
 
+        # This completes the outcome, so it comes before the recorder's thread can.
+        sent, exchange.sent = exchange.sent if exchange.status == 200 else None, None
+        if self.keeper and sent and (warm := self.keeper.candidate(outcome, *sent)):
+            self.keeper.watch(warm)
         self.recorder.submit(finish, len(outcome.original))
-        if self.keeper and exchange.warm and exchange.status == 200:
-            self.keeper.watch(exchange.warm)
-        exchange.warm = None
 
 
 def refuse(request: web.Request, path: str, refusal: Refusal) -> web.Response:

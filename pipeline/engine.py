@@ -65,7 +65,7 @@ class Engine:
             request = self.reader.read(body, route.dialect, context.user)
             trace.model = request.model or route.model or None
             rewrite = self._rewrite(request, context, trace)
-            edits = sorted(rewrite.edits(), key=lambda edit: edit[:2])
+            edits = rewrite.edits()
             betas = (CONTEXT_EDITING_BETA,) if rewrite.expected_clearing else ()
             describe = partial(report, trace, rewrite, edits)
             outcome = Outcome(splice(body, edits), trace, body, betas, describe)

@@ -26,7 +26,7 @@ def report(trace: Trace, rewrite: Rewrite, edits: list[Edit]) -> Pending | None:
     trace.stages = rewrite.log.traces()
     trace.spans = [
         Span(start, end, cause, record, record is None or record in new)
-        for start, end, _, cause, record in edits
+        for start, end, _, cause, record in sorted(edits, key=lambda edit: edit[:2])
     ]
     trace.saved_by_stage, trace.tokens_saved = dict(saved), saved.total()
     trace.drift = max((record.drift for record in new.values() if not record.observed), default=0)
