@@ -166,7 +166,7 @@ class Relay:
         sent, exchange.sent = exchange.sent if exchange.status == 200 else None, None
         if self.keeper and sent and (warm := self.keeper.candidate(outcome, *sent)):
             self.keeper.watch(warm)
-        self.recorder.submit(finish, len(outcome.original))
+        self.recorder.submit(finish, len(outcome.original or outcome.body))
 
 
 def refuse(request: web.Request, path: str, refusal: Refusal) -> web.Response:

@@ -194,3 +194,9 @@ def test_a_migration_runs_once_and_keeps_what_is_stored(tmp_path):
         with closing(Database(tmp_path / "notes.db", migrations)) as database:
             rows = database.read("SELECT * FROM notes")
     assert rows == [("kept", "new")]
+
+
+@pytest.mark.parametrize("path", ["/v1/messages", "/v1/files"])
+async def test_a_body_that_goes_verbatim_counts_against_the_recorder_s_memory(gateway, path):
+    await gateway.trace(await gateway.post(path, b"x" * 100_000))
+    assert gateway.gateway.recorder._bytes_submitted == 100_000
