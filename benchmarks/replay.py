@@ -14,7 +14,7 @@ import time
 from pathlib import Path
 
 from thinwire.corpus.manifest import BUNDLED, CONVERSATIONS
-from thinwire.corpus.recording import dialect_named
+from thinwire.pipeline.dialects import dialect_named
 
 
 def write_copies(transcripts, folder, copies):

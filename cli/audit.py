@@ -14,11 +14,13 @@ from ..gateway.audit.stored import audit_stored
 from ..gateway.clients.registry import client_for
 from ..gateway.config import Config, load_config
 from ..gateway.errors import UserError
+from ..gateway.stats import DAY
 from ..gateway.stores.storage import open_storage
 from ..pipeline.audit.report import Report
 from .audit_levers import SUBCOMMANDS, WithClient, tell
 from .audit_output import print_report
 from .output import json_option, print_json
+from .traces import days_option
 
 _EPILOG = """\b
 thinwire audit levers          List the catalogue, and what is applied.
@@ -57,12 +59,7 @@ class _Audit(WithClient):
     "--lever", "only_levers", multiple=True, metavar="PATTERN", help="Measure only these levers."
 )
 @click.option("--skip", multiple=True, metavar="PATTERN", help="Don't measure this item or lever.")
-@click.option(
-    "--days",
-    type=click.FloatRange(0, min_open=True),
-    metavar="N",
-    help="Only the last N days of traffic.",
-)
+@days_option
 @json_option
 def command(
     file: str | None,
@@ -110,7 +107,7 @@ def command(
 
 def _traffic(config: Config, days: float | None, skip: tuple[str, ...] = ()) -> Report | None:
     with open_storage(config.home, config.settings) as storage:
-        return audit_stored(storage, time.time() - days * 86_400 if days else 0, skip)
+        return audit_stored(storage, time.time() - days * DAY if days else 0, skip)
 
 
 def _read(file: str) -> bytes:

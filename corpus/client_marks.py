@@ -6,9 +6,10 @@ from typing import Any
 
 from ..pipeline.dialects.contract import as_objects
 from ..pipeline.spans import Json
+from ..pipeline.splice import encode
 from ..pipeline.usage import Usage
 from ..stages.history import LONG_MARK, SHORT_MARK
-from .recording import Recording, encoded
+from .recording import Recording
 
 _MARK = "cache_control"
 
@@ -44,7 +45,7 @@ def marked_history(history: Sequence[bytes], lifetime: int) -> list[bytes]:
 
 def _entry(raw: bytes, lifetime: int) -> bytes:
     message = json.loads(raw)
-    return encoded(message | {"content": _marked(message.get("content"), lifetime)})
+    return encode(message | {"content": _marked(message.get("content"), lifetime)})
 
 
 def _marked(content: Any, lifetime: int) -> Any:

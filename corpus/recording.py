@@ -1,13 +1,13 @@
 """A recorded conversation, in the one form that every importer produces."""
 
-import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from urllib.parse import quote
 
-from ..pipeline.dialects import DIALECTS, Route, route_of
+from ..pipeline.dialects import Route, dialect_named, route_of
 from ..pipeline.dialects.contract import Dialect, as_objects
 from ..pipeline.spans import Json, read_value
+from ..pipeline.splice import encode
 from ..pipeline.usage import Usage
 
 ASSUMED_PAUSE = 10.0  # seconds between requests whose times were not recorded
@@ -77,7 +77,7 @@ class Recording:
         """Raises `Unreadable` if the engine could not read one of its requests."""
         dialect = self.dialect
         for fields in {id(turn.fields): turn.fields for turn in self.turns}.values():
-            read_value(encoded(fields).decode("latin-1"), 0)
+            read_value(encode(fields).decode("latin-1"), 0)
         for raw in {raw for turn in self.turns for raw in (*turn.added, *turn.reply)}:
             dialect.read_entry(read_value(raw.decode("latin-1"), 0)[0])
 
@@ -99,20 +99,6 @@ def split_body(body: Json, dialect: Dialect) -> tuple[Json, list[Json]]:
     if isinstance(history, str):
         return fields, [{"role": "user", "content": history}]
     return fields, as_objects(history)
-
-
-def encoded(value: object) -> bytes:
-    """A lone surrogate, which JavaScript clients produce, goes back to being an escape."""
-    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
-    return text.encode(errors="backslashreplace")
-
-
-def dialect_named(name: object) -> Dialect:
-    """Raises `ValueError`."""
-    for dialect in DIALECTS:
-        if dialect.name == name:
-            return dialect
-    raise ValueError(f'"dialect" must be one of {", ".join(d.name for d in DIALECTS)}')
 
 
 def endpoint(dialect: Dialect, model: str) -> tuple[str, Route]:

@@ -10,11 +10,12 @@ from ..pipeline.prices import Model, PriceList
 from ..pipeline.request import RequestReader
 from ..pipeline.simulated_cache import Scale, SimulatedCache
 from ..pipeline.spans import Json
+from ..pipeline.splice import encode
 from ..pipeline.usage import Reply, Usage
 from .assumptions import Assumptions
 from .client_marks import marked_fields, marked_history
 from .lanes import Lane, Shelved
-from .recording import Recording, Turn, encoded, endpoint
+from .recording import Recording, Turn, endpoint
 from .sizing import Size, sizes_of
 
 _FILLER = " the"  # one token, and as many bytes as an average one
@@ -123,4 +124,4 @@ def _head(turn: Turn, model: str, mark: int | None, filler: int, history_key: st
         fields["system"] = [*system, {"type": "text", "text": _FILLER * filler}]
     if mark is not None:
         fields = marked_fields(fields, mark)
-    return encoded(fields | {history_key: []})[:-2]
+    return encode(fields | {history_key: []})[:-2]

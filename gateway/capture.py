@@ -10,9 +10,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..corpus.importers.capture import VERSION, Captured
-from ..corpus.recording import dialect_named, encoded, shared_length
+from ..corpus.recording import shared_length
+from ..pipeline.dialects import dialect_named
 from ..pipeline.options import Context
 from ..pipeline.request import RequestReader
+from ..pipeline.splice import encode
 from ..pipeline.trace import Trace
 from .errors import UserError
 from .home import make_private_folder, open_private
@@ -80,7 +82,7 @@ class Capture:
             opening = b"\n" if size and not last.id else b""  # a half-written line must end
             stated = {name: value for name, value in line if value != _default(name)}
             usage = {"usage": trace.usage.model_dump()} if trace.usage else {}
-            size += file.write(opening + encoded(stated | usage) + b"\n")
+            size += file.write(opening + encode(stated | usage) + b"\n")
         self._last[conversation] = _Written(trace.id, fields, entries, size)
         if len(self._last) > _REMEMBERED:
             self._last.popitem(last=False)

@@ -48,10 +48,13 @@ class Home:
         try:
             make_private_folder(self.state)
         except OSError as error:
-            raise UserError(
-                f"cannot write to {self.state}: {error.strerror}."
-                " Set THINWIRE_HOME to a folder that you can write to."
-            ) from error
+            raise self.unwritable(error) from error
+
+    def unwritable(self, error: OSError) -> UserError:
+        return UserError(
+            f"cannot write to {self.state}: {error.strerror}."
+            " Set THINWIRE_HOME to a folder that you can write to."
+        )
 
 
 def make_private_folder(folder: Path) -> None:

@@ -15,7 +15,8 @@ from ...pipeline.entries import digest
 from ...pipeline.marks import MarkMap
 from ...pipeline.request import Request, RequestReader
 from ...pipeline.spans import Json, Unreadable
-from ..recording import ASSUMED_PAUSE, Recording, Turn, encoded, split_body
+from ...pipeline.splice import encode
+from ..recording import ASSUMED_PAUSE, Recording, Turn, split_body
 from .records import Record, Source, moment, usage_in
 
 _BODY_KEYS = ("body", "request", "request_body", "params")
@@ -62,7 +63,7 @@ class _Reader:
         body = _body_in(value)
         route = _route(value, body)
         fields, entries = split_body(body, route.dialect)
-        whole = encoded(fields | {route.dialect.history_key: entries})
+        whole = encode(fields | {route.dialect.history_key: entries})
         request = self._requests.read(whole, route.dialect, "")
         # A body that ends in the model's words holds its own reply.
         end = request.replies[-1] if request.first_new == len(entries) > 0 else len(entries)

@@ -4,9 +4,11 @@ from collections.abc import Iterable, Iterator
 
 from pydantic import BaseModel, NonNegativeInt, ValidationError
 
+from ...pipeline.dialects import dialect_named
 from ...pipeline.spans import Json
+from ...pipeline.splice import encode
 from ...pipeline.usage import Usage
-from ..recording import Recording, Turn, dialect_named, encoded, split_body
+from ..recording import Recording, Turn, split_body
 from .records import Record, Source, moment
 
 VERSION = 1
@@ -50,7 +52,7 @@ def read(records: Iterable[Record], source: Source) -> Iterator[Recording]:
             continue
         fields, history = bases.get(request.base, ({}, []))
         fields = {k: v for k, v in fields.items() if k not in request.dropped} | request.changed
-        history = [*history[: request.kept], *map(encoded, request.added)]
+        history = [*history[: request.kept], *map(encode, request.added)]
         bases[request.id] = fields, history
         if len(bases) > _BASES_KEPT:
             del bases[next(iter(bases))]
@@ -63,7 +65,7 @@ def read(records: Iterable[Record], source: Source) -> Iterator[Recording]:
         fields, prompt = split_body(fields, recording.dialect)
         turn = Turn(moment(request.at) or 0, request.model, fields, request.usage, id=request.id)
         turn.shrunk_in, turn.left_out = request.shrunk_in, request.left_out
-        recording.add(turn, history or [encoded(entry) for entry in prompt])
+        recording.add(turn, history or [encode(entry) for entry in prompt])
     yield from recordings.values()
 
 

@@ -12,9 +12,10 @@ from ...pipeline.dialects import ANTHROPIC
 from ...pipeline.dialects.contract import as_object, as_objects
 from ...pipeline.entries import digest
 from ...pipeline.spans import Json
+from ...pipeline.splice import encode
 from ...pipeline.usage import Usage
 from ..client_marks import put_marks_back
-from ..recording import Recording, Turn, encoded
+from ..recording import Recording, Turn
 from .records import Record, Source, usage_in
 
 _MESSAGES = ("user", "assistant")
@@ -44,7 +45,7 @@ class _Reply:
 
     @property
     def entry(self) -> bytes:
-        return encoded({"role": "assistant", "content": self.blocks})
+        return encode({"role": "assistant", "content": self.blocks})
 
 
 @dataclass(eq=False, slots=True)
@@ -187,7 +188,7 @@ def _trace_request(reply: _Reply) -> None:
 
 
 def _user_entry(blocks: list[Json]) -> bytes:
-    return encoded({"role": "user", "content": blocks})
+    return encode({"role": "user", "content": blocks})
 
 
 def _history(reply: _Reply | None) -> list[bytes]:

@@ -9,9 +9,10 @@ from ...pipeline.dialects import OPENAI_RESPONSES
 from ...pipeline.dialects.contract import as_count, as_object, as_objects
 from ...pipeline.entries import digest
 from ...pipeline.spans import Json
+from ...pipeline.splice import encode
 from ...pipeline.usage import Usage
 from ..errors import BadInput
-from ..recording import Recording, Turn, encoded
+from ..recording import Recording, Turn
 from .records import Record, Source, whole
 
 _KINDS = (
@@ -116,7 +117,7 @@ class _Rollout:
 
     def _add_item(self, item: Json, at: float | None, is_own: bool) -> None:
         from_model, parts = OPENAI_RESPONSES.read_entry(item)
-        raw, listed = encoded(item), list(parts)
+        raw, listed = encode(item), list(parts)
         self._tools.update(part.call.name for part in listed if part.call)
         self._declares_tools |= item.get("type") == "additional_tools"
         if from_model and is_own:
@@ -136,7 +137,7 @@ class _Rollout:
         recording, at = self._recording, self._input_at or at
         while self._unanswered:  # the client answers an interrupted call itself, and logs nothing
             call_id, kind = self._unanswered.popitem()
-            self.history.append(encoded({"type": kind, "call_id": call_id, "output": "aborted"}))
+            self.history.append(encode({"type": kind, "call_id": call_id, "output": "aborted"}))
         recording.is_dated = recording.is_dated if recording.turns else at is not None
         self._reply, self._input_at = [], None
         usage, self._early_usage = self._early_usage, None
@@ -176,10 +177,10 @@ class _Rollout:
 
     def _compact(self, compaction: Json) -> None:
         if items := as_objects(compaction.get("replacement_history")):
-            self.history = [encoded(item) for item in items]
+            self.history = [encode(item) for item in items]
         else:
             summary = {"role": "user", "content": str(compaction.get("message") or "")}
-            self.history = [*(self.history[at] for at in self.user_turns), encoded(summary)]
+            self.history = [*(self.history[at] for at in self.user_turns), encode(summary)]
         self.user_turns, self._reply, self._early_usage = [], None, None
         self._unanswered.clear()
 

@@ -3,11 +3,12 @@
 from collections.abc import Iterable, Iterator
 from itertools import takewhile
 
-from ...pipeline.dialects import ANTHROPIC
+from ...pipeline.dialects import ANTHROPIC, dialect_named
 from ...pipeline.dialects.contract import as_object, as_objects
 from ...pipeline.spans import Json, Unreadable
+from ...pipeline.splice import encode
 from ..client_marks import put_marks_back
-from ..recording import Recording, Turn, dialect_named, encoded, split_body
+from ..recording import Recording, Turn, split_body
 from .records import Record, Source, moment, usage_in, whole
 
 
@@ -32,7 +33,7 @@ def _recording(value: Json, name: str) -> Recording:
     if not entries:
         raise ValueError(f'"request" has no list "{dialect.history_key}"')
     from_model = [dialect.read_entry(entry)[0] for entry in entries]
-    history = [encoded(entry) for entry in entries]
+    history = [encode(entry) for entry in entries]
     model = str(fields.get("model") or value.get("model") or "")
     caller = value.get("caller") or as_object(value.get("source")).get("repo") or ""
     recording = Recording(name, dialect.name, caller=str(caller))

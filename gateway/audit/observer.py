@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from ...pipeline.audit.calls import called_in, may_load_tools
 from ...pipeline.audit.summary import Summary, phase_of, summary_name
 from ...pipeline.audit.survey import SYSTEM_FIELDS, TOOL_FIELDS, opening_length, survey_of
-from ...pipeline.dialects import DIALECTS
+from ...pipeline.dialects import dialect_named
 from ...pipeline.engine import Engine
 from ...pipeline.options import Context
 from ...pipeline.request import Request
@@ -38,8 +38,7 @@ class AuditObserver:
         if trace.kind != "turn" or trace.status != 200 or not trace.conversation:
             return
         try:
-            dialect = next(dialect for dialect in DIALECTS if dialect.name == trace.dialect)
-            request = self._engine.reader.read(body, dialect, context.user)
+            request = self._engine.reader.read(body, dialect_named(trace.dialect), context.user)
             self._update(trace, request, context.user, trace.conversation)
         except Exception as error:  # the trace matters more than the summary
             trace.warnings.append(f"the audit's summary failed with {type(error).__name__}")

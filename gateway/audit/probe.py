@@ -6,8 +6,6 @@ a tool, and ends by itself. The keys in its environment are replaced with dummie
 
 import asyncio
 import os
-import signal
-import sys
 import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
@@ -21,6 +19,7 @@ from ...pipeline.audit.survey import Survey, survey_of
 from ...pipeline.dialects import route_of
 from ...pipeline.request import RequestReader
 from ...pipeline.spans import Unreadable
+from ..clients.child import end_with_children
 from ..clients.contract import Client
 from ..clients.launch import Launch, pointed_at, with_levers
 from ..headers import content_encoding
@@ -135,18 +134,9 @@ async def _run(launch: Launch, prompt: bytes, log: IO[bytes], has_sent: asyncio.
         return f"it ended with status {process.returncode} before any request"
     finally:
         sent.cancel()
-        _end(process)
+        if process.returncode is None:
+            end_with_children(process.pid)  # its MCP servers too
         await ended
-
-
-def _end(process: asyncio.subprocess.Process) -> None:
-    """With the MCP servers that it started."""
-    if process.returncode is None:
-        with suppress(ProcessLookupError, PermissionError):
-            if sys.platform == "win32":
-                process.kill()
-            else:
-                os.killpg(process.pid, signal.SIGKILL)
 
 
 def _last_words(log: IO[bytes]) -> str:

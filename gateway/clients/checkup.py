@@ -2,12 +2,9 @@
 
 import asyncio
 import os
-import signal
 import subprocess
-import sys
 import tempfile
 from collections.abc import AsyncIterator, Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
@@ -20,6 +17,7 @@ from ..errors import UserError
 from ..rehearsal import Rehearsal, rehearsal
 from ..settings import Settings
 from ..upstream import Upstream
+from .child import end_with_children
 from .contract import Chosen, Client, Probe
 from .launch import Launch, find_program, pointed_at
 from .registry import client_for
@@ -132,14 +130,5 @@ async def _await_request(
         return f"it sent no request in {_SECONDS} s"
     finally:
         arrival.cancel()
-        _end_with_children(process.pid)
+        end_with_children(process.pid)
         await end
-
-
-def _end_with_children(pid: int) -> None:
-    with suppress(OSError):
-        if sys.platform == "win32":
-            taskkill = Path(os.environ["SYSTEMROOT"], "System32", "taskkill.exe")
-            subprocess.run([taskkill, "/F", "/T", "/PID", str(pid)], capture_output=True)
-        else:
-            os.killpg(pid, signal.SIGKILL)

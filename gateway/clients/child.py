@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 from contextlib import suppress
+from pathlib import Path
 
 from ..errors import UserError
 from .launch import Launch
@@ -20,6 +21,16 @@ async def run_child(launch: Launch) -> int:
         raise UserError(f'cannot run "{launch.command[0]}": {error.strerror}') from error
     status = await _wait(child)
     return 128 - status if status < 0 else status
+
+
+def end_with_children(pid: int) -> None:
+    """Of a process that was started in a session of its own."""
+    with suppress(OSError):
+        if sys.platform == "win32":
+            taskkill = Path(os.environ["SYSTEMROOT"], "System32", "taskkill.exe")
+            subprocess.run([taskkill, "/F", "/T", "/PID", str(pid)], capture_output=True)
+        else:
+            os.killpg(pid, signal.SIGKILL)
 
 
 if sys.platform == "win32":

@@ -47,10 +47,7 @@ async def _run_client(plan: Plan, gateway_url: str, on_ready: Callable[[], None]
             if plan.recall_folder:
                 make_private_folder(plan.recall_folder)
         except OSError as error:
-            raise UserError(
-                f"cannot write to {home.state}: {error.strerror}."
-                " Set THINWIRE_HOME to a folder that you can write to."
-            ) from error
+            raise home.unwritable(error) from error
         launch = plan.launch(gateway_url, scratch)
         launch.write_files()
         on_ready()

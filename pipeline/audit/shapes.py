@@ -1,6 +1,6 @@
 """Tell a request's dialect from its body, where no path says it."""
 
-from ..dialects import DIALECTS
+from ..dialects import dialect_named
 from ..dialects.contract import Dialect, as_object, as_objects
 from ..spans import Json
 
@@ -10,7 +10,7 @@ _CHAT_ROLES = ("tool", "developer", "function")
 
 def dialect_of(request: Json) -> Dialect | None:
     name = _name(request)
-    return next((dialect for dialect in DIALECTS if dialect.name == name), None)
+    return dialect_named(name) if name else None
 
 
 def _name(request: Json) -> str | None:

@@ -12,7 +12,8 @@ from .openai_chat import OPENAI_CHAT
 from .openai_responses import OPENAI_RESPONSES
 
 __all__ = [
-    "ANTHROPIC", "DIALECTS", "GEMINI", "OPENAI_CHAT", "OPENAI_RESPONSES", "Route", "route_of",
+    "ANTHROPIC", "DIALECTS", "GEMINI", "OPENAI_CHAT", "OPENAI_RESPONSES", "Route", "dialect_named",
+    "route_of",
 ]  # fmt: skip
 
 DIALECTS = (
@@ -24,6 +25,14 @@ class Route(NamedTuple):
     dialect: Dialect
     generates: bool  # False where recorded forms are repeated and nothing is recorded
     model: str = ""  # where the path names it, and the body does not
+
+
+def dialect_named(name: object) -> Dialect:
+    """Raises `ValueError`."""
+    for dialect in DIALECTS:
+        if dialect.name == name:
+            return dialect
+    raise ValueError(f'"dialect" must be one of {", ".join(d.name for d in DIALECTS)}')
 
 
 def route_of(path: str) -> Route | None:
