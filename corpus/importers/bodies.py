@@ -9,12 +9,13 @@ from collections import OrderedDict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from ...pipeline.dialects import ANTHROPIC, GEMINI, OPENAI_CHAT, OPENAI_RESPONSES, Route, route_of
-from ...pipeline.dialects.contract import Dialect, as_object, as_objects
+from ...pipeline.dialects import Route, route_of
+from ...pipeline.dialects.contract import as_object, as_objects
+from ...pipeline.dialects.guess import dialect_of
 from ...pipeline.entries import digest
 from ...pipeline.marks import MarkMap
 from ...pipeline.request import Request, RequestReader
-from ...pipeline.spans import Json, Unreadable
+from ...pipeline.spans import UNKNOWN_SHAPE, Json, Unreadable
 from ...pipeline.splice import encode
 from ..recording import ASSUMED_PAUSE, Recording, Turn, split_body
 from .records import Record, Source, moment, usage_in
@@ -22,7 +23,6 @@ from .records import Record, Source, moment, usage_in
 _BODY_KEYS = ("body", "request", "request_body", "params")
 _TIME_KEYS = ("at", "timestamp", "time", "created_at", "startTime")
 _OPEN_AT_ONCE = 1000
-_ANTHROPIC_BLOCKS = ("tool_use", "tool_result", "thinking")
 
 
 @dataclass(eq=False, slots=True)
@@ -137,20 +137,8 @@ def _body_in(value: Json) -> Json:
 
 def _route(envelope: Json, body: Json) -> Route:
     url = str(envelope.get("path") or envelope.get("url") or "")
-    return route_of(url.partition("?")[0]) or Route(_dialect_of(body), generates=True)
-
-
-def _dialect_of(body: Json) -> Dialect:
-    if "messages" not in body:
-        return GEMINI if "contents" in body else OPENAI_RESPONSES
-    messages, tools = as_objects(body["messages"]), as_objects(body.get("tools"))
-    blocks = (block for message in messages for block in as_objects(message.get("content")))
-    if any("function" in tool for tool in tools) or any("tool_calls" in m for m in messages):
-        return OPENAI_CHAT
-    is_anthropic = (
-        "system" in body
-        or any("input_schema" in tool for tool in tools)
-        or any(block.get("type") in _ANTHROPIC_BLOCKS for block in blocks)
-        or (str(body.get("model")).startswith("claude") and messages[0].get("role") == "user")
-    )
-    return ANTHROPIC if is_anthropic else OPENAI_CHAT
+    if route := route_of(url.partition("?")[0]):
+        return route
+    if dialect := dialect_of(body):
+        return Route(dialect, generates=True)
+    raise Unreadable(UNKNOWN_SHAPE)

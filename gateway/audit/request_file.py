@@ -4,9 +4,9 @@ import json
 
 from ...pipeline.audit.conclusions import conclude
 from ...pipeline.audit.report import Report
-from ...pipeline.audit.shapes import dialect_of
 from ...pipeline.audit.survey import survey_of
 from ...pipeline.dialects.contract import as_object
+from ...pipeline.dialects.guess import dialect_of
 from ...pipeline.request import RequestReader
 from ...pipeline.spans import Unreadable
 from ..errors import UserError

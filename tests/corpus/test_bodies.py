@@ -6,6 +6,7 @@ from tests.support.conversation import DIALECTS, Conversation
 from tests.support.logs import histories, read, replayed, write_lines
 from tests.support.samples import source
 from thinwire.corpus.errors import BadInput
+from thinwire.pipeline.dialects.guess import dialect_of
 
 
 def requests_of(conversation):
@@ -72,3 +73,41 @@ def test_a_body_that_no_provider_would_take_is_skipped(tmp_path):
     recordings, skipped = read(write_lines(tmp_path / "log.jsonl", [bad, good, {"note": 1}]))
     assert len(recordings) == 1
     assert skipped == {"the body has an unknown shape": 1, "not a request body": 1}
+
+
+def converse_body():
+    call = {"toolUseId": "t1", "name": "Read", "input": {"file_path": "app.py"}}
+    result = {"toolUseId": "t1", "content": [{"text": source()}]}
+    return {
+        "system": [{"text": "Be brief."}],
+        "messages": [
+            {"role": "user", "content": [{"text": "Read app.py."}]},
+            {"role": "assistant", "content": [{"toolUse": call}]},
+            {"role": "user", "content": [{"toolResult": result}]},
+        ],
+    }
+
+
+def chat_body(*roles):
+    return {"model": "claude-sonnet-5", "messages": [{"role": r, "content": "Hi."} for r in roles]}
+
+
+@pytest.mark.parametrize(
+    ("body", "dialect"),
+    [
+        (converse_body(), "bedrock-converse"),
+        (chat_body("user"), "anthropic"),
+        (chat_body("system", "user"), "openai-chat"),
+        (chat_body("user", "assistant", "developer", "user"), "openai-chat"),
+    ],
+)
+def test_replay_and_audit_tell_the_same_dialect_from_a_bare_body(tmp_path, body, dialect):
+    (recording,), _ = read(write_lines(tmp_path / "log.json", [body]))
+    assert (recording.dialect_name, dialect_of(body).name) == (dialect, dialect)
+
+
+def test_a_converse_body_counts_the_same_with_its_path_and_without(tmp_path):
+    wrapped = {"path": "/model/amazon.nova-pro-v1:0/converse", "body": converse_body()}
+    bare = replayed(write_lines(tmp_path / "bare.json", [converse_body()]))
+    routed = replayed(write_lines(tmp_path / "routed.json", [wrapped]))
+    assert bare.direct_tokens == routed.direct_tokens > 100

@@ -6,9 +6,9 @@ from datetime import date
 from thinwire.pipeline.audit.conclusions import conclude
 from thinwire.pipeline.audit.counting import LocalCounter, ProviderCounter
 from thinwire.pipeline.audit.measure import audit_request
-from thinwire.pipeline.audit.shapes import dialect_of
 from thinwire.pipeline.audit.survey import survey_of
 from thinwire.pipeline.audit.tariff import Tariff
+from thinwire.pipeline.dialects.guess import dialect_of
 from thinwire.pipeline.prices import PriceList
 from thinwire.pipeline.request import RequestReader
 from thinwire.pipeline.splice import encode

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from tests.support.audited import SCHEMA, audit, message, named, size, surveyed, tool, words
 from tests.support.conversation import DIALECTS, Conversation
-from thinwire.pipeline.audit.shapes import dialect_of
 from thinwire.pipeline.audit.variation import Variation
+from thinwire.pipeline.dialects.guess import dialect_of
 from thinwire.pipeline.spans import Unreadable
 
 RULES = words(200)
