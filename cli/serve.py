@@ -1,13 +1,12 @@
 """`thinwire serve`."""
 
 import asyncio
-import gc
 import signal
-import sys
 
 import click
 
 from ..gateway.config import Config, load_config
+from ..gateway.interpreter import tune_interpreter
 from ..gateway.log import make_logger
 from ..gateway.server import running
 
@@ -28,8 +27,6 @@ from ..gateway.server import running
 )
 def command(**flags: object) -> None:
     """Run the gateway until it is interrupted."""
-    sys.setswitchinterval(0.001)  # streams wait this long at most for a busy engine thread
-    gc.set_threshold(10_000)  # requests leave no cycles, so collections find next to nothing
     asyncio.run(_serve(load_config(flags)))
 
 
@@ -44,7 +41,7 @@ async def _serve(config: Config) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, stop)
     async with running(config.settings, config.home, logger=logger) as gateway:
-        gc.freeze()  # or every full collection would walk the imported modules again
+        tune_interpreter()
         logger.info("listening", url=gateway.url, mode=config.settings.mode.value)
         await stopping.wait()
         logger.info("stopping once open requests have finished")

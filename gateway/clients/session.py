@@ -1,12 +1,12 @@
 """Carry out a plan: a gateway, and the client behind it for as long as it runs."""
 
 import asyncio
-import gc
 from collections.abc import Callable
 from contextlib import ExitStack
 
 from ..errors import UserError
 from ..home import make_private_folder
+from ..interpreter import tune_interpreter
 from ..remote import Remote
 from ..server import running
 from .child import run_child
@@ -34,7 +34,7 @@ async def _behind_own_gateway(plan: Plan, on_ready: Callable[[], None]) -> tuple
     starting = running(config.settings, config.home, project=plan.project, logger=tally.logger())
     async with starting as gateway:
         gateway.recorder.listeners.append(tally.add)
-        gc.freeze()  # or every full collection would walk the imported modules again
+        tune_interpreter()
         status = await _run_client(plan, gateway.url, on_ready)
     return status, tally  # complete, since a gateway stores its last traces as it stops
 
