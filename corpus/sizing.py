@@ -11,13 +11,13 @@ from operator import itemgetter
 from statistics import median
 from typing import NamedTuple
 
+from ..pipeline.accounting import PLAUSIBLE_RATIOS
 from ..pipeline.dialects.contract import PartKind
 from ..pipeline.simulated_cache import Scale
 from ..pipeline.simulated_prompt import entry_blocks, preamble_tokens
 from .recording import Recording, Turn
 
 _MIN_SAMPLE_TOKENS = 300
-_PLAUSIBLE_RATIOS = (0.7, 2.0)
 
 
 @dataclass(frozen=True, slots=True)
@@ -85,7 +85,7 @@ def _ratio(visible: list[_Visible]) -> float:
         mostly_results = 5 * (after.results - before.results) >= 4 * ours
         if old and new and mostly_results and ours >= max(_MIN_SAMPLE_TOKENS, 4 * old.output):
             samples.append((new.prompt - old.prompt) / ours)
-    plausible = [s for s in samples if _PLAUSIBLE_RATIOS[0] <= s <= _PLAUSIBLE_RATIOS[1]]
+    plausible = [s for s in samples if PLAUSIBLE_RATIOS[0] <= s <= PLAUSIBLE_RATIOS[1]]
     return median(plausible) if plausible else 1.0
 
 

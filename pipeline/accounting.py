@@ -11,9 +11,10 @@ from .tokens import count_tokens
 from .trace import Trace
 from .usage import Reply, Usage
 
+PLAUSIBLE_RATIOS = (0.7, 2.0)  # of a provider's token count to ours
+
 _MIN_SAMPLE_TOKENS = 500
 _MAX_SAMPLE_CHARACTERS = 200_000
-_PLAUSIBLE_RATIOS = (0.7, 2.0)
 _DECAY = 0.98
 
 
@@ -98,7 +99,7 @@ class Accountant:
         theirs = usage.prompt - before.prompt - before.output
         # How much of the last reply comes back as input varies, so it must be small beside this.
         is_large = ours >= max(_MIN_SAMPLE_TOKENS, 4 * before.output)
-        if is_large and _PLAUSIBLE_RATIOS[0] <= theirs / ours <= _PLAUSIBLE_RATIOS[1]:
+        if is_large and PLAUSIBLE_RATIOS[0] <= theirs / ours <= PLAUSIBLE_RATIOS[1]:
             theirs_so_far, ours_so_far = known.theirs * _DECAY, known.ours * _DECAY
             known = Calibration(theirs=theirs_so_far + theirs, ours=ours_so_far + ours)
             self._ledger.note(user, {name: known})

@@ -12,7 +12,7 @@ from .spans import Node, Path
 from .splice import Edit, encode, set_member
 
 STAGE = "cache_marks"
-_RUNS = (PartKind.CALL, PartKind.RESULT)  # a run of either is one position to the provider
+RUN_KINDS = (PartKind.CALL, PartKind.RESULT)  # a run of either is one position to the provider
 
 
 class _Place(NamedTuple):
@@ -69,7 +69,7 @@ class MarkMap:
             return 0
         reach, before = 0, None
         for part in (part for entry in entries[replies[-1] :] for part in entry.parts):
-            reach += part.kind != before or part.kind not in _RUNS
+            reach += part.kind != before or part.kind not in RUN_KINDS
             before = part.kind
             if part.marks:
                 break

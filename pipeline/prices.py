@@ -108,7 +108,7 @@ _PRICED_AS = {
     "claude-mythos-5": "claude-fable-5",
 }
 _CLAUDE = re.compile(r"claude-(?:([a-z]+)-)?(\d+)(?:[-.](\d{1,2})(?!\d))?")
-_GPT = re.compile(r"gpt-(\d+)(?:\.(\d+))?")
+GPT_VERSION = re.compile(r"gpt-(\d+)(?:\.(\d+))?")
 _HOST_DECORATION = re.compile(r"^.*/|^(?:[a-z]+\.)?anthropic\.|\[1m\]$|@.*$|-v\d+(?::\d+)?$")
 _OPENAI_LONG_WRITE = 2.5
 
@@ -188,7 +188,7 @@ def _with_cache_rules(model: Model, name: str) -> Model:
             binds_reasoning=version > (5, 0),
             takes_marks=True,
         )
-    if gpt := _GPT.match(name):
+    if gpt := GPT_VERSION.match(name):
         version = (int(gpt[1]), int(gpt[2] or 0))
         if version >= (5, 6):
             binds = version >= (6, 2)

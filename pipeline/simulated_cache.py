@@ -12,12 +12,12 @@ from dataclasses import dataclass
 from itertools import accumulate, islice
 
 from .dialects.contract import PartKind, as_object
+from .marks import RUN_KINDS
 from .prices import Model
 from .request import Request
 from .simulated_prompt import Block, PromptReader
 from .usage import Reply, Usage
 
-_RUNS = (PartKind.CALL, PartKind.RESULT)  # a run of either is one position
 _STEP, _COARSE_STEP = 128, 2048
 _FIRST_SWEEP = 10_000
 _ANY_MARK = re.compile(rb'"(?:cache_control|cachePoint)"')
@@ -157,7 +157,7 @@ def _marked(blocks: Sequence[Block], model: Model) -> _Plan:
 def _looking_back(blocks: Sequence[Block], mark: int, reach: int) -> Iterator[int]:
     for at in range(mark, 0, -1):
         yield at
-        reach -= blocks[at].kind not in _RUNS or blocks[at - 1].kind != blocks[at].kind
+        reach -= blocks[at].kind not in RUN_KINDS or blocks[at - 1].kind != blocks[at].kind
         if not reach:
             return
 

@@ -15,6 +15,8 @@ from ...pipeline.store import StoreError
 from ..home import open_private
 from .contract import NewerSchema
 
+IN_LIST = "IN (SELECT value FROM json_each(?))"  # its parameter is a JSON array
+
 _BUSY_SECONDS = 1.0
 _OPEN_SECONDS = 10
 # A commit survives a killed process without waiting for the disk.

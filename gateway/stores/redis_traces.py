@@ -15,11 +15,10 @@ from pydantic import ValidationError
 from ...pipeline.store import StoreError
 from ...pipeline.trace import Trace
 from .redis_link import PREFIX, RedisLink
-from .sqlite_traces import SqliteTraces
+from .sqlite_traces import ALWAYS_KEPT, SqliteTraces
 
 _STREAM = f"{PREFIX}:traces"
 _AT_ONCE = 500
-_ALWAYS_KEPT = 1000
 _MAX_UNSENT = 2000
 _WAIT_MS = 500  # below the link's timeout
 
@@ -72,13 +71,13 @@ class RedisTraces(SqliteTraces):
 
     def evict_oldest(self) -> bool:
         with self._link.client() as client:
-            kept = max(_ALWAYS_KEPT, client.xlen(_STREAM) - _AT_ONCE)
+            kept = max(ALWAYS_KEPT, client.xlen(_STREAM) - _AT_ONCE)
             return bool(client.xtrim(_STREAM, maxlen=kept, approximate=False))
 
     def tidy(self) -> None:
         """The index lets go of what any replica has trimmed from the stream."""
         with self._link.client() as client:
-            oldest = client.xrange(_STREAM, count=1) if client.xlen(_STREAM) >= _ALWAYS_KEPT else []
+            oldest = client.xrange(_STREAM, count=1) if client.xlen(_STREAM) >= ALWAYS_KEPT else []
         if oldest and b"at" in oldest[0][1]:
             super().evict_before(float(oldest[0][1][b"at"]))
         super().tidy()

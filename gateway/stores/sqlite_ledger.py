@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ...pipeline.records import Record
 from ...pipeline.store import Batch
-from .database import Database, Migration
+from .database import IN_LIST, Database, Migration
 
 MIGRATIONS = (
     Migration(
@@ -38,8 +38,7 @@ _ADD_CONVERSATION = "REPLACE INTO conversations (user, id, used_at) VALUES (?, ?
 _ADD_FACT = "REPLACE INTO facts (user, name, conversation, value, written_at) VALUES (?,?,?,?,?)"
 _ADD_RECORD = "INSERT OR IGNORE INTO records (user, conversation, key, value) VALUES (?,?,?,?)"
 _ADD_ORIGINAL = "INSERT OR IGNORE INTO originals (user, conversation, key, text) VALUES (?,?,?,?)"
-_IN_LIST = "IN (SELECT value FROM json_each(?))"
-_RECORDS = f"SELECT key, value FROM records WHERE user = ? AND conversation = ? AND key {_IN_LIST}"
+_RECORDS = f"SELECT key, value FROM records WHERE user = ? AND conversation = ? AND key {IN_LIST}"
 
 
 class SqliteLedger:
@@ -52,7 +51,7 @@ class SqliteLedger:
         return self.database.size
 
     def facts(self, user: str, names: Collection[str]) -> dict[str, str]:
-        query = f"SELECT name, value FROM facts WHERE user = ? AND name {_IN_LIST}"
+        query = f"SELECT name, value FROM facts WHERE user = ? AND name {IN_LIST}"
         return dict(self.database.read(query, (user, json.dumps(list(names)))))
 
     def records(self, user: str, conversation: str, keys: Collection[str]) -> dict[str, Record]:

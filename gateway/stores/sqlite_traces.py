@@ -7,14 +7,14 @@ from typing import Any
 
 from ...pipeline.trace import Trace
 from . import trace_tables, trace_totals
-from .database import Database
+from .database import IN_LIST, Database
 from .trace_filter import EVERY_TRACE, TraceFilter
 from .trace_tables import MIGRATIONS, roll_up
 
-_ALWAYS_KEPT = 1000
+ALWAYS_KEPT = 1000
+
 _AT_ONCE = 500
 _NEWEST_FIRST = "at DESC, seq DESC"
-_IN_LIST = "IN (SELECT value FROM json_each(?))"
 _ADD_BODY = "INSERT INTO bodies (seq, summary, json) VALUES (?, ?, ?)"
 _ADD_SAVING = "INSERT INTO savings (seq, stage, tokens, usd) VALUES (?, ?, ?, ?)"
 
@@ -102,7 +102,7 @@ class SqliteTraces:
     def evict_oldest(self) -> bool:
         """False when only the newest few are left."""
         kept = "SELECT seq FROM traces ORDER BY seq DESC LIMIT 1 OFFSET ?"
-        return self._delete(f"seq <= ({kept})", _ALWAYS_KEPT) > 0
+        return self._delete(f"seq <= ({kept})", ALWAYS_KEPT) > 0
 
     def purge(self, user: str | None, conversation: str | None) -> int:
         """Deletes traces, and returns how many. None means any."""
@@ -120,7 +120,7 @@ class SqliteTraces:
         return [seq for (seq,) in self.database.read(query, (*parameters, count))]
 
     def _bodies(self, column: str, seqs: list[int]) -> Iterator[tuple[int, str]]:
-        query = f"SELECT seq, {column} FROM bodies WHERE seq {_IN_LIST}"
+        query = f"SELECT seq, {column} FROM bodies WHERE seq {IN_LIST}"
         for start in range(0, len(seqs), _AT_ONCE):
             some = seqs[start : start + _AT_ONCE]
             found = dict(self.database.read(query, (json.dumps(some),)))
@@ -135,9 +135,9 @@ class SqliteTraces:
         seqs = (json.dumps([seq for seq, _, _ in rows]),)
         touched = {(conversation, user) for _, conversation, user in rows}
         with self.database.transaction() as db:
-            trace_totals.count_out(db, f"seq {_IN_LIST}", seqs)
+            trace_totals.count_out(db, f"seq {IN_LIST}", seqs)
             for table in ("traces", "bodies", "savings"):
-                db.execute(f"DELETE FROM {table} WHERE seq {_IN_LIST}", seqs)
+                db.execute(f"DELETE FROM {table} WHERE seq {IN_LIST}", seqs)
             db.executemany("DELETE FROM conversations WHERE id = ? AND user = ?", touched)
             db.executemany(roll_up("conversation = ? AND user = ?"), touched)
         return len(rows)

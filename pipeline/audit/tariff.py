@@ -1,17 +1,15 @@
 """What a token in a request costs over a whole conversation, with a cache that stays warm."""
 
-import re
 from collections.abc import Collection
 from dataclasses import dataclass
 
 from ...stages.history import LONG_MARK
 from ..dialects.contract import as_objects
-from ..prices import Model
+from ..prices import GPT_VERSION, Model
 from ..request import Request
 from .pieces import Piece
 
 ASSUMED_TURNS = 30
-_GPT = re.compile(r"gpt-(\d+)(?:\.(\d+))?")
 _INSTRUCTIONS_UNCACHED_FROM = (6, 2)
 
 
@@ -60,7 +58,7 @@ class Tariff:
 
 def bills_instructions_uncached(model: str) -> bool:
     """These models put `instructions` after the input, where no cache reaches."""
-    gpt = _GPT.search(model.lower())
+    gpt = GPT_VERSION.search(model.lower())
     return gpt is not None and (int(gpt[1]), int(gpt[2] or 0)) >= _INSTRUCTIONS_UNCACHED_FROM
 
 
