@@ -162,11 +162,16 @@ class Relay:
                     trace.warnings.append(f"the request could not be captured: {error.strerror}")
             return trace
 
-        # This completes the outcome, so it comes before the recorder's thread can.
-        sent, exchange.sent = exchange.sent if exchange.status == 200 else None, None
-        if self.keeper and sent and (warm := self.keeper.candidate(outcome, *sent)):
-            self.keeper.watch(warm)
+        self._keep_warm(exchange, outcome)
         self.recorder.submit(finish, len(outcome.original or outcome.body))
+
+    def _keep_warm(self, exchange: _Exchange, outcome: Outcome) -> None:
+        """It completes the outcome, so call it before the recorder's thread can."""
+        sent, exchange.sent = exchange.sent, None  # the recorder's queue must not hold the key
+        if not self.keeper or not sent or exchange.status != 200:
+            return
+        if warm := self.keeper.candidate(outcome, *sent):
+            self.keeper.watch(warm)
 
 
 def refuse(request: web.Request, path: str, refusal: Refusal) -> web.Response:
