@@ -65,10 +65,13 @@ class Optimizer:
         recall_files: bool = False,
         disabled_stages: Collection[str] | None = None,
         exempt_tools: Collection[str] | None = None,
+        shell_tools: Collection[str] | None = None,
+        read_tools: Collection[str] | None = None,
         clock: Callable[[], float] = time.time,
     ) -> None:
         """`recall_files` says that the agent's read or shell tool can reach `home`."""
         chosen = {"mode": mode, "disabled_stages": disabled_stages, "exempt_tools": exempt_tools}
+        chosen |= {"shell_tools": shell_tools, "read_tools": read_tools}
         self._clock = clock
         self._resources = ExitStack()
         self._config: Config | None = None

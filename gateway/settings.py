@@ -17,6 +17,7 @@ from pydantic import (
 
 from ..pipeline.options import Options
 from ..pipeline.prices import ModelOverride
+from ..stages.calls import OwnTools
 from ..stages.contract import Mode
 from ..stages.registry import STAGE_NAMES
 
@@ -102,6 +103,8 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
     mode: Mode = Mode.BALANCED
     disabled_stages: Annotated[frozenset[StageName], BeforeValidator(_listed)] = frozenset()
     exempt_tools: Names = frozenset()
+    shell_tools: Names = frozenset()
+    read_tools: Names = frozenset()
     recall: Literal["none", "file"] = "none"
     keep_warm: bool = False
     keep_warm_usd_per_day: float = Field(default=5, ge=0)
@@ -135,4 +138,5 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
             keep_warm=self.keep_warm,
             keeps_text=self.trace_text,
             holdout=self.holdout,
+            own_tools=OwnTools(self.shell_tools, self.read_tools),
         )

@@ -39,7 +39,7 @@ class Engine:
         self.ledger = ledger
         self.prices = prices
         self.accountant = Accountant(ledger)
-        self.reader = RequestReader()
+        self.reader = RequestReader(options.own_tools)
         mode = Mode.BALANCED if options.mode is Mode.OBSERVE else options.mode
 
         def runs(stage: BlockStage | HistoryStage) -> bool:

@@ -1,7 +1,8 @@
 """What the engine is told: once by the user's settings, and with each request."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from ..stages.calls import OwnTools
 from ..stages.contract import Mode
 
 
@@ -14,6 +15,7 @@ class Options:
     keep_warm: bool = False
     keeps_text: bool = True  # store originals for diffs, and not only for recall
     holdout: float = 0  # percent of new conversations to leave alone
+    own_tools: OwnTools = field(default_factory=OwnTools)
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,10 +1,11 @@
 """A request body, indexed: its top-level fields, and the entries of its history."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-from .dialects.contract import Dialect, Traits, as_objects, canonical, tool_names
+from ..stages.calls import OwnTools
+from .dialects.contract import Dialect, Part, Traits, as_objects, canonical, tool_names
 from .entries import Asked, Entry, EntryReader, digest
 from .heads import NAMING_ENTRIES, Head, Heads
 from .memo import Memo
@@ -93,7 +94,8 @@ class Request(Outline):
 
 
 class RequestReader:
-    def __init__(self) -> None:
+    def __init__(self, own_tools: OwnTools | None = None) -> None:
+        self._own_tools = own_tools or OwnTools()
         self._entries: Memo[Entry] = Memo(_ENTRY_BUDGET)
         self._heads = Heads(_ENTRY_BUDGET)
         self._fields: Memo[Field] = Memo(_FIELD_BUDGET)
@@ -158,6 +160,11 @@ class RequestReader:
                 self._fields.add(name, found)
         return found
 
+    def _with_declared_role(self, part: Part) -> Part:
+        if part.call and (role := self._own_tools.role_of(part.call.name)):
+            part.call = replace(part.call, declared=role)
+        return part
+
     def _read_history(self, request: Request, text: str, start: int) -> int:
         reader, body, read_up_to = EntryReader(request.root), request.body, 0
 
@@ -171,7 +178,7 @@ class RequestReader:
                     raise Unreadable(UNKNOWN_SHAPE)
                 from_model, parts = request.dialect.read_entry(value)
                 reader.pass_over(request.entries[read_up_to:])
-                entry = reader.read(raw, from_model, list(parts))
+                entry = reader.read(raw, from_model, list(map(self._with_declared_role, parts)))
                 read_up_to = len(request.entries) + 1
                 self._entries.add(place, entry)
             request.add(entry, at)

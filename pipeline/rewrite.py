@@ -68,7 +68,7 @@ class Rewrite:
 
     def decide(self, stages: Stages) -> None:
         """Pruning comes first, so that no new block is made to point at what it takes."""
-        back = way_back(self.request, self.options.recall_folder)
+        back = way_back(self.request, self.options.recall_folder, self.options.own_tools)
         method = pruning.method_for(
             self.request, self.model, self.options.mode, self.turn, back, self._suspension
         )

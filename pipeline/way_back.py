@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from ..stages.calls import Call, Role, role_of
+from ..stages.calls import Call, OwnTools, Role, role_of
 from ..stages.envelope import open_envelope
 from .records import RECALL_ID_LENGTH
 from .request import Request
@@ -33,10 +33,12 @@ class WayBack:
         return f"call {self.tool} with id {recall_id}"
 
 
-def way_back(request: Request, folder: str | None) -> WayBack | None:
+def way_back(request: Request, folder: str | None, own: OwnTools) -> WayBack | None:
     """A way back is known, never guessed."""
     names = request.tool_names
-    if folder and any(role_of(name) in (Role.READ, Role.SHELL) for name in names):
+    if folder and any(
+        (own.role_of(name) or role_of(name)) in (Role.READ, Role.SHELL) for name in names
+    ):
         return WayBack(folder=folder)
     tool = min(filter(_RECALL_TOOL.search, names), default=None)
     return WayBack(tool=tool) if tool else None

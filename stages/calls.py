@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
+from fnmatch import fnmatchcase
 from functools import cached_property
 
 
@@ -66,6 +67,20 @@ def role_of(tool: str) -> Role:
     return _ROLES.get(tool.lower(), Role.OTHER)
 
 
+@dataclass(frozen=True, slots=True)
+class OwnTools:
+    """The names, or shell-style patterns, under which a user has declared an agent's tools."""
+
+    shell: frozenset[str] = frozenset()
+    read: frozenset[str] = frozenset()
+
+    def role_of(self, tool: str) -> Role | None:
+        for role, patterns in ((Role.SHELL, self.shell), (Role.READ, self.read)):
+            if any(fnmatchcase(tool, pattern) for pattern in patterns):
+                return role
+        return None
+
+
 @dataclass(frozen=True, eq=False)
 class Call:
     """A tool call. Free-form input, such as a script or a patch, is the argument `input`."""
@@ -73,10 +88,11 @@ class Call:
     id: str
     name: str
     arguments: Mapping[str, object] = field(default_factory=dict)
+    declared: Role | None = None  # by the user's settings
 
     @cached_property
     def role(self) -> Role:
-        role = role_of(self.name)
+        role = self.declared or role_of(self.name)
         if role is Role.EDIT and self.arguments.get("command") == "view":
             return Role.READ
         return role
