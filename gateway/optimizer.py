@@ -11,6 +11,7 @@ from ..pipeline.engine import Engine
 from ..pipeline.options import Context
 from ..pipeline.outcome import Outcome
 from ..pipeline.spans import Unreadable
+from ..pipeline.tap import Tap
 from ..pipeline.tokens import encoding as load_tokenizer
 from ..pipeline.trace import Trace
 
@@ -35,6 +36,13 @@ class Optimizer:
         """Returns the bytes for the wire too. Raises `TooLarge`."""
         loop = asyncio.get_running_loop()
         return await loop.run_in_executor(self.pool, self._run, body, encoding, route, context)
+
+    async def watch(self, outcome: Outcome, tap: Tap) -> None:
+        def run() -> None:
+            if outcome.pending:
+                self.engine.accountant.watch(outcome.pending, tap.finish())
+
+        await asyncio.shield(asyncio.get_running_loop().run_in_executor(self.pool, run))
 
     def _run(
         self, body: bytes, encoding: str, route: Route, context: Context

@@ -1,6 +1,7 @@
 """Carry one request upstream and its response back, unchanged and as it arrives."""
 
 import asyncio
+import re
 import secrets
 import time
 from collections.abc import Callable, Sequence
@@ -16,6 +17,7 @@ from ..pipeline.dialects import Route
 from ..pipeline.encodings import TooLarge
 from ..pipeline.options import Context
 from ..pipeline.outcome import Outcome
+from ..pipeline.suspension import REFUSALS
 from ..pipeline.tap import Tap
 from ..pipeline.trace import Trace
 from ..pipeline.usage import Reply
@@ -30,6 +32,7 @@ from .settings import Settings
 from .upstream import Upstream, cause_of
 
 STALLED_UPLOAD_SECONDS = 60
+_CLOUD = re.compile(r"/anthropic/|\.(?:azure\.com|amazonaws\.com|api\.aws|googleapis\.com)/")
 _DEFAULTED = web.ResponseKey("defaulted", list[str])
 _AIOHTTP_DEFAULTS = ("Content-Type", "Date", "Server")
 
@@ -88,7 +91,7 @@ class Relay:
         target = destination(visitor.path, visitor.query, request.headers, self.settings)
         route = target.route if request.method == "POST" else None
         try:
-            body, outcome = await self._prepare(request, visitor, route)
+            body, outcome = await self._prepare(request, visitor, route, target.url)
         except TooLarge:
             limit = self.settings.max_body_mb
             raise Refusal(413, f"the request body is larger than {limit} MiB") from None
@@ -100,7 +103,7 @@ class Relay:
         return await self.upstream.send(request.method, target.url, outgoing, body), route
 
     async def _prepare(
-        self, request: web.Request, visitor: Visitor, route: Route | None
+        self, request: web.Request, visitor: Visitor, route: Route | None, url: URL
     ) -> tuple[bytes, Outcome]:
         body = await _read_body(request, self.optimizer.max_body)
         bypass = request.headers.get(headers.BYPASS_HEADER, "").strip().lower()
@@ -117,6 +120,7 @@ class Relay:
             bypass=bypass not in ("", "0", "false"),
             is_subagent=headers.is_subagent(request.headers),
             subscription=headers.is_subscription(request.headers),
+            is_through_cloud=bool(_CLOUD.search(f"{url.host}{url.raw_path}")),
         )
         encoding = headers.content_encoding(request.headers)
         return await self.optimizer.optimize(body, encoding, route, context)
@@ -138,8 +142,17 @@ class Relay:
             while chunk := await _next_chunk(reply, request, exchange):
                 if exchange.tap:
                     exchange.tap.feed(chunk)
+                if reply.content.at_eof():
+                    await self._watch(exchange)
                 await response.write(chunk)
+            await self._watch(exchange)
         return response
+
+    async def _watch(self, exchange: _Exchange) -> None:
+        """Before the reply ends, so that the client's next request finds what it has shown."""
+        outcome, tap = exchange.outcome, exchange.tap
+        if outcome and tap and (outcome.needs_watching or exchange.status in REFUSALS):
+            await self.optimizer.watch(outcome, tap)
 
     def _record(self, method: str, visitor: Visitor, exchange: _Exchange) -> None:
         elapsed, outcome = time.time() - exchange.at, exchange.outcome or Outcome(b"", Trace())

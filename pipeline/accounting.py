@@ -5,8 +5,8 @@ from .direct_cost import direct_usage, tokens_missed, with_tokens
 from .ledger import Ledger
 from .outcome import Pending
 from .prices import Model
-from .records import Calibration, Measured, Suspension
-from .suspension import suspension_for
+from .records import Calibration, Lapses, Measured, Suspension
+from .suspension import refusal_of, suspension_for
 from .tokens import count_tokens
 from .trace import Trace
 from .usage import Reply, Usage
@@ -31,6 +31,8 @@ def price(trace: Trace, model: Model, reply: Reply) -> None:
 
 
 class Accountant:
+    """Prices each reply, and keeps in the ledger what later requests can learn from it."""
+
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
 
@@ -42,7 +44,11 @@ class Accountant:
             trace.cost_reason = "the request was not read" if reply.usage else reply.no_usage_reason
             return
         price(trace, pending.model, reply)
-        self._watch(trace, pending, reply)
+        self.watch(pending, reply)
+        if found := pending.suspension:
+            trace.suspension = found
+            stopped = "prunings or cache marks" if found.marks_rejected else "prunings"
+            trace.warnings.append(f"no new {stopped} for {found.model} for a day: {found.reason}")
         if reply.usage is None:
             return
         user = pending.context.user
@@ -51,16 +57,25 @@ class Accountant:
         self._compare(trace, pending, reply.usage, before, ratio)
         self._learn(pending, reply.usage, before, round(trace.tokens_saved * ratio))
 
-    def _watch(self, trace: Trace, pending: Pending, reply: Reply) -> None:
+    def watch(self, pending: Pending, reply: Reply) -> None:
+        """Notes what the next request must not repeat. Unlike the trace, that can't wait."""
+        if pending.is_watched:
+            return
+        pending.is_watched, user, conversation = (
+            True,
+            pending.context.user,
+            pending.turn.conversation,
+        )
+        if refused := refusal_of(pending, reply):
+            self._ledger.note(user, {f"refused:{conversation}": refused}, conversation)
         if found := suspension_for(pending, reply):
-            user, name = pending.context.user, f"suspension:{found.model}"
+            name = f"suspension:{found.model}"
             earlier = self._ledger.fact(user, name, Suspension)
             if earlier and earlier.until > pending.context.now:
                 flags = ("edit_rejected", "marks_rejected")
                 found = found.model_copy(update={f: True for f in flags if getattr(earlier, f)})
             self._ledger.note(user, {name: found})
-            trace.suspension = found
-            trace.warnings.append(f"no new prunings for {found.model} for a day: {found.reason}")
+            pending.suspension = found
 
     def _compare(
         self, trace: Trace, pending: Pending, usage: Usage, before: Measured | None, ratio: float
@@ -115,13 +130,37 @@ class Accountant:
             output=usage.output,
             direct=usage.prompt + saved,
             shared=before.shared if before else usage.cache_read * pending.is_first_turn,
+            read=usage.cache_read,
+            misses=_misses(pending, usage, before),
         )
         self._ledger.note(user, {f"measured:{turn.chain}": measured}, turn.conversation)
+        if before and pending.model.kept_at_most and pending.is_same_prefix:
+            self._note_lapse(pending, usage, before)
         if pending.model.takes_marks and (pending.is_first_turn or before) and not pending.is_retry:
             habits = self._ledger.fact(user, pending.habits_name, Habits) or Habits()
             reused = min(before.prompt, usage.prompt) if before else 0
             habits = habits.after(pending.pause, reused, usage.prompt - reused)
             self._ledger.note(user, {pending.habits_name: habits})
+
+    def _note_lapse(self, pending: Pending, usage: Usage, before: Measured) -> None:
+        pause, name = pending.pause or 0, f"lapses:{pending.model.name}"
+        if not before.cached or not pending.turn.lifetime < pause <= pending.model.kept_at_most:
+            return
+        seen = self._ledger.fact(pending.context.user, name, Lapses) or Lapses()
+        if tokens_missed(usage, before):
+            change = {"shortest_miss": min(pause, seen.shortest_miss or pause)}
+        else:
+            change = {"longest_hit": max(pause, seen.longest_hit)}
+        self._ledger.note(pending.context.user, {name: seen.model_copy(update=change)})
+
+
+def _misses(pending: Pending, usage: Usage, before: Measured | None) -> int:
+    """How many requests in a row have missed a cache that should have been there."""
+    if before is None:
+        return 0
+    if not usage.cache_write or not before.cached or pending.suspect.by in ("expiry", "thinwire"):
+        return before.misses
+    return before.misses + 1 if tokens_missed(usage, before) else 0
 
 
 def _shares(trace: Trace, pending: Pending, by_cache: float, by_text: float) -> dict[str, float]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from .ledger import Past
 from .prices import Model
-from .records import Turn
+from .records import Lapses, Turn
 from .request import Request
 from .trace import CacheMiss
 
@@ -18,8 +18,9 @@ _PREFIX_FIELDS = (
 @dataclass(frozen=True, slots=True)
 class CacheState:
     idle: float | None  # since the client last sent any branch of this conversation
-    is_cold: bool
+    is_cold: bool  # its lifetime is over
     was_refreshed: bool
+    is_gone: bool = False  # and it is known not to have outlived that, so an edit costs nothing
 
 
 def prefix_of(request: Request) -> dict[str, str]:
@@ -32,10 +33,24 @@ def cache_state(past: Past, model: Model, now: float) -> CacheState:
         return CacheState(None, is_cold=False, was_refreshed=False)
     used_at = max(past.warmth.sent_at, past.warmth.refreshed_at)
     expired = now - used_at > max(past.parent.lifetime, model.lifetime)
+    is_gone = expired and _has_lapsed(past, model, now - used_at)
+    # A pruning since this branch was last sent has left no cache of it either.
+    is_stale = past.warmth.pruned_at > past.parent.at > 0
     return CacheState(
         idle=max(0, now - past.warmth.sent_at),
-        is_cold=expired,
+        is_cold=expired or is_stale,
+        is_gone=is_gone or is_stale,
         was_refreshed=past.warmth.refreshed_at > past.warmth.sent_at,
+    )
+
+
+def _has_lapsed(past: Past, model: Model, idle: float) -> bool:
+    """Some providers keep a cache longer than they promise, so it takes a miss to know."""
+    if idle > model.kept_at_most:
+        return True
+    seen = past.fact(f"lapses:{model.name}", Lapses)
+    return bool(
+        seen and seen.shortest_miss and idle >= seen.shortest_miss and idle > seen.longest_hit
     )
 
 
@@ -43,6 +58,8 @@ def likely_cause(past: Past, state: CacheState, turn: Turn) -> CacheMiss:
     parent = past.parent
     if parent is None:
         return CacheMiss(cause="no earlier request of this conversation was seen", by="unknown")
+    if state.is_cold and past.warmth and past.warmth.pruned_at > parent.at > 0:
+        return CacheMiss(cause="the client went back to a branch that had expired", by="expiry")
     if state.is_cold:
         minutes = (state.idle or 0) / 60
         pause = f"{minutes:.0f} minutes" if minutes < 120 else f"{minutes / 60:.0f} hours"

@@ -69,6 +69,7 @@ class Engine:
             betas = (CONTEXT_EDITING_BETA,) if rewrite.expected_clearing else ()
             describe = partial(report, trace, rewrite, edits)
             outcome = Outcome(splice(body, edits), trace, body, betas, describe)
+            outcome.needs_watching = bool(rewrite.turn.pruned or rewrite.was_refused)
         except Unreadable as error:
             trace.reason = str(error)
         except Exception as error:
@@ -79,11 +80,11 @@ class Engine:
         return outcome
 
     def _rewrite(self, request: Request, context: Context, trace: Trace) -> Rewrite:
-        model = self.prices.model(trace.model or "")
+        model = self.prices.model(trace.model or "", request.dialect.name.startswith("bedrock"))
         rewrite = Rewrite(request, context, self.options, self.ledger, model)
         if trace.kind == "turn":
             try:
-                rewrite.decide(Stages() if rewrite.is_left_alone else self._stages)
+                rewrite.decide(Stages() if rewrite.why_left_alone else self._stages)
             except Exception as error:
                 # Going verbatim would be an edit, so the recorded forms are still repeated.
                 trace.warnings.append(f"new changes failed with {type(error).__name__}")

@@ -1,19 +1,15 @@
 """One entry of a request's history, read once and recognised by its bytes on later turns."""
 
 import hashlib
-import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import islice
 
 from ..stages.calls import Call
-from ..stages.contract import Shown
 from ..stages.envelope import open_envelope
 from .dialects.contract import Part, PartKind
-from .spans import spans_at
+from .spans import Path, spans_at
 
-_MIN_INPUT_LINES = 6
-_MAX_INPUTS = 4  # long texts of one call: an edit has two
+_RANDOM_ID_LENGTH = 20  # a shorter id may be a count, which other conversations have too
 _MAX_PARALLEL = 256
 _MEASURED = (PartKind.SYSTEM, PartKind.USER, PartKind.ASSISTANT, PartKind.CALL, PartKind.RESULT)
 # Clients change or drop these between turns of one conversation.
@@ -30,17 +26,15 @@ def digest(*texts: str) -> str:
 
 @dataclass(eq=False)
 class Asked:
-    """A call in the history, and the texts in it that a later result may repeat."""
+    """A call in the history."""
 
-    key: str
+    key: str  # empty for a call that the request does not hold
     call: Call
+    by_program: bool = False  # the model's code made it, and gets the result
 
-    @cached_property
-    def inputs(self) -> list[Shown]:
-        texts = (text for text in self.call.texts if text.count("\n") >= _MIN_INPUT_LINES)
-        return [
-            Shown(self.key, text, self.call, is_input=True) for text in islice(texts, _MAX_INPUTS)
-        ]
+    @property
+    def has_own_id(self) -> bool:
+        return len(self.call.id) >= _RANDOM_ID_LENGTH
 
 
 @dataclass(eq=False)
@@ -49,23 +43,40 @@ class Leaf:
 
     key: str
     text: str
-    _shown: tuple[str | None, Shown] | None = None
+    path: Path  # in its entry
+    check: str  # its record must be made for the same, since a key can come about in other ways
 
-    def shown(self, form: str | None, call: Call) -> Shown:
-        """Kept between turns, because a `Shown` remembers its fingerprints."""
-        known = self._shown
-        if known is None or known[0] != form:
-            text = self.text if form is None else json.loads(form)
-            known = self._shown = (form, Shown(self.key, open_envelope(text).body, call))
-        return known[1]
+    @cached_property
+    def body(self) -> str:
+        return open_envelope(self.text).body
 
 
 @dataclass(eq=False)
 class Result:
-    key: str  # also the key of its first leaf
+    identity: str  # a hash of its call's id and its text
+    place: str  # a hash of the history up to it
     part: Part
     asked: Asked
-    leaves: list[Leaf]
+    number: int = 1  # among the results of that identity
+    key: str = field(init=False)  # also the key of its first leaf
+    leaves: list[Leaf] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.key = key = digest(self.identity, str(self.number))
+        call = "" if self.asked.has_own_id else self.asked.key[:8]
+        self.leaves = [
+            Leaf(digest(key, str(n)) if n else key, text, path, f"{len(text)}:{call}")
+            for n, (path, text) in enumerate(self.part.leaves)
+        ]
+
+    def numbered(self, number: int) -> "Result":
+        return replace(self, number=number)
+
+    @cached_property
+    def output(self) -> Leaf | None:
+        """The leaf that holds all that the tool printed, if one does."""
+        filled = [leaf for leaf in self.leaves if leaf.body]
+        return filled[0] if len(filled) == 1 and self.part.only_text else None
 
 
 @dataclass(eq=False)
@@ -93,14 +104,13 @@ class Entry:
         return tuple(sizes.values())
 
     @cached_property
-    def spans(self) -> dict[str, tuple[int, int]]:
+    def spans(self) -> dict[Path, tuple[int, int]]:
         """Where each leaf's string stands in `raw`."""
-        keys = {
-            path: leaf.key
-            for result in self.results
-            for (path, _), leaf in zip(result.part.leaves, result.leaves, strict=True)
-        }
-        return {keys[path]: span for path, span in spans_at(self.raw, keys).items()}
+        return spans_at(self.raw, [leaf.path for result in self.results for leaf in result.leaves])
+
+    @cached_property
+    def instructions(self) -> str:
+        return digest(*(part.text for part in self.parts if part.kind is PartKind.SYSTEM))
 
 
 class EntryReader:
@@ -138,11 +148,13 @@ class EntryReader:
                 continue
             identity = digest(part.kind.name, part.call_id, part.text)
             self.chain = entry.chain = digest(self.chain, identity)
-            if part.call and not part.call.id:
-                asked = entry.calls[f"#{len(entry.calls)}"] = Asked(identity, part.call)
-                self._waiting.append(asked)
-            elif part.call:
-                entry.calls[part.call.id] = self._calls[part.call.id] = Asked(identity, part.call)
+            if part.call:
+                asked = Asked(identity, part.call, part.for_program)
+                entry.calls[part.call.id or f"#{len(entry.calls)}"] = asked
+                if part.call.id:
+                    self._calls[part.call.id] = asked
+                else:
+                    self._waiting.append(asked)
             elif part.kind is PartKind.RESULT:
                 entry.results.append(self._result(entry, part, identity))
         entry.waiting, self._after_model = tuple(self._waiting[:_MAX_PARALLEL]), from_model
@@ -155,11 +167,10 @@ class EntryReader:
         # Some servers reuse call ids, so the same id and text can occur again.
         count = entry.occurrences[identity] = self._occurrences.get(identity, 0) + 1
         self._occurrences[identity] = count
-        key = digest(identity, str(count))
-        texts = (text for _, text in part.leaves)
-        leaves = [Leaf(digest(key, str(n)) if n else key, text) for n, text in enumerate(texts)]
         asked = self._calls.get(part.call_id) or self._next_waiting(part)
-        return Result(key, part, asked, leaves)
+        if asked.by_program:  # it never enters the context, so it takes no cache mark
+            part.for_program, part.mark_at = True, None
+        return Result(identity, self.chain[:10], part, asked, count)
 
     def _next_waiting(self, result: Part) -> Asked:
         """Without ids, the results of one tool come in the order of its calls."""

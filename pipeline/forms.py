@@ -17,13 +17,12 @@ from .stage_log import StageLog
 
 MAX_CHARACTERS = 2 << 20
 MAX_LINES = 50_000
-_MIN_TOKENS_SAVED = 2
 _MAX_SHARE_KEPT = 0.8
 
 
 @dataclass(frozen=True, slots=True)
 class _Step:
-    stage: str
+    stage: BlockStage
     proposal: Proposal
     tokens_saved: int
     drift: float | None  # None for a stage that withholds nothing
@@ -36,16 +35,18 @@ def decide_form(block: Block, stages: Sequence[BlockStage], log: StageLog) -> Re
             log.unable(stage.name, "a block is past the size limit")
         return UNCHANGED
     envelope = open_envelope(block.text)
-    block = replace(block, text=envelope.body)
+    block = replace(block, text=envelope.body, original=envelope.body)
     opening = list(takewhile(lambda stage: not stage.withholds, stages))
     rest = stages[len(opening) :]
-    common = _run(opening, block, [], log)
+    common = _run([stage for stage in opening if stage.unwraps], block, [], log)
+    block = replace(block, plain=_text(block, common))
+    common = _run([stage for stage in opening if not stage.unwraps], block, common, log)
     steps = _run([stage for stage in rest if not stage.withholds], block, common, log)
     if rest and _is_bulky(block, _text(block, steps)):
         steps = _with_cuts(rest, block, common, steps, log)
     for step in steps:
         metrics = {**step.proposal.metrics, "blocks": 1, "tokens_saved": step.tokens_saved}
-        log.applied(step.stage, step.proposal.note, metrics)
+        log.applied(step.stage.name, step.proposal.note, metrics)
     return _record(envelope, steps)
 
 
@@ -63,7 +64,9 @@ def _with_cuts(
     sizes = [block.count_tokens(_text(block, way)) for way in (steps, whole)]
     if sizes[0] <= _MAX_SHARE_KEPT * sizes[1]:
         return steps
-    log.refused(cuts[-1].stage, "it would save too little beside the form that withholds nothing")
+    log.refused(
+        cuts[-1].stage.name, "it would save too little beside the form that withholds nothing"
+    )
     return whole
 
 
@@ -79,28 +82,38 @@ def _run(
     stages: Sequence[BlockStage], block: Block, before: list[_Step], log: StageLog
 ) -> list[_Step]:
     steps = list(before)
-    if steps:
-        block = replace(block, text=_text(block, steps))
+    block = _after(block, steps)
     for stage in stages:
         proposal = log.run(stage.name, stage.run, block)
         if proposal and (step := _checked(stage, block, proposal, log)):
             steps.append(step)
-            block = replace(block, text=proposal.text)
+            block = _after(block, steps)
     return steps
+
+
+def _after(block: Block, steps: list[_Step]) -> Block:
+    if not steps:
+        return block
+    return replace(
+        block,
+        text=steps[-1].proposal.text,
+        is_exact=all(step.stage.keeps_lines for step in steps),
+        is_cut=any(step.stage.withholds for step in steps),
+    )
 
 
 def _checked(stage: BlockStage, block: Block, proposal: Proposal, log: StageLog) -> _Step | None:
     saved = block.count_tokens(block.text) - block.count_tokens(proposal.text)
-    if saved < _MIN_TOKENS_SAVED:
-        refusal = "the form is not smaller in tokens"
+    if saved < stage.min_tokens_saved:
+        refusal = "the form saves too few tokens"
     elif not stage.withholds:
-        return _Step(stage.name, proposal, saved, None)
+        return _Step(stage, proposal, saved, None)
     elif proposal.kind is None:
         refusal = "the stage did not say what kind of text it withholds"
     else:
         verdict = judge(block.text, proposal.text, proposal.kind, proposal.markers)
         if verdict.refusal is None:
-            return _Step(stage.name, proposal, saved, verdict.drift)
+            return _Step(stage, proposal, saved, verdict.drift)
         refusal = verdict.refusal
     log.refused(stage.name, refusal)
     return None
@@ -111,16 +124,18 @@ def _record(envelope: Envelope, steps: list[_Step]) -> Record:
         if not upto:
             return None
         literal = encode(envelope.head + upto[-1].proposal.text + envelope.tail).decode()
-        return Form(literal=literal, saved={step.stage: step.tokens_saved for step in upto})
+        return Form(literal=literal, saved={step.stage.name: step.tokens_saved for step in upto})
 
     if not steps:
         return UNCHANGED
     standalone = list(takewhile(lambda step: not step.proposal.targets, steps))
     cuts = [step for step in steps if step.drift is not None]
+    targets = tuple(target for step in steps for target in step.proposal.targets)
     return Record(
         form=form(steps),
-        targets=tuple(target for step in steps for target in step.proposal.targets),
+        targets=targets,
+        names_latest=bool(targets),
         standalone=form(standalone) if len(standalone) < len(steps) else None,
         cut=cuts[-1].proposal.kind if cuts else None,
-        drift=sum(step.drift or 0 for step in cuts),
+        drift=0 if targets else sum(step.drift or 0 for step in cuts),
     )

@@ -26,7 +26,8 @@ def can_refresh(request: Request, context: Context) -> bool:
     return not (
         context.subscription
         or not request.dialect.takes_marks
-        or request.traits.server_holds_history
+        or context.is_through_cloud
+        or request.traits.in_thread
         or "anthropic_version" in request.fields  # a cloud host's form of the request
         or "max_tokens" not in request.fields
         or as_object(request.value("thinking")).get("type") == "enabled"

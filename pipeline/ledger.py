@@ -4,42 +4,52 @@ Invariants:
 - A record is committed before its request leaves, and the first writer wins.
 - A block with no record went unchanged. A form that can't be committed is therefore not sent.
 - Whatever was committed or read lately is in memory too, and outlives a failing store.
-
-A request is matched to its conversation by its history alone, since session ids are shared and
-credentials rotate: by the hash of all that came before the model's last turn or, when the client
-has changed the head, by the last call that an earlier request held.
+- What memory alone knows gives way to what the store holds, so replicas agree after an outage.
+- A stored value that can't be read counts as absent.
 """
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import TypeVar
+from dataclasses import dataclass, field, replace
 
 from pydantic import BaseModel
 
-from .entries import digest
-from .records import UNCHANGED, Original, Record, Turn, Warmth
+from . import lineage
+from .entries import Result, digest
+from .lineage import Parent
+from .records import UNCHANGED, Original, Record, Refused, Stored, Turn, Warmth, parsed
 from .request import Request
 from .store import Batch, MemoryStore, Store, StoreError
+from .twins import Numbers, number_twins
 
 _RETRY_SECONDS = 300
 _MAX_UNSAVED = 50_000
-_RANDOM_ID_LENGTH = 20
-
-Fact = TypeVar("Fact", bound=BaseModel)
 
 
 @dataclass(frozen=True, slots=True)
 class Past:
-    conversation: str
-    parent: Turn | None  # the latest earlier request that this one builds on
-    is_unbroken: bool  # the client has changed nothing that the parent held
-    warmth: Warmth | None
-    records: dict[str, Record]
-    facts: Mapping[str, str]
-    is_unsaved: bool = False  # known from memory alone, so the records must be stored again
+    """All that the ledger knows of a request."""
 
-    def fact(self, name: str, shape: type[Fact]) -> Fact | None:
-        return _parsed(self.facts.get(name), shape)
+    request: Request  # with the keys that its results have in this conversation
+    conversation: str
+    facts: Mapping[str, str]
+    records: dict[str, Record] = field(default_factory=dict)
+    twins: Numbers = field(default_factory=dict)
+    found: Parent | None = None
+    is_unbroken: bool = False  # the client has changed nothing that the parent held
+    warmth: Warmth | None = None
+    is_unsaved: bool = False  # known in part from memory alone, so it must be stored again
+
+    @property
+    def parent(self) -> Turn | None:
+        """The latest earlier request that this one builds on."""
+        return self.found.turn if self.found else None
+
+    @property
+    def refused(self) -> Refused | None:
+        return self.fact(f"refused:{self.conversation}", Refused)
+
+    def fact(self, name: str, shape: type[Stored]) -> Stored | None:
+        return parsed(self.facts.get(name), shape)
 
 
 def pruned_key(key: str) -> str:
@@ -47,35 +57,43 @@ def pruned_key(key: str) -> str:
 
 
 class Ledger:
+    """Reads and writes a conversation's records and state, through memory to a store."""
+
     def __init__(self, store: Store | None = None, replica: str = "") -> None:
         self.replica = replica
         self._store = store
         self._recent = MemoryStore()
-        self._unsaved: set[tuple[str, str]] = set()  # facts that are newer in memory
+        self._unsaved: set[tuple[str, str]] = set()  # notes that are newer in memory
+        self._uncommitted: set[tuple[str, str]] = set()  # keys that went unchanged in an outage
 
     def past(self, user: str, request: Request, now: float, wanted: Collection[str] = ()) -> Past:
         """`wanted` names more facts, so that an ordinary turn asks the store for them all once."""
         chain = request.chain_at(len(request.entries))
-        parent, is_unsaved, facts = self._parent(user, request, wanted)
-        warmth = _parsed(facts.get(f"warmth:{parent.conversation}"), Warmth) if parent else None
-        if not request.replies and not (warmth and now - warmth.sent_at <= _RETRY_SECONDS):
-            # The same opening words, some time later, begin another conversation.
-            return Past(digest(chain, f"{now:.0f}")[:16], None, False, None, {}, facts)
-        if parent is None:
-            # Joined late. It is named by its opening, so that a rewind finds its records too.
-            name = request.chain_at(request.replies[0] + 1)[:16]
-            return Past(name, None, False, None, self._records(user, name, request), facts)
+        found, is_unsaved, facts = self._parent(user, request, wanted)
+        warmth = self._warmth(user, found.turn.conversation, facts) if found else None
+        if not request.replies and not (found and _is_retry(request, found.turn, warmth, now)):
+            return Past(request, digest(chain, request.instructions, f"{now:.3f}")[:16], facts)
+        if found is None:
+            # Joined late. It is named by the user's last words, which a rewind to a call keeps.
+            name = digest(request.chain_at(request.last_words), request.instructions)[:16]
+            return self._with_records(user, Past(request, name, facts))
         previous = request.chain_at(request.replies[-1]) if request.replies else chain
-        records = self._records(user, parent.conversation, request, parent)
-        is_unbroken = parent.chain in (chain, previous)
-        return Past(parent.conversation, parent, is_unbroken, warmth, records, facts, is_unsaved)
+        past = Past(
+            request,
+            found.turn.conversation,
+            facts,
+            found=found,
+            is_unbroken=found.turn.chain in (chain, previous),
+            warmth=warmth,
+            is_unsaved=is_unsaved,
+        )
+        return self._with_records(user, past)
 
     def commit(
         self,
         user: str,
-        request: Request,
+        past: Past,
         turn: Turn,
-        now: float,
         records: Mapping[str, Record],
         originals: Sequence[Original],
     ) -> dict[str, Record]:
@@ -83,76 +101,82 @@ class Ledger:
 
         Raises `StoreError`, having kept nothing.
         """
-        batch = self._batch(user, request, turn, now, records, originals)
+        batch = self._batch(user, past, turn, records, originals)
         earlier = self._store.commit(batch) if self._store else {}
         self._unsaved.difference_update((user, name) for name in batch.facts)
+        self._uncommitted.difference_update((turn.conversation, key) for key in records)
         held = {**records, **earlier}
-        return held | self._recent.commit(replace(batch, records=held))
+        return held | self._recent.commit(replace(batch, records=held), overrule=earlier)
 
-    def remember_unchanged(
-        self, user: str, request: Request, turn: Turn, now: float, keys: Collection[str]
-    ) -> None:
+    def remember_unchanged(self, user: str, past: Past, turn: Turn, keys: Collection[str]) -> None:
         """For a request whose commit failed, so that a retry of it goes out the same."""
-        batch = self._batch(user, request, turn, now, dict.fromkeys(keys, UNCHANGED), ())
-        self._keep_unsaved(batch)
+        _add_bounded(self._uncommitted, [(turn.conversation, key) for key in keys])
+        self._recent.commit(self._batch(user, past, turn, dict.fromkeys(keys, UNCHANGED), ()))
 
-    def fact(self, user: str, name: str, shape: type[Fact]) -> Fact | None:
-        return _parsed(self._facts(user, [name])[0].get(name), shape)
+    def fact(self, user: str, name: str, shape: type[Stored]) -> Stored | None:
+        return parsed(self._facts(user, [name])[0].get(name), shape)
 
     def note(self, user: str, facts: Mapping[str, BaseModel], conversation: str = "") -> None:
         """Facts that no form depends on, so a failing store costs nothing but their sharing."""
         batch = Batch(user, conversation, {k: fact.model_dump_json() for k, fact in facts.items()})
+        names = [(user, name) for name in batch.facts]
         try:
             if self._store:
                 self._store.commit(batch)
+            self._unsaved.difference_update(names)
         except StoreError:
-            self._keep_unsaved(batch)
-        else:
-            self._unsaved.difference_update((user, name) for name in batch.facts)
-            self._recent.commit(batch)
-
-    def _keep_unsaved(self, batch: Batch) -> None:
-        if len(self._unsaved) > _MAX_UNSAVED:
-            self._unsaved.clear()
-        self._unsaved.update((batch.user, name) for name in batch.facts)
+            _add_bounded(self._unsaved, names)
         self._recent.commit(batch)
 
     def _batch(
         self,
         user: str,
-        request: Request,
+        past: Past,
         turn: Turn,
-        now: float,
         records: Mapping[str, Record],
         originals: Sequence[Original],
     ) -> Batch:
-        facts = dict.fromkeys(_names(request, len(request.entries)), turn.model_dump_json())
-        facts[f"warmth:{turn.conversation}"] = Warmth(
-            sent_at=now, replica=self.replica
-        ).model_dump_json()
+        request, found = past.request, past.found
+        names = lineage.names_of(request, len(request.entries))
+        facts = dict.fromkeys(names, turn.model_dump_json(exclude_defaults=True))
+        pruned_at = past.warmth.pruned_at if past.warmth else 0
+        if found and turn.pruned and turn.pruned != found.turn.pruned:
+            pruned_at = turn.at
+            # If this request is interrupted or edited, the next one builds on its parent.
+            changes = {"pruned": turn.pruned, "lifetime": turn.lifetime, "at": turn.at}
+            facts.setdefault(found.name, found.turn.model_copy(update=changes).model_dump_json())
+        warmth = Warmth(sent_at=turn.at, replica=self.replica, pruned_at=pruned_at)
+        facts[f"warmth:{turn.conversation}"] = warmth.model_dump_json()
         return Batch(user, turn.conversation, facts, records, originals)
 
     def _parent(
         self, user: str, request: Request, wanted: Collection[str]
-    ) -> tuple[Turn | None, bool, dict[str, str]]:
-        """With whether only memory knows it, and the facts, its warmth among them."""
+    ) -> tuple[Parent | None, bool, dict[str, str]]:
+        """The parent, whether only memory knows it, and the facts that were read on the way."""
         ends = request.earlier_ends()
-        names = [_turn_name(request, end) for end in (len(request.entries), *ends[:1])]
-        expected = map(_warmth_name, self._recent.facts(user, names).values())
-        facts, unsaved = self._facts(user, [*names, *expected, *wanted])
-        name = next((name for name in names if name in facts), None)
-        if name is None and ends:
-            earlier, unsaved = self._facts(user, [n for end in ends for n in _names(request, end)])
-            name, facts = _nearest(request, ends, earlier), facts | earlier
-        if name is None:
-            return None, False, facts
-        parent = Turn.model_validate_json(facts[name])
-        if (warmth := f"warmth:{parent.conversation}") not in facts:
-            facts |= self._facts(user, [warmth])[0]
-        return parent, name in unsaved, facts
+        latest = [len(request.entries), *ends[:1]]
+        names = [name for end in latest for name in lineage.hash_names(request, end)]
+        expected = lineage.by_hash(request, latest, self._recent.facts(user, names))
+        own = _facts_about(expected.turn.conversation) if expected else []
+        facts, unsaved = self._facts(user, [*names, *own, *wanted])
+        found = lineage.by_hash(request, latest, facts)
+        if found is None and ends:
+            names = [name for end in ends for name in lineage.names_of(request, end)]
+            earlier, unsaved = self._facts(user, names)
+            found, facts = lineage.nearest(request, ends, earlier), facts | earlier
+        if found and (needed := _facts_about(found.turn.conversation)) != own:
+            facts |= self._facts(user, needed)[0]
+        return found, found is not None and found.name in unsaved, facts
+
+    def _warmth(self, user: str, conversation: str, facts: Mapping[str, str]) -> Warmth | None:
+        """The later of the store's and ours, since either may have missed requests."""
+        name = f"warmth:{conversation}"
+        stored = {facts.get(name), self._recent.facts(user, [name]).get(name)}
+        known = (warmth for value in stored if (warmth := parsed(value, Warmth)))
+        return max(known, key=lambda warmth: (warmth.sent_at, warmth.refreshed_at), default=None)
 
     def _facts(self, user: str, names: Collection[str]) -> tuple[dict[str, str], Collection[str]]:
-        """With the names of those that the store did not give."""
+        """The facts of these names, and the names of those that the store did not give."""
         recent = self._recent.facts(user, names)
         if self._store is None:
             return recent, ()
@@ -162,13 +186,28 @@ class Ledger:
             stored = {}
         return recent | stored, recent.keys() - stored.keys()
 
-    def _records(
-        self, user: str, conversation: str, request: Request, parent: Turn | None = None
-    ) -> dict[str, Record]:
-        keys = list(request.leaf_keys)
-        if parent and parent.pruned:
-            results = (p.result for p in request.results if p.result.key in parent.pruned.keys)
-            keys += [pruned_key(leaf.key) for result in results for leaf in result.leaves]
+    def _with_records(self, user: str, past: Past) -> Past:
+        parent, name = past.parent, past.conversation
+        pruned = parent.pruned.keys if parent and parent.pruned else frozenset()
+        records = self._records(user, name, _keys(past.request, pruned))
+
+        def is_taken(result: Result) -> bool:
+            place = records.get(result.key, UNCHANGED).place
+            return not result.asked.has_own_id and (
+                result.key in pruned or place not in ("", result.place)
+            )
+
+        trimmed = past.found.end if past.found and not past.found.is_by_hash else None
+        inherited = parent.twins if parent else {}
+        request, twins = number_twins(past.request, inherited, trimmed, is_taken)
+        if request is not past.request:
+            records = self._records(user, name, _keys(request, pruned))
+        is_unsaved = past.is_unsaved or (
+            bool(self._uncommitted) and any((name, key) in self._uncommitted for key in records)
+        )
+        return replace(past, request=request, records=records, twins=twins, is_unsaved=is_unsaved)
+
+    def _records(self, user: str, conversation: str, keys: list[str]) -> dict[str, Record]:
         found = self._recent.records(user, conversation, keys)
         if self._store is None or len(found) == len(keys):
             return found
@@ -180,38 +219,23 @@ class Ledger:
         return found | stored
 
 
-def _parsed(stored: str | None, shape: type[Fact]) -> Fact | None:
-    return None if stored is None else shape.model_validate_json(stored)
+def _is_retry(request: Request, first: Turn, warmth: Warmth | None, now: float) -> bool:
+    """Any other request with the same opening words begins another conversation."""
+    has_gone_on = warmth is None or warmth.sent_at != first.at
+    is_same_job = first.instructions == request.instructions
+    return is_same_job and not has_gone_on and now - first.at <= _RETRY_SECONDS
 
 
-def _warmth_name(stored_turn: str) -> str:
-    return f"warmth:{Turn.model_validate_json(stored_turn).conversation}"
+def _facts_about(conversation: str) -> list[str]:
+    return [f"warmth:{conversation}", f"refused:{conversation}"]
 
 
-def _turn_name(request: Request, end: int) -> str:
-    return f"turn:{request.chain_at(end)}"
+def _keys(request: Request, pruned: Collection[str]) -> list[str]:
+    results = (p.result for p in request.results if p.result.key in pruned) if pruned else ()
+    return [*request.leaf_keys, *(pruned_key(leaf.key) for r in results for leaf in r.leaves)]
 
 
-def _names(request: Request, end: int) -> list[str]:
-    """The names under which the state after the first `end` entries is kept."""
-    asked = request.last_call_before(end)
-    return [_turn_name(request, end), *([f"call:{asked.key}"] if asked else [])]
-
-
-def _nearest(request: Request, ends: list[int], found: Mapping[str, str]) -> str | None:
-    """The latest known state of a history that has a gap, or whose head has changed."""
-
-    def conversation(name: str) -> str:
-        return Turn.model_validate_json(found[name]).conversation
-
-    by_hash = next((name for end in ends if (name := _turn_name(request, end)) in found), None)
-    for end in ends:
-        name, asked = _turn_name(request, end), request.last_call_before(end)
-        if name in found:
-            return name
-        if asked and (name := f"call:{asked.key}") in found:
-            # A server that counts its calls gives other conversations the same ids.
-            is_unique = len(asked.call.id) >= _RANDOM_ID_LENGTH
-            if is_unique or by_hash is None or conversation(name) == conversation(by_hash):
-                return name
-    return None
+def _add_bounded(names: set[tuple[str, str]], more: Collection[tuple[str, str]]) -> None:
+    if len(names) > _MAX_UNSAVED:
+        names.clear()
+    names.update(more)

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ..stages.history import LONG_MARK, SHORT_MARK, Marks, Plan
+from ..stages.history import LONG_MARK, SHORT_MARK, Marks
 from .dialects.anthropic import marks_in, read_content
 from .dialects.contract import Part, PartKind, as_objects
+from .records import AddedMarks
 from .request import Request
 from .shape import BYTES_PER_TOKEN
 from .spans import Node, Path
@@ -75,7 +76,7 @@ class MarkMap:
                 break
         return reach
 
-    def edits(self, plan: Plan) -> Iterator[Edit]:
+    def edits(self, plan: AddedMarks) -> Iterator[Edit]:
         request = self._request
         if plan.lifetime == LONG_MARK:
             for place in (place for place, lifetime in self._marks if lifetime == SHORT_MARK):

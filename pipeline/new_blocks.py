@@ -3,13 +3,13 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
+from itertools import takewhile
 
-from ..stages.calls import Call
 from ..stages.contract import Block, BlockStage, Mode, Unable
-from ..stages.envelope import open_envelope
+from ..stages.effects import only_reads
 from ..stages.kinds import Kind
 from .drift import CONVERSATION_BUDGET
-from .entries import Leaf
+from .entries import Leaf, Result
 from .forms import decide_form
 from .options import Options
 from .outline import Placed
@@ -25,11 +25,15 @@ _ASKED_BACK_LIMIT = 2
 _MIN_SHORTENED = 100
 
 
-def is_exempt(call: Call, options: Options) -> bool:
-    return any(fnmatchcase(call.name, pattern) for pattern in options.exempt_tools)
+def is_exempt(request: Request, result: Result, options: Options) -> bool:
+    """Whether the user, or a program that parses it, needs the result as it is."""
+    name = result.asked.call.name
+    return request.is_parsed(result) or any(fnmatchcase(name, p) for p in options.exempt_tools)
 
 
 class NewBlocks:
+    """Decides the records of one request's new blocks, in order."""
+
     def __init__(
         self,
         request: Request,
@@ -53,12 +57,16 @@ class NewBlocks:
 
     def decide(self, known: Mapping[str, Record]) -> None:
         for placed in self.view.begin(self._request, known):
+            if not placed.result.leaves:
+                self.view.pass_over(placed)
             for leaf in placed.result.leaves:
                 record = known.get(leaf.key)
                 if record is None:
                     # An old block is recorded too, or a rewind would make it new.
                     is_new = placed.position >= self._request.first_new
-                    record = self._record(placed, leaf) if is_new else UNCHANGED
+                    record = (
+                        _placed(self._record(placed, leaf), placed, leaf) if is_new else UNCHANGED
+                    )
                     self.records[leaf.key] = record
                 self.view.add(placed, leaf, record)
 
@@ -72,10 +80,10 @@ class NewBlocks:
             return UNCHANGED
         if (ids := recalled_ids(call, self._options.recall_folder)) is not None:
             return self._recall(placed, leaf, ids)
-        withheld = [item for item in self.view.withheld_from(call) if self._repeats(placed, item)]
+        withheld = [item for item in self.view.withheld_from(call) if self._asks_back(placed, item)]
         if again := next((item for item in withheld if _same_output(item, leaf)), None):
             return self._asked_back(leaf, [again])
-        if is_exempt(call, self._options) or not self._stages:
+        if not self._stages or is_exempt(self._request, placed.result, self._options):
             return UNCHANGED
         stages = [stage for stage in self._stages if self._may_run(stage, placed)]
         if obstacle := self._obstacle_to_withholding(withheld):
@@ -98,11 +106,22 @@ class NewBlocks:
         is_same = before is not result and before.asked.call.purpose == result.asked.call.purpose
         return is_same and (self._observing or not item.record.observed)
 
+    def _asks_back(self, placed: Placed, item: Item) -> bool:
+        """Whether a call repeats an earlier one although nothing can have changed its output."""
+        if not self._repeats(placed, item):
+            return False
+        if not item.is_pruned and self._request.last_words > item.placed.position + 1:
+            return False
+        purpose = placed.result.asked.call.purpose
+        since = takewhile(lambda other: other is not item, reversed(self.view.items))
+        calls = (other.placed.result.asked.call for other in since)
+        return all(call.purpose == purpose or only_reads(call) for call in calls)
+
     def _may_run(self, stage: BlockStage, placed: Placed) -> bool:
         traits = self._request.traits
         if stage.needs_history:
-            if traits.server_holds_history or traits.provider_trims:
-                self._log.unable(stage.name, "the provider holds or trims the history")
+            if traits.provider_trims:
+                self._log.unable(stage.name, "the provider trims the history")
                 return False
             # Reading a file again straight after a reference is asking to see it.
             last = self.view.items[-1] if self.view.items else None
@@ -113,8 +132,6 @@ class NewBlocks:
     def _obstacle_to_withholding(self, withheld: list[Item]) -> str | None:
         if self._way_back is None:
             return "the agent has no way back to withheld text"
-        if self._request.traits.server_holds_history:
-            return "the provider holds the history, so a recall would go unseen"
         if self.turn.recall_failed:
             return "a recall failed in this conversation"
         if self.turn.drift >= CONVERSATION_BUDGET:
@@ -126,13 +143,13 @@ class NewBlocks:
     def _block(self, placed: Placed, leaf: Leaf, stages: list[BlockStage]) -> Block:
         asked = placed.result.asked
         looks_back = len(leaf.text) >= _MIN_SHORTENED and any(s.needs_history for s in stages)
-        earlier = self.view.earlier(self._observing) if looks_back else []
+        may_refer = looks_back and leaf is placed.result.output
         return Block(
             text=leaf.text,
             call=asked.call,
             count_tokens=count_tokens,
             mode=Mode.BALANCED if self._observing else self._options.mode,
-            earlier=[*(s for s in earlier if s.call is not asked.call), *asked.inputs],
+            earlier=self.view.earlier(self._observing) if may_refer else [],
             answered=self.view.answered(but=placed.result),
             user_request=self._request.user_request,
             way_back=self._way_back.words(leaf.key) if self._way_back else "",
@@ -154,6 +171,14 @@ class NewBlocks:
         return UNCHANGED if self._observing else Record(asked_back=max(1, count_tokens(leaf.text)))
 
 
+def _placed(record: Record, placed: Placed, leaf: Leaf) -> Record:
+    """With what tells this block from another that has the same key."""
+    place = "" if placed.result.asked.has_own_id else placed.result.place
+    if not (place or record.form):
+        return record
+    return record.model_copy(update={"place": place, "made_for": leaf.check if record.form else ""})
+
+
 def _observed(record: Record, keeps_text: bool) -> Record:
     def measured(form: Form | None) -> Form | None:
         return form if keeps_text or form is None else Form(literal="", saved=form.saved)
@@ -164,5 +189,4 @@ def _observed(record: Record, keeps_text: bool) -> Record:
 
 def _same_output(item: Item, leaf: Leaf) -> bool:
     """Apart from the envelope, whose ids and times differ on every call."""
-    before = open_envelope(item.leaf.text).body
-    return len(before) >= _MIN_SHORTENED and before == open_envelope(leaf.text).body
+    return len(leaf.body) >= _MIN_SHORTENED and item.leaf.body == leaf.body

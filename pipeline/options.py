@@ -26,3 +26,4 @@ class Context:
     bypass: bool = False  # repeat recorded forms, and change nothing new
     is_subagent: bool = False
     subscription: bool = False
+    is_through_cloud: bool = False  # to a cloud's host, and not to the model's maker

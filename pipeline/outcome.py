@@ -1,11 +1,12 @@
 """What the engine hands back: bytes to send now, and what it needs once the reply is in."""
 
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from .options import Context
 from .prices import Model
-from .records import Turn
+from .records import Refused, Suspension, Turn
 from .trace import CacheMiss, Trace
 
 
@@ -29,10 +30,15 @@ class Pending:
     new_tokens_saved: int
     new_observed_tokens: int
     expected_clearing: int | None  # results that the provider was asked to clear
+    identity: str  # the same for a plain retry
+    refused: Refused | None  # the refusal for which it went without thinwire's marks and fields
+    is_same_prefix: bool  # as its parent's, so that only an expiry can explain a miss
     is_only_recall: bool
     can_refresh: bool
     prunable_tokens: int  # about what a pruning would take, were the cache left to expire
     new_texts: list[str] = field(default_factory=list)
+    is_watched: bool = False
+    suspension: Suspension | None = None  # that its reply has caused
 
     @property
     def is_retry(self) -> bool:
@@ -53,8 +59,10 @@ class Outcome:
         self.body = body
         self.original = original  # decompressed
         self.betas = betas  # to add to the `anthropic-beta` header
+        self.needs_watching = False  # a reply that is no error could show an edit to be wrong
         self._trace = trace
         self._describe = describe
+        self._completing = threading.Lock()
         self._pending: Pending | None = None
 
     @property
@@ -68,6 +76,7 @@ class Outcome:
         return self._pending
 
     def _complete(self) -> None:
-        if describe := self._describe:
-            self._describe = None
-            self._pending = describe()
+        with self._completing:
+            if describe := self._describe:
+                self._describe = None
+                self._pending = describe()

@@ -1,11 +1,14 @@
 """A history's entries, with all that the pipeline would otherwise walk through them to find."""
 
+from bisect import bisect_left
 from copy import copy
 from dataclasses import dataclass, field, fields
 from typing import NamedTuple
 
 from .dialects.contract import PartKind
 from .entries import Entry, Result
+
+_MIN_TWIN_LENGTH = 200  # characters. A shorter result is neither pruned nor referred to.
 
 
 class Placed(NamedTuple):
@@ -25,6 +28,9 @@ class Outline:
     replies: list[int] = field(default_factory=list)  # where each of the model's turns starts
     marked: list[int] = field(default_factory=list)  # the entries that carry a cache mark
     inline_tools: list[str] = field(default_factory=list)
+    twins: list[str] = field(default_factory=list)  # identities of long results that recur
+    typed_tools: list[str] = field(default_factory=list)  # inline, with an output schema
+    last_words: int = 0  # the end of the entry in which the user last spoke
     first_new: int = 0  # only entries after the model's last turn are new
     first_visible: int = 0
     user_request: str = ""
@@ -43,11 +49,20 @@ class Outline:
             self.marked.append(index)
         if PartKind.SYSTEM in entry.kinds:
             self.inline_tools += (name for part in entry.parts for name in part.tools)
+            self.typed_tools += (name for part in entry.parts for name in part.typed_tools)
         if PartKind.USER in entry.kinds:
             self.user_request = [p.text for p in entry.parts if p.kind is PartKind.USER][-1]
+            self.last_words = index + 1
         for result in entry.results:
             self.results.append(Placed(result, entry, index))
             self.leaf_keys += [leaf.key for leaf in result.leaves]
+            if result.number == 2 and len(result.part.text) >= _MIN_TWIN_LENGTH:
+                self.twins.append(result.identity)
+
+    @property
+    def new_results(self) -> list[Placed]:
+        start = bisect_left(self.results, self.first_new, key=lambda placed: placed.position)
+        return self.results[start:]
 
     def resume(self, other: "Outline") -> None:
         """Becomes a copy of `other`, to be added to."""

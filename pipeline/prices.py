@@ -71,6 +71,7 @@ class Model:
     look_back: int = 20
     binds_reasoning: bool = True
     takes_marks: bool = False
+    kept_at_most: int = 0  # where the lifetime is only a minimum: when the cache is surely gone
 
     def cost(self, usage: Usage) -> Cost | None:
         rates = self.rates
@@ -97,6 +98,7 @@ class Model:
             write_long=self.rates.cache_write_long / self.rates.input,
             minimum_tokens=self.minimum_tokens,
             look_back=self.look_back,
+            has_long_lifetime=self.long_lifetime > self.lifetime,
         )
 
 
@@ -123,24 +125,26 @@ class PriceList:
         self.today = today  # some prices change on a set date
         self._overrides = overrides or {}
         self._aliases = aliases or {}
-        self._known: dict[tuple[str, date], Model] = {}
+        self._known: dict[tuple[str, bool, date], Model] = {}
         self._loading = threading.Lock()
 
-    def model(self, name: str) -> Model:
-        found = self._known.get((name, self.today))
+    def model(self, name: str, on_bedrock: bool = False) -> Model:
+        key = (name, on_bedrock, self.today)
+        found = self._known.get(key)
         if found is None:
             with self._loading:
                 if len(self._known) >= _REMEMBERED:
                     self._known.clear()
-                found = self._known[name, self.today] = self._look_up(name)
+                found = self._known[key] = self._look_up(name, on_bedrock)
         return found
 
-    def _look_up(self, name: str) -> Model:
+    def _look_up(self, name: str, on_bedrock: bool) -> Model:
         real = self._aliases.get(name, name)
         bare = _HOST_DECORATION.sub("", real.lower())
         if bare.startswith("claude"):
             bare = bare.replace(".", "-")
-        model = _with_cache_rules(_priced(name, _PRICED_AS.get(bare, bare), self.today), bare)
+        model = _priced(name, _PRICED_AS.get(bare, bare), self.today)
+        model = _with_cache_rules(model, bare, on_bedrock or "anthropic.claude" in real)
         override = self._overrides.get(name) or self._overrides.get(real)
         return _overridden(model, override) if override else model
 
@@ -175,21 +179,22 @@ def _rates(listed: list[Any], tier: bool) -> Rates:
     return Rates(plain, amount(listed[1], 0), amount(listed[2], plain), write, long_write)
 
 
-def _with_cache_rules(model: Model, name: str) -> Model:
+def _with_cache_rules(model: Model, name: str, on_bedrock: bool) -> Model:
     if model.rates is None:
         return model
     if claude := _CLAUDE.match(name):
-        family, version = claude[1], (int(claude[2]), int(claude[3] or 0))
+        version = (int(claude[2]), int(claude[3] or 0))
         return replace(
             model,
             lifetime=SHORT_MARK,
-            long_lifetime=LONG_MARK,
-            minimum_tokens=_claude_minimum(family, version),
+            long_lifetime=SHORT_MARK if on_bedrock and version < (4, 5) else LONG_MARK,
+            minimum_tokens=_claude_minimum(name, version),
             binds_reasoning=version > (5, 0),
             takes_marks=True,
         )
     if gpt := GPT_VERSION.match(name):
         version = (int(gpt[1]), int(gpt[2] or 0))
+        model = replace(model, kept_at_most=_DAY)
         if version >= (5, 6):
             binds = version >= (6, 2)
             return replace(model, lifetime=1800, long_lifetime=12 * _HOUR, binds_reasoning=binds)
@@ -199,12 +204,14 @@ def _with_cache_rules(model: Model, name: str) -> Model:
     return model
 
 
-def _claude_minimum(family: str | None, version: tuple[int, int]) -> int:
-    if family == "sonnet":
+def _claude_minimum(name: str, version: tuple[int, int]) -> int:
+    if "sonnet" in name:
         return 512 if version >= (5, 5) else 1024
     if version >= (5, 0):
         return 512
-    return {(4, 8): 1024, (4, 7): 2048}.get(version, 4096) if family == "opus" else 4096
+    if "opus" in name:
+        return {(4, 5): 4096, (4, 6): 4096, (4, 7): 2048}.get(version, 1024)
+    return 4096 if version >= (4, 0) else 2048
 
 
 def _overridden(model: Model, override: ModelOverride) -> Model:
@@ -216,4 +223,6 @@ def _overridden(model: Model, override: ModelOverride) -> Model:
         model = replace(
             model, rates=Rates(*(prices.get(n, prices["input"]) for n in Rates._fields))
         )
+    if "lifetime" in stated:  # the user knows when the cache is gone
+        stated["kept_at_most"] = 0
     return replace(model, **stated)

@@ -1,6 +1,5 @@
 """Carry out a pruning in the way that the model allows: markers, the provider, or whole pairs."""
 
-import json
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping
 
@@ -38,11 +37,13 @@ def method_for(
         return Unable("the agent has no way back to withheld text")
     if suspension:
         return Unable(f"pruning is suspended for this model: {suspension.reason}")
-    if request.traits.server_holds_history or request.traits.provider_trims:
-        return Unable("the provider holds or trims the history")
+    if request.traits.provider_trims:
+        return Unable("the provider trims the history")
     method = request.dialect.bound_pruning if model.binds_reasoning else Pruning.MARKER
     if method is None and not any(PartKind.REASONING in e.kinds for e in request.entries):
         method = Pruning.MARKER
+    if method is Pruning.BY_PROVIDER:
+        return Unable("no live check has confirmed how this provider clears results")
     if method is None or (method is Pruning.WHOLE_PAIRS and mode is not Mode.MAX):
         return Unable("this model binds its reasoning to the history")
     if turn.pruned and turn.pruned.method is not method:
@@ -67,7 +68,7 @@ def old_results(request: Request, view: View, method: Pruning, options: Options)
         removable = (
             result.asked.key in calls
             and placed.position >= request.first_visible
-            and not is_exempt(result.asked.call, options)
+            and not is_exempt(request, result, options)
             and not any(item.record.asked_back for item in own)
         )
         if removable and method is Pruning.WHOLE_PAIRS:
@@ -91,7 +92,7 @@ def old_results(request: Request, view: View, method: Pruning, options: Options)
 
 def _sent_tokens(item: Item) -> int:
     sent = item.form and not item.record.observed
-    return count_tokens(json.loads(item.form.literal) if item.form and sent else item.leaf.text)
+    return count_tokens(item.form.text if item.form and sent else item.leaf.text)
 
 
 def _call_places(request: Request) -> dict[str, int]:
@@ -121,7 +122,9 @@ def record_pruning(
             else:
                 form = Form(literal=encode(marker).decode(), saved={STAGE: freed})
                 originals.append(Original(item.leaf.key, item.leaf.text, withheld=True))
-        records[pruned_key(item.leaf.key)] = Record(form=form, freed=freed)
+        records[pruned_key(item.leaf.key)] = Record(
+            form=form, freed=freed, made_for=item.leaf.check
+        )
     return records, originals
 
 
@@ -139,8 +142,9 @@ def tokens_freed(view: View, records: Mapping[str, Record]) -> int:
 def pruning_edits(request: Request, pruned: Pruned) -> Iterator[Edit]:
     """Markers are forms like any other, so they need no edits here."""
     gone = [placed for placed in request.results if placed.result.key in pruned.keys]
-    if gone and pruned.method is Pruning.BY_PROVIDER:
-        yield _ask_provider(request, pruned)
+    if pruned.method is Pruning.BY_PROVIDER:
+        if expected_clearing(request, pruned):
+            yield _ask_provider(request, pruned)
     elif pruned.method is Pruning.WHOLE_PAIRS:
         calls = _call_places(request)
         indexes = {p.position for p in gone} | {calls.get(p.result.asked.key, -1) for p in gone}
@@ -149,6 +153,8 @@ def pruning_edits(request: Request, pruned: Pruned) -> Iterator[Edit]:
 
 
 def expected_clearing(request: Request, pruned: Pruned) -> int:
+    if request.traits.takes_no_edits:
+        return 0
     return sum(placed.result.key in pruned.keys for placed in request.results)
 
 

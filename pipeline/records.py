@@ -1,9 +1,10 @@
 """What the ledger keeps. A new field needs a default, so that older records still open."""
 
+import json
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
 from ..stages.history import Pruning
 from ..stages.kinds import Kind
@@ -11,15 +12,41 @@ from ..stages.kinds import Kind
 RECALL_ID_LENGTH = 12
 
 Group = Literal["holdout", "treated"]
+Stored = TypeVar("Stored", bound=BaseModel)
+
+
+def parsed(stored: str | bytes | None, shape: type[Stored]) -> Stored | None:
+    """A stored value, less any field that can't be read. None if too little is left."""
+    if stored is None:
+        return None
+    try:
+        return shape.model_validate_json(stored)
+    except ValidationError as error:
+        unreadable = {problem["loc"][0] for problem in error.errors() if problem["loc"]}
+    try:
+        fields = json.loads(stored).items()
+        return shape.model_validate({k: v for k, v in fields if k not in unreadable})
+    except (ValueError, AttributeError, RecursionError):
+        return None
 
 
 class Form(BaseModel, frozen=True):
     literal: str  # the JSON string exactly as it is sent, quotes included
-    saved: dict[str, int]  # tokens, by stage
+    saved: dict[str, int] = {}  # tokens, by stage
 
     @cached_property
     def data(self) -> bytes:
         return self.literal.encode()
+
+    @property
+    def text(self) -> str:
+        return _text_of(self.literal)
+
+
+def _text_of(literal: str) -> str:
+    if not isinstance(text := json.loads(literal), str):
+        raise ValueError("a form is a JSON string")
+    return text
 
 
 class Record(BaseModel, frozen=True):
@@ -33,6 +60,23 @@ class Record(BaseModel, frozen=True):
     drift: float = 0
     asked_back: int = 0  # its tokens, if it only fetched again what thinwire had withheld
     freed: int = 0  # tokens, in the record of a pruning
+    made_for: str = ""  # a check on the block, for what its key leaves out
+    place: str = ""  # in the history, where the call has no id of its own
+    names_latest: bool = False  # False for a reference that counts calls back to its target
+
+    @classmethod
+    def parse(cls, stored: str | bytes) -> "Record":
+        """One that can't be read costs only its own block, which goes unchanged."""
+        record = parsed(stored, cls) or UNCHANGED
+        if record.form is None or record.observed:
+            return record
+        try:
+            for form in filter(None, (record.form, record.standalone)):
+                _text_of(form.literal)
+        except ValueError:
+            return UNCHANGED
+        # A reference whose targets are lost could not be checked.
+        return UNCHANGED if "content_hash" in record.form.saved and not record.targets else record
 
     @property
     def stored(self) -> str:
@@ -57,6 +101,15 @@ class Pruned(BaseModel, frozen=True):
     keys: frozenset[str]
 
 
+class AddedMarks(BaseModel, frozen=True):
+    """What thinwire did to a request's cache marks."""
+
+    lifetime: int = 0
+    mark_preamble: bool = False
+    mark_previous_end: bool = False
+    mark_end: bool = False
+
+
 class Turn(BaseModel, frozen=True):
     """The state of a conversation after one request. The next request inherits it."""
 
@@ -71,6 +124,11 @@ class Turn(BaseModel, frozen=True):
     asked_back: dict[Kind, int] = {}
     recall_failed: bool = False
     group: Group | None = None  # if it began while a share of conversations was held out
+    at: float = 0
+    instructions: str = ""  # a hash of the system prompt, wherever the dialect has it
+    tail: tuple[str, ...] = ()  # hashes of the last results, where calls have no ids of their own
+    twins: dict[str, tuple[int, ...]] = {}
+    marks: AddedMarks | None = None
 
 
 class Warmth(BaseModel, frozen=True):
@@ -79,6 +137,7 @@ class Warmth(BaseModel, frozen=True):
     sent_at: float
     refreshed_at: float = 0
     replica: str = ""  # the one that served it, which alone may keep it warm
+    pruned_at: float = 0  # a branch that is older has lost its cache too
 
 
 class Measured(BaseModel, frozen=True):
@@ -89,6 +148,23 @@ class Measured(BaseModel, frozen=True):
     output: int
     shared: int  # what the conversation's first request read: others keep that part warm
     direct: int = 0  # the prompt without thinwire: an estimate
+    read: int = 0
+    misses: int = 0  # requests in a row that found nothing of what the one before had written
+
+
+class Lapses(BaseModel, frozen=True):
+    """How long a provider was seen to keep its cache, past the time that it promises."""
+
+    longest_hit: float = 0
+    shortest_miss: float | None = None
+
+
+class Refused(BaseModel, frozen=True):
+    """The provider refused a request to which thinwire had added marks or a field."""
+
+    request: str
+    until: float
+    is_cleared: bool = False  # the cause lay elsewhere, so only that request goes without them
 
 
 class Calibration(BaseModel, frozen=True):

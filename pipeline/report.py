@@ -7,6 +7,7 @@ from . import pruning
 from .cache_state import likely_cause
 from .dialects.contract import PartKind
 from .outcome import Pending
+from .records import Turn
 from .request import Request
 from .rewrite import Rewrite
 from .shape import context_of, repeated_calls
@@ -53,10 +54,8 @@ def report(trace: Trace, rewrite: Rewrite, edits: list[Edit]) -> Pending | None:
 def _reason(trace: Trace, rewrite: Rewrite) -> str:
     if trace.kind != "turn":
         why = "this route only repeats recorded forms"
-    elif rewrite.context.bypass:
-        why = "the client asked for a bypass"
-    elif rewrite.is_left_alone:
-        why = "this conversation is in the holdout group"
+    elif rewrite.why_left_alone:
+        why = rewrite.why_left_alone
     elif rewrite.store_error:
         why = "the store could not be written"
     elif rewrite.options.mode is Mode.OBSERVE:
@@ -74,6 +73,10 @@ def _quotes_marker(request: Request) -> bool:
     latest = request.entries[request.replies[-1] :] if request.replies else []
     calls = (asked.call for entry in latest for asked in entry.calls.values())
     return any(MARKER.search(text) for call in calls for text in call.texts)
+
+
+def _is_same(parent: Turn | None, turn: Turn) -> bool:
+    return parent is not None and (parent.model, parent.prefix) == (turn.model, turn.prefix)
 
 
 def _pending(rewrite: Rewrite) -> Pending:
@@ -97,6 +100,11 @@ def _pending(rewrite: Rewrite) -> Pending:
         new_tokens_saved=view.saved(since=request.first_new).total(),
         new_observed_tokens=view.saved(observed=True, since=request.first_new).total(),
         expected_clearing=rewrite.expected_clearing,
+        identity=rewrite.identity,
+        refused=past.refused if rewrite.was_refused else None,
+        is_same_prefix=past.is_unbroken
+        and not rewrite.newly_pruned
+        and _is_same(past.parent, turn),
         is_only_recall=bool(new) and all(item.record.asked_back for item in new),
         can_refresh=rewrite.is_kept_warm,
         prunable_tokens=pruning.prunable_tokens(view)

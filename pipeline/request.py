@@ -5,8 +5,17 @@ from functools import cached_property
 from typing import Any
 
 from ..stages.calls import OwnTools
-from .dialects.contract import Dialect, Part, Traits, as_objects, canonical, tool_names
-from .entries import Asked, Entry, EntryReader, digest
+from .dialects.contract import (
+    Dialect,
+    Part,
+    PartKind,
+    Traits,
+    as_objects,
+    canonical,
+    tool_names,
+    typed_tool_names,
+)
+from .entries import Asked, Entry, EntryReader, Result, digest
 from .heads import NAMING_ENTRIES, Head, Heads
 from .memo import Memo
 from .outline import Outline
@@ -25,6 +34,7 @@ from .spans import (
 
 _ENTRY_BUDGET = 16 << 20
 _FIELD_BUDGET = 2 << 20
+_SYSTEM_FIELDS = ("system", "instructions", "systemInstruction", "system_instruction")
 _WORTH_REMEMBERING = 32
 _TURNS_SEARCHED = 200
 _MAX_VALUES = 2_000_000  # bounds memory. Each is a token, so no model could take such a prompt.
@@ -42,6 +52,10 @@ class Field:
     @cached_property
     def tool_names(self) -> tuple[str, ...]:
         return tool_names(self.value)
+
+    @cached_property
+    def typed_tool_names(self) -> tuple[str, ...]:
+        return typed_tool_names(self.value)
 
     @cached_property
     def identity(self) -> str:
@@ -78,6 +92,20 @@ class Request(Outline):
     def tool_names(self) -> set[str]:
         declared = self.fields["tools"].tool_names if "tools" in self.fields else ()
         return {*declared, *self.inline_tools}
+
+    @cached_property
+    def instructions(self) -> str:
+        """A hash of the system prompt, whether it is a field or opens the history."""
+        fields = (self.fields[name].identity for name in _SYSTEM_FIELDS if name in self.fields)
+        opening = self.entries[: self.replies[0]] if self.replies else self.entries
+        entries = (entry.instructions for entry in opening if PartKind.SYSTEM in entry.kinds)
+        return digest(*fields, *entries)[:8]
+
+    def is_parsed(self, result: Result) -> bool:
+        """Whether a program reads the result, so that not a byte of it may change."""
+        typed = self.fields["tools"].typed_tool_names if "tools" in self.fields else ()
+        name = result.asked.call.name
+        return result.part.for_program or name in typed or name in self.typed_tools
 
     def chain_at(self, end: int) -> str:
         return self.entries[end - 1].chain if end else self.root

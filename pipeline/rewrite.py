@@ -1,7 +1,8 @@
 """One request's way through the pipeline, from its records to its edits."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 from ..stages.contract import BlockStage, Mode, Unable
 from ..stages.habits import Habits
@@ -11,17 +12,20 @@ from .cache_state import cache_state, prefix_of
 from .entries import digest
 from .keep_warm import can_refresh
 from .ledger import Ledger
+from .lineage import tail_of
 from .marks import MarkMap
 from .new_blocks import NewBlocks
 from .options import Context, Options
 from .prices import Model
-from .records import Group, Measured, Original, Pruned, Record, Seen, Suspension, Turn
+from .records import AddedMarks, Group, Measured, Original, Pruned, Record, Seen, Suspension, Turn
 from .request import Request
 from .splice import Edit
 from .stage_log import StageLog
 from .store import StoreError
 from .view import View
 from .way_back import way_back
+
+_MAX_MISSES = 2  # one may be the provider's bad moment
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,16 +40,18 @@ class Rewrite:
     def __init__(
         self, request: Request, context: Context, options: Options, ledger: Ledger, model: Model
     ) -> None:
-        self.request = request
         self.context = context
         self.options = options
         self._ledger = ledger
         self.model = model
-        wanted = (self.habits_name, f"suspension:{model.name}")
+        self.request = request
+        wanted = (self.habits_name, f"suspension:{model.name}", f"lapses:{model.name}")
         self.past = ledger.past(context.user, request, context.now, wanted)
+        self.request = self.past.request
         self.cache = cache_state(self.past, model, context.now)
         self.marks = MarkMap(request) if request.dialect.takes_marks else None
         self._suspension = self._current_suspension()
+        self.was_refused = self._was_refused()
         self.inherited = self._inherit()
         self.turn = self.inherited
         self.records = dict(self.past.records)
@@ -63,8 +69,22 @@ class Rewrite:
         return self._view
 
     @property
-    def is_left_alone(self) -> bool:
-        return self.context.bypass or self.turn.group == "holdout"
+    def why_left_alone(self) -> str | None:
+        """Why nothing new may be decided for this request, if that is so."""
+        traits = self.request.traits
+        if self.context.bypass:
+            return "the client asked for a bypass"
+        if self.turn.group == "holdout":
+            return "this conversation is in the holdout group"
+        if traits.server_holds_history or traits.in_thread:
+            # A change could not be repeated once the client sends the whole history again.
+            return "the provider holds the history"
+        return "the request must equal the one that was declined" if traits.must_repeat else None
+
+    @property
+    def identity(self) -> str:
+        """The same for a request and its plain retry."""
+        return f"{self.request.chain_at(len(self.request.entries))}:{len(self.request.body)}"
 
     def decide(self, stages: Stages) -> None:
         """Pruning comes first, so that no new block is made to point at what it takes."""
@@ -76,13 +96,16 @@ class Rewrite:
         self.may_prune = has_stage and isinstance(method, Pruning)
         records: dict[str, Record] = {}
         originals: list[Original] = []
+        parent = self.past.parent
+        if self.request.traits.must_repeat and parent and parent.chain == self.turn.chain:
+            self._add_marks(parent.marks)
         history = self._history(method) if stages.history else None
         for stage in stages.history:
             if history is None:
                 self.log.unable(stage.name, "the model's prices are unknown")
             elif plan := self.log.run(stage.name, stage.run, history):
                 self.log.applied(stage.name, plan.note, plan.metrics)
-                self._plan_marks(plan)
+                self._add_marks(_marks_of(plan))
                 if plan.prune and back and isinstance(method, Pruning):
                     records, originals = pruning.record_pruning(self.view, plan.prune, method, back)
                     keys = plan.prune | (self.turn.pruned.keys if self.turn.pruned else set())
@@ -115,6 +138,13 @@ class Rewrite:
         found = self.past.fact(f"suspension:{self.model.name}", Suspension)
         return found if found and found.until > self.context.now else None
 
+    def _was_refused(self) -> bool:
+        """Whether this request goes without thinwire's marks and fields, after a refusal."""
+        refused = self.past.refused
+        if refused is None or refused.until <= self.context.now:
+            return False
+        return not refused.is_cleared or refused.request == self.identity
+
     def _inherit(self) -> Turn:
         request, model = self.request, self.model
         if self.marks:
@@ -127,10 +157,21 @@ class Rewrite:
         )
         pruned = turn.pruned
         if pruned and pruned.method is Pruning.BY_PROVIDER:
-            rejected = self._suspension and self._suspension.edit_rejected
+            rejected = self.was_refused or (self._suspension and self._suspension.edit_rejected)
             pruned = None if rejected or request.traits.provider_clears else pruned
-        changes = {"chain": chain, "model": model.name, "prefix": prefix_of(request)}
-        return turn.model_copy(update=changes | {"lifetime": lifetime, "pruned": pruned})
+        changes = {
+            "chain": chain,
+            "at": self.context.now,
+            "model": model.name,
+            "prefix": prefix_of(request),
+            "instructions": request.instructions,
+            "tail": tail_of(request, len(request.entries)),
+            "twins": self.past.twins,
+            "lifetime": lifetime,
+            "pruned": pruned,
+            "marks": None,
+        }
+        return turn.model_copy(update=changes)
 
     def _draw_group(self) -> Group | None:
         """A conversation that was joined late would count only in part, so it is in neither."""
@@ -144,7 +185,7 @@ class Rewrite:
 
     @property
     def is_kept_warm(self) -> bool:
-        wanted = self.options.keep_warm and self.model.takes_marks and not self.is_left_alone
+        wanted = self.options.keep_warm and self.model.takes_marks and not self.why_left_alone
         return wanted and can_refresh(self.request, self.context)
 
     @property
@@ -159,8 +200,8 @@ class Rewrite:
             return None
         idle, habits = self.cache.idle, self.past.fact(self.habits_name, Habits) or Habits()
         # The pause that has just ended is evidence too.
-        if self.cache.is_cold and (tokens := self._previous_tokens()):
-            habits = habits.after(idle, tokens, 0)
+        if self.cache.is_cold and self._before:
+            habits = habits.after(idle, self._before.prompt, 0)
 
         def results() -> list[OldResult]:
             assert isinstance(method, Pruning)
@@ -171,7 +212,7 @@ class Rewrite:
             quote=quote,
             is_first_turn=not self.request.replies,
             idle=idle,
-            is_cold=self.cache.is_cold,
+            is_cold=self.cache.is_gone,
             habits=habits,
             marks=self._describe_marks(),
             kept_warm=self.is_kept_warm,
@@ -180,21 +221,44 @@ class Rewrite:
         )
 
     def _describe_marks(self) -> Marks | None:
-        if not self.marks or not self.model.takes_marks or self.request.traits.server_holds_history:
+        if not self.marks or not self.model.takes_marks:
             return None
-        if self._suspension and self._suspension.marks_rejected:
+        if self.was_refused or (self._suspension and self._suspension.marks_rejected):
             return None
+        parent, turn = self.past.parent, self.turn
         reused = not self.marks.lifetimes and self._preamble_is_reused()
-        before = self.past.parent.lifetime if self.past.parent else 0
-        tokens = 0 if self.marks.lifetimes else self._previous_tokens()
-        return self.marks.describe(self.past.is_unbroken, reused, before, tokens)
+        # The client's own marks, left as they are, need no look at the last reply.
+        is_ours = not self.marks.lifetimes or (parent and parent.marks) or self.cache.is_cold
+        before = self._before if is_ours else None
+        tokens = before.prompt if before and not self.marks.lifetimes else 0
+        marks = self.marks.describe(
+            self.past.is_unbroken, reused, parent.lifetime if parent else 0, tokens
+        )
+        if parent is None:
+            return marks
+        keeps_missing = before is not None and before.misses >= _MAX_MISSES
+        is_same_preamble = (
+            parent.model == turn.model
+            and parent.instructions in ("", turn.instructions)
+            and all(parent.prefix.get(n) == turn.prefix.get(n) for n in ("tools", "system"))
+        )
+        is_same_history = self.past.found and self.past.found.is_by_hash
+        return replace(
+            marks,
+            preamble_can_hit=is_same_preamble
+            and not (before and keeps_missing and not before.read),
+            history_can_hit=bool(is_same_history)
+            and parent.prefix == turn.prefix
+            and not keeps_missing,
+            keeps_missing=keeps_missing,
+        )
 
-    def _previous_tokens(self) -> int:
-        """As the provider counted them, or 0."""
+    @cached_property
+    def _before(self) -> Measured | None:
+        """The provider's counts for the parent request."""
         if self.past.parent is None:
-            return 0
-        found = self._ledger.fact(self.context.user, f"measured:{self.past.parent.chain}", Measured)
-        return found.prompt if found else 0
+            return None
+        return self._ledger.fact(self.context.user, f"measured:{self.past.parent.chain}", Measured)
 
     def _preamble_is_reused(self) -> bool:
         context, prefix = self.context, self.turn.prefix
@@ -211,37 +275,39 @@ class Rewrite:
         self._ledger.note(context.user, {name: Seen(at=context.now)})
         return seen is not None and context.now - seen.at <= self.model.lifetime
 
-    def _plan_marks(self, plan: Plan) -> None:
-        if self.marks is None or not (plan.lifetime or plan.mark_previous_end):
+    def _add_marks(self, added: AddedMarks | None) -> None:
+        if self.marks is None or added is None:
             return
-        self.mark_edits = list(self.marks.edits(plan))
-        if plan.lifetime and (plan.mark_end or self.marks.end_lifetime):
-            self._update(lifetime=plan.lifetime)
+        self.mark_edits = list(self.marks.edits(added))
+        self._update(marks=added)
+        if added.lifetime and (added.mark_end or self.marks.end_lifetime):
+            self._update(lifetime=added.lifetime)
 
     def _commit(self, records: dict[str, Record], originals: list[Original]) -> None:
-        user, now = self.context.user, self.context.now
-        again = self.past.records if self.past.is_unsaved else {}
+        user, past = self.context.user, self.past
+        again = past.records if past.is_unsaved else {}
         originals = [*originals, *self.view.originals(again)]
         if not self.options.keeps_text:
             originals = [original for original in originals if original.withheld]
+        offered = again | records
         try:
-            held = self._ledger.commit(
-                user, self.request, self.turn, now, again | records, originals
-            )
+            held = self._ledger.commit(user, past, self.turn, offered, originals)
         except StoreError as error:
             # Marks stay: they change no text, and dropping them would lose the cache.
-            self.turn = self.inherited.model_copy(update={"lifetime": self.turn.lifetime})
-            new = [
-                p.result.leaves
-                for p in self.request.results
-                if p.position >= self.request.first_new
-            ]
-            keys = [leaf.key for leaves in new for leaf in leaves if leaf.key in records]
-            self._ledger.remember_unchanged(user, self.request, self.turn, now, keys)
+            marks = {"lifetime": self.turn.lifetime, "marks": self.turn.marks}
+            self.turn = self.inherited.model_copy(update=marks)
+            new = (leaf.key for p in self.request.new_results for leaf in p.result.leaves)
+            self._ledger.remember_unchanged(user, past, self.turn, [k for k in new if k in records])
             self.log.withdraw("the store could not be written", but="cache_marks")
             self.store_error, self._view = error, None
             return
         self.records |= held
         self.new_records = {key: record for key, record in records.items() if held[key] is record}
-        if len(self.new_records) < len(records):
+        if any(held[key] is not record for key, record in offered.items()):
             self._view = None
+
+
+def _marks_of(plan: Plan) -> AddedMarks | None:
+    if not (plan.lifetime or plan.mark_previous_end):
+        return None
+    return AddedMarks(**{name: getattr(plan, name) for name in AddedMarks.model_fields})

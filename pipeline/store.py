@@ -62,8 +62,11 @@ class MemoryStore:
         held = self._held.get((user, conversation))
         return {key: held.records[key] for key in keys if key in held.records} if held else {}
 
-    def commit(self, batch: Batch) -> dict[str, Record]:
+    def commit(self, batch: Batch, overrule: Collection[str] = ()) -> dict[str, Record]:
+        """`overrule` names records that replace those held here."""
         with self._lock:
+            for key in overrule:
+                self._use(batch.user, batch.conversation).records.pop(key, None)
             for name, value in batch.facts.items():
                 held = self._use(batch.user, batch.conversation or name)
                 size = len(value) + _ROW_OVERHEAD

@@ -40,10 +40,11 @@ class Tap:
             self._read_documents()
 
     def finish(self) -> Reply:
-        """Parses what was kept. Call it off the hot path."""
+        """Parses what was kept. A second call gives the same reply."""
         self.feed(b"")  # a framing reports damage only after the sound documents before it
         if self._framing:
             self._documents.append(self._framing.rest())
+        self._framing, self._stopped = None, True
         self._read_documents()
         return self._reply
 
@@ -57,6 +58,8 @@ class Tap:
         reply = self._reply
         reply.usage = self._dialect.read_usage(event, reply.usage)
         message = as_object(event.get("error")).get("message")
+        if (reply.status or 0) >= 400:  # Bedrock's errors have no wrapper
+            message = message or event.get("message") or event.get("Message")
         reply.error_message = message if isinstance(message, str) else reply.error_message
         for holder in map(as_object, (event, event.get("message"), event.get("response"))):
             edits = as_object(holder.get("context_management")).get("applied_edits")

@@ -1,14 +1,19 @@
 """A request's tool results as the model will see them, given their records."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from ..stages.calls import Call
 from ..stages.contract import Shown
+from ..stages.effects import text_written
+from ..stages.envelope import open_envelope
 from ..stages.history import Pruning
+from ..stages.registry import LINE_KEEPING_STAGES
 from .entries import Leaf, Result
 from .heads import Head
 from .ledger import pruned_key
@@ -18,7 +23,7 @@ from .request import Request
 from .splice import Edit
 
 _MAX_EARLIER = 400
-_MAX_EARLIER_CHARACTERS = 2 << 20
+_COUNTS_BACK = re.compile(r"of the (?:previous|(\d+)\w\w-last) `")
 
 
 class Item(NamedTuple):
@@ -28,10 +33,41 @@ class Item(NamedTuple):
     form: Form | None  # sent, or only observed if the record says so
     is_pruned: bool
 
+    @property
+    def refers(self) -> bool:
+        return bool(self.record.targets) and self.form is self.record.form
 
-class _Texts(NamedTuple):
-    texts: list[Shown]
-    size: int  # of all that was looked at
+
+@dataclass(frozen=True)
+class _Latest:
+    """The last result of the calls of one name, or the one that it was called identical to."""
+
+    item: Item
+    was_repeated: bool = False
+
+    @cached_property
+    def as_sent(self) -> Shown:
+        return self._shown(self.item.form if not self.item.record.observed else None)
+
+    @cached_property
+    def as_observed(self) -> Shown:
+        return self._shown(self.item.form)
+
+    def _shown(self, form: Form | None) -> Shown:
+        placed, leaf, record, _, is_pruned = self.item
+        result = placed.result
+        if (written := text_written(result.asked.call)) and not result.part.for_program:
+            key = result.asked.key
+            return Shown(key, written, result.asked.call, exact=written, is_input=True)
+        is_hidden = is_pruned or result.part.for_program or not result.asked.key
+        if is_hidden or leaf is not result.output or (form and self.item.refers):
+            return Shown(leaf.key, "", result.asked.call)
+        exact: str | None = leaf.body
+        if form:
+            is_exact = form.literal and form.saved.keys() <= LINE_KEEPING_STAGES
+            exact = open_envelope(form.text).body if is_exact else None
+        is_cut = bool(form and record.cut)
+        return Shown(leaf.key, leaf.body, result.asked.call, exact, is_cut, was_repeated=self.was_repeated)
 
 
 class View:
@@ -45,6 +81,8 @@ class View:
         self._pruned = pruned.keys if pruned else frozenset()
         self._method = pruned.method if pruned else None
         self._visible: dict[str, bool] = {}  # False for text that is present and pruned
+        self._calls: dict[str, Call] = {}  # by the keys of their results, and by their own
+        self._latest: dict[str, _Latest] = {}  # by the call's label, in order
         self._withheld: dict[tuple[str, str], list[Item]] = {}  # by purpose, and after the head
         self._first_results: dict[Call, Result] = {}
         self._head: _HeadView | None = None
@@ -68,25 +106,32 @@ class View:
             view = _HEAD_VIEWS[head] = _HeadView(head, self._pruning, records)
         self._head, self._visible = view, view._visible.copy()
         self._first_results = view._first_results.copy()
+        self._calls, self._latest = view._calls.copy(), view._latest.copy()
         self.items, self.fallbacks = view.items.copy(), view.fallbacks.copy()
         return request.results[len(head.results) :]
 
     def add(self, placed: Placed, leaf: Leaf, record: Record) -> None:
-        is_pruned = placed.result.key in self._pruned
-        call_stays = not is_pruned or self._method is not Pruning.WHOLE_PAIRS
-        self._visible[placed.result.asked.key] = call_stays
-        form = record.form
-        for target in record.targets:
-            # A pruned reference keeps its bytes: the provider may be the one that clears it.
-            if not (target in self._visible if is_pruned else self._visible.get(target)):
-                form = record.standalone
-                self.fallbacks.append(leaf.key)
-                break
+        result, call = placed.result, placed.result.asked.call
+        is_pruned = result.key in self._pruned
+        self._visible[result.asked.key] = not is_pruned or self._method is not Pruning.WHOLE_PAIRS
+        self._calls[result.asked.key] = self._calls[leaf.key] = call
+        form = record.form if _fits(record, leaf) else None
+        if form and record.targets and not self._holds(record, result, is_pruned):
+            form = record.standalone
+            self.fallbacks.append(leaf.key)
+        item = Item(placed, leaf, record, form, is_pruned)
         self._visible[leaf.key] = not is_pruned
-        self.items.append(Item(placed, leaf, record, form, is_pruned))
-        self._first_results.setdefault(placed.result.asked.call, placed.result)
-        if is_pruned or record.cut is not None:
-            self._withheld.setdefault(placed.result.asked.call.purpose, []).append(self.items[-1])
+        self.items.append(item)
+        self._first_results.setdefault(call, result)
+        if leaf is (result.output or result.leaves[-1]):
+            self._note_latest(item)
+        if is_pruned or (form and record.cut is not None):
+            self._withheld.setdefault(call.purpose, []).append(item)
+
+    def pass_over(self, placed: Placed) -> None:
+        """Notes a result that has no text, such as an image, as the latest of its call."""
+        empty = Leaf(placed.result.key, "", (), "")
+        self._note_latest(Item(placed, empty, UNCHANGED, None, is_pruned=False))
 
     def withheld_from(self, call: Call) -> list[Item]:
         """What was cut or pruned from the results of calls that asked for the same thing."""
@@ -99,13 +144,11 @@ class View:
         return calls[:-1] if self._first_results.get(but.asked.call) is but else calls
 
     def earlier(self, observing: bool) -> list[Shown]:
-        """The latest texts that a new block may point at, in order."""
-        hides_calls = self._first_visible or self._method is Pruning.WHOLE_PAIRS
-        if self._head and not hides_calls and len(self.items) <= _MAX_EARLIER:
-            known, own = self._head.shown(observing), self._shown(self._own, observing)
-            if known.size + own.size <= _MAX_EARLIER_CHARACTERS:
-                return known.texts + own.texts
-        return self._shown(self.items[-_MAX_EARLIER:], observing).texts
+        """The latest result of each call, in order: all that a new block may point at."""
+        latest = list(self._latest.values())[-_MAX_EARLIER:]
+        if self._first_visible:
+            latest = [each for each in latest if each.item.placed.position >= self._first_visible]
+        return [each.as_observed if observing else each.as_sent for each in latest]
 
     def edits(self, records: Mapping[str, Record]) -> list[Edit]:
         if self._head is None:
@@ -142,36 +185,55 @@ class View:
 
     def _add_all(self, results: list[Placed], records: Mapping[str, Record]) -> None:
         for placed in results:
+            if not placed.result.leaves:
+                self.pass_over(placed)
             for leaf in placed.result.leaves:
                 self.add(placed, leaf, records.get(leaf.key, UNCHANGED))
 
-    def _shown(self, items: list[Item], observing: bool) -> _Texts:
-        found: list[Shown] = []
-        size = 0
-        for placed, leaf, record, form, is_pruned in reversed(items):
-            size += len(leaf.text)
-            if placed.position < self._first_visible or size > _MAX_EARLIER_CHARACTERS:
-                break
-            asked = placed.result.asked
-            if not asked.key:  # the model can't see the call, so nothing can name the result
-                continue
-            if not is_pruned:
-                literal = form.literal if form and (observing or not record.observed) else None
-                found.append(leaf.shown(literal or None, asked.call))
-            if self._visible[asked.key] and leaf.key == placed.result.key:
-                found += asked.inputs
-                size += sum(len(shown.text) for shown in asked.inputs)
-        return _Texts(found[::-1], size)
+    def _holds(self, record: Record, result: Result, is_pruned: bool) -> bool:
+        """Whether a reference's words still lead a reader to the text that it was made from."""
+        for key in record.targets:
+            # A pruned reference keeps its bytes: the provider may be the one that clears it.
+            if not (key in self._visible if is_pruned else self._visible.get(key)):
+                return False
+        if not record.names_latest:
+            return self._count_holds(record, result)
+        latest = self._latest.get(self._calls[record.targets[0]].label)
+        if latest is None or latest.item.leaf.key != record.targets[0]:
+            return latest is not None and latest.item.placed.result.asked.key == record.targets[0]
+        target = latest.item
+        if target.form is None or (target.record.observed and not record.observed):
+            return True
+        return not target.refers and (target.record.cut is None or record.cut is not None)
+
+    def _count_holds(self, record: Record, result: Result) -> bool:
+        """The first release worded a reference as "the 2nd-last" call of some name."""
+        literal = record.form.literal if record.form else ""
+        stated = {int(number or 1) for number in _COUNTS_BACK.findall(literal)}
+        answered = self.answered(but=result)
+        for call in map(self._calls.__getitem__, record.targets):
+            calls = [each for each in answered if each.label == call.label]
+            if stated and call in calls and len(calls) - calls.index(call) not in stated:
+                return False
+        return True
+
+    def _note_latest(self, item: Item) -> None:
+        label = item.placed.result.asked.call.label
+        before, latest = self._latest.pop(label, None), _Latest(item)
+        refers_to_it = before and item.refers and item.record.targets == (before.item.leaf.key,)
+        if before and refers_to_it and item.leaf.body == before.item.leaf.body:
+            latest = before if before.was_repeated else replace(before, was_repeated=True)
+        self._latest[label] = latest
 
     def _edits(self, items: list[Item], records: Mapping[str, Record]) -> Iterator[Edit]:
         for placed, leaf, record, form, is_pruned in items:
             key, sent = leaf.key, None if record.observed else form
             if is_pruned and self._method is Pruning.WHOLE_PAIRS:
                 continue
-            if is_pruned and (marker := records.get(pruned_key(key), UNCHANGED).form):
-                key, sent = pruned_key(key), marker
+            if is_pruned and (marker := records.get(pruned_key(key), UNCHANGED)).form:
+                key, sent = pruned_key(key), marker.form if _fits(marker, leaf) else None
             if sent:
-                start, end = placed.entry.spans[leaf.key]
+                start, end = placed.entry.spans[leaf.path]
                 offset = self._starts[placed.position]
                 yield Edit(start + offset, end + offset, sent.data, "form", key)
 
@@ -184,16 +246,14 @@ class _HeadView(View):
         self._add_all(head.results, records)
         self.records = [item.record for item in self.items]
         self.pruned_items = [item for item in self.items if item.is_pruned]
-        self._texts: dict[bool, _Texts] = {}
 
     @cached_property
     def unpruned_edits(self) -> list[Edit]:
         return list(self._edits([item for item in self.items if not item.is_pruned], {}))
 
-    def shown(self, observing: bool) -> _Texts:
-        if observing not in self._texts:
-            self._texts[observing] = self._shown(self.items, observing)
-        return self._texts[observing]
+
+def _fits(record: Record, leaf: Leaf) -> bool:
+    return record.made_for in ("", leaf.check)
 
 
 _HEAD_VIEWS: WeakKeyDictionary[Head, _HeadView] = WeakKeyDictionary()

@@ -23,7 +23,9 @@ def plan_cache_marks(history: History) -> Plan | Unable | None:
 def _add(history: History, marks: Marks) -> Plan | None:
     """Only what has been sent before is likely to be sent again."""
     preamble = marks.preamble_tokens >= history.quote.minimum_tokens
-    if history.is_first_turn or history.idle is None:
+    if not marks.preamble_can_hit:
+        return None
+    if history.is_first_turn or history.idle is None or not marks.history_can_hit:
         if not (preamble and marks.preamble_is_reused):
             return None
         note = "added 1 mark, after tools and a system prompt that were sent before"
@@ -67,6 +69,8 @@ def _would_miss(history: History, marks: Marks) -> bool:
 
 def _wants_long(history: History, marks: Marks) -> bool:
     """A long mark can't build on a short entry, so the choice waits for a write."""
+    if marks.keeps_missing or not history.quote.has_long_lifetime:
+        return False
     if history.idle is None:
         being_written = history.is_first_turn or not marks.lifetimes
     else:

@@ -1,31 +1,42 @@
-"""Send repeated text once: a repeat becomes a reference, and a re-read a delta.
+"""Send repeated text once: a repeat becomes a reference, and a second read shows what changed.
 
-A form points at an earlier text by the call that the model can see, and counts calls
-backwards so that it stays true when the client trims the head of the conversation.
+A reference has one target, which it names by its call. That call is the latest of its name, so
+the reader never counts back, and its output is printed, so the reader never follows a chain.
+Sameness is judged on the texts as the tools gave them.
 """
 
-from collections.abc import Iterable, Iterator
+import re
+from bisect import bisect_left
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from heapq import nlargest
 from typing import NamedTuple
 
-from .contract import SHINGLE, Block, Proposal, Shown
-from .patterns import LINE_NUMBER, is_diff
+from .calls import Call, Role
+from .contract import Block, Proposal, Shown
+from .effects import file_printed, job_of, working_folder
+from .kinds import Kind, kind_of
+from .patterns import LINE_NUMBER, USERS_WORDS, is_diff
+from .terminal import clean_terminal
+from .unwrap import unwrap
 from .wording import counted
 
-_MIN_CHARACTERS = 100
-_MIN_GAP_LINES = 3
-_MIN_GAP_CHARACTERS = 80
-_LEAD = 2  # lines kept before a gap; they are how a reader finds the place in the earlier text
-_TRAIL = 1
-_CANDIDATES = 5
+# Looking elsewhere may cost the agent one more call, which a smaller gain would not pay for.
+MIN_TOKENS_FOR_REPEAT = 100
+MIN_TOKENS_FOR_CHANGES = 150
+_MAX_SHARE_KEPT = 0.6
+_MIN_GAP_LINES = 10
+_SHORT_READ = 50  # lines: an agent that asks for so few wants to see them
+
+_WINDOW = 3  # lines that must match before a run is followed
+_LEAD, _TRAIL = 2, 1  # lines kept around a gap, by which a reader finds the place
+_MAX_PLACES = 8
 # Finding a place reads the whole of the earlier text, which a short block does not pay for.
 _ALWAYS_SEARCHED = 60_000  # characters
 _MAX_SIZE_RATIO = 100
-_MIN_OVERLAP = 4
-_MAX_PLACES = 8
-_MAX_RIVALS = 128
+_CONFLICT = re.compile(r"^[^\n<]{0,12}<{7}(?: |\r?$)", re.MULTILINE)
+_RANGED = re.compile(r"\b(?:sed|head|tail)\b|offset|limit|range|_line\b")
+_HEREDOC_OPENS = re.compile(r'\{".*:<<\w+')
 
 
 @dataclass(frozen=True)
@@ -34,123 +45,154 @@ class _Lines:
     bare: list[str]  # without their line numbers
     numbers: list[int | None]
 
+    @classmethod
+    def of(cls, text: str, call: Call, may_be_numbered: bool = True) -> "_Lines":
+        whole, is_numbered = text.split("\n"), may_be_numbered and call.may_number_lines
+        found = [LINE_NUMBER.match(line) if is_numbered else None for line in whole]
+        bare = [line[n.end() :] if n else line for line, n in zip(whole, found, strict=True)]
+        return cls(whole, bare, [int(n[1]) if n else None for n in found])
+
     @cached_property
     def windows(self) -> list[tuple[str, ...]]:
-        return _windows(self.bare, SHINGLE)
+        return list(zip(*(self.bare[n:] for n in range(_WINDOW)), strict=False))
 
     @cached_property
     def places(self) -> dict[tuple[str, ...], list[int]]:
-        return _places(self.windows)
+        places: dict[tuple[str, ...], list[int]] = {}
+        for index, window in enumerate(self.windows):
+            places.setdefault(window, []).append(index)
+        return places
 
-    @cached_property
-    def places_of_leads(self) -> dict[tuple[str, ...], list[int]]:
-        return _places(_windows(self.bare, _LEAD))
+    def span(self, start: int, count: int) -> tuple[str, bool]:
+        """Some lines' numbers, and whether they are printed. If not, they are counted from 1."""
+        first = self.numbers[start]
+        if first is None:
+            first = start + (not _HEREDOC_OPENS.fullmatch(self.whole[0]))
+        return f"{first}-{first + count - 1}", self.numbers[start] is not None
 
 
 class _Gap(NamedTuple):
     start: int
     end: int
     there: int  # where the same lines start in the earlier text
-    lead: int  # where the lines start that show the place
 
 
 def refer_back(block: Block) -> Proposal | None:
-    if len(block.text) < _MIN_CHARACTERS:
+    original = block.original or block.text
+    if len(block.text) < MIN_TOKENS_FOR_REPEAT or not block.earlier:
         return None
-    for shown in reversed(block.earlier):
-        if shown.text == block.text:
-            marker = f"[Identical to {_name(shown, block)}.]"
-            lines = block.text.count("\n") + 1
-            metrics = {"references": 1, "lines": lines}
-            note = f"referred to {counted(lines, 'identical line')}"
-            return Proposal(marker, note, metrics, (shown.key,))
-    own = Shown("", block.text, block.call).fingerprints
-    if len(own) < _MIN_OVERLAP:
-        return None
+    related = _related(block)
+    proposal = _as_repeat(block, original, related) or _as_changes(block, related)
+    return None if proposal is None or _must_be_seen(block, original) else proposal
+
+
+def _related(block: Block) -> list[Shown]:
+    """The latest result of the same command, and of the same file, whole or in part."""
+    call, folder = block.call, working_folder(block.call)
+    file, job, latest_first = file_printed(call), job_of(call), block.earlier[::-1]
+    same_command = (shown for shown in latest_first if job_of(shown.call) == job)
+    named = (s for s in latest_first if file and file in (s.call.command or s.call.path))
+    same_file = [s for s in named if file == (s.call.path if s.is_input else file_printed(s.call))]
+    whole_file = (shown for shown in same_file if not _is_ranged(shown.call))
+    found = dict.fromkeys((next(same_command, None), *same_file[:1], next(whole_file, None)))
+    return [shown for shown in found if shown and working_folder(shown.call) == folder]
+
+
+def _is_ranged(call: Call) -> bool:
+    given = (name for name, value in call.arguments.items() if value is not None)
+    return call.prints_source and bool(_RANGED.search(call.command or " ".join(given)))
+
+
+def _must_be_seen(block: Block, original: str) -> bool:
+    call = block.call
+    if call.role in (Role.REPORT, Role.WEB) or USERS_WORDS.search(original):
+        return True
+    if "<<<<<<<" in block.text and _CONFLICT.search(block.text):
+        return True
+    if _is_ranged(call) and block.text.count("\n") <= _SHORT_READ:
+        return True
+    return kind_of(LINE_NUMBER.sub("", block.text)) is Kind.PROSE
+
+
+def _as_repeat(block: Block, original: str, related: list[Shown]) -> Proposal | None:
+    for shown in (*related, *reversed(block.earlier)):
+        is_same_call = shown.call.label == block.call.label
+        # A cut target hides nothing more than this block's own cut would.
+        is_enough = not shown.is_cut or (block.is_cut and is_same_call)
+        if shown.text != original or not is_enough or not _is_as_exact(shown, block):
+            continue
+        marker = f"[Identical to {_name(shown)}.]"
+        if block.count_tokens(block.text) - block.count_tokens(marker) < MIN_TOKENS_FOR_REPEAT:
+            return None
+        lines = original.count("\n") + 1
+        note = f"referred to {counted(lines, 'identical line')}"
+        return Proposal(marker, note, {"references": 1, "lines": lines}, (shown.key,))
+    return None
+
+
+def _name(shown: Shown) -> str:
+    if shown.was_repeated:
+        return f"the output of the last `{shown.call.label}` call whose output is printed above"
+    return f"the {'input' if shown.is_input else 'output'} of the previous `{shown.call.label}` call"
+
+
+def _is_as_exact(shown: Shown, block: Block) -> bool:
+    """A file's text may be quoted in an edit, so a folded copy can't stand for it."""
+    return shown.exact is not None or not block.call.prints_source
+
+
+def _as_changes(block: Block, related: list[Shown]) -> Proposal | None:
     longest = max(_ALWAYS_SEARCHED, _MAX_SIZE_RATIO * len(block.text))
-    searched = (shown for shown in block.earlier if len(shown.text) <= longest)
-    earlier = [reading for shown in searched for reading in shown.readings]
-    overlaps = [(len(own & shown.fingerprints), n) for n, shown in enumerate(earlier)]
-    sources = [
-        earlier[n] for overlap, n in nlargest(_CANDIDATES, overlaps) if overlap >= _MIN_OVERLAP
-    ]
-    if not sources:
+    whole = (s for s in related if 0 < len(s.text) <= longest and not (s.is_cut or s.was_repeated))
+    if not (usable := [shown for shown in whole if _is_as_exact(shown, block)]):
         return None
-    new = _split(block.text)
-    found = [(source, _split(source.text)) for source in sources]
-    whole_hunks = is_diff(block.text)
-    options = [(list(_gaps(new, old, whole_hunks)), source, old) for source, old in found]
-    gaps, main, old = max(options, key=lambda option: _size(new, option[0]))
-    if not gaps:
+    text = block.text if block.is_exact else block.plain
+    new, whole_hunks = _Lines.of(text, block.call), is_diff(text)
+    proposals = [_changes_since(s, _lines_of(s, block), new, whole_hunks) for s in usable]
+    best = min(proposals, key=lambda proposal: len(proposal.text))
+    if not best.metrics["lines"]:
         return None
-    markers = {gap: _gap_marker(gap, new, old) for gap in gaps}
-    targets = [main.key]
-    for source, other in found:
-        if source is not main and not whole_hunks:
-            name = _name(source, block)
-            for gap in _gaps(_without(new, markers), other, whole_hunks):
-                if _size(new, [gap]) >= _MIN_GAP_CHARACTERS + 2 * len(name):
-                    markers[gap] = _gap_marker(gap, new, other, name)
-                    targets.append(source.key)
-    heading = f'[Lines marked "unchanged" are the same as in {_name(main, block)}.]'
-    return _delta(new, heading, markers, tuple(dict.fromkeys(targets)))
+    before, after = block.count_tokens(block.text), block.count_tokens(best.text)
+    pays = before - after >= MIN_TOKENS_FOR_CHANGES and after <= _MAX_SHARE_KEPT * before
+    return best if pays else None
 
 
-def _delta(
-    new: _Lines, heading: str, markers: dict[_Gap, str], targets: tuple[str, ...]
-) -> Proposal:
-    lines, position = [heading], 0
-    for gap in sorted(markers):
-        lines += [*new.whole[position : gap.start], markers[gap]]
-        position = gap.end
-    omitted = sum(gap.end - gap.start for gap in markers)
+def _lines_of(shown: Shown, block: Block) -> _Lines:
+    """A fold puts lines under headings, so a folded text is compared as it was before that."""
+    if shown.exact is not None:
+        return _Lines.of(shown.exact, shown.call, may_be_numbered=not shown.is_input)
+    earlier = replace(block, text=shown.text, call=shown.call)
+    for stage in (unwrap, clean_terminal):
+        if isinstance(proposal := stage(earlier), Proposal):
+            earlier = replace(earlier, text=proposal.text)
+    return _Lines.of(earlier.text, shown.call)
+
+
+def _changes_since(shown: Shown, old: _Lines, new: _Lines, whole_hunks: bool) -> Proposal:
+    lines = [f'[Lines marked "unchanged" are the same as in {_name(shown)}.]']
+    position = omitted = 0
+    for gap in _gaps(new, old, whole_hunks):
+        lines += [*new.whole[position : gap.start], _gap_marker(gap, new, old)]
+        position, omitted = gap.end, omitted + gap.end - gap.start
     note = f"referred back for {omitted} of {counted(len(new.whole), 'line')}"
     text = "\n".join(lines + new.whole[position:])
-    return Proposal(text, note, {"deltas": 1, "lines": omitted}, targets)
-
-
-def _size(new: _Lines, gaps: Iterable[_Gap]) -> int:
-    return sum(len(line) for gap in gaps for line in new.bare[gap.start : gap.end])
-
-
-def _without(new: _Lines, gaps: Iterable[_Gap]) -> _Lines:
-    """With these gaps, and the lines that lead into them, made to match nothing."""
-    bare = list(new.bare)
-    for gap in gaps:
-        bare[gap.lead : gap.end] = ["\n"] * (gap.end - gap.lead)
-    return replace(new, bare=bare)
-
-
-def _split(text: str) -> _Lines:
-    whole = text.split("\n")
-    found = list(map(LINE_NUMBER.match, whole))
-    bare = [line[n.end() :] if n else line for line, n in zip(whole, found, strict=True)]
-    return _Lines(whole, bare, [int(n[1]) if n else None for n in found])
+    return Proposal(text, note, {"deltas": 1, "lines": omitted}, (shown.key,))
 
 
 def _gaps(new: _Lines, old: _Lines, whole_hunks: bool) -> Iterator[_Gap]:
-    windows, places, start = new.windows, old.places, 0
-    while start < len(windows):
-        if windows[start] not in places:
+    """In the order of both texts: lines that have moved have changed."""
+    start = passed = 0
+    while start < len(new.windows):
+        places = old.places.get(new.windows[start], [])
+        first = bisect_left(places, passed)
+        if not (ahead := places[first : first + _MAX_PLACES]):
             start += 1
             continue
-        candidates = places[windows[start]][:_MAX_PLACES]
-        length, there = max((_run(new, start, old, n), -n) for n in candidates)
-        gap = _gap_within(new, old, _Gap(start, start + length, -there, start), whole_hunks)
-        if gap:
+        length, there = max((_run(new, start, old, n), -n) for n in ahead)
+        if gap := _gap_within(new, _Gap(start, start + length, -there), whole_hunks):
             yield gap
-        start += length if gap else max(1, length - SHINGLE)
-
-
-def _windows(lines: list[str], width: int) -> list[tuple[str, ...]]:
-    return list(zip(*(lines[n:] for n in range(width)), strict=False))
-
-
-def _places(windows: list[tuple[str, ...]]) -> dict[tuple[str, ...], list[int]]:
-    places: dict[tuple[str, ...], list[int]] = {}
-    for index, window in enumerate(windows):
-        places.setdefault(window, []).append(index)
-    return places
+            passed = length - there
+        start += length if gap else max(1, length - _WINDOW)
 
 
 def _run(new: _Lines, start: int, old: _Lines, there: int) -> int:
@@ -167,24 +209,15 @@ def _run(new: _Lines, start: int, old: _Lines, there: int) -> int:
     return length
 
 
-def _gap_within(new: _Lines, old: _Lines, match: _Gap, whole_hunks: bool) -> _Gap | None:
+def _gap_within(new: _Lines, match: _Gap, whole_hunks: bool) -> _Gap | None:
     """The part of a run of matching lines that can be left out."""
-    start, stop, there, _ = match
-    if stop - start < _LEAD + _MIN_GAP_LINES:
+    start, stop, there = match
+    if stop - start < _MIN_GAP_LINES:
         return None
     first, end = start + _LEAD, stop - _TRAIL
-    if old.numbers[there] is not None and new.numbers[start] is not None:
-        first = start + _TRAIL  # the numbers give the place
     if whole_hunks:
-        first, end = _hunks_within(new.bare, start + 1, stop)
-    if old.numbers[there] is None:
-        rivals = old.places_of_leads[tuple(new.bare[start : start + _LEAD])]
-        first = start + _unique_lead(old.bare, there, first - start, rivals)
-    if end - first < _MIN_GAP_LINES or sum(map(len, new.bare[first:end])) < _MIN_GAP_CHARACTERS:
-        return None
-    if whole_hunks and not new.bare[first - 1].startswith("@@"):
-        return None
-    return _Gap(first, end, there + first - start, start)
+        first, end = _hunks_within(new.bare, start, stop)
+    return _Gap(first, end, there + first - start) if end - first >= _MIN_GAP_LINES else None
 
 
 def _hunks_within(lines: list[str], start: int, end: int) -> tuple[int, int]:
@@ -198,38 +231,11 @@ def _hunks_within(lines: list[str], start: int, end: int) -> tuple[int, int]:
     return opening + 1, max(edges, default=start)
 
 
-def _unique_lead(lines: list[str], there: int, lead: int, rivals: list[int]) -> int:
-    """How many lines from `there` it takes to name one place, or all that there are."""
-    if len(rivals) > _MAX_RIVALS:
-        return len(lines)
-    rivals = [n for n in rivals if n != there]
-    for length in range(lead, lead + 2 * SHINGLE):
-        rivals = [n for n in rivals if lines[n : n + length] == lines[there : there + length]]
-        if not rivals:
-            return length
-    return len(lines)
-
-
-def _gap_marker(gap: _Gap, new: _Lines, old: _Lines, source: str = "") -> str:
+def _gap_marker(gap: _Gap, new: _Lines, old: _Lines) -> str:
+    """Where lines carry no numbers, it says that it counts those of the output, not a file's."""
     count = gap.end - gap.start
-    here, there = new.numbers[gap.start], old.numbers[gap.there]
-    what = f"{count} lines" if here is None else f"lines {here}-{here + count - 1}"
-    where = "" if there in (None, here) else f", there {there}-{(there or 0) + count - 1}"
-    return f"[{what} as in {source}{where}]" if source else f"[{what} unchanged{where}]"
-
-
-def _name(shown: Shown, block: Block) -> str:
-    side = "the new side of the patch in " if shown.is_new_side else ""
-    if shown.is_input and shown.call is block.call:
-        return f"{side}this call's input"
-    calls = [call for call in block.answered if call.label == shown.call.label]
-    back = len(calls) - calls.index(shown.call) if shown.call in calls else 1
-    which = "the previous" if back == 1 else f"the {_ordinal(back)}-last"
-    return (
-        f"{side}the {'input' if shown.is_input else 'output'} of {which} `{shown.call.label}` call"
-    )
-
-
-def _ordinal(number: int) -> str:
-    teen = number % 100 in (11, 12, 13)
-    return f"{number}{'th' if teen else {1: 'st', 2: 'nd', 3: 'rd'}.get(number % 10, 'th')}"
+    here, there = new.span(gap.start, count), old.span(gap.there, count)
+    marker = f"[lines {here[0]} {'' if here[1] else 'of this output '}unchanged"
+    if there[0] != here[0]:
+        marker += f"; they were lines {there[0]}"
+    return f"{marker}]"

@@ -6,15 +6,12 @@ what it withholds through the drift gate.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from enum import StrEnum
-from functools import cached_property
 
 from .calls import Call
 from .kinds import Kind
-from .patterns import LINE_NUMBER, is_diff
 
-SHINGLE = 3
 MIN_TOKENS_TO_CUT = 2000
 
 
@@ -27,28 +24,15 @@ class Mode(StrEnum):
 
 @dataclass(frozen=True, eq=False)
 class Shown:
-    """Earlier text, exactly as the model sees it in this request."""
+    """The latest result of some call, which a reference may name."""
 
     key: str
-    text: str
+    text: str  # as the tool gave it; empty if the model can't read it in this request
     call: Call
-    is_input: bool = False  # the model wrote it, as an argument of the call
-    is_new_side: bool = False  # it is what a diff or a patch leaves behind
-
-    @cached_property
-    def readings(self) -> tuple["Shown", ...]:
-        """A diff also shows the text that it produces, which a later read may repeat."""
-        if not (is_diff(self.text) or self.text.startswith("*** Begin Patch")):
-            return (self,)
-        lines = (line for line in self.text.split("\n") if not line.startswith("-"))
-        text = "\n".join(line[1:] if line[:1] in ("+", " ") else line for line in lines)
-        return self, replace(self, text=text, is_new_side=True)
-
-    @cached_property
-    def fingerprints(self) -> frozenset[int]:
-        """Hashes of each few consecutive lines, to find overlap without comparing texts."""
-        lines = LINE_NUMBER.sub("", self.text).split("\n")
-        return frozenset(map(hash, zip(*(lines[n:] for n in range(SHINGLE)), strict=False)))
+    exact: str | None = None  # as the model sees it, if that is line for line
+    is_cut: bool = False
+    is_input: bool = False  # the model wrote it, as a whole file
+    was_repeated: bool = False  # later calls of the same name were called identical to it
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,6 +48,10 @@ class Block:
     user_request: str = ""
     way_back: str = ""  # how the agent gets the whole text, in words for a marker
     spared: frozenset[Kind] = frozenset()  # kinds that this conversation keeps asking back
+    original: str = ""  # before any stage, if one has changed it
+    plain: str = ""  # with only its wrapping and a terminal's codes gone
+    is_exact: bool = True  # no stage has changed any of its lines
+    is_cut: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,3 +78,6 @@ class BlockStage:
     needs_history: bool = False
     withholds: bool = False
     modes: tuple[Mode, ...] = (Mode.LOSSLESS, Mode.BALANCED, Mode.MAX)
+    unwraps: bool = False  # it takes off what a client or a terminal put around the text
+    keeps_lines: bool = False  # each line of the output stays, exactly
+    min_tokens_saved: int = 2  # more for a form that the reader has to put together again

@@ -28,6 +28,7 @@ class Quote:
     write_long: float
     minimum_tokens: int
     look_back: int
+    has_long_lifetime: bool = True
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +42,9 @@ class Marks:
     preamble_tokens: int
     preamble_is_reused: bool
     ours_before: int  # the lifetime that the previous request went out with, or 0
+    preamble_can_hit: bool = True  # False if it keeps changing, or the provider never reads it
+    history_can_hit: bool = True
+    keeps_missing: bool = False  # what was written lately was never read
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from .calls import Call, Role
 from .contract import Unable
+from .effects import only_reads
 from .history import History, OldResult, Plan, Pruning
 from .patterns import USERS_WORDS
 from .wording import counted
@@ -25,7 +26,7 @@ def prune_cold_history(history: History) -> Plan | Unable | None:
         return history.pruning
     results = history.results()
     old = [result for result in results if result.age >= _TURNS_KEPT]
-    allowed = {result.key for result in old if result.pruned or _may_go(result)}
+    allowed = {result.key for result in old if result.pruned or _may_go(result, history.pruning)}
     if history.pruning is Pruning.BY_PROVIDER:
         chosen = _before_best_boundary(results, allowed)
     else:
@@ -41,7 +42,10 @@ def prune_cold_history(history: History) -> Plan | Unable | None:
     return Plan(note, {"results": len(new), "tokens": tokens}, prune=keys)
 
 
-def _may_go(result: OldResult) -> bool:
+def _may_go(result: OldResult, method: Pruning) -> bool:
+    """Without a marker there is no way back but the call, so that must be safe to make again."""
+    if method is not Pruning.MARKER and not only_reads(result.call):
+        return False
     return result.removable and is_repeatable(result.call) and not USERS_WORDS.search(result.text)
 
 
@@ -60,7 +64,7 @@ def _without_orphans(results: Sequence[OldResult], keys: set[str], method: Pruni
         if result.key not in chosen:
             chosen -= result.points_at
     if method is Pruning.WHOLE_PAIRS:
-        # A reference counts calls back to its target, so the calls in between stay too.
+        # An old reference counts calls back to its target, so the calls in between stay too.
         needed = {key for r in results if r.key not in chosen for key in r.points_at}
         labels = {result.call.label for result in results if result.key in needed}
         if between := {r.key for r in results if r.call.label in labels and not r.pruned} & chosen:

@@ -19,17 +19,17 @@ from .unwrap import unwrap
 _LOSSY = (Mode.BALANCED, Mode.MAX)
 
 BLOCK_STAGES = (
-    BlockStage("unwrap", unwrap),
-    BlockStage("terminal", clean_terminal),
+    BlockStage("unwrap", unwrap, unwraps=True, keeps_lines=True),
+    BlockStage("terminal", clean_terminal, unwraps=True),
     BlockStage("cut", cut_bulk, withholds=True, modes=_LOSSY),
     BlockStage("skeleton", elide_bodies, withholds=True, modes=(Mode.MAX,)),
     BlockStage("json", fold_json),
-    BlockStage("line_numbers", unpad_line_numbers),
+    BlockStage("line_numbers", unpad_line_numbers, keeps_lines=True),
     BlockStage("repeated_lines", fold_repeated_lines),
     BlockStage("paths", fold_paths),
     BlockStage("echo", shorten_echoed_path),
-    BlockStage("line_prefixes", fold_line_prefixes),
-    # Last, so that it compares this form with the forms that the model has seen.
+    BlockStage("line_prefixes", fold_line_prefixes, min_tokens_saved=50),
+    # Last, so that the form before it can go out if its target is ever gone.
     BlockStage("content_hash", refer_back, needs_history=True),
 )
 HISTORY_STAGES = (
@@ -37,3 +37,4 @@ HISTORY_STAGES = (
     HistoryStage("cache_marks", plan_cache_marks),
 )
 STAGE_NAMES = (*(stage.name for stage in BLOCK_STAGES), *(stage.name for stage in HISTORY_STAGES))
+LINE_KEEPING_STAGES = frozenset(stage.name for stage in BLOCK_STAGES if stage.keeps_lines)

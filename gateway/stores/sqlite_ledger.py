@@ -38,7 +38,11 @@ _ADD_CONVERSATION = "REPLACE INTO conversations (user, id, used_at) VALUES (?, ?
 _ADD_FACT = "REPLACE INTO facts (user, name, conversation, value, written_at) VALUES (?,?,?,?,?)"
 _ADD_RECORD = "INSERT OR IGNORE INTO records (user, conversation, key, value) VALUES (?,?,?,?)"
 _ADD_ORIGINAL = "INSERT OR IGNORE INTO originals (user, conversation, key, text) VALUES (?,?,?,?)"
-_RECORDS = f"SELECT key, value FROM records WHERE user = ? AND conversation = ? AND key {IN_LIST}"
+# Values are read as bytes, or one that is not UTF-8 would fail the whole query.
+_VALUE = "CAST(value AS BLOB)"
+_RECORDS = (
+    f"SELECT key, {_VALUE} FROM records WHERE user = ? AND conversation = ? AND key {IN_LIST}"
+)
 
 
 class SqliteLedger:
@@ -51,12 +55,13 @@ class SqliteLedger:
         return self.database.size
 
     def facts(self, user: str, names: Collection[str]) -> dict[str, str]:
-        query = f"SELECT name, value FROM facts WHERE user = ? AND name {IN_LIST}"
-        return dict(self.database.read(query, (user, json.dumps(list(names)))))
+        query = f"SELECT name, {_VALUE} FROM facts WHERE user = ? AND name {IN_LIST}"
+        rows = self.database.read(query, (user, json.dumps(list(names))))
+        return {name: value.decode(errors="replace") for name, value in rows}
 
     def records(self, user: str, conversation: str, keys: Collection[str]) -> dict[str, Record]:
         rows = self.database.read(_RECORDS, (user, conversation, json.dumps(list(keys))))
-        return {key: Record.model_validate_json(value) for key, value in rows}
+        return {key: Record.parse(value) for key, value in rows}
 
     def commit(self, batch: Batch) -> dict[str, Record]:
         now, scope = time.time(), (batch.user, batch.conversation)
@@ -75,7 +80,7 @@ class SqliteLedger:
             if taken:
                 earlier = db.execute(_RECORDS, (*scope, json.dumps(taken))).fetchall()
             db.executemany(_ADD_ORIGINAL, originals)
-        return {key: Record.model_validate_json(value) for key, value in earlier}
+        return {key: Record.parse(value) for key, value in earlier}
 
     def original(self, user: str | None, key_prefix: str) -> str | None:
         rows = self.database.read(

@@ -17,6 +17,7 @@ from .contract import (
     as_objects,
     call_part,
     canonical,
+    is_for_program,
     is_text,
     result_part,
     role_kind,
@@ -37,7 +38,11 @@ def read_entry(message: Json) -> tuple[bool, Iterable[Part]]:
     if "role" not in message:
         raise Unreadable(UNKNOWN_SHAPE)
     kind = role_kind(message["role"])
-    return kind is PartKind.ASSISTANT, read_content(kind, message.get("content"), ("content",))
+    parts = read_content(kind, message.get("content"), ("content",))
+    if message.get("clear_at") not in (None, "never"):  # it will vanish, so it takes no cache mark
+        for part in parts:
+            part.mark_at = None
+    return kind is PartKind.ASSISTANT, parts
 
 
 def read_content(kind: PartKind, content: object, path: Path) -> list[Part]:
@@ -52,6 +57,7 @@ def _read_block(kind: PartKind, block: Json, path: Path) -> Part:
             part = Part(kind, block["text"])
         case "tool_use":
             part = call_part(block.get("id"), block.get("name"), block.get("input"))
+            part.for_program = is_for_program(block)
         case "tool_result":
             part = result_part(block.get("tool_use_id"), block.get("content"), (*path, "content"))
             part.is_error = block.get("is_error") is True
@@ -90,6 +96,9 @@ def read_traits(fields: Mapping[str, Any]) -> Traits:
     trims = any(not str(edit.get("type")).startswith("clear_thinking") for edit in edits)
     return Traits(
         server_holds_history=as_object(fields.get("thread")).get("type") == "continue",
+        in_thread=bool(fields.get("thread")),
+        must_repeat=bool(fields.get("fallback_credit_token")),
+        takes_no_edits=bool(fields.get("thread") or fields.get("compaction")),
         provider_trims=trims,
         provider_clears=any(str(edit.get("type")).startswith("clear_tool_uses") for edit in edits),
         end_mark=_lifetime(fields),

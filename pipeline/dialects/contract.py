@@ -13,6 +13,9 @@ from ..spans import Json, Path
 from ..usage import Usage
 
 _MAX_TOOL_NAME = 200  # longer than any provider allows
+_OUTPUT_SCHEMAS = (
+    "output_schema", "outputSchema", "response", "responseJsonSchema", "response_json_schema",
+)  # fmt: skip
 
 
 class PartKind(IntEnum):
@@ -36,6 +39,8 @@ class Part:
     call_id: str = ""  # of a result
     tool: str = ""  # of a result that names its tool
     tools: tuple[str, ...] = ()  # that the part declares
+    typed_tools: tuple[str, ...] = ()  # those of them whose output has a schema
+    for_program: bool = False  # a call that the model's code made, or its result
     leaves: tuple[tuple[Path, str], ...] = ()  # a result's texts: all that may be rewritten
     is_error: bool = False
     only_text: bool = True
@@ -48,6 +53,9 @@ class Traits:
     """What a request's other fields say about its history."""
 
     server_holds_history: bool = False
+    in_thread: bool = False  # the provider keeps this history, and fixes some fields with it
+    must_repeat: bool = False  # it has to equal an earlier request, but for the model
+    takes_no_edits: bool = False  # `context_management` would be refused
     provider_trims: bool = False  # the client asked it to clear, truncate or compact
     provider_clears: bool = False  # the client has its own rule for clearing tool results
     long_lifetime: bool = False
@@ -118,18 +126,34 @@ def is_text(block: Json) -> bool:
     return known and isinstance(block.get("text"), str)
 
 
-def tool_names(tools: object, in_namespace: bool = False) -> tuple[str, ...]:
-    """Of a list of definitions, looking inside namespaces, which do not nest."""
-    names: list[str] = []
+def tool_names(tools: object) -> tuple[str, ...]:
+    """Of a list of definitions, looking inside namespaces."""
+    return tuple(name for name, _ in _definitions(tools))
+
+
+def typed_tool_names(tools: object) -> tuple[str, ...]:
+    """Of the tools whose output must match a schema."""
+    named = _definitions(tools)
+    return tuple(name for name, tool in named if any(map(tool.get, _OUTPUT_SCHEMAS)))
+
+
+def is_for_program(item: Json) -> bool:
+    """Whether a call, or a result, belongs to code that the model wrote."""
+    return as_object(item.get("caller")).get("type") not in (None, "direct")
+
+
+def _definitions(tools: object, in_namespace: bool = False) -> list[tuple[str, Json]]:
+    found: list[tuple[str, Json]] = []
     for tool in as_objects(tools):
         if declared := tool.get("functionDeclarations") or tool.get("function_declarations"):
-            names += tool_names(declared, in_namespace)
+            found += _definitions(declared, in_namespace)
             continue
-        definition = tool.get("function") or tool.get("custom") or tool.get("toolSpec") or tool
-        name = str(as_object(definition).get("name") or tool.get("type"))[:_MAX_TOOL_NAME]
-        inner = () if in_namespace else tool_names(tool.get("tools"), in_namespace=True)
-        names += [*inner, *(f"{name}__{member}" for member in inner), name]
-    return tuple(names)
+        wrapped = tool.get("function") or tool.get("custom") or tool.get("toolSpec") or tool
+        definition = as_object(wrapped)
+        name = str(definition.get("name") or tool.get("type"))[:_MAX_TOOL_NAME]
+        inner = [] if in_namespace else _definitions(tool.get("tools"), in_namespace=True)
+        found += [*inner, *((f"{name}__{n}", member) for n, member in inner), (name, definition)]
+    return found
 
 
 def role_kind(role: object) -> PartKind:

@@ -14,14 +14,23 @@ from .contract import (
     call_part,
     canonical,
     content_parts,
+    is_for_program,
     result_part,
     role_kind,
     tool_names,
+    typed_tool_names,
 )
 from .openai_common import asks_long_lifetime, error_body, read_usage
 
 
 def read_entry(item: Json) -> tuple[bool, Iterable[Part]]:
+    from_model, parts = _read_item(item)
+    for part in parts:
+        part.for_program = is_for_program(item)
+    return from_model, parts
+
+
+def _read_item(item: Json) -> tuple[bool, list[Part]]:
     call_id = item.get("call_id", item.get("id"))
     match item.get("type", "message"):
         case "message":
@@ -42,9 +51,8 @@ def read_entry(item: Json) -> tuple[bool, Iterable[Part]]:
         case "compaction" | "compaction_summary":
             return True, [Part(PartKind.COMPACTION, canonical(item))]
         case "additional_tools" | "configuration_update":
-            return False, [
-                Part(PartKind.SYSTEM, canonical(item), tools=tool_names(item.get("tools")))
-            ]
+            names, typed = tool_names(item.get("tools")), typed_tool_names(item.get("tools"))
+            return False, [Part(PartKind.SYSTEM, canonical(item), tools=names, typed_tools=typed)]
         case other:
             # A reference stands for something that the model produced in an earlier response.
             from_model = str(other).endswith("_call") or other == "item_reference"

@@ -1,0 +1,79 @@
+"""Find the earlier request that a request builds on, from its history alone.
+
+Session ids are shared and credentials rotate, so neither is used. The state after each request is
+stored under the hash of its history, and under its last call for when the client changes the head.
+"""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from .entries import digest
+from .records import Turn, parsed
+from .request import Request
+
+_TAIL = 3
+
+
+class Parent(NamedTuple):
+    turn: Turn
+    name: str  # of the fact that holds it
+    end: int  # how many of this request's entries it stands for
+    is_by_hash: bool
+
+
+def names_of(request: Request, end: int) -> list[str]:
+    """The names under which the state after the first `end` entries is kept."""
+    asked = request.last_call_before(end)
+    return [*hash_names(request, end), *([f"call:{asked.key}"] if asked else [])]
+
+
+def hash_names(request: Request, end: int) -> list[str]:
+    """Until a call has an id of its own, separate jobs may differ only in their system prompts."""
+    name, asked = f"turn:{request.chain_at(end)}", request.last_call_before(end)
+    return [name] if asked and asked.has_own_id else [f"{name}:{request.instructions}", name]
+
+
+def tail_of(request: Request, end: int) -> tuple[str, ...]:
+    """The last few results before `end`, as evidence where the calls' ids are none."""
+    latest = (placed.result for placed in reversed(request.results) if placed.position < end)
+    results = [result for _, result in zip(range(_TAIL), latest, strict=False)]
+    if results and results[0].asked.has_own_id:
+        return ()
+    return tuple(digest(result.asked.key, result.identity)[:8] for result in results)
+
+
+def by_hash(request: Request, ends: list[int], facts: Mapping[str, str]) -> Parent | None:
+    """Of the request that this one repeats and the one that it follows, the likelier."""
+    found = [parent for end in ends if (parent := _at(request, end, facts))]
+    if len({parent.turn.conversation for parent in found}) < 2:
+        return found[0] if found else None
+    # Another job has taken the same steps.
+    return max(found, key=lambda p: (p.turn.instructions == request.instructions, p.turn.at))
+
+
+def nearest(request: Request, ends: list[int], facts: Mapping[str, str]) -> Parent | None:
+    """The latest known state of a history that has a gap, or whose head has changed."""
+    known = next((parent for end in ends if (parent := _at(request, end, facts))), None)
+    for end in ends:
+        if known and known.end == end:
+            break
+        asked = request.last_call_before(end)
+        name = f"call:{asked.key}" if asked else ""
+        turn = parsed(facts.get(name), Turn)
+        if asked and turn and (asked.has_own_id or _continues(turn, tail_of(request, end), known)):
+            return Parent(turn, name, end, is_by_hash=False)
+    return known
+
+
+def _at(request: Request, end: int, facts: Mapping[str, str]) -> Parent | None:
+    for name in hash_names(request, end):
+        if turn := parsed(facts.get(name), Turn):
+            return Parent(turn, name, end, is_by_hash=True)
+    return None
+
+
+def _continues(turn: Turn, tail: tuple[str, ...], known: Parent | None) -> bool:
+    """Other conversations make the same call, so it takes more than that to be this one."""
+    if known:
+        return turn.conversation == known.turn.conversation and turn.tail[:1] in ((), tail[:1])
+    return not turn.tail or (bool(tail) and tail == turn.tail[: len(tail)])
