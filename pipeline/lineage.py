@@ -5,8 +5,10 @@ stored under the hash of its history, and under its last call for when the clien
 """
 
 from collections.abc import Mapping
+from itertools import islice
 from typing import NamedTuple
 
+from .dialects.contract import PartKind
 from .entries import digest
 from .records import Turn, parsed
 from .request import Request
@@ -34,12 +36,14 @@ def hash_names(request: Request, end: int) -> list[str]:
 
 
 def tail_of(request: Request, end: int) -> tuple[str, ...]:
-    """The last few results before `end`, as evidence where the calls' ids are none."""
+    """How the history before `end` closes, as evidence where the calls' ids are none."""
     latest = (placed.result for placed in reversed(request.results) if placed.position < end)
-    results = [result for _, result in zip(range(_TAIL), latest, strict=False)]
-    if results and results[0].asked.has_own_id:
+    results = list(islice(latest, _TAIL))
+    if not results or results[0].asked.has_own_id:
         return ()
-    return tuple(digest(result.asked.key, result.identity)[:8] for result in results)
+    words = (part.text for part in request.entries[end - 1].parts if part.kind is PartKind.USER)
+    hashes = (digest(*words), *(digest(result.asked.key, result.identity) for result in results))
+    return tuple(each[:8] for each in hashes)
 
 
 def by_hash(request: Request, ends: list[int], facts: Mapping[str, str]) -> Parent | None:
@@ -75,5 +79,5 @@ def _at(request: Request, end: int, facts: Mapping[str, str]) -> Parent | None:
 def _continues(turn: Turn, tail: tuple[str, ...], known: Parent | None) -> bool:
     """Other conversations make the same call, so it takes more than that to be this one."""
     if known:
-        return turn.conversation == known.turn.conversation and turn.tail[:1] in ((), tail[:1])
+        return turn.conversation == known.turn.conversation
     return not turn.tail or (bool(tail) and tail == turn.tail[: len(tail)])

@@ -67,7 +67,9 @@ class _Latest:
             is_exact = form.literal and form.saved.keys() <= LINE_KEEPING_STAGES
             exact = open_envelope(form.text).body if is_exact else None
         is_cut = bool(form and record.cut)
-        return Shown(leaf.key, leaf.body, result.asked.call, exact, is_cut, was_repeated=self.was_repeated)
+        return Shown(
+            leaf.key, leaf.body, result.asked.call, exact, is_cut, was_repeated=self.was_repeated
+        )
 
 
 class View:

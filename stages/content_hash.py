@@ -133,7 +133,9 @@ def _as_repeat(block: Block, original: str, related: list[Shown]) -> Proposal | 
 def _name(shown: Shown) -> str:
     if shown.was_repeated:
         return f"the output of the last `{shown.call.label}` call whose output is printed above"
-    return f"the {'input' if shown.is_input else 'output'} of the previous `{shown.call.label}` call"
+    return (
+        f"the {'input' if shown.is_input else 'output'} of the previous `{shown.call.label}` call"
+    )
 
 
 def _is_as_exact(shown: Shown, block: Block) -> bool:

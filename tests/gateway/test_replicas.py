@@ -16,7 +16,7 @@ OUTPUTS = [padded_json(), numbered(source()), numbered("import os\n" + source())
 def turns(count, seed):
     """Each request's time and body. The pauses and the tools allow cuts and prunings."""
     rng, now = random.Random(seed), 0
-    conversation = Conversation(mark="5m")
+    conversation = Conversation(mark="5m", model="claude-opus-4-6")
     conversation.fields["tools"] = conversation.tools("Bash", "Read", "mcp__thinwire__recall")
     for n in range(count):
         yield {"x-replay-seconds": str(now)}, conversation.body()
@@ -35,7 +35,7 @@ async def test_two_replicas_one_of_them_killed_send_what_one_gateway_does(
     for clock, body in turns(24, seed=1):
         await alone.post("/v1/messages", body, clock)
     expected = [request.body for request in provider.requests]
-    for sign in (b"Shortened", b"Identical", b"clear_tool_uses"):
+    for sign in (b"Shortened", b"Identical", b"Old output removed"):
         assert any(sign in body for body in expected), sign
     provider.requests.clear()
 

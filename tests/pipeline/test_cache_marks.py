@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.support.agent import Wire, extends, stage_of
+from tests.support.agent import Wire, extends, lifetimes, stage_of, taught
 from tests.support.conversation import Conversation
 from thinwire.pipeline.usage import Reply
 from thinwire.stages.contract import Mode
@@ -12,26 +12,6 @@ from thinwire.stages.contract import Mode
 LONG_TEXT = "Follow the house rules for every change. " * 100
 SHORT, LONG = {"type": "ephemeral"}, {"type": "ephemeral", "ttl": "1h"}
 MINUTE = 60
-
-
-def lifetimes(body):
-    """Of the marks, in the order in which the provider reads them."""
-    request = json.loads(body)
-    contents = [request.get("system"), *(message["content"] for message in request["messages"])]
-    blocks = [block for content in contents if isinstance(content, list) for block in content]
-    holders = [*request["tools"], *blocks, request]
-    return [h["cache_control"].get("ttl", "5m") for h in holders if "cache_control" in h]
-
-
-def taught(pause, mark="5m", **options):
-    """A gateway that has seen a caller's conversations, each with pauses of this length."""
-    wire = Wire(**options)
-    for n in range(4):
-        conversation = Conversation(prompt=f"{n} {LONG_TEXT}", mark=mark)
-        wire.send(conversation, after=86_400)
-        for _ in range(4):
-            wire.send(conversation.chat(), after=pause)
-    return wire
 
 
 def test_a_one_off_request_pays_no_write_premium():

@@ -126,8 +126,9 @@ MISSES = {
 
 @pytest.mark.parametrize(("change", "after", "by", "words"), MISSES.values(), ids=list(MISSES))
 def test_a_cache_miss_has_its_cause(change, after, by, words):
-    wire, conversation = Wire(), Conversation(mark="5m").run("ls", "a.py")
-    wire.send(conversation, reply=answered(cache_write=9000))
+    wire, conversation = Wire(), Conversation(mark="5m")
+    wire.send(conversation)
+    wire.send(conversation.run("ls", "a.py"), reply=answered(cache_write=9000))
     assert wire.send(conversation.chat(), reply=answered(cache_read=9000)).trace.cache_miss is None
     change(conversation)
 

@@ -62,7 +62,7 @@ def pairs(request):
     return [
         (
             result.asked.call.path,
-            *(json.loads(entry.raw[slice(*entry.spans[leaf.key])]) for leaf in result.leaves),
+            *(json.loads(entry.raw[slice(*entry.spans[leaf.path])]) for leaf in result.leaves),
         )
         for result, entry, _ in request.results
     ]
@@ -252,7 +252,7 @@ def test_tools_are_found(dialect, fields):
             {"context_management": {"edits": [{"type": "clear_tool_uses_1"}]}},
             {"provider_trims": True, "provider_clears": True},
         ),
-        ("anthropic", {"thread": {"type": "continue"}}, {"server_holds_history": True}),
+        ("anthropic", {"thread": {"type": "create"}}, {"in_thread": True, "takes_no_edits": True}),
         ("anthropic", {"cache_control": {"ttl": "1h"}}, {"end_mark": 3600}),
         ("openai-responses", {"previous_response_id": "r"}, {"server_holds_history": True}),
         ("openai-responses", {"truncation": "auto"}, {"provider_trims": True}),

@@ -7,6 +7,8 @@ from hypothesis import strategies as st
 from tests.support.agent import RECALL_FOLDER, Wire, extends, stage_of
 from tests.support.conversation import Conversation, results_in
 from tests.support.samples import source
+from thinwire.pipeline.dialects import ANTHROPIC
+from thinwire.pipeline.records import Pruned
 from thinwire.pipeline.store import MemoryStore
 from thinwire.pipeline.usage import Reply, Usage
 from thinwire.stages.contract import Mode
@@ -82,28 +84,50 @@ KEPT = {
 
 
 @pytest.mark.parametrize("step", KEPT.values(), ids=list(KEPT))
-@pytest.mark.parametrize("model", [UNBOUND, "claude-opus-5-5"])
-def test_never_pruned(step, model):
-    commands = [("Bash", {"command": f"cat {n}"}, source(name=f"c{n}")) for n in range(4)]
-    wire, conversation = worked(steps=[step, *commands], model=model)
-    outcome = wire.send(conversation.chat(), after=COLD)
-    gone = is_pruned(outcome) if model == UNBOUND else cleared(outcome)
+def test_never_pruned(step):
+    wire, conversation = worked(steps=[step], model=UNBOUND)
+    gone = is_pruned(wire.send(conversation.chat(), after=COLD))
     assert any(gone) and not gone[0]
 
 
-def test_bound_thinking_is_pruned_by_the_provider_at_a_pinned_boundary():
-    own = {"type": "clear_thinking_20251015", "keep": "all"}
-    wire, conversation = worked(steps=[KEPT["an edit"]], context_management={"edits": [own]})
-    before = wire.send(conversation)
+def test_the_provider_is_not_asked_to_clear_by_a_rule_that_nobody_has_checked():
+    wire, conversation = worked()
+    outcome = wire.send(conversation.chat(), after=COLD)
+    assert outcome.body == conversation.body() and "live check" in stage_of(outcome, "prune").note
 
-    cold = wire.send(conversation.chat(), after=COLD)
+
+def already_cleared(**fields):
+    """A conversation to which the first release gave a context edit, for seven reads."""
+    wire, conversation = worked(steps=[KEPT["an edit"]], **fields)
+    turn = wire.send(conversation.chat()).pending.turn
+    results = wire.engine.reader.read(conversation.body(), ANTHROPIC, "").results
+    pruned = Pruned(method="provider", keys={placed.result.key for placed in results[1:8]})
+    name = f"turn:{turn.chain}:{turn.instructions}"
+    wire.engine.ledger.note("", {name: turn.model_copy(update={"pruned": pruned})})
+    return wire, conversation.chat()
+
+
+def test_an_earlier_context_edit_goes_on_at_a_pinned_boundary():
+    own = {"type": "clear_thinking_20251015", "keep": "all"}
+    wire, conversation = already_cleared(context_management={"edits": [own]})
+
+    first = wire.send(conversation)
     later = wire.send(conversation.call(*read(8)).call(*read(9)))
 
-    assert extends(cold.body, before.body) and cold.betas == later.betas == BETA
-    assert json.loads(cold.body)["context_management"]["edits"] == [own, clearing(cold)]
-    assert "clear_tool_inputs" not in clearing(cold) and clearing(cold)["exclude_tools"] == ["Edit"]
-    assert cleared(cold) == [False] + [True] * 7 + [False]
-    assert cleared(later) == [*cleared(cold), False, False]
+    assert first.betas == later.betas == BETA
+    assert json.loads(first.body)["context_management"]["edits"] == [own, clearing(first)]
+    assert cleared(first) == [False] + [True] * 7 + [False]
+    assert cleared(later) == [*cleared(first), False, False]
+
+
+@pytest.mark.parametrize(
+    "field", [{"compaction": {"type": "summarize"}}, {"thread": {"type": "create"}}]
+)
+def test_a_context_edit_is_left_out_where_it_would_be_refused(field):
+    wire, conversation = already_cleared()
+    conversation.fields |= field
+    outcome = wire.send(conversation)
+    assert outcome.body == conversation.body() and not outcome.betas
 
 
 def test_a_client_with_its_own_clearing_is_left_to_it():
@@ -119,10 +143,18 @@ def test_bound_reasoning_on_responses_is_pruned_only_by_max_and_in_whole_pairs()
     wire, conversation = worked(
         "openai-responses", wire=Wire(mode=Mode.MAX, recall_folder=RECALL_FOLDER)
     )
-    items = json.loads(wire.send(conversation.chat(), after=COLD).body)["input"]
+    items = json.loads(wire.send(conversation.chat(), after=100 * COLD).body)["input"]
 
     gone = {"call_2", "call_4", "call_6"}  # the others followed a reasoning item, or are recent
     assert items == [item for item in conversation.history if item.get("call_id") not in gone]
+
+
+@pytest.mark.parametrize(("command", "goes"), [("terraform apply", False), ("cat state", True)])
+def test_without_a_marker_only_what_can_safely_be_called_again_goes(command, goes):
+    steps = [("Bash", {"command": command}, source())]
+    wire = Wire(mode=Mode.MAX, recall_folder=RECALL_FOLDER)
+    wire, conversation = worked("openai-responses", steps, wire, thinking=False)
+    assert (source() not in results_in(wire.send(conversation.chat(), 100 * COLD).body)) == goes
 
 
 def test_an_unknown_model_is_never_pruned():
@@ -137,18 +169,17 @@ def test_an_unknown_model_is_never_pruned():
         min_size=6,
         max_size=9,
     ),
-    st.booleans(),
 )
-def test_pruning_never_orphans_a_back_reference(calls, by_provider):
+def test_pruning_never_orphans_a_back_reference(calls):
     wire = Wire(recall_folder=RECALL_FOLDER)
-    conversation = Conversation(model="claude-opus-5-5" if by_provider else UNBOUND)
+    conversation = Conversation(model=UNBOUND)
     wire.send(conversation)
     for n, (tool, file) in enumerate([*calls, *calls[:3]]):
         arguments = {"command": f"cat {n}"} if tool == "Bash" else {"file_path": f"{n}"}
         after = COLD if n >= len(calls) else 10
         outcome = wire.send(conversation.call(tool, arguments, source(90, f"f{file}")), after=after)
         gone, texts = (
-            cleared(outcome) if by_provider else is_pruned(outcome),
+            is_pruned(outcome),
             results_in(outcome.body),
         )
         for text, is_gone in zip(texts, gone, strict=True):
@@ -169,32 +200,26 @@ BINDING = "Invalid `signature` in `thinking` block: it is bound to a different c
 REPLIES = {
     "as planned": (Reply(200, USAGE, results_cleared=7), False, True),
     "no word on edits": (Reply(200, USAGE), False, True),
-    "an unrelated 400": (Reply(400, error_message="max_tokens: too large"), False, True),
-    "a damaged signature": (
-        Reply(400, error_message="Invalid `signature` in `thinking` block"),
-        False,
-        True,
-    ),
-    "another number cleared": (Reply(200, USAGE, results_cleared=0), True, True),
+    "a 400 in unknown words": (Reply(400, error_message="Bad request"), False, False),
+    "another number cleared": (Reply(200, USAGE, results_cleared=6), True, False),
     "reasoning dropped": (Reply(200, USAGE, reasoning_dropped=True), True, True),
-    "a binding error": (Reply(400, error_message=BINDING), True, True),
-    "our field rejected": (
-        Reply(400, error_message="context_management: not permitted"),
-        True,
-        False,
-    ),
+    "a binding error": (Reply(400, error_message=BINDING), True, False),
+    "our field rejected": (Reply(400, error_message="context_management: no"), True, False),
 }
 
 
 @pytest.mark.parametrize(("reply", "suspends", "repeats"), REPLIES.values(), ids=list(REPLIES))
 def test_replies_are_watched(reply, suspends, repeats):
-    wire, conversation = worked()
-    cold = wire.send(conversation.chat(), after=COLD, reply=reply)
-    assert (cold.trace.suspension is not None) == bool(cold.trace.warnings) == suspends
-    assert (clearing(wire.send(conversation)) == clearing(cold)) == repeats
+    wire, conversation = already_cleared()
+    first = wire.send(conversation, reply=reply)
+    assert (first.trace.suspension is not None) == bool(first.trace.warnings) == suspends
+    assert (clearing(wire.send(conversation)) == clearing(first)) == repeats
+    assert bool(clearing(wire.send(conversation.chat(), after=100 * COLD))) == repeats
 
-    _, other = worked(prompt="Another task.", wire=wire)
-    assert stage_of(wire.send(other.chat(), after=COLD), "prune").changed != suspends
-    assert stage_of(
-        wire.send(other.call(*read(20)).call(*read(21)).chat().chat().chat(), after=86_400), "prune"
-    ).changed
+
+def test_a_suspension_stops_new_prunings_for_a_day():
+    wire, conversation = worked(model=UNBOUND)
+    wire.send(conversation.chat(), after=COLD, reply=Reply(400, error_message=BINDING))
+    _, other = worked(prompt="Another task.", wire=wire, model=UNBOUND)
+    assert not stage_of(wire.send(other.chat(), after=COLD), "prune").changed
+    assert stage_of(wire.send(other.chat(), after=86_400), "prune").changed

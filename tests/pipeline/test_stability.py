@@ -7,29 +7,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support.agent import RECALL_FOLDER, Wire, extends, stage_of
+from tests.support.agent import RECALL_FOLDER, FlakyStore, Wire, extends, stage_of
 from tests.support.conversation import DIALECTS, Conversation, results_in
 from tests.support.samples import build_log, numbered, padded_json, source
-from thinwire.pipeline.store import MemoryStore, StoreError
+from thinwire.pipeline.store import MemoryStore
 from thinwire.stages.contract import BlockStage, Mode
 from thinwire.stages.registry import BLOCK_STAGES
 
 FILE = numbered(source())
 each_dialect = pytest.mark.parametrize("dialect", DIALECTS)
-
-
-class FlakyStore(MemoryStore):
-    writable = readable = True
-
-    def commit(self, batch):
-        if not self.writable:
-            raise StoreError("disk full")
-        return super().commit(batch)
-
-    def facts(self, user, names):
-        if not self.readable:
-            raise StoreError("gone")
-        return super().facts(user, names)
 
 
 def play(wire, conversation, *outputs):
@@ -217,8 +203,6 @@ NO_REFERENCES = {
         {"context_management": {"edits": [{"type": "clear_tool_uses_20250919"}]}},
     ),
     "the provider truncates": ("openai-responses", {"truncation": "auto"}),
-    "the provider holds the history": ("openai-responses", {"previous_response_id": "resp_1"}),
-    "a thread": ("anthropic", {"thread": {"type": "continue", "previous_message_id": "msg_1"}}),
 }
 
 
@@ -241,14 +225,6 @@ def test_no_reference_across_a_compaction_block():
 def test_reading_again_straight_after_a_reference_gives_the_text():
     first, second, third = play(Wire(), Conversation(), FILE, FILE, FILE)
     assert first == third != second
-
-
-def test_a_result_alone_under_a_server_held_history_is_folded():
-    conversation = Conversation("openai-responses", previous_response_id="resp_1").run(
-        "x", padded_json()
-    )
-    del conversation.history[:2]
-    assert stage_of(Wire().send(conversation), "json").changed
 
 
 @pytest.mark.parametrize(

@@ -107,7 +107,7 @@ def test_notes_tell_nothing_to_do_from_could_not_and_refused():
     assert {stage.name: stage.note for stage in outcome.trace.stages} == {
         "idle": "nothing to do",
         "stuck": "could not: no grammar",
-        "longer": "refused: the form is not smaller in tokens",
+        "longer": "refused: the form saves too few tokens",
         "broken": "could not: the stage raised ValueError",
     }
 

@@ -3,11 +3,13 @@
 import json
 from datetime import date
 
+from tests.support.conversation import Conversation
 from thinwire.pipeline.dialects import route_of
 from thinwire.pipeline.engine import Engine
 from thinwire.pipeline.ledger import Ledger
 from thinwire.pipeline.options import Context, Options
 from thinwire.pipeline.prices import PriceList
+from thinwire.pipeline.store import MemoryStore, StoreError
 from thinwire.pipeline.tokens import count_tokens
 from thinwire.pipeline.usage import Reply, Usage
 from thinwire.stages.calls import Call
@@ -23,14 +25,57 @@ class Wire:
     def __init__(self, store=None, stages=(), **options):
         self.engine = Engine(Options(**options), Ledger(store), PRICES, *stages)
         self.now = 1_000_000.0
+        self._cached = {}
 
     def send(self, conversation, after=10, path=None, reply=None, **context):
         self.now += after
         body, route = conversation.body(), route_of(path or conversation.path)
         outcome = self.engine.optimize(body, route, Context(now=self.now, **context))
-        reply = reply or Reply(200, Usage(cache_write=len(outcome.body) // 4))
+        reply = reply or Reply(200, self._usage(outcome))
         self.engine.accountant.settle(outcome.trace, outcome.pending, reply)
         return outcome
+
+    def _usage(self, outcome):
+        """As from a cache that holds each conversation's last request for its lifetime."""
+        tokens, pending = len(outcome.body) // 4, outcome.pending
+        is_warm = pending and pending.suspect.by != "expiry"
+        read = min(tokens, self._cached.get(outcome.trace.conversation, 0)) if is_warm else 0
+        self._cached[outcome.trace.conversation] = tokens
+        return Usage(cache_read=read, cache_write=tokens - read)
+
+
+class FlakyStore(MemoryStore):
+    writable = readable = True
+
+    def commit(self, batch):
+        if not self.writable:
+            raise StoreError("disk full")
+        return super().commit(batch)
+
+    def facts(self, user, names):
+        if not self.readable:
+            raise StoreError("gone")
+        return super().facts(user, names)
+
+
+def taught(pause, mark="5m", **options):
+    """A gateway that has seen a caller's conversations, each with pauses of this length."""
+    wire = Wire(**options)
+    for n in range(4):
+        conversation = Conversation(prompt=f"{n} " + "Follow the house rules. " * 200, mark=mark)
+        wire.send(conversation, after=86_400)
+        for _ in range(4):
+            wire.send(conversation.chat(), after=pause)
+    return wire
+
+
+def lifetimes(body):
+    """Of the cache marks, in the order in which the provider reads them."""
+    request = json.loads(body)
+    contents = [request.get("system"), *(m["content"] for m in request.get("messages", ()))]
+    blocks = [block for content in contents if isinstance(content, list) for block in content]
+    holders = [*request["tools"], *blocks, request]
+    return [h["cache_control"].get("ttl", "5m") for h in holders if "cache_control" in h]
 
 
 def stage_of(outcome, name):
