@@ -1,0 +1,126 @@
+"""What the release stored opens, whole, and its conversations go on with the same forms."""
+
+import json
+import os
+import shutil
+from contextlib import ExitStack
+
+import pytest
+
+from .rig import eventually, rig_in
+
+TOTALS = ("requests", "optimized", "conversations", "tokens_saved", "cost_usd", "direct_cost_usd")
+
+
+@pytest.fixture(params=["sqlite", "redis"])
+def stored(request, tmp_path):
+    if request.param == "redis" and not shutil.which("redis-server"):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("redis-server is not installed.")
+    with ExitStack() as stack:
+        rig = stack.enter_context(rig_in(tmp_path / "rig"))
+        expected = rig.unpack(request.param)
+        if request.param == "redis":
+            stack.enter_context(rig.redis())
+        yield rig, expected
+
+
+def test_the_store_opens_whole_and_its_conversations_go_on(stored):
+    rig, expected = stored
+    conversations = expected["conversations"]
+    with rig.serving() as gateway:
+        check_totals(gateway, expected)
+        for conversation in conversations:
+            check_trace(gateway, conversation)
+        for conversation in conversations:
+            check_goes_on(rig, gateway, conversation, conversation["last"], added=0)
+            check_goes_on(rig, gateway, conversation, conversation["later"][0], added=1)
+    with rig.serving() as gateway:  # from what this version has stored on top of the release's
+        for conversation in conversations:
+            check_goes_on(rig, gateway, conversation, conversation["later"][1], added=1)
+            check_recall(rig, gateway, conversation)
+    for recall_id, text in expected["optimized"].items():
+        assert rig.run("recall", recall_id).text == text
+
+
+def check_totals(gateway, expected):
+    def every_trace_is_listed():
+        listed = gateway.api("traces?last=1000").json
+        return sorted(trace["id"] for trace in listed) == sorted(expected["traces"])
+
+    eventually(every_trace_is_listed)
+    stats = gateway.api("stats").json
+    assert [stats[n] for n in TOTALS] == pytest.approx([expected["stats"][n] for n in TOTALS])
+
+
+def check_trace(gateway, conversation):
+    name, route = conversation["name"], f"traces/{conversation['trace']['id']}"
+    assert as_known(gateway.api(route).json, conversation["trace"]) == conversation["trace"], name
+    for change in conversation["changes"]:
+        assert as_known(gateway.api(f"{route}/changes/{change['key']}").json, change) == change, (
+            name
+        )
+
+
+def check_goes_on(rig, gateway, conversation, request, added):
+    """`added` is the number of calls that `request` has beyond the last stored one."""
+    name, key, before = conversation["name"], conversation["history"], conversation["sent"]
+    trace = gateway.trace(gateway.send(request))
+    arrived = rig.received[-1]
+    now = arrived.json
+
+    assert without_marks(now[key][: len(before[key])]) == without_marks(before[key]), name
+    assert len(now[key]) - len(before[key]) == (
+        len(request["body"][key]) - len(conversation["last"]["body"][key])
+    ), name
+    assert lifetimes(now) == lifetimes(before), name
+    assert (trace["conversation"], trace["group"], trace["warnings"]) == (
+        conversation["trace"]["conversation"],
+        conversation["trace"]["group"],
+        [],
+    ), name
+    assert arrived.headers.get("anthropic-beta", "") == conversation["beta"], name
+    assert now.get("context_management") == keeping_more(before, added), name
+
+
+def check_recall(rig, gateway, conversation):
+    name, user = conversation["name"], conversation["last"]["user"]
+    for recall_id, text in conversation["withheld"].items():
+        assert gateway.api(f"recall/{recall_id}", user).text == text, name
+        assert gateway.api(f"recall/{recall_id}", "bob").status == 404, name
+        if f"/recall/shared/{recall_id}.txt" in json.dumps(conversation["sent"]):
+            assert (rig.home / "recall" / "shared" / f"{recall_id}.txt").read_text() == text, name
+
+
+def as_known(value, known):
+    """Without the fields that were added after the release."""
+    if isinstance(value, dict) and isinstance(known, dict):
+        return {name: as_known(value[name], known[name]) for name in known if name in value}
+    if isinstance(value, list) and isinstance(known, list) and len(value) == len(known):
+        return list(map(as_known, value, known))
+    return value
+
+
+def without_marks(value):
+    """Cache marks move from turn to turn, and are no part of the history."""
+    if isinstance(value, dict):
+        return {name: without_marks(v) for name, v in value.items() if name != "cache_control"}
+    return list(map(without_marks, value)) if isinstance(value, list) else value
+
+
+def lifetimes(value):
+    """Of the cache marks in a request."""
+    if isinstance(value, dict) and "cache_control" in value:
+        return {value["cache_control"].get("ttl", "5m")}
+    inner = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return set().union(*map(lifetimes, inner))
+
+
+def keeping_more(body, added):
+    """The provider's clearing, with its boundary still where it was."""
+    if "context_management" not in body:
+        return None
+    (edit,) = body["context_management"]["edits"]
+    counts = {
+        name: edit[name] | {"value": edit[name]["value"] + added} for name in ("keep", "trigger")
+    }
+    return {"edits": [edit | counts]}
