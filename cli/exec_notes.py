@@ -59,10 +59,12 @@ def summary(plan: Plan, tally: Tally | UserError, status: int) -> Iterator[str]:
         return
     if tally.requests <= 0:
         yield f"no request came through. Likely cause: {_likely_cause(plan, status)}"
-        return
-    yield f"{counted(tally.requests, 'request')}, {_figures(tally)}."
+    else:
+        yield f"{counted(tally.requests, 'request')}, {_figures(tally)}."
     for problem, count in tally.problems.most_common(_MAX_PROBLEMS):
         yield f"{problem} ({counted(count, 'time')})"
+    if tally.requests <= 0:
+        return
     if url := plan.config.settings.url:
         yield f"that is all your traffic during this run; details: {without_tokens(url)}/thinwire/"
     else:

@@ -3,13 +3,16 @@
 import hmac
 import ipaddress
 from dataclasses import dataclass
-from urllib.parse import urlsplit
+from itertools import pairwise
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 from aiohttp import web
 
 from .errors import UserError
 from .headers import TOKEN_HEADER
 from .settings import Settings
+
+_NO_WORD = 16  # a shorter token could also be a word that belongs in a path
 
 
 class Refusal(Exception):
@@ -60,6 +63,18 @@ def identify(request: web.BaseRequest, settings: Settings) -> Visitor:
     if not matches:
         return Visitor(path, mark + query, is_admitted=False, sees_all=False)
     return Visitor(path, mark + query, True, user=matches[0], sees_all=matches[0] == "")
+
+
+def misplaces_token(visitor: Visitor, settings: Settings) -> bool:
+    """Whether a token of this gateway stands where it would be sent on to the provider."""
+    tokens = _tokens(settings).values()
+    if not tokens:
+        return False
+    parts = unquote(visitor.path).split("/")
+    words = {*parts, *(value for _, value in parse_qsl(visitor.query[1:]))}
+    suspects = {word for word in words if len(word) >= _NO_WORD}
+    suspects |= {part for before, part in pairwise(parts) if before == "t"}
+    return any(_equal(word, token) for word in suspects for token in tokens)
 
 
 def foreign_page(request: web.BaseRequest, visitor: Visitor, settings: Settings) -> str | None:

@@ -7,7 +7,7 @@ import json
 import os
 from collections import OrderedDict
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ..corpus.importers.capture import VERSION, Captured
 from ..corpus.recording import shared_length
@@ -16,13 +16,11 @@ from ..pipeline.options import Context
 from ..pipeline.request import RequestReader
 from ..pipeline.splice import encode
 from ..pipeline.trace import Trace
+from .capture_filter import is_kept, safe_entry, safe_field
 from .errors import UserError
 from .home import make_private_folder, open_private
 
 _REMEMBERED = 1000
-# A body can carry credentials too: for a router, or for an MCP server that the provider calls.
-_CREDENTIALS = ("api_key", "authorization", "authorization_token", "headers", "extra_headers")
-_MAY_HOLD_CREDENTIALS = ("mcp_servers", "tools")
 
 
 class _Written(NamedTuple):
@@ -48,7 +46,7 @@ class Capture:
         """`body` is the request as it came, decompressed. Runs on the recorder's thread."""
         request = self._reader.read(body, dialect_named(trace.dialect), context.user)
         conversation = trace.conversation or trace.id
-        fields = {k: hash(v.raw) for k, v in request.fields.items() if k not in _CREDENTIALS}
+        fields = {k: hash(v.raw) for k, v in request.fields.items() if is_kept(k, v.value)}
         entries = [hash(entry.raw) for entry in request.entries]
         make_private_folder(self._folder)
         path = self._folder / f"{conversation}.jsonl"
@@ -74,10 +72,10 @@ class Capture:
                 usage=trace.usage,
                 shrunk_in=trace.mode if trace.outcome == "optimized" else "",
                 left_out=trace.tokens_saved - trace.saved_by_stage.get("recall", 0),
-                changed={name: _without_credentials(name, request.value(name)) for name in changed},
+                changed={name: safe_field(name, request.value(name)) for name in changed},
                 dropped=[name for name in last.fields if name not in fields],
                 kept=kept,
-                added=[json.loads(entry.raw) for entry in request.entries[kept:]],
+                added=[safe_entry(json.loads(entry.raw)) for entry in request.entries[kept:]],
             )
             opening = b"\n" if size and not last.id else b""  # a half-written line must end
             stated = {name: value for name, value in line if value != _default(name)}
@@ -90,12 +88,3 @@ class Capture:
 
 def _default(name: str) -> object:
     return Captured.model_fields[name].default
-
-
-def _without_credentials(name: str, value: Any) -> Any:
-    if name not in _MAY_HOLD_CREDENTIALS or not isinstance(value, list):
-        return value
-    return [
-        {k: v for k, v in item.items() if k not in _CREDENTIALS} if isinstance(item, dict) else item
-        for item in value
-    ]

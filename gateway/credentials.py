@@ -31,6 +31,10 @@ _ISSUERS = (
     _issuer("xAI", r"xai-", "x.ai"),
 )
 
+_HIDDEN = "***"
+_PLAIN_PATH = re.compile(r"(?:[\w./:@~-]|%2[Ff]|%3[Aa]|%40)*")  # the rest may be a mangled query
+_RANDOM = re.compile(r"^sk-|:.*@|(?=[A-Za-z]{0,19}\d)[A-Za-z\d]{20}")  # or a user and password
+
 
 def issuers_of(headers: Mapping[str, str], query: str) -> list[Issuer | None]:
     """One for each credential in the request; None where its look tells nothing."""
@@ -39,6 +43,20 @@ def issuers_of(headers: Mapping[str, str], query: str) -> list[Issuer | None]:
         keys += (value for name, value in parse_qsl(query.lstrip("?")) if name == "key")
     bare = (key[7:].strip() if key[:7].lower() == "bearer " else key for key in keys)
     return [next((i for i in _ISSUERS if i.keys.match(key)), None) for key in bare if key]
+
+
+def without_keys(path: str) -> str:
+    """A path for the log, without the parts that may be a key, a token or a password."""
+    plain = found[0] if (found := _PLAIN_PATH.match(path)) else ""
+    parts = plain.split("/")
+
+    def may_be_key(part: str, before: str) -> bool:
+        is_known = any(issuer.keys.match(part) for issuer in _ISSUERS)
+        return before == "t" or is_known or bool(_RANDOM.search(part))
+
+    pairs = zip(parts, ["", *parts], strict=False)
+    shown = "/".join(_HIDDEN if may_be_key(part, before) else part for part, before in pairs)
+    return shown if plain == path else shown + _HIDDEN
 
 
 def owner_of(host: str) -> Issuer | None:

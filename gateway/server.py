@@ -18,14 +18,14 @@ from ..pipeline.options import Options
 from ..pipeline.prices import PriceList
 from ..pipeline.store import Store, StoreError
 from ..stages.contract import Mode
-from .access import Refusal, check_binding, foreign_page, identify
+from .access import Refusal, check_binding, foreign_page, identify, misplaces_token
 from .audit.observer import AuditObserver
 from .capture import Capture
 from .clock import Clock, ReplayClock
 from .errors import UserError
 from .home import Home
 from .keeper import Keeper
-from .log import Logger, make_logger
+from .log import Logger, make_logger, take_over_logging
 from .optimizer import Optimizer
 from .own_routes import HEALTH, OwnRoutes, is_own
 from .recorder import Recorder
@@ -74,7 +74,8 @@ async def running(
         engine = make_engine(options, Ledger(_store(storage, folder), secrets.token_hex(4)), prices)
         relay = await stack.enter_async_context(_relay(settings, engine, storage, recorder))
         own = OwnRoutes(settings, storage, recorder)
-        url = await stack.enter_async_context(listening(_application(relay, own), settings))
+        app = _application(relay, own)
+        url = await stack.enter_async_context(listening(app, settings, logger))
         relay.optimizer.warm_up()
         await stack.enter_async_context(_housekeeping(storage, settings, logger))
         yield Gateway(url, storage, recorder)
@@ -117,7 +118,12 @@ def _application(relay: Relay, own: OwnRoutes) -> web.Application:
         if not visitor.is_admitted and visitor.path != HEALTH:
             advice = "send this gateway's token in x-thinwire-token, or as the path prefix /t/TOKEN"
             return refuse(request, visitor.path, Refusal(401, advice))
-        return await (own if is_own(visitor.path) else relay).handle(request, visitor)
+        if is_own(visitor.path):
+            return await own.handle(request, visitor)
+        if misplaces_token(visitor, relay.settings):
+            advice = "a token goes at the start of the path, as /t/TOKEN, and nowhere else in a URL"
+            return refuse(request, visitor.path, Refusal(400, advice))
+        return await relay.handle(request, visitor)
 
     app = web.Application()
     app.router.add_route("*", r"/{path:[\s\S]*}", dispatch)
@@ -127,7 +133,11 @@ def _application(relay: Relay, own: OwnRoutes) -> web.Application:
 
 
 @asynccontextmanager
-async def listening(app: web.Application, settings: Settings) -> AsyncIterator[str]:
+async def listening(
+    app: web.Application, settings: Settings, logger: Logger | None = None
+) -> AsyncIterator[str]:
+    """Every server of thinwire's starts here, so none leaves aiohttp's own log on."""
+    take_over_logging(logger or make_logger())
     runner = web.AppRunner(
         app,
         access_log=None,

@@ -60,6 +60,66 @@ async def test_no_credential_is_saved_and_the_file_is_private(start_gateway, fol
         assert (path.stat().st_mode | folder.stat().st_mode) & 0o077 == 0
 
 
+SCHEMA = {"type": "object", "properties": {"api_key": {"type": "string"}, "headers": {}}}
+SERVER = "https://ann:SECRET@tickets.test/s/SECRET/mcp?api_key=SECRET#SECRET"
+MCP = {"type": "mcp", "server_label": "tickets", "server_url": SERVER, "new_kind_of_key": "SECRET"}
+KEPT_MCP = {"type": "mcp", "server_label": "tickets", "server_url": "https://tickets.test"}
+PICTURE = "https://files.test/a.png"
+FIELDS = {
+    "a router's keys": ({"aws_secret_access_key": "SECRET", "extra": {"k": ["SECRET"]}}, {}),
+    "a server for Claude": (
+        {"mcp_servers": [{"name": "tickets", "url": SERVER}]},
+        {"mcp_servers": [{"name": "tickets", "url": "https://tickets.test"}]},
+    ),
+    "a server for GPT": ({"tools": [MCP]}, {"tools": [KEPT_MCP]}),
+    "a server in a namespace": (
+        {"tools": [{"name": "all", "tools": [MCP]}]},
+        {"tools": [{"name": "all", "tools": [KEPT_MCP]}]},
+    ),
+    "a search service's key": (
+        {"tools": [{"name": "find", "retrieval": {"authConfig": {"apiKeyString": "SECRET"}}}]},
+        {"tools": [{"name": "find"}]},
+    ),
+    "tools that are no list": ({"tools": "SECRET"}, {"tools": None}),
+    "a URL in a text": (
+        {"instructions": "See (redis://:SECRET@db.test/0) or https://a.test/b?key=SECRET now."},
+        {"instructions": "See (redis://db.test/0) or https://a.test/b now."},
+    ),
+    "a schema is data": ({"tools": [{"function": {"name": "f", "parameters": SCHEMA}}]}, None),
+    "numbers and switches": ({"top_k": 5, "store": False}, None),
+}
+ENTRIES = {
+    "tools that come later": (
+        {"type": "additional_tools", "tools": [MCP]},
+        {"type": "additional_tools", "tools": [KEPT_MCP]},
+    ),
+    "a signed link": (
+        {"role": "user", "content": [{"type": "input_image", "image_url": f"{PICTURE}?s=SECRET"}]},
+        {"role": "user", "content": [{"type": "input_image", "image_url": PICTURE}]},
+    ),
+    "a call is data": ({"type": "web_search_call", "action": {"url": f"{PICTURE}?q=1"}}, None),
+    "a result is data": ({"type": "function_call_output", "output": f"{PICTURE}?q=1"}, None),
+}
+
+
+async def captured(start_gateway, folder, body):
+    gateway = await start_gateway(capture=folder)
+    await gateway.trace(await gateway.post("/v1/responses", body))
+    assert b"SECRET" not in only_file(folder).read_bytes()
+    return json.loads(only_file(folder).read_bytes())
+
+
+@pytest.mark.parametrize(("sent", "kept"), FIELDS.values(), ids=list(FIELDS))
+async def test_only_fields_that_are_known_to_be_safe_are_saved(start_gateway, folder, sent, kept):
+    line = await captured(start_gateway, folder, {"input": "Hello."} | sent)
+    assert line["changed"] == {"input": "Hello."} | (sent if kept is None else kept)
+
+
+@pytest.mark.parametrize(("sent", "kept"), ENTRIES.values(), ids=list(ENTRIES))
+async def test_a_history_loses_only_what_gives_access(start_gateway, folder, sent, kept):
+    assert (await captured(start_gateway, folder, {"input": [sent]}))["added"] == [kept or sent]
+
+
 async def test_capture_goes_on_after_a_crash_left_half_a_line(start_gateway, folder):
     gateway, conversation = await start_gateway(capture=folder), Conversation()
     await gateway.send(conversation)
