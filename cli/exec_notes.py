@@ -2,9 +2,11 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from urllib.parse import urlsplit
 
 import click
 
+from ..gateway.access import is_loopback
 from ..gateway.clients.plan import Plan
 from ..gateway.clients.routes import DEFAULT
 from ..gateway.clients.sdk import SdkProgram
@@ -45,6 +47,8 @@ def first_run_notes(plan: Plan) -> list[str]:
 
 
 def warnings(plan: Plan) -> Iterator[str]:
+    team = plan.config.settings.url
+    yield from plan.client.warnings(not team or is_loopback(urlsplit(team).hostname or ""))
     for route in plan.routes:
         if route.path is None and route.upstream.source != DEFAULT:
             yield (

@@ -12,6 +12,7 @@ from ..gateway.clients.opencode import INLINE_CONFIG
 from ..gateway.clients.plan import Plan
 from ..gateway.clients.scratch import runs_folder
 from .config import describe, print_settings, without_tokens
+from .exec_notes import say, warnings
 from .output import harmless, print_json, print_table
 
 _NOT_SHOWN = {INLINE_CONFIG: "(yours, merged with the above)", TOKEN_VARIABLE: "(your token)"}
@@ -21,7 +22,7 @@ def preview(plan: Plan, as_json: bool) -> None:
     """Leaves out whatever is merged with the user's own settings, which can hold keys."""
     settings = plan.config.settings
     gateway_url = settings.url or f"http://{settings.host}:{settings.port or 'PORT'}"
-    launch = plan.launch(gateway_url, runs_folder(plan.config.home) / "RUN")
+    launch = plan.launch(gateway_url, runs_folder(plan.config.home) / "RUN", is_dry_run=True)
     words = [without_tokens(word) for word in launch.command]
     env = {
         name: _NOT_SHOWN.get(name) or without_tokens(value)
@@ -33,6 +34,7 @@ def preview(plan: Plan, as_json: bool) -> None:
         for r in plan.routes
     ]
     folder = str(plan.recall_folder) if plan.recall_folder else None
+    say(warnings(plan))
     if as_json:
         run = {"client": plan.client.name, "command": words, "env": env, "routes": routes}
         print_json(describe(plan.config) | run | {"recall_folder": folder})

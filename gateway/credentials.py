@@ -45,6 +45,13 @@ def issuers_of(headers: Mapping[str, str], query: str) -> list[Issuer | None]:
     return [next((i for i in _ISSUERS if i.keys.match(key)), None) for key in bare if key]
 
 
+def has_azure_key(headers: Mapping[str, str], query: str) -> bool:
+    """Azure's keys and logins have no look of their own, so the way they are sent tells."""
+    if "api-key" in headers or "api-version" in dict(parse_qsl(query.lstrip("?"))):
+        return None in issuers_of(headers, query)
+    return False
+
+
 def without_keys(path: str) -> str:
     """A path for the log, without the parts that may be a key, a token or a password."""
     plain = found[0] if (found := _PLAIN_PATH.match(path)) else ""

@@ -15,7 +15,7 @@ from yarl import URL
 from ..pipeline.dialects import ANTHROPIC, GEMINI, OPENAI_CHAT, Route, route_of
 from ..pipeline.dialects.contract import Dialect
 from .access import Refusal
-from .credentials import Issuer, issuers_of, owner_of
+from .credentials import Issuer, has_azure_key, issuers_of, owner_of
 from .headers import CHATGPT_HEADER
 from .settings import Settings
 
@@ -70,6 +70,8 @@ def destination(
     else:
         known = ", ".join(sorted({*PROVIDERS, *settings.upstreams}))
         raise Refusal(404, f"the path prefix /u/NAME names no upstream; the names are {known}")
+    if has_azure_key(headers, query) and _sole_owner(base):
+        raise _wrong_host("Azure", base)
     # Requoting would turn a %2F in a model's name into another route.
     return Destination(URL(_join(base, path) + query, encoded=True), route)
 
@@ -124,10 +126,14 @@ def _provider_by_shape(route: Route | None, path: str, headers: Mapping[str, str
 
 def _check_owner(issuers: list[Issuer | None], base: str) -> None:
     """One company's key is of no use at another's host, whatever the prefix says."""
-    owner = owner_of(_host(base))
-    # Anyone's proxy can run on AWS.
-    if owner and owner.name != "AWS":
+    if owner := _sole_owner(base):
         _refuse_any([issuer for issuer in issuers if issuer and issuer is not owner], base)
+
+
+def _sole_owner(base: str) -> Issuer | None:
+    """The company whose own API this is. Anyone's proxy can run on AWS."""
+    owner = owner_of(_host(base))
+    return owner if owner and owner.name != "AWS" else None
 
 
 def _check_shape_is_enough(provider: str, issuers: list[Issuer | None], base: str) -> None:
@@ -147,8 +153,12 @@ def _check_shape_is_enough(provider: str, issuers: list[Issuer | None], base: st
 
 def _refuse_any(foreign: list[Issuer], base: str) -> None:
     if foreign:
-        whose = f"the request's key is for {foreign[0].name}"
-        raise Refusal(400, f"{whose}, so it was not sent to {_host(base)}. {_ADVICE}")
+        raise _wrong_host(foreign[0].name, base)
+
+
+def _wrong_host(company: str, base: str) -> Refusal:
+    whose = f"the request's key is for {company}"
+    return Refusal(400, f"{whose}, so it was not sent to {_host(base)}. {_ADVICE}")
 
 
 def _join(base: str, path: str) -> str:

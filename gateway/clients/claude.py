@@ -5,9 +5,11 @@ import os
 import re
 import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path, PurePath
 
+from ..errors import UserError
 from .arguments import last_value, take_option
 from .contract import (
     MCP_NAME,
@@ -57,8 +59,8 @@ class Claude(Client):
         {"ANTHROPIC_API_KEY": "dummy", "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"},
     )
     caveats = (
-        "Behind any gateway, Claude Code is reported to lose Remote Control, and it no longer"
-        " marks its system prompt for the shared cache.",
+        "Behind any gateway, Claude Code loses Remote Control and an organisation's"
+        " server-managed settings, and no longer marks its system prompt for the shared cache.",
     )
     # After a flag, Claude Code would send one of these to the model as a prompt.
     bare_subcommands = frozenset(
@@ -107,12 +109,12 @@ class Claude(Client):
                     yield from keys_matching(folder / ".claude" / name, _PROJECT_CHOICES)
 
     def obstacle(self) -> str | None:
-        managed = Path(_MANAGED_FOLDERS.get(sys.platform, "/etc/claude-code"))
-        if _BASE_URL in table_at(read_table(managed / "managed-settings.json"), "env"):
-            return (
-                f"{managed / 'managed-settings.json'} sets {_BASE_URL}, and nothing overrides"
-                " managed settings. Ask their administrator to point it at a thinwire gateway."
-            )
+        for path in reversed(_managed_files()):
+            if _BASE_URL in table_at(read_table(path), "env"):
+                return (
+                    f"{path} sets {_BASE_URL}, and nothing overrides managed settings."
+                    " Ask their administrator to point it at a thinwire gateway."
+                )
         switch = next(filter(self._is_on, _SWITCHES), None)
         if switch and len(self.endpoints()) == 1:
             return (
@@ -120,6 +122,18 @@ class Claude(Client):
                 " `thinwire exec` has no route to. Unset it to use Anthropic's API."
             )
         return None
+
+    def warnings(self, on_loopback: bool) -> Iterator[str]:
+        if value_of(self._variables, _BASE_URL) or any(map(self._is_on, _SWITCHES)):
+            return
+        fetched = self._home / "remote-settings.json"
+        with suppress(UserError):  # it is only Claude Code's cache
+            if read_table(fetched):
+                yield (
+                    f"your organisation has server-managed settings ({fetched}). Behind a base"
+                    " URL Claude Code skips them, so they do not apply to this run. Ask your"
+                    " administrator whether that is allowed."
+                )
 
     @property
     def _home(self) -> Path:
@@ -163,6 +177,16 @@ class Claude(Client):
         region = value_of(self._variables, "CLOUD_ML_REGION")
         is_spread = any(name.startswith("VERTEX_REGION_") for name in self._variables)
         return vertex_origin(region) if region and not is_spread else None
+
+
+def _managed_files() -> list[Path]:
+    """Later ones win."""
+    folder = Path(_MANAGED_FOLDERS.get(sys.platform, "/etc/claude-code"))
+    try:
+        drop_ins = sorted(folder.glob("managed-settings.d/[!.]*.json"))
+    except OSError:  # closed to this user, and so to the client
+        drop_ins = []
+    return [folder / "managed-settings.json", *drop_ins]
 
 
 def read_rule(folder: PurePath) -> str:

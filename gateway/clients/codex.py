@@ -2,14 +2,16 @@
 
 import json
 import re
+import subprocess
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 
 from ..headers import TOKEN_HEADER
 from .arguments import last_value, take_option
 from .contract import MCP_NAME, Changes, Chosen, Client, Endpoint, McpServer, Probe, Wiring
+from .launch import require_program
 from .settings_files import Table, keys_matching, read_table, table_at
 
 TOKEN_VARIABLE = "THINWIRE_TOKEN"
@@ -19,6 +21,8 @@ _PROJECT_CHOICES = re.compile(
     r"(?:profiles\..+\.)?(?:openai_base_url|chatgpt_base_url|model_providers?)"
 )
 _FIXED_PROVIDERS = ("ollama", "lmstudio", "amazon-bedrock")  # built in, with no base_url key
+_OPENAI_HEADERS = {"OpenAI-Organization": "OPENAI_ORGANIZATION", "OpenAI-Project": "OPENAI_PROJECT"}
+_ANSWER_SECONDS = 30
 
 
 class Codex(Client):
@@ -42,7 +46,7 @@ class Codex(Client):
 
     def connect(self, wiring: Wiring) -> Changes:
         # Unquoted, a URL is taken as a string, and survives a Windows .cmd shim.
-        overrides = _with_token(wiring.urls) if wiring.token else dict(wiring.urls)
+        overrides = self._with_token(wiring) if wiring.token else dict(wiring.urls)
         overrides |= _mcp_overrides(wiring.mcp) if wiring.mcp else {}
         _, args = take_option(
             self.invocation.args, *_CONFIG, only=lambda text: _override(text)[0] in overrides
@@ -65,6 +69,35 @@ class Codex(Client):
             f'{self._provider.source} selects the built-in provider "{self._provider.value}".'
             " Define it under another name in model_providers, with a base_url."
         )
+
+    def _with_token(self, wiring: Wiring) -> dict[str, str]:
+        """Only a custom provider can send a header, so one stands in for the built-in one."""
+        ((key, url),) = wiring.urls.items()
+        provider, overrides = key.removesuffix(".base_url"), {}
+        fields = {"base_url": url, f"env_http_headers.{TOKEN_HEADER}": TOKEN_VARIABLE}
+        if key == _BASE_URL:
+            provider, overrides = "model_providers.thinwire", {"model_provider": "thinwire"}
+            fields |= {
+                "name": "OpenAI",
+                "requires_openai_auth": "true",
+            }  # the name keeps web search
+            fields |= {f"env_http_headers.{name}": v for name, v in _OPENAI_HEADERS.items()}
+            if version := "VERSION" if wiring.is_dry_run else self._version():
+                fields["http_headers.version"] = version
+        return overrides | {f"{provider}.{name}": value for name, value in fields.items()}
+
+    def _version(self) -> str:
+        """Empty if Codex does not say."""
+        program, env = self.invocation.program, self.invocation.env
+        command = [require_program(program[0], env), *program[1:], "--version"]
+        try:
+            said = subprocess.run(
+                command, env=env, input=b"", capture_output=True, timeout=_ANSWER_SECONDS
+            ).stdout
+        except (OSError, subprocess.TimeoutExpired):
+            return ""
+        found = re.search(rb"\d+\.\d+\.\d+[\w.+-]*", said)
+        return found[0].decode() if found else ""
 
     @property
     def _home(self) -> Path:
@@ -108,18 +141,6 @@ def _override(text: str) -> tuple[str, object]:
 def _nested(key: str, value: object) -> Table:
     first, _, rest = key.partition(".")
     return {first: _nested(rest, value) if rest else value}
-
-
-def _with_token(urls: Mapping[str, str]) -> dict[str, str]:
-    """Only a custom provider can send a header. Under the name OpenAI, it keeps web search."""
-    ((key, url),) = urls.items()
-    provider, overrides = key.removesuffix(".base_url"), {}
-    if key == _BASE_URL:
-        provider = "model_providers.thinwire"
-        overrides = {"model_provider": "thinwire", f"{provider}.name": "OpenAI"}
-        overrides[f"{provider}.requires_openai_auth"] = "true"
-    header = f"{provider}.env_http_headers.{TOKEN_HEADER}"
-    return overrides | {f"{provider}.base_url": url, header: TOKEN_VARIABLE}
 
 
 def _mcp_overrides(server: McpServer) -> dict[str, str]:

@@ -60,6 +60,7 @@ class Wiring:
     recall_folder: Path | None = None
     mcp: McpServer | None = None
     token: str | None = None  # for a client that `sends_token`; others find it in their URLs
+    is_dry_run: bool = False  # the client may not be started, even to ask it something
 
 
 @dataclass(frozen=True, slots=True)
@@ -115,6 +116,10 @@ class Client(ABC):
     def obstacle(self) -> str | None:
         """Why no request will reach a gateway, with the fix, if the user's settings show it."""
         return None
+
+    def warnings(self, on_loopback: bool) -> Iterator[str]:
+        """What a gateway costs this user, by their settings. It is said before every run."""
+        return iter(())
 
     def can_read(self, recall_folder: Path) -> bool:
         return True

@@ -1,10 +1,13 @@
 """Gemini CLI. It has a base URL for each way of signing in, and no settings for one run."""
 
 import re
+import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
+from ..errors import UserError
 from .contract import (
     Changes,
     Chosen,
@@ -25,6 +28,9 @@ _PROJECT_VARIABLES = re.compile(
     re.I,
 )
 _PROJECT_CHOICES = re.compile(r"security\.auth\.selectedType|selectedAuthType")
+_SANDBOX_FLAG = re.compile(r"-y?sy?|--sandbox(?:=(\w+))?|--(no)-sandbox")
+_HOST_NETWORK = re.compile(r"--net(?:work)?[= ]+host\b")
+_CONTAINERS = ("docker", "podman", "runsc", "lxc")
 
 
 class Gemini(Client):
@@ -80,8 +86,37 @@ class Gemini(Client):
             f" Choose one by running `gemini` once, or put {_KEY_AUTH} in {path}."
         )
 
+    def warnings(self, on_loopback: bool) -> Iterator[str]:
+        if not on_loopback or _HOST_NETWORK.search(value_of(self._variables, "SANDBOX_FLAGS")):
+            return
+        sandbox = self._sandbox()
+        kind = sandbox.value.strip().lower() if sandbox else ""
+        # Left to choose, it takes macOS's own sandbox there, and a container elsewhere.
+        if sandbox and (
+            kind in _CONTAINERS or (kind in ("1", "true") and sys.platform != "darwin")
+        ):
+            yield (
+                f"{sandbox.source} runs Gemini CLI in a container, which can't reach a gateway on"
+                " 127.0.0.1. Its requests will fail or go past thinwire. Turn the sandbox off, or"
+                " use a team's gateway."
+            )
+
     def can_read(self, recall_folder: Path) -> bool:
         return "," not in str(recall_folder)  # the flag splits its value at commas
+
+    def _sandbox(self) -> Chosen | None:
+        if value_of(self._variables, "GEMINI_SANDBOX"):
+            return self._variables["GEMINI_SANDBOX"]
+        for flag in filter(None, map(_SANDBOX_FLAG.fullmatch, reversed(self.invocation.args))):
+            return Chosen(flag[1] or flag[2] or "true", f"the flag {flag[0]}")
+        for path in (folder / ".gemini" / "settings.json" for folder in (self.folder, self._home)):
+            with suppress(UserError):  # Gemini CLI will say what is wrong with it
+                chosen = table_at(read_table(path), "tools").get("sandbox")
+                if isinstance(chosen, dict):
+                    chosen = bool(chosen.get("enabled")) and chosen.get("command", True)
+                if chosen is not None:
+                    return Chosen(str(chosen), str(path))
+        return None
 
     @property
     def _home(self) -> Path:

@@ -33,14 +33,14 @@ class Plan:
         is_local = settings.recall == "file" and not settings.url
         return self.config.home.recall / self.project if is_local else None
 
-    def launch(self, gateway_url: str, scratch: Path) -> Launch:
+    def launch(self, gateway_url: str, scratch: Path, is_dry_run: bool = False) -> Launch:
         settings = self.config.settings
         is_used = any(route.path is not None for route in self.routes)
         token = settings.token.get_secret_value() if settings.token and is_used else None
         if token and not (settings.url and self.client.sends_token):
             gateway_url, token = f"{gateway_url}/t/{token}", None
         urls = {route.key: route.url(gateway_url) for route in self.routes}
-        wiring = Wiring(urls, scratch, self.recall_folder, self._mcp_server(), token)
+        wiring = Wiring(urls, scratch, self.recall_folder, self._mcp_server(), token, is_dry_run)
         return prepare(self.client, wiring)
 
     def _mcp_server(self) -> McpServer | None:

@@ -2,11 +2,13 @@
 
 import base64
 import json
+import subprocess
 import sys
 
 import pytest
 
 from tests.support.desk import every_upstream, write
+from tests.support.gateway import THINWIRE
 from tests.support.scripted_model import FINAL
 
 pytestmark = pytest.mark.slow
@@ -129,3 +131,21 @@ async def test_a_repository_does_not_divert_opencode(desk):
     run = await desk.exec(chosen, opencode, "run", "-m", "anthropic/claude-sonnet-4-6", "Hello.")
 
     assert (len(chosen.turns), planted.requests) == (1, []), run.stderr
+
+
+async def test_codex_sends_a_teams_gateway_the_headers_that_it_sends_openai(desk, tmp_path):
+    codex, model = desk.install("codex"), await desk.model()
+    desk.env |= {"OPENAI_ORGANIZATION": "org-1", "OPENAI_PROJECT": "proj-1"}
+    await desk.run(codex, "-c", f"openai_base_url={model.url}/v1", *CODEX)
+    serve = (*THINWIRE, "serve", "--port", "0", "--upstream", model.url, "--token", "ours")
+    env = desk.env | {"THINWIRE_HOME": str(tmp_path / "team")}
+    async with desk.network.started(serve, env=env, stderr=subprocess.PIPE) as gateway:
+        url = json.loads(await gateway.stderr.readline())["url"]
+        team = {"THINWIRE_URL": url, "THINWIRE_TOKEN": "ours", "THINWIRE_UPSTREAM": model.url}
+        run = await desk.thinwire("exec", "--", codex, *CODEX, env=team)
+
+    assert "all your traffic" in run.stderr, "the team's gateway was used"
+    direct, relayed = ({k.lower(): v for k, v in turn.headers.items()} for turn in model.turns)
+    assert direct.keys() - relayed.keys() == set()
+    for name in ("openai-organization", "openai-project", "version"):
+        assert relayed[name] == direct[name]

@@ -66,6 +66,8 @@ DEFAULTS = {
         "https://cloudcode-pa.googleapis.com/v1internal:loadCodeAssist",
     ),
     "a prefix vouches for a key": (f"/u/openai{CHAT}", bearer("new-kind"), AT_OPENAI + CHAT),
+    "openai's key, twice": (CHAT, OPENAI | {"api-key": "sk-proj-secret"}, AT_OPENAI + CHAT),
+    "azure's key at the user's own host": ("/u/local/x", AZURE, "http://127.0.0.1:1/x"),
     "a prefix beats the shape": (f"/u/anthropic{CHAT}", bearer("sk-ant-x"), AT_ANTHROPIC + CHAT),
     "named": (f"/u/router{CHAT}", ROUTER, f"https://openrouter.ai/api{CHAT}"),
     "named, no key": ("/u/local/api/chat", {}, "http://127.0.0.1:1/api/chat"),
@@ -87,6 +89,10 @@ UNCLEAR = {
     "azure's key": ("/v1/responses", AZURE, "does not look like"),
     "azure's path": ("/openai/deployments/d/chat/completions", AZURE, "does not serve"),
     "azure's path, with a prefix": ("/u/openai/openai/v1/responses", AZURE, "does not serve"),
+    "azure's key, with a prefix": ("/u/openai/v1/deployments/d/responses", AZURE, "for Azure"),
+    "azure's key beside openai's": (f"/u/openai{CHAT}", AZURE | OPENAI, "for Azure"),
+    "azure's login": (f"/u/openai{CHAT}?api-version=1", bearer("eyJ.secret"), "for Azure"),
+    "azure's key at a named host": (f"/u/router{CHAT}", AZURE, "for Azure"),
     "vertex": (VERTEX, bearer("ya29.secret"), "does not serve"),
     "bedrock": ("/model/m/invoke", bearer("ABSKsecret"), "cannot tell"),
     "ollama": ("/api/chat", OPENAI, "cannot tell"),
@@ -177,3 +183,8 @@ async def test_each_key_arrives_at_its_own_provider_alone(start_gateway, provide
     assert refused.status == 400
     assert "is for Anthropic" in (await refused.json())["error"]["message"]
     assert len(provider.requests) == len(sent)
+
+
+def test_not_even_upstream_takes_an_azure_key_to_openai():
+    with pytest.raises(Refusal, match="for Azure"):
+        url_for("/openai/deployments/d/chat/completions", AZURE, upstream=AT_OPENAI)

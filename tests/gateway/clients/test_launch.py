@@ -1,9 +1,11 @@
 import json
+import sys
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
 import pytest
 
 from tests.support.desk import write
+from thinwire.gateway.clients import claude as claude_module
 from thinwire.gateway.clients.arguments import take_option
 from thinwire.gateway.clients.claude import read_rule
 from thinwire.gateway.clients.contract import Chosen, Endpoint, Wiring
@@ -138,6 +140,77 @@ def test_an_older_variable_is_not_overruled_by_a_newer_one(client):
     changed = connected(client("aider", OPENAI_API_BASE="https://own/v1")).env
     assert "OPENAI_API_BASE" in changed
     assert "OPENAI_BASE_URL" not in changed
+
+
+@pytest.mark.parametrize(
+    "variables",
+    [
+        {"AZURE_OPENAI_ENDPOINT": "https://own"},
+        {"AZURE_OPENAI_API_KEY": "k"},
+        {"OPENAI_API_VERSION": "2026-10-21"},
+        {"OPENAI_API_TYPE": "azure_ad"},
+    ],
+)
+def test_an_azure_client_is_not_given_openais_base_url(client, variables):
+    program = client("node", "agent.js", **variables)
+    assert "OPENAI_BASE_URL" not in connected(program).env
+    assert next(iter(variables)) in " ".join(program.warnings(on_loopback=True))
+
+    both = client("node", "agent.js", OPENAI_BASE_URL="https://other/v1", **variables)
+    assert own_urls(both)["OPENAI_BASE_URL"] == "https://other/v1"
+    assert not list(both.warnings(on_loopback=True))
+
+
+def test_managed_settings_are_read_from_their_folder_too(client, tmp_path, monkeypatch):
+    monkeypatch.setitem(claude_module._MANAGED_FOLDERS, sys.platform, str(tmp_path))
+    diverted = {"env": {"ANTHROPIC_BASE_URL": "https://company"}}
+    for name in (".hidden.json", "old.json.bak"):
+        write(tmp_path / "managed-settings.d" / name, diverted)
+    assert client("claude").obstacle() is None
+
+    write(tmp_path / "managed-settings.json", diverted)
+    for name in ("10-first.json", "20-last.json"):
+        write(tmp_path / "managed-settings.d" / name, diverted)
+    assert "20-last.json sets ANTHROPIC_BASE_URL" in client("claude").obstacle()
+
+
+def test_a_user_who_has_server_managed_settings_is_told_of_their_loss(client, tmp_path):
+    def warnings(**env):
+        return " ".join(client("claude", **env).warnings(on_loopback=False))
+
+    for nothing in ({}, "{damaged"):
+        write(tmp_path / ".claude/remote-settings.json", nothing)
+        assert not warnings()
+    write(tmp_path / ".claude/remote-settings.json", {"permissions": {"deny": ["Bash"]}})
+    assert "server-managed settings" in warnings()
+    assert not warnings(ANTHROPIC_BASE_URL="https://own"), "they were lost already"
+
+
+SANDBOXES = {
+    "none": ((), {}, None, False),
+    "the flag": (("-s",), {}, None, True),
+    "the variable": ((), {"GEMINI_SANDBOX": " Podman"}, None, True),
+    "the setting": ((), {}, "docker", True),
+    "the setting, as a table": ((), {}, {"enabled": True}, True),
+    "a table that is off": ((), {}, {"enabled": False, "command": "docker"}, False),
+    "a flag beats the setting": (("--no-sandbox",), {}, True, False),
+    "the variable beats a flag": (("--sandbox",), {"GEMINI_SANDBOX": "0"}, None, False),
+    "no container": ((), {"GEMINI_SANDBOX": "sandbox-exec"}, None, False),
+    "the host's network": (("-s",), {"SANDBOX_FLAGS": "--network host"}, None, False),
+}
+
+
+@pytest.mark.skipif(sys.platform == "darwin", reason="its own sandbox is no container")
+@pytest.mark.parametrize(
+    ("args", "env", "setting", "warns"), SANDBOXES.values(), ids=list(SANDBOXES)
+)
+def test_a_container_cannot_reach_a_gateway_on_loopback(
+    client, tmp_path, args, env, setting, warns
+):
+    write(tmp_path / ".gemini/settings.json", {"tools": {"sandbox": setting}})
+    gemini = client("gemini", *args, **env)
+    assert ("container" in " ".join(gemini.warnings(on_loopback=True))) == warns
+    assert not list(gemini.warnings(on_loopback=False))
 
 
 def test_a_base_url_on_the_teams_gateway_keeps_its_named_upstream():
