@@ -44,8 +44,9 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
 
 
 def harmless(text: str) -> str:
-    """Tool output must not drive the user's terminal."""
-    return _CONTROL.sub(lambda match: f"\\x{ord(match[0]):02x}", text)
+    """Tool output must not drive the user's terminal, and a lone surrogate can't be printed."""
+    printable = text.encode(errors="backslashreplace").decode()
+    return _CONTROL.sub(lambda match: f"\\x{ord(match[0]):02x}", printable)
 
 
 def money(usd: float | None) -> str:

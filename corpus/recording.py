@@ -102,5 +102,6 @@ def split_body(body: Json, dialect: Dialect) -> tuple[Json, list[Json]]:
 
 
 def endpoint(dialect: Dialect, model: str) -> tuple[str, Route]:
-    path = _PATHS[dialect.name].format(model=quote(model or "unknown", safe=""))
+    quoted = quote(model or "unknown", safe="", errors="backslashreplace")
+    path = _PATHS[dialect.name].format(model=quoted)
     return path, route_of(path) or Route(dialect, generates=True, model=model)

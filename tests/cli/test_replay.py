@@ -134,3 +134,11 @@ def test_client_logs_agree_by_both_routes_and_a_difference_fails_the_check(tmp_p
     assert result.exit_code == 1
     failed = {check["name"] for check in json.loads(result.stdout)["checks"] if not check["agrees"]}
     assert failed == {"prose/returns.txt"}
+
+
+def test_a_lone_surrogate_in_a_models_name(tmp_path):
+    body = {"model": "house-\ud83d", "messages": [{"role": "user", "content": "Hello."}]}
+    transcript = {"dialect": "anthropic", "request": body, "turns": [{"upto": 1}]}
+    (tmp_path / "log.json").write_text(json.dumps(transcript))
+    for flags in ((), ("--json",)):
+        assert thinwire("replay", tmp_path / "log.json", *flags).exit_code == 0
