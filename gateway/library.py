@@ -18,7 +18,7 @@ from ..pipeline.dialects import Route, route_of
 from ..pipeline.engine import Engine
 from ..pipeline.ledger import Ledger
 from ..pipeline.options import Context
-from ..pipeline.outcome import Pending
+from ..pipeline.outcome import Outcome, Pending
 from ..pipeline.prices import PriceList
 from ..pipeline.splice import encode
 from ..pipeline.store import Store, StoreError
@@ -27,6 +27,7 @@ from ..pipeline.trace import Trace
 from ..stages.contract import Mode
 from .config import Config, load_config
 from .errors import UserError
+from .optimizer import verbatim
 from .recall import parse_recall_id
 from .settings import Settings
 from .stores.recall_files import WithRecallFiles
@@ -118,17 +119,13 @@ class Optimizer:
                 f'"{path}" is not a route that thinwire optimises,'
                 " such as /v1/messages, /v1/responses or /v1/chat/completions"
             )
-        data = body if isinstance(body, bytes) else encode(_plain(body))
-        now = self._clock()
+        now, user = self._clock(), _storable(user)
         self._engine.prices.today = date.today()
-        outcome = self._engine.optimize(data, route, Context(now=now, user=user, caller=user))
+        result, outcome = self._run(body, route, Context(now=now, user=user, caller=user))
         trace = outcome.trace
         trace.id, trace.at, trace.method, trace.path = secrets.token_hex(6), now, "POST", path
         self._trim_now_and_then()
         headers = {"anthropic-beta": ",".join(outcome.betas)} if outcome.betas else {}
-        if isinstance(body, bytes):
-            return OptimizedRequest(outcome.body, headers, trace, route, outcome.pending)
-        result: dict[str, Any] = json.loads(outcome.body)
         return OptimizedRequest(result, headers, trace, route, outcome.pending)
 
     def record(
@@ -142,7 +139,9 @@ class Optimizer:
         `response` is an SDK's reply, its JSON, or the decompressed bytes of a reply or a stream.
         """
         tap = Tap(request._route.dialect, status, "", "")
-        tap.feed(response if isinstance(response, bytes) else encode(_plain(response)))
+        if not isinstance(response, bytes):  # only its figures are read, so bytes in it can go
+            response = json.dumps(_plain(response), default=lambda _: None).encode()
+        tap.feed(response)
         trace = request.trace
         self._engine.accountant.settle(trace, request._pending, tap.finish())
         if self._storage:
@@ -155,7 +154,7 @@ class Optimizer:
     def recall(self, recall_id: str, *, user: str = "") -> str:
         """The whole text that a marker stands for. Raises `UserError` if it is not stored."""
         key = parse_recall_id(recall_id)
-        text = self._storage.ledger.original(user, key) if self._storage else None
+        text = self._storage.ledger.original(_storable(user), key) if self._storage else None
         if text is None:
             raise UserError(f"the text with id {key} is gone, or was never stored here")
         return text
@@ -169,10 +168,29 @@ class Optimizer:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _run(
+        self, body: bytes | Mapping[str, Any], route: Route, context: Context
+    ) -> tuple[object, Outcome]:
+        """The body to send, of the same type as `body`, and the engine's outcome."""
+        if isinstance(body, bytes):
+            outcome = self._engine.optimize(body, route, context)
+            return outcome.body, outcome
+        try:
+            data = encode(_plain(body))
+        except (TypeError, ValueError, RuntimeError) as error:
+            # json names the type that it refuses. Other messages could quote the prompt.
+            cause = error if isinstance(error, TypeError) else type(error).__name__
+            reason = f"the body cannot be written as JSON: {cause}"
+            outcome = verbatim(b"", reason, route)
+            outcome.trace.user, outcome.trace.mode = context.user, self._engine.options.mode
+            return dict(body) if isinstance(body, Mapping) else body, outcome
+        outcome = self._engine.optimize(data, route, context)
+        return json.loads(outcome.body), outcome
+
     def _trim_now_and_then(self) -> None:
         if self._storage and self._config and time.monotonic() > self._trimmed_at + _TRIM_SECONDS:
             self._trimmed_at = time.monotonic()
-            with suppress(StoreError, OSError):  # a full store must not stop the request
+            with suppress(Exception):  # a full or damaged store must not stop the request
                 self._storage.enforce_bounds(self._config.settings)
 
 
@@ -183,6 +201,11 @@ def _settings(chosen: Mapping[str, object]) -> Settings:
         problem = error.errors()[0]
         message = problem["msg"].removeprefix("Value error, ")
         raise UserError(f'bad setting "{problem["loc"][0]}": {message}') from None
+
+
+def _storable(user: str) -> str:
+    """No store takes a lone surrogate."""
+    return user.encode(errors="backslashreplace").decode()
 
 
 def _plain(value: object) -> object:

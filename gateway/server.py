@@ -176,6 +176,8 @@ async def _housekeeping(
                 await asyncio.to_thread(storage.enforce_bounds, settings)
             except (StoreError, NewerSchema, OSError) as error:
                 logger.warning("the store could not be trimmed", error=str(error))
+            except Exception as error:  # its message could quote what is stored
+                logger.warning("the store could not be trimmed", error=type(error).__name__)
             with suppress(TimeoutError):
                 await asyncio.wait_for(stopping.wait(), _HOUSEKEEPING_SECONDS)
 

@@ -8,6 +8,9 @@ With C standing for `USER:CONVERSATION`, the keys under `thinwire:` are:
     holders:ID           a set of `C:KEY`, for finding an original by its recall id
     fact:USER:NAME       `CONVERSATION:VALUE`; one that stands alone expires by itself
     facts:C              a set of the names of the conversation's facts
+
+A user's name may hold colons, and a conversation's id and a key hold none, so keys are split from
+the right.
 """
 
 import time
@@ -39,7 +42,7 @@ class RedisLedger:
         with self._link.client() as client:
             values = client.mget([_fact(user, name) for name in names]) if names else []
         found = zip(names, values, strict=True)
-        return {name: value.partition(b":")[2].decode() for name, value in found if value}
+        return {name: v.partition(b":")[2].decode(errors="replace") for name, v in found if v}
 
     def records(self, user: str, conversation: str, keys: Collection[str]) -> dict[str, Record]:
         with self._link.client() as client:
@@ -73,7 +76,7 @@ class RedisLedger:
     def original(self, user: str | None, key_prefix: str) -> str | None:
         with self._link.client() as client:
             for holder in sorted(client.smembers(_holders(key_prefix))):
-                owner, conversation, key = holder.decode().split(":")
+                owner, conversation, key = holder.decode().rsplit(":", 2)
                 if user in (None, owner) and key.startswith(key_prefix):
                     text = client.hget(f"{PREFIX}:originals:{owner}:{conversation}", key)
                     if text is not None:
@@ -99,13 +102,17 @@ class RedisLedger:
 
     def purge(self, user: str | None, conversation: str | None) -> int:
         with self._link.client() as client:
-            scopes = [scope.decode().split(":") for scope in client.zrange(_USED, 0, -1)]
+            scopes = [scope.decode().rsplit(":", 1) for scope in client.zrange(_USED, 0, -1)]
             chosen = [(u, c) for u, c in scopes if user in (None, u) and conversation in (None, c)]
             for scope in chosen:
                 self._delete(":".join(scope))
             if conversation is None:
+                own = f"{PREFIX}:fact:" if user is None else _fact(user, "")
+                # The facts of `org:42` start as those of `org` do.
+                longer = {u for u, _ in scopes if user is not None and u.startswith(f"{user}:")}
+                others = tuple(_fact(name, "").encode() for name in longer)
                 for key in client.scan_iter(f"{PREFIX}:fact:*", count=1000):
-                    if user in (None, key.decode().split(":")[2]):
+                    if key.startswith(own.encode()) and not key.startswith(others):
                         client.delete(key)
         return len(chosen)
 
@@ -116,7 +123,7 @@ class RedisLedger:
         self._link.close()
 
     def _delete(self, scope: str) -> None:
-        user, conversation = scope.split(":")
+        user, conversation = scope.rsplit(":", 1)
         with self._link.client() as client, client.pipeline() as atomic:
             facts = [_fact(user, n.decode()) for n in client.smembers(f"{PREFIX}:facts:{scope}")]
             # A later conversation may have taken a name over.
@@ -141,4 +148,4 @@ def _holders(key: str) -> str:
 
 def _parsed(keys: Collection[str], values: list[bytes | None]) -> dict[str, Record]:
     pairs = zip(keys, values, strict=True)
-    return {key: Record.model_validate_json(value) for key, value in pairs if value}
+    return {key: Record.parse(value) for key, value in pairs if value is not None}

@@ -1,12 +1,15 @@
 """Starting up: a wrong setting gets one line that names it and its source."""
 
+import asyncio
 import socket
 
 import pytest
 
 from tests.support.gateway import thinwire
+from thinwire.gateway import server
 from thinwire.gateway.config import load_config
 from thinwire.gateway.errors import UserError
+from thinwire.gateway.stores.storage import Storage
 
 UPSTREAM = ("--upstream", "http://127.0.0.1:9")
 
@@ -90,3 +93,18 @@ async def test_a_store_that_is_not_there_is_named_without_its_password():
         unused.bind(("127.0.0.1", 0))
         message = await refusal("--store", f"redis://:secret@127.0.0.1:{unused.getsockname()[1]}")
     assert "Redis" in message and "secret" not in message
+
+
+async def test_housekeeping_goes_on_after_any_failure(start_gateway, monkeypatch):
+    loop, rounds = asyncio.get_running_loop(), asyncio.Queue()
+
+    def fail(*_):
+        loop.call_soon_threadsafe(rounds.put_nowait, None)
+        raise ValueError("stored text")
+
+    monkeypatch.setattr(Storage, "enforce_bounds", fail)
+    monkeypatch.setattr(server, "_HOUSEKEEPING_SECONDS", 0.01)
+    gateway = await start_gateway()
+    for _ in range(2):
+        await asyncio.wait_for(rounds.get(), 10)
+    assert "ValueError" in gateway.log.getvalue() and "stored text" not in gateway.log.getvalue()

@@ -81,6 +81,41 @@ def test_an_unreadable_body_comes_back_as_it_is():
     assert request.trace.outcome == "verbatim"
 
 
+LOOP = []
+LOOP.append(LOOP)
+
+
+@pytest.mark.parametrize("value", [b"\x89PNG", anthropic.omit, {1, 2}, iter(()), {(1,): 2}, LOOP])
+def test_a_body_that_is_not_json_comes_back_as_it_is(value):
+    body = Conversation().run("curl x", padded_json()).request() | {"metadata": value}
+    optimizer = Optimizer()
+
+    request = optimizer.optimize(body, "/v1/messages", user="ana")
+
+    assert request.body == body and request.body["metadata"] is value
+    assert (request.trace.outcome, request.trace.user) == ("verbatim", "ana")
+    assert "cannot be written as JSON" in request.trace.reason
+    assert optimizer.record(request, {"usage": {"input_tokens": 5}}).usage.input == 5
+
+
+def test_a_reply_may_hold_bytes_as_boto3s_do():
+    optimizer = Optimizer()
+    request = optimizer.optimize({"messages": []}, "/model/house/converse")
+    reply = {"output": {"redactedContent": b"\xff"}, "usage": {"inputTokens": 5}}
+    assert optimizer.record(request, reply).usage.input == 5
+
+
+@pytest.mark.parametrize("user", ["org:42", "\udc80"])
+def test_any_user_can_recall_from_redis(tmp_path, redis_server, user):
+    (tmp_path / "config.toml").write_text(f'store = "{redis_server.url}"')
+    conversation = Conversation().run("make", build_log())
+    with Optimizer(home=tmp_path, recall_files=True) as optimizer:
+        request = optimizer.optimize(conversation.body(), conversation.path, user=user)
+        assert optimizer.record(request, {}).warnings == []
+        (file,) = tmp_path.glob("recall/*/*")
+        assert optimizer.recall(file.stem, user=user) == build_log()
+
+
 @pytest.mark.parametrize(
     ("mistake", "message"),
     [

@@ -71,6 +71,38 @@ def test_users_see_only_their_own(connect):
     assert storage.ledger.original("bob", KEY) is None
 
 
+@pytest.mark.parametrize("user", ["org:42", "org:", ":", "a b*[%3A\n", "Zoë"])
+def test_any_name_is_a_user_of_its_own(connect, user):
+    storage = connect()
+    for name, conversation in ((user, "c1"), (user, "c2"), ("org", "c3")):
+        fill(storage, name, conversation, text=name)
+        storage.ledger.commit(Batch(name, "", {f"habits:{name}:main": "x"}))
+
+    def has_habits(name):
+        return bool(storage.ledger.facts(name, [f"habits:{name}:main"]))
+
+    assert storage.ledger.original(user, KEY) == user
+    assert storage.ledger.evict_oldest() and not holds(storage, user, "c1")
+    assert storage.purge("org", None) == (1, 1)
+    assert holds(storage, user, "c2") and has_habits(user) and not has_habits("org")
+    assert storage.purge(user, None) == (1, 2)
+    assert not has_habits(user) and storage.ledger.original(None, KEY) is None
+
+
+@pytest.mark.parametrize("damage", [b"", b"{half", b"\xff\xfe", b'{"form": 7}'])
+def test_a_damaged_value_in_redis_costs_only_itself(redis_server, tmp_path, damage):
+    with open_storage(Home.at(tmp_path), Settings(store=redis_server.url)) as storage:
+        fill(storage, "", "c1")
+        redis_server.client.hset("thinwire:records::c1", "damaged", damage)
+        redis_server.client.set("thinwire:fact::damaged", b"c1:" + damage)
+
+        found = storage.ledger.records("", "c1", [KEY, "damaged"])
+        assert found == {KEY: record("é"), "damaged": UNCHANGED}
+        again = Batch("", "c1", records={"damaged": record("new")})
+        assert storage.ledger.commit(again) == {"damaged": UNCHANGED}
+        assert storage.ledger.facts("", ["turn:c1", "damaged"])["turn:c1"] == "a:b"
+
+
 def test_the_first_record_wins_and_the_last_fact(connect):
     ledgers = [connect().ledger for _ in range(4)]
 
