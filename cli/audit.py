@@ -107,7 +107,9 @@ def command(
 
 def _traffic(config: Config, days: float | None, skip: tuple[str, ...] = ()) -> Report | None:
     with open_storage(config.home, config.settings) as storage:
-        return audit_stored(storage, time.time() - days * DAY if days else 0, skip)
+        return audit_stored(
+            storage, time.time() - days * DAY if days else 0, skip, config.settings.prices()
+        )
 
 
 def _read(file: str) -> bytes:

@@ -157,7 +157,6 @@ def _assumptions(
         lifetime=_LIFETIMES[lifetime] if lifetime else None,
         overrides=settings.models,
         aliases=settings.aliases,
-        keep_warm_usd_per_day=settings.keep_warm_usd_per_day,
     )
     for model in set(models.values()):
         if assumed.prices().model(model).rates is None:

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import date
 
+from ..gateway.assembly import assemble
+from ..pipeline.engine import Engine
 from ..pipeline.options import Options
 from ..pipeline.prices import ModelOverride, PriceList
 
@@ -19,7 +21,10 @@ class Assumptions:
     lifetime: int | None = None  # of an Anthropic client's marks, in place of the log's
     overrides: Mapping[str, ModelOverride] = field(default_factory=dict)
     aliases: Mapping[str, str] = field(default_factory=dict)
-    keep_warm_usd_per_day: float = 5
 
     def prices(self) -> PriceList:
         return PriceList(self.today, self.overrides, self.aliases)
+
+    def engine(self) -> Engine:
+        """With a ledger of its own, in memory."""
+        return assemble(self.options, self.prices())

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from urllib.parse import quote
 
+from ..gateway.capture_format import shared_length
 from ..pipeline.dialects import Route, dialect_named, route_of
 from ..pipeline.dialects.contract import Dialect, as_objects
 from ..pipeline.spans import Json, read_value
@@ -85,11 +86,6 @@ class Recording:
         if recorded is not None:
             return recorded
         return self.turns[-1].at + ASSUMED_PAUSE if self.turns else 0
-
-
-def shared_length(old: Sequence[object], new: Sequence[object]) -> int:
-    pairs = enumerate(zip(old, new, strict=False))
-    return next((at for at, (one, other) in pairs if one != other), min(len(old), len(new)))
 
 
 def split_body(body: Json, dialect: Dialect) -> tuple[Json, list[Json]]:

@@ -67,7 +67,7 @@ def _measure(recording: Recording) -> list[_Visible]:
                 results += block.tokens * (block.kind is PartKind.RESULT)
             totals.append((prompt, results))
         if not visible or visible[-1].turn.fields is not turn.fields:
-            preamble = preamble_tokens(turn.fields)
+            preamble = preamble_tokens(turn.fields, recording.dialect)
         prompt, results = totals[-1]
         opening = totals[bisect_right(totals, 0, key=itemgetter(1)) - 1][0]
         reply = sum(block.tokens for raw in turn.reply for block in entry_blocks(raw, dialect))

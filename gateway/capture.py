@@ -5,18 +5,16 @@ An agent resends its history on every turn, so a line holds only what differs fr
 
 import json
 import os
-from collections import OrderedDict
 from pathlib import Path
 from typing import NamedTuple
 
-from ..corpus.importers.capture import VERSION, Captured
-from ..corpus.recording import shared_length
-from ..pipeline.dialects import dialect_named
+from ..pipeline.bounded import Bounded
 from ..pipeline.options import Context
-from ..pipeline.request import RequestReader
+from ..pipeline.request import Request
 from ..pipeline.splice import encode
 from ..pipeline.trace import Trace
 from .capture_filter import is_kept, safe_entry, safe_field
+from .capture_format import VERSION, Captured, shared_length
 from .errors import UserError
 from .home import make_private_folder, open_private
 
@@ -33,25 +31,25 @@ class _Written(NamedTuple):
 
 
 class Capture:
+    """Appends each turn to its conversation's file."""
+
     def __init__(self, folder: Path) -> None:
         try:
             make_private_folder(folder)
         except OSError as error:
             raise UserError(f"cannot capture to {folder}: {error.strerror}") from error
         self._folder = folder
-        self._reader = RequestReader()
-        self._last: OrderedDict[str, _Written] = OrderedDict()
+        self._last = Bounded[str, _Written](_REMEMBERED)
 
-    def write(self, trace: Trace, body: bytes, context: Context) -> None:
-        """`body` is the request as it came, decompressed. Runs on the recorder's thread."""
-        request = self._reader.read(body, dialect_named(trace.dialect), context.user)
+    def write(self, trace: Trace, request: Request, context: Context) -> None:
+        """Runs on the recorder's thread."""
         conversation = trace.conversation or trace.id
         fields = {k: hash(v.raw) for k, v in request.fields.items() if is_kept(k, v.value)}
         entries = [hash(entry.raw) for entry in request.entries]
         make_private_folder(self._folder)
         path = self._folder / f"{conversation}.jsonl"
         with os.fdopen(open_private(path, os.O_WRONLY | os.O_APPEND), "wb") as file:
-            size, last = file.seek(0, os.SEEK_END), self._last.pop(conversation, None)
+            size, last = file.seek(0, os.SEEK_END), self._last.pop(conversation)
             # Another writer or a crash was here, or the file was moved away: start afresh.
             if last is None or last.file_size != size:
                 last = _Written(None, {}, [], size)
@@ -81,9 +79,7 @@ class Capture:
             stated = {name: value for name, value in line if value != _default(name)}
             usage = {"usage": trace.usage.model_dump()} if trace.usage else {}
             size += file.write(opening + encode(stated | usage) + b"\n")
-        self._last[conversation] = _Written(trace.id, fields, entries, size)
-        if len(self._last) > _REMEMBERED:
-            self._last.popitem(last=False)
+        self._last.put(conversation, _Written(trace.id, fields, entries, size))
 
 
 def _default(name: str) -> object:

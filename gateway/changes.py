@@ -2,13 +2,13 @@
 
 import json
 from collections.abc import Iterator
-from itertools import pairwise, zip_longest
+from itertools import zip_longest
 
 from pydantic import BaseModel
-from rapidfuzz.distance import Indel
 
 from ..pipeline.records import Record
 from ..pipeline.trace import Trace
+from .alignment import equal_lines, unpaired
 from .stores.contract import LedgerStore
 
 _CONTEXT = 2
@@ -74,26 +74,24 @@ def _printable(text: str | None) -> str | None:
 
 
 def diff_lines(before: str, after: str) -> Iterator[str]:
-    """In the manner of a unified diff. difflib is quadratic on repetitive input."""
+    """In the manner of a unified diff."""
     old, new = before.split("\n"), after.split("\n")
-    if len(old) + len(new) > _MAX_LINES:
-        yield from (*(f"-{line}" for line in old), *(f"+{line}" for line in new))
-        return
-    added: list[str] = []
-    for step in Indel.opcodes(old, new):
-        lines = old[step.src_start : step.src_end]
-        if step.tag != "equal":
-            yield from (f"-{line}" for line in lines)
-            added += (f"+{line}" for line in new[step.dest_start : step.dest_end])
-            continue
-        yield from added
-        added = []
-        if len(lines) > 2 * _CONTEXT + 1:
-            yield from (f" {line}" for line in lines[:_CONTEXT])
-            yield f"@@ {len(lines) - 2 * _CONTEXT} lines the same @@"
-            lines = lines[-_CONTEXT:]
-        yield from (f" {line}" for line in lines)
-    yield from added
+    pairs = equal_lines(old, new) if len(old) + len(new) <= _MAX_LINES else []
+    same: list[str] = []
+    for (gone, added), pair in zip_longest(unpaired(pairs, old, new), pairs):
+        if gone or added or not pair:
+            yield from _abridged(same)
+            yield from (*(f"-{old[n]}" for n in gone), *(f"+{new[n]}" for n in added))
+            same = []
+        if pair:
+            same.append(f" {old[pair[0]]}")
+
+
+def _abridged(same: list[str]) -> list[str]:
+    if len(same) <= 2 * _CONTEXT + 1:
+        return same
+    count = f"@@ {len(same) - 2 * _CONTEXT} lines the same @@"
+    return [*same[:_CONTEXT], count, *same[-_CONTEXT:]]
 
 
 def side_by_side(before: str, after: str) -> list[Row]:
@@ -101,22 +99,13 @@ def side_by_side(before: str, after: str) -> list[Row]:
     old, new = (["".join(line.split()) for line in text.split("\n")] for text in (before, after))
     same: list[tuple[int, int]] = []
     if len(old) + len(new) <= _MAX_LINES:
-        blocks = Indel.editops(old, new).as_matching_blocks()
-        same = [(block.a + n, block.b + n) for block in blocks for n in range(block.size)]
-        same += [pair for gap in _gaps(same, old, new) for pair in _shortened(*gap, old, new)]
+        same = equal_lines(old, new)
+        same += [pair for gap in unpaired(same, old, new) for pair in _shortened(*gap, old, new)]
     paired = sorted(same)
     rows: list[Row] = []
-    for gap, pair in zip_longest(_gaps(paired, old, new), paired):
+    for gap, pair in zip_longest(unpaired(paired, old, new), paired):
         rows += [*zip_longest(*gap), *filter(None, [pair])]
     return rows
-
-
-def _gaps(
-    pairs: list[tuple[int, int]], old: list[str], new: list[str]
-) -> list[tuple[range, range]]:
-    """The unpaired lines of both sides before each pair, and after the last."""
-    edges = pairwise([(-1, -1), *pairs, (len(old), len(new))])
-    return [(range(a + 1, next_a), range(b + 1, next_b)) for (a, b), (next_a, next_b) in edges]
 
 
 def _shortened(

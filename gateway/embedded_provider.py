@@ -1,17 +1,14 @@
-"""A provider on loopback that keeps a prompt cache and reports usage. No model runs."""
+"""The stand-in provider's answers in a replay: simulated usage, in each dialect's words."""
 
 from dataclasses import dataclass
-
-from aiohttp import web
 
 from ..corpus.script import Cue, Provider
 from ..pipeline.spans import Json
 from ..pipeline.usage import Reply, Usage
 from .clock import REPLAY_HEADER
+from .stand_in import Arrival
 
 CONVERSATION_HEADER = "x-replay-conversation"
-
-_MAX_BODY = 1 << 30
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,11 +27,6 @@ class EmbeddedProvider:
         self._cues: dict[str, Cue] = {}
         self._numbers: dict[str, str] = {}
 
-    def application(self) -> web.Application:
-        app = web.Application(client_max_size=_MAX_BODY)
-        app.router.add_post("/{path:.*}", self._answer)
-        return app
-
     def forget(self) -> None:
         """Starts again with a cold cache."""
         self._provider, self._cues, self._numbers = Provider(), {}, {}
@@ -45,16 +37,12 @@ class EmbeddedProvider:
         self._cues[number] = cue
         return {CONVERSATION_HEADER: number, REPLAY_HEADER: str(cue.context.now)}
 
-    async def _answer(self, request: web.Request) -> web.Response:
-        cue = self._cues.get(request.headers.get(CONVERSATION_HEADER, ""))
-        if cue is None:
-            raise web.HTTPNotFound
-        body = await request.read()
-        reply = self._provider.answer(cue, body, float(request.headers[REPLAY_HEADER]))
+    def answer(self, arrival: Arrival) -> tuple[int, Json]:
+        cue = self._cues[arrival.headers[CONVERSATION_HEADER]]
+        reply = self._provider.answer(cue, arrival.body, float(arrival.headers[REPLAY_HEADER]))
         usage = reply.usage or Usage()
-        self.received.append(Received(cue, body, usage))
-        words = _REPLIES[cue.route.dialect.name](usage, reply)
-        return web.json_response({"model": cue.model.name} | words)
+        self.received.append(Received(cue, arrival.body, usage))
+        return 200, {"model": cue.model.name} | _REPLIES[cue.route.dialect.name](usage, reply)
 
 
 def _anthropic(usage: Usage, reply: Reply) -> Json:

@@ -6,25 +6,23 @@ A request's headers, and so its key, are held here in memory and nowhere else.
 import asyncio
 import secrets
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import aiohttp
 from multidict import CIMultiDict
 from yarl import URL
 
-from ..pipeline.accounting import price
-from ..pipeline.dialects import Route
-from ..pipeline.keep_warm import WarmthPolicy, interval, refresh_body
-from ..pipeline.outcome import Outcome, Pending
-from ..pipeline.tap import Tap
+from ..pipeline.bounded import Bounded
+from ..pipeline.engine import Engine, Exchange
+from ..pipeline.keep_warm import IdleCache
 from ..pipeline.trace import Trace
-from ..pipeline.usage import Reply
 from .access import Refusal
 from .clock import Clock
-from .optimizer import Optimizer
+from .credentials import without_keys
 from .recorder import Recorder
 from .upstream import Upstream, cause_of
+from .worker import Worker
 
 _MAX_HELD_BYTES = 128 << 20
 _REFRESH_SECONDS = 60
@@ -32,116 +30,72 @@ _NOT_REPEATED = ("content-encoding", "idempotency-key")
 
 
 @dataclass(frozen=True, slots=True)
-class Warm:
-    pending: Pending
-    route: Route
+class _Watched:
+    idle: IdleCache
     url: URL
     headers: CIMultiDict[str]
-    body: bytes
-
-    @property
-    def name(self) -> str:
-        return f"{self.pending.context.user}/{self.pending.turn.conversation}"
 
 
 class Keeper:
+    """Holds each idle conversation's last request, and sends it again when a refresh is due."""
+
     def __init__(
-        self,
-        policy: WarmthPolicy,
-        optimizer: Optimizer,
-        upstream: Upstream,
-        recorder: Recorder,
-        clock: Clock,
+        self, engine: Engine, worker: Worker, upstream: Upstream, recorder: Recorder, clock: Clock
     ) -> None:
-        self._policy = policy
-        self._optimizer = optimizer
+        self._engine = engine
+        self._worker = worker
         self._upstream = upstream
         self._recorder = recorder
         self._clock = clock
-        self._held: dict[str, Warm] = {}
+        self._held = Bounded[str, _Watched](_MAX_HELD_BYTES, lambda name, _: clock.cancel(name))
 
-    def candidate(
-        self, outcome: Outcome, route: Route, url: URL, headers: CIMultiDict[str]
-    ) -> Warm | None:
-        pending = outcome.pending
-        if pending is None or not pending.can_refresh:
-            return None
-        repeated = headers.copy()
-        for name in _NOT_REPEATED:
-            repeated.popall(name, None)
-        return Warm(pending, route, url, repeated, outcome.body)
+    def watch(self, idle: IdleCache, url: URL, headers: CIMultiDict[str]) -> None:
+        """Takes the place of the conversation's last request, unless that is the later one."""
+        last = self._held.get(idle.name)
+        if last is None or last.idle.pending.context.now <= idle.pending.context.now:
+            repeated = (
+                (n, value) for n, value in headers.items() if n.lower() not in _NOT_REPEATED
+            )
+            self._hold(_Watched(idle, url, CIMultiDict(repeated)))
 
-    def watch(self, warm: Warm) -> None:
-        """Call it once the request has succeeded. It replaces the conversation's last one."""
-        last = self._held.get(warm.name)
-        if last and last.pending.context.now > warm.pending.context.now:
-            return
-        self._forget(warm.name)
-        self._held[warm.name] = warm
-        self._schedule(warm, warm.pending.context.now)
-        while sum(len(held.body) for held in self._held.values()) > _MAX_HELD_BYTES:
-            self._forget(next(iter(self._held)))
+    def _hold(self, watched: _Watched) -> None:
+        idle = watched.idle
+        self._held.put(idle.name, watched, len(idle.body))
+        self._clock.schedule(idle.name, idle.due, partial(self._refresh, watched))
 
-    def _schedule(self, warm: Warm, last_use: float) -> None:
-        due = last_use + interval(warm.pending.turn.lifetime)
-        self._clock.schedule(warm.name, due, partial(self._refresh, warm))
-
-    def _forget(self, name: str) -> None:
-        self._held.pop(name, None)
-        self._clock.cancel(name)
-
-    async def _refresh(self, warm: Warm) -> None:
+    async def _refresh(self, watched: _Watched) -> None:
         await asyncio.wrap_future(self._recorder.flushed())
-        now, go_on = self._clock.now(), False
-        run = partial(asyncio.get_running_loop().run_in_executor, self._optimizer.pool)
-        try:
-            if body := await run(partial(self._body_if_it_pays, warm, now)):
-                reply = await self._send(warm, body)
-                go_on = await run(partial(self._policy.refreshed, warm.pending, now, reply.usage))
-        finally:
-            if self._held.get(warm.name) is warm:
-                self._schedule(warm, now) if go_on else self._forget(warm.name)
-
-    def _body_if_it_pays(self, warm: Warm, now: float) -> bytes | None:
-        if not self._policy.should_refresh(warm.pending, now):
-            return None
-        reader = self._optimizer.engine.reader
-        return refresh_body(reader.read(warm.body, warm.route.dialect, warm.pending.context.user))
-
-    async def _send(self, warm: Warm, body: bytes) -> Reply:
-        pending, reply = warm.pending, Reply(no_usage_reason="the refresh failed")
-        trace = Trace(
+        start = Trace(
             id=secrets.token_hex(6),
             at=time.time(),
-            user=pending.context.user,
-            kind="keep_warm",
             method="POST",
-            path=warm.url.raw_path,
-            dialect=warm.route.dialect.name,
-            model=pending.model.name,
-            conversation=pending.turn.conversation,
-            mode=self._optimizer.engine.options.mode,
-            reason="thinwire's own request, to refresh an idle cache",
-            bytes_out=len(body),
+            path=without_keys(watched.url.raw_path),
         )
-        headers = warm.headers.copy()
+        exchange = self._engine.begin(start)
+        try:
+            if await self._worker.run(partial(exchange.refresh, watched.idle, self._clock.now())):
+                await self._send(watched, exchange)
+                trace = await self._worker.run(exchange.finish)
+                trace.total_ms = round((time.time() - trace.at) * 1000, 3)
+                self._recorder.submit(lambda: trace)
+        finally:
+            if self._held.get(watched.idle.name) is watched:
+                self._held.pop(watched.idle.name)
+                if idle := exchange.idle_cache:
+                    self._hold(replace(watched, idle=idle))
+
+    async def _send(self, watched: _Watched, exchange: Exchange) -> None:
+        headers = watched.headers.copy()
         headers.update({"accept-encoding": "identity", **self._clock.headers()})
         try:
             async with (
                 asyncio.timeout(_REFRESH_SECONDS),
-                await self._upstream.send("POST", warm.url, headers, body) as response,
+                await self._upstream.send("POST", watched.url, headers, exchange.body) as reply,
             ):
-                tap = Tap(warm.route.dialect, response.status, response.content_type, "")
-                async for chunk in response.content.iter_any():
-                    tap.feed(chunk)
-                reply = tap.finish()
+                exchange.respond(reply.status, reply.content_type)
+                async for chunk in reply.content.iter_any():
+                    exchange.feed(chunk)
         except Refusal as refusal:
-            trace.error = str(refusal)
+            exchange.fail(str(refusal))
         except (aiohttp.ClientError, TimeoutError) as error:
-            trace.error = cause_of(error)
-        trace.status, trace.total_ms = reply.status, round((time.time() - trace.at) * 1000, 3)
-        price(trace, pending.model, reply)
-        if trace.cost_usd is not None:  # it is all our own doing
-            trace.direct_cost_usd, trace.saved_usd_by_stage = 0, {"keep_warm": -trace.cost_usd}
-        self._recorder.submit(lambda: trace)
-        return reply
+            exchange.fail(cause_of(error))

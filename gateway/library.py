@@ -7,7 +7,6 @@ import time
 from collections.abc import Callable, Collection, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
-from datetime import date
 from pathlib import Path
 from typing import Any, Generic, Literal, Self, TypeVar, overload
 from urllib.parse import urlsplit
@@ -15,22 +14,17 @@ from urllib.parse import urlsplit
 from pydantic import BaseModel, ValidationError
 
 from ..pipeline.dialects import Route, route_of
-from ..pipeline.engine import Engine
-from ..pipeline.ledger import Ledger
+from ..pipeline.engine import Exchange
 from ..pipeline.options import Context
-from ..pipeline.outcome import Outcome, Pending
-from ..pipeline.prices import PriceList
 from ..pipeline.splice import encode
-from ..pipeline.store import Store, StoreError
-from ..pipeline.tap import Tap
+from ..pipeline.store import StoreError
 from ..pipeline.trace import Trace
 from ..stages.contract import Mode
+from .assembly import assemble
 from .config import Config, load_config
 from .errors import UserError
-from .optimizer import verbatim
 from .recall import parse_recall_id
 from .settings import Settings
-from .stores.recall_files import WithRecallFiles
 from .stores.storage import Storage, open_storage
 
 Body = TypeVar("Body", bytes, dict[str, Any])
@@ -44,8 +38,7 @@ class OptimizedRequest(Generic[Body]):
     body: Body  # send this in place of the original
     headers: dict[str, str]  # and these with it; an `anthropic-beta` value joins your own
     trace: Trace
-    _route: Route = field(repr=False)
-    _pending: Pending | None = field(repr=False)
+    _exchange: Exchange = field(repr=False)
 
 
 class Optimizer:
@@ -78,23 +71,21 @@ class Optimizer:
         self._config: Config | None = None
         self._storage: Storage | None = None
         self._trimmed_at = float("-inf")
-        store: Store | None = None
         if home is None:
             if recall_files:
                 raise UserError("recall_files needs a home to write the files in")
             settings = _settings(chosen)
             # Nothing in memory could serve a recall, so there is no way back.
             mode = Mode.OBSERVE if settings.mode is Mode.OBSERVE else Mode.LOSSLESS
-            options = replace(settings.options(), mode=mode)
+            self._engine = assemble(replace(settings.options(), mode=mode), settings.prices())
         else:
             self._config = config = load_config(chosen, {"THINWIRE_HOME": str(Path(home))})
-            settings, folder = config.settings, config.home.recall / "library"
+            settings = config.settings.model_copy(update={"keep_warm": False})
             self._storage = self._resources.enter_context(open_storage(config.home, settings))
-            ledger = self._storage.ledger
-            store = WithRecallFiles(ledger, folder) if recall_files else ledger
-            options = settings.options(str(folder) if recall_files else None)
-        prices = PriceList(date.today(), settings.models, settings.aliases)
-        self._engine = Engine(replace(options, keep_warm=False), Ledger(store), prices)
+            folder = config.home.recall / "library" if recall_files else None
+            self._engine = assemble(
+                settings.options(folder), settings.prices(), self._storage.ledger
+            )
 
     @overload
     def optimize(self, body: bytes, path: str, *, user: str = "") -> OptimizedRequest[bytes]: ...
@@ -120,13 +111,12 @@ class Optimizer:
                 " such as /v1/messages, /v1/responses or /v1/chat/completions"
             )
         now, user = self._clock(), _storable(user)
-        self._engine.prices.today = date.today()
-        result, outcome = self._run(body, route, Context(now=now, user=user, caller=user))
-        trace = outcome.trace
-        trace.id, trace.at, trace.method, trace.path = secrets.token_hex(6), now, "POST", path
+        start = Trace(id=secrets.token_hex(6), at=now, user=user, method="POST", path=path)
+        exchange = self._engine.begin(start)
+        result = _optimized(body, exchange, route, Context(now=now, user=user, caller=user))
         self._trim_now_and_then()
-        headers = {"anthropic-beta": ",".join(outcome.betas)} if outcome.betas else {}
-        return OptimizedRequest(result, headers, trace, route, outcome.pending)
+        headers = {"anthropic-beta": ",".join(exchange.betas)} if exchange.betas else {}
+        return OptimizedRequest(result, headers, exchange.trace, exchange)
 
     def record(
         self,
@@ -138,12 +128,11 @@ class Optimizer:
 
         `response` is an SDK's reply, its JSON, or the decompressed bytes of a reply or a stream.
         """
-        tap = Tap(request._route.dialect, status, "", "")
         if not isinstance(response, bytes):  # only its figures are read, so bytes in it can go
             response = json.dumps(_plain(response), default=lambda _: None).encode()
-        tap.feed(response)
-        trace = request.trace
-        self._engine.accountant.settle(trace, request._pending, tap.finish())
+        request._exchange.respond(status)
+        request._exchange.feed(response)
+        trace = request._exchange.finish()
         if self._storage:
             try:
                 self._storage.traces.add([trace])
@@ -168,30 +157,26 @@ class Optimizer:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _run(
-        self, body: bytes | Mapping[str, Any], route: Route, context: Context
-    ) -> tuple[object, Outcome]:
-        """The body to send, of the same type as `body`, and the engine's outcome."""
-        if isinstance(body, bytes):
-            outcome = self._engine.optimize(body, route, context)
-            return outcome.body, outcome
-        try:
-            data = encode(_plain(body))
-        except (TypeError, ValueError, RuntimeError) as error:
-            # json names the type that it refuses. Other messages could quote the prompt.
-            cause = error if isinstance(error, TypeError) else type(error).__name__
-            reason = f"the body cannot be written as JSON: {cause}"
-            outcome = verbatim(b"", reason, route)
-            outcome.trace.user, outcome.trace.mode = context.user, self._engine.options.mode
-            return dict(body) if isinstance(body, Mapping) else body, outcome
-        outcome = self._engine.optimize(data, route, context)
-        return json.loads(outcome.body), outcome
-
     def _trim_now_and_then(self) -> None:
         if self._storage and self._config and time.monotonic() > self._trimmed_at + _TRIM_SECONDS:
             self._trimmed_at = time.monotonic()
             with suppress(Exception):  # a full or damaged store must not stop the request
                 self._storage.enforce_bounds(self._config.settings)
+
+
+def _optimized(
+    body: bytes | Mapping[str, Any], exchange: Exchange, route: Route, context: Context
+) -> Any:
+    """The body to send, of the same type as `body`."""
+    try:
+        data = body if isinstance(body, bytes) else encode(_plain(body))
+    except (TypeError, ValueError, RuntimeError) as error:
+        # json names the type that it refuses. Other messages could quote the prompt.
+        cause = error if isinstance(error, TypeError) else type(error).__name__
+        exchange.pass_on(b"", route, f"the body cannot be written as JSON: {cause}")
+        return dict(body) if isinstance(body, Mapping) else body
+    exchange.optimize(data, route, context)
+    return exchange.body if isinstance(body, bytes) else json.loads(exchange.body)
 
 
 def _settings(chosen: Mapping[str, object]) -> Settings:

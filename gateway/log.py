@@ -12,7 +12,6 @@ from aiohttp.http import HttpProcessingError
 from structlog.typing import FilteringBoundLogger, Processor
 
 from ..pipeline.trace import Trace
-from .credentials import without_keys
 
 Logger = FilteringBoundLogger
 _LOGGED = {
@@ -38,7 +37,6 @@ def make_logger(stream: TextIO | None = None) -> Logger:
 
 def log_request(logger: Logger, trace: Trace) -> None:
     fields = trace.model_dump(include=_LOGGED, exclude_none=True)
-    fields["path"] = without_keys(trace.path)
     if not trace.warnings:
         del fields["warnings"]
     write = logger.warning if trace.warnings or trace.error else logger.info

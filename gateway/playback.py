@@ -1,4 +1,4 @@
-"""Play recordings over HTTP: through a real gateway, to the embedded provider."""
+"""Play recordings over HTTP: through a real gateway, to the stand-in provider."""
 
 import asyncio
 import io
@@ -20,8 +20,9 @@ from .errors import UserError
 from .headers import TRACE_HEADER
 from .home import Home
 from .log import make_logger
-from .server import Gateway, listening, running
+from .server import Gateway, running
 from .settings import Settings
+from .stand_in import stand_in
 
 _PROJECT = "replay"
 _LONG_AFTER = 30 * 86_400
@@ -44,7 +45,7 @@ async def play_over_http(
     """`home` is for this run alone: the gateway stores its ledger and traces there."""
     provider, played = EmbeddedProvider(), Played()
     async with (
-        listening(provider.application(), Settings(port=0)) as upstream,
+        stand_in(provider.answer) as upstream,
         running(
             _settings(assumed, upstream), home, project=_PROJECT, logger=make_logger(io.StringIO())
         ) as gateway,
@@ -66,9 +67,11 @@ def _settings(assumed: Assumptions, upstream: str) -> Settings:
         mode=options.mode,
         disabled_stages=options.disabled_stages,
         exempt_tools=options.exempt_tools,
+        shell_tools=options.own_tools.shell,
+        read_tools=options.own_tools.read,
         recall="file" if options.recall_folder else "none",
         keep_warm=options.keep_warm,
-        keep_warm_usd_per_day=assumed.keep_warm_usd_per_day,
+        keep_warm_usd_per_day=options.keep_warm_usd_per_day,
         models=dict(assumed.overrides),
         aliases=dict(assumed.aliases),
     )

@@ -21,6 +21,8 @@ Job = Callable[[], Trace]
 
 
 class Recorder:
+    """A queue of finished exchanges, and the thread that turns them into stored traces."""
+
     def __init__(self, traces: SqliteTraces, logger: Logger) -> None:
         self.listeners: list[Callable[[Trace], None]] = []  # called on the recorder's thread
         self._traces = traces

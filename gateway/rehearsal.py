@@ -9,17 +9,16 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from aiohttp import web
-
+from ..pipeline.spans import Json
 from ..pipeline.trace import Trace
 from .home import Home
 from .log import make_logger
-from .server import listening, running
+from .server import running
 from .settings import Settings
+from .stand_in import stand_in
 
-ANSWER = json.dumps(
-    {"type": "message", "content": [], "usage": {"input_tokens": 6, "output_tokens": 1}}
-).encode()
+_ANSWER: Json = {"type": "message", "content": [], "usage": {"input_tokens": 6, "output_tokens": 1}}
+ANSWER = json.dumps(_ANSWER).encode()
 # The rest could point at the user's real stores and providers.
 _TRIED = ("mode", "disabled_stages", "exempt_tools", "models", "aliases", "ca_file")
 
@@ -37,20 +36,13 @@ class Rehearsal:
 
 @asynccontextmanager
 async def rehearsal(settings: Settings) -> AsyncIterator[Rehearsal]:
-    async def answer(request: web.Request) -> web.Response:
-        await request.read()
-        status = 200 if request.method == "POST" else 404
-        return web.Response(status=status, body=ANSWER, content_type="application/json")
-
     def keep_turn(trace: Trace) -> None:
         if trace.kind == "turn":
             loop.call_soon_threadsafe(turns.put_nowait, trace)
 
     loop, turns = asyncio.get_running_loop(), asyncio.Queue[Trace]()
-    provider = web.Application(client_max_size=settings.max_body_mb << 20)
-    provider.router.add_route("*", "/{path:.*}", answer)
     with tempfile.TemporaryDirectory(prefix="thinwire-", ignore_cleanup_errors=True) as folder:
-        async with listening(provider, Settings(port=0)) as provider_url:
+        async with stand_in(lambda _: (200, _ANSWER)) as provider_url:
             tried = {name: getattr(settings, name) for name in _TRIED}
             own = Settings(port=0, upstream=provider_url, **tried)
             async with running(own, Home.at(Path(folder)), logger=make_logger(io.StringIO())) as gw:

@@ -32,6 +32,7 @@ _GOOGLE_PATH = re.compile(r"(?:/upload|/download)?/v1(?:alpha|beta|internal)\b")
 _OTHER_HOSTS_PATH = re.compile(
     r"/(?:openai|anthropic|api/v1)/|(?:/v1(?:beta1)?)?/(?:projects|publishers)/"
 )
+_CLOUD = re.compile(r"/anthropic/|\.(?:azure\.com|amazonaws\.com|api\.aws|googleapis\.com)/")
 _ADVICE = (
     "Name its upstream under [upstreams] in thinwire's config and add /u/NAME to the client's"
     " base URL, or pass --upstream."
@@ -42,6 +43,11 @@ _ADVICE = (
 class Destination:
     url: URL
     route: Route | None  # None where thinwire reads nothing
+
+    @property
+    def is_cloud(self) -> bool:
+        """Whether a cloud serves the model there, and not its maker."""
+        return bool(_CLOUD.search(f"{self.url.host}{self.url.raw_path}"))
 
 
 def error_dialect(path: str, headers: Mapping[str, str]) -> Dialect:

@@ -2,23 +2,16 @@
 
 import asyncio
 import os
-import secrets
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
-from datetime import date
-from pathlib import Path
 
 from aiohttp import web
 
 from ..pipeline.engine import Engine
-from ..pipeline.keep_warm import WarmthPolicy
-from ..pipeline.ledger import Ledger
-from ..pipeline.options import Options
-from ..pipeline.prices import PriceList
-from ..pipeline.store import Store, StoreError
-from ..stages.contract import Mode
+from ..pipeline.store import StoreError
 from .access import Refusal, check_binding, foreign_page, identify, misplaces_token
+from .assembly import MakeEngine, assemble
 from .audit.observer import AuditObserver
 from .capture import Capture
 from .clock import Clock, ReplayClock
@@ -26,15 +19,14 @@ from .errors import UserError
 from .home import Home
 from .keeper import Keeper
 from .log import Logger, make_logger, take_over_logging
-from .optimizer import Optimizer
 from .own_routes import HEALTH, OwnRoutes, is_own
 from .recorder import Recorder
 from .relay import Observer, Relay, drop_default_headers, refuse
 from .settings import Settings
 from .stores.contract import NewerSchema
-from .stores.recall_files import WithRecallFiles
 from .stores.storage import Storage, open_storage
 from .upstream import MAX_HEADER_BYTES, Upstream
+from .worker import Worker
 
 _HOUSEKEEPING_SECONDS = 60
 _READ_BUFFER = 1 << 20  # a body is collected whole anyway, so pausing its socket gains nothing
@@ -43,6 +35,8 @@ _SHUTDOWN_SECONDS = 600  # for open streams to finish
 
 @dataclass(frozen=True, slots=True)
 class Gateway:
+    """A gateway that is listening."""
+
     url: str
     storage: Storage
     recorder: Recorder
@@ -59,7 +53,7 @@ async def running(
     *,
     project: str = "shared",
     logger: Logger | None = None,
-    make_engine: Callable[[Options, Ledger, PriceList], Engine] = Engine,
+    make_engine: MakeEngine = Engine,
 ) -> AsyncIterator[Gateway]:
     """A gateway that is listening. `project` names its folder of recall files."""
     check_binding(settings)
@@ -69,45 +63,36 @@ async def running(
         recorder = Recorder(storage.traces, logger)
         stack.callback(recorder.close)
         folder = home.recall / project if settings.recall == "file" else None
-        prices = PriceList(date.today(), settings.models, settings.aliases)
-        options = settings.options(str(folder) if folder else None)
-        engine = make_engine(options, Ledger(_store(storage, folder), secrets.token_hex(4)), prices)
+        engine = assemble(settings.options(folder), settings.prices(), storage.ledger, make_engine)
         relay = await stack.enter_async_context(_relay(settings, engine, storage, recorder))
         own = OwnRoutes(settings, storage, recorder)
         app = _application(relay, own)
         url = await stack.enter_async_context(listening(app, settings, logger))
-        relay.optimizer.warm_up()
+        relay.worker.warm_up(engine)
         await stack.enter_async_context(_housekeeping(storage, settings, logger))
         yield Gateway(url, storage, recorder)
-
-
-def _store(storage: Storage, recall_folder: Path | None) -> Store:
-    return WithRecallFiles(storage.ledger, recall_folder) if recall_folder else storage.ledger
 
 
 @asynccontextmanager
 async def _relay(
     settings: Settings, engine: Engine, storage: Storage, recorder: Recorder
 ) -> AsyncIterator[Relay]:
-    optimizer = Optimizer(engine, settings.max_body_mb << 20, recorder.let_catch_up)
+    worker = Worker(recorder.let_catch_up)
     clock = Clock()
     if settings.replay_clock:
         clock = ReplayClock(lambda: asyncio.wrap_future(recorder.flushed()))
-    observers: list[Observer] = [AuditObserver(engine).observe]
+    observers: list[Observer] = [AuditObserver(engine.ledger).observe]
     if settings.capture:
         observers.append(Capture(settings.capture).write)
-    keeper = None
     upstream = Upstream(settings)
-    if settings.keep_warm and settings.mode is not Mode.OBSERVE:
-        policy = WarmthPolicy(engine.ledger, settings.keep_warm_usd_per_day)
-        keeper = Keeper(policy, optimizer, upstream, recorder, clock)
+    keeper = Keeper(engine, worker, upstream, recorder, clock) if settings.keep_warm else None
     try:
         salt = storage.ledger.salt
-        yield Relay(settings, optimizer, upstream, recorder, clock, keeper, observers, salt)
+        yield Relay(settings, engine, worker, upstream, recorder, clock, keeper, observers, salt)
     finally:
         clock.close()
         await upstream.close()
-        optimizer.pool.shutdown(cancel_futures=True)
+        worker.close()
 
 
 def _application(relay: Relay, own: OwnRoutes) -> web.Application:

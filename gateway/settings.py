@@ -1,5 +1,6 @@
 """Every setting, its default and its limits. `config` reads them from their sources."""
 
+from datetime import date
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Literal
@@ -16,7 +17,7 @@ from pydantic import (
 )
 
 from ..pipeline.options import Options
-from ..pipeline.prices import ModelOverride
+from ..pipeline.prices import ModelOverride, PriceList
 from ..stages.calls import OwnTools
 from ..stages.contract import Mode
 from ..stages.registry import STAGE_NAMES
@@ -129,14 +130,19 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
             raise ValueError("each user, and the administrator, needs a token of their own")
         return users
 
-    def options(self, recall_folder: str | None = None) -> Options:
+    def prices(self) -> PriceList:
+        return PriceList(date.today, self.models, self.aliases)
+
+    def options(self, recall_folder: str | Path | None = None) -> Options:
         return Options(
             mode=self.mode,
             disabled_stages=self.disabled_stages,
             exempt_tools=self.exempt_tools,
-            recall_folder=recall_folder,
+            recall_folder=str(recall_folder) if recall_folder else None,
             keep_warm=self.keep_warm,
             keeps_text=self.trace_text,
             holdout=self.holdout,
             own_tools=OwnTools(self.shell_tools, self.read_tools),
+            keep_warm_usd_per_day=self.keep_warm_usd_per_day,
+            max_body=self.max_body_mb << 20,
         )

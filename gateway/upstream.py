@@ -9,8 +9,8 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from .access import Refusal
+from .aiohttp_internals import WholeBody, keep_header_bytes, never_retry
 from .errors import UserError
-from .header_bytes import keep_header_bytes
 from .proxies import Proxies
 from .settings import Settings
 
@@ -21,6 +21,8 @@ _NEVER_ADDED = ("Accept", "Accept-Encoding", "User-Agent", "Content-Type")
 
 
 class Upstream:
+    """Sends requests to providers, over connections that it keeps open."""
+
     def __init__(self, settings: Settings) -> None:
         keep_header_bytes()
         self._proxies = Proxies()
@@ -35,8 +37,7 @@ class Upstream:
             max_line_size=MAX_HEADER_BYTES,
             max_field_size=MAX_HEADER_BYTES,
         )
-        # It would send a GET, PUT or DELETE again when the connection dies, and has no option.
-        self._session._retry_connection = False
+        never_retry(self._session)
 
     async def send(
         self, method: str, url: URL, headers: CIMultiDict[str], body: bytes
@@ -48,7 +49,7 @@ class Upstream:
                 method,
                 url,
                 headers=headers,
-                data=_payload(body),
+                data=WholeBody(body) if body else None,
                 allow_redirects=False,
                 proxy=proxy,
             )
@@ -70,18 +71,6 @@ def _trusting(ca_file: Path) -> ssl.SSLContext:
         cause = "it holds no PEM certificate" if isinstance(error, ssl.SSLError) else error.strerror
         raise UserError(f"cannot use the ca_file {ca_file}: {cause}") from error
     return context
-
-
-class _WholeBody(aiohttp.BytesPayload):
-    """As `BytesPayload`, without its warning about bodies that are in memory already."""
-
-    def __init__(self, body: bytes) -> None:
-        super().__init__(b"")
-        self._value, self._size = body, len(body)
-
-
-def _payload(body: bytes) -> aiohttp.BytesPayload | None:
-    return _WholeBody(body) if body else None
 
 
 def cause_of(error: BaseException) -> str:

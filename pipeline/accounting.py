@@ -1,11 +1,12 @@
 """Finish a trace once the reply is in, and learn from it. This runs off the hot path."""
 
 from ..stages.habits import Habits
+from . import facts
 from .direct_cost import direct_usage, tokens_missed, with_tokens
 from .ledger import Ledger
-from .outcome import Pending
+from .pending import Pending
 from .prices import Model
-from .records import Calibration, Lapses, Measured, Suspension
+from .records import Calibration, Lapses, Measured
 from .suspension import refusal_of, suspension_for
 from .tokens import count_tokens
 from .trace import Trace
@@ -52,7 +53,7 @@ class Accountant:
         if reply.usage is None:
             return
         user = pending.context.user
-        before = self._ledger.fact(user, f"measured:{pending.parent_chain}", Measured)
+        before = self._ledger.fact(user, facts.measured(pending.parent)) if pending.parent else None
         ratio = self._calibrate(pending, reply.usage, before)
         self._compare(trace, pending, reply.usage, before, ratio)
         self._learn(pending, reply.usage, before, round(trace.tokens_saved * ratio))
@@ -67,14 +68,14 @@ class Accountant:
             pending.turn.conversation,
         )
         if refused := refusal_of(pending, reply):
-            self._ledger.note(user, {f"refused:{conversation}": refused}, conversation)
+            self._ledger.note(user, facts.refused(conversation), refused)
         if found := suspension_for(pending, reply):
-            name = f"suspension:{found.model}"
-            earlier = self._ledger.fact(user, name, Suspension)
+            fact = facts.suspension(found.model)
+            earlier = self._ledger.fact(user, fact)
             if earlier and earlier.until > pending.context.now:
                 flags = ("edit_rejected", "marks_rejected")
                 found = found.model_copy(update={f: True for f in flags if getattr(earlier, f)})
-            self._ledger.note(user, {name: found})
+            self._ledger.note(user, fact, found)
             pending.suspension = found
 
     def _compare(
@@ -103,8 +104,8 @@ class Accountant:
 
     def _calibrate(self, pending: Pending, usage: Usage, before: Measured | None) -> float:
         """On growth between turns: totals hold text that only the provider sees."""
-        user, name = pending.context.user, f"calibration:{pending.model.name}"
-        known = self._ledger.fact(user, name, Calibration) or Calibration()
+        user, fact = pending.context.user, facts.calibration(pending.model.name)
+        known = self._ledger.fact(user, fact) or Calibration()
         texts = pending.new_texts
         if not (before and pending.is_unbroken and not pending.is_retry and all(texts)):
             return known.ratio
@@ -117,7 +118,7 @@ class Accountant:
         if is_large and PLAUSIBLE_RATIOS[0] <= theirs / ours <= PLAUSIBLE_RATIOS[1]:
             theirs_so_far, ours_so_far = known.theirs * _DECAY, known.ours * _DECAY
             known = Calibration(theirs=theirs_so_far + theirs, ours=ours_so_far + ours)
-            self._ledger.note(user, {name: known})
+            self._ledger.note(user, fact, known)
         return known.ratio
 
     def _learn(self, pending: Pending, usage: Usage, before: Measured | None, saved: int) -> None:
@@ -133,25 +134,25 @@ class Accountant:
             read=usage.cache_read,
             misses=_misses(pending, usage, before),
         )
-        self._ledger.note(user, {f"measured:{turn.chain}": measured}, turn.conversation)
+        self._ledger.note(user, facts.measured(turn), measured)
         if before and pending.model.kept_at_most and pending.is_same_prefix:
             self._note_lapse(pending, usage, before)
         if pending.model.takes_marks and (pending.is_first_turn or before) and not pending.is_retry:
-            habits = self._ledger.fact(user, pending.habits_name, Habits) or Habits()
+            habits = self._ledger.fact(user, pending.habits) or Habits()
             reused = min(before.prompt, usage.prompt) if before else 0
             habits = habits.after(pending.pause, reused, usage.prompt - reused)
-            self._ledger.note(user, {pending.habits_name: habits})
+            self._ledger.note(user, pending.habits, habits)
 
     def _note_lapse(self, pending: Pending, usage: Usage, before: Measured) -> None:
-        pause, name = pending.pause or 0, f"lapses:{pending.model.name}"
+        pause, fact = pending.pause or 0, facts.lapses(pending.model.name)
         if not before.cached or not pending.turn.lifetime < pause <= pending.model.kept_at_most:
             return
-        seen = self._ledger.fact(pending.context.user, name, Lapses) or Lapses()
+        seen = self._ledger.fact(pending.context.user, fact) or Lapses()
         if tokens_missed(usage, before):
             change = {"shortest_miss": min(pause, seen.shortest_miss or pause)}
         else:
             change = {"longest_hit": max(pause, seen.longest_hit)}
-        self._ledger.note(pending.context.user, {name: seen.model_copy(update=change)})
+        self._ledger.note(pending.context.user, fact, seen.model_copy(update=change))
 
 
 def _misses(pending: Pending, usage: Usage, before: Measured | None) -> int:

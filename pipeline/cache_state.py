@@ -2,17 +2,12 @@
 
 from dataclasses import dataclass
 
+from . import facts
 from .ledger import Past
 from .prices import Model
-from .records import Lapses, Turn
+from .records import Turn
 from .request import Request
 from .trace import CacheMiss
-
-# In the order in which a change to one of them loses the cache.
-_PREFIX_FIELDS = (
-    "tools", "system", "instructions", "systemInstruction", "tool_choice", "parallel_tool_calls",
-    "thinking", "reasoning", "output_config", "text", "speed", "prompt_cache_key",
-)  # fmt: skip
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,8 +19,10 @@ class CacheState:
 
 
 def prefix_of(request: Request) -> dict[str, str]:
-    fields = request.fields
-    return {name: fields[name].identity[:8] for name in _PREFIX_FIELDS if name in fields}
+    """A hash of each field on which the cache depends, in the order in which a change loses it."""
+    dialect, fields = request.dialect, request.fields
+    names = (*dialect.preamble_fields, *dialect.history_settings, *dialect.cache_settings)
+    return {name: fields[name].identity[:8] for name in names if name in fields}
 
 
 def cache_state(past: Past, model: Model, now: float) -> CacheState:
@@ -48,7 +45,7 @@ def _has_lapsed(past: Past, model: Model, idle: float) -> bool:
     """Some providers keep a cache longer than they promise, so it takes a miss to know."""
     if idle > model.kept_at_most:
         return True
-    seen = past.fact(f"lapses:{model.name}", Lapses)
+    seen = past.fact(facts.lapses(model.name))
     return bool(
         seen and seen.shortest_miss and idle >= seen.shortest_miss and idle > seen.longest_hit
     )
@@ -66,7 +63,7 @@ def likely_cause(past: Past, state: CacheState, turn: Turn) -> CacheMiss:
         return CacheMiss(cause=f"expiry, after {pause}", by="expiry")
     if parent.model != turn.model:
         return CacheMiss(cause="the client changed the model", by="client")
-    for name in _PREFIX_FIELDS:
+    for name in turn.prefix | parent.prefix:
         if parent.prefix.get(name) != turn.prefix.get(name):
             return CacheMiss(cause=f"the client changed `{name}`", by="client")
     if not past.is_unbroken:

@@ -4,7 +4,7 @@ The provider's own counts are the base. Each token that thinwire left out is add
 where it would have fallen: pricing them all as fresh input would inflate a saving several times.
 """
 
-from .outcome import Pending
+from .pending import Pending
 from .records import Measured
 from .usage import Usage
 

@@ -1,32 +1,40 @@
-"""The engine: request bytes in, request bytes and a trace out.
+"""The engine, and the exchange: one request and its reply, from bytes to trace.
 
-The server, replay and the library all run this. It does no I/O of its own: time comes in with
-each request, and records through the ledger's store.
+The relay, the library and replay all work through an `Exchange`. Nothing here does I/O of its
+own: the time comes in with each request, and the store is passed in.
 """
 
+import threading
 import time
 from collections.abc import Sequence
-from functools import partial
+from dataclasses import replace
 
 from ..stages.contract import BlockStage, Mode
 from ..stages.history import HistoryStage
 from ..stages.registry import BLOCK_STAGES, HISTORY_STAGES
-from .accounting import Accountant
+from . import encodings
+from .accounting import Accountant, price
 from .dialects import Route
+from .keep_warm import IdleCache, WarmthPolicy, refresh_body
 from .ledger import Ledger
 from .options import Context, Options
-from .outcome import Outcome
+from .pending import Pending
 from .prices import PriceList
 from .pruning import CONTEXT_EDITING_BETA
 from .report import report
 from .request import Request, RequestReader
 from .rewrite import Rewrite, Stages
 from .spans import Unreadable
-from .splice import splice
+from .splice import Edit, splice
+from .suspension import REFUSALS
+from .tap import Tap
 from .trace import Trace
+from .usage import Reply
 
 
 class Engine:
+    """What all exchanges share: the settings, the stages, the ledger and the prices."""
+
     def __init__(
         self,
         options: Options,
@@ -39,6 +47,7 @@ class Engine:
         self.ledger = ledger
         self.prices = prices
         self.accountant = Accountant(ledger)
+        self.warmth = WarmthPolicy(ledger, options.keep_warm_usd_per_day)
         self.reader = RequestReader(options.own_tools)
         mode = Mode.BALANCED if options.mode is Mode.OBSERVE else options.mode
 
@@ -46,48 +55,192 @@ class Engine:
             return mode in stage.modes and stage.name not in options.disabled_stages
 
         history = () if options.mode is Mode.OBSERVE else tuple(filter(runs, history_stages))
-        self._stages = Stages(tuple(filter(runs, block_stages)), history)
+        self.stages = Stages(tuple(filter(runs, block_stages)), history)
 
-    def optimize(self, body: bytes, route: Route, context: Context) -> Outcome:
-        """`body` is decompressed. When nothing changes, the outcome holds the same object."""
-        start = time.perf_counter()
-        trace = Trace(
-            user=context.user,
-            kind="turn" if route.generates else "other",
-            dialect=route.dialect.name,
-            mode=self.options.mode,
-            subscription=context.subscription,
-            bytes_in=len(body),
-            has_text=self.options.keeps_text,
-        )
-        outcome = Outcome(body, trace)
+    def begin(self, trace: Trace | None = None) -> "Exchange":
+        """`trace` holds what only the caller knows: an id, the time, the path and the user."""
+        return Exchange(self, trace or Trace())
+
+    def optimize(self, body: bytes, route: Route, context: Context) -> "Exchange":
+        """Begins an exchange, and optimises its request."""
+        exchange = self.begin()
+        exchange.optimize(body, route, context)
+        return exchange
+
+
+class Exchange:
+    """One request and its reply.
+
+    Call one of `optimize`, `pass_on` and `refresh`, and send `body` upstream. Hand the reply to
+    `respond` and `feed` as it passes, and then call `finish`. Those two never wait. The other
+    steps may use the store, so a server runs them on a thread.
+    """
+
+    def __init__(self, engine: Engine, trace: Trace) -> None:
+        self.id = trace.id
+        self.body = b""  # for the wire; the very object that came in, if nothing has changed
+        self.betas: tuple[str, ...] = ()  # to add to the `anthropic-beta` header
+        self.route: Route | None = None
+        self.request: Request | None = None  # as it came, if it could be read
+        self._engine = engine
+        self._trace = trace
+        self._sent = b""  # decompressed
+        self._undescribed: tuple[Rewrite, list[Edit]] | None = None
+        self._lock = threading.RLock()  # `watch` and `finish` may meet
+        self._pending: Pending | None = None
+        self._refreshes: IdleCache | None = None
+        self._idle: IdleCache | None = None
+        self._tap: Tap | None = None
+        self._is_at_stake = False  # the next request depends on what even a good reply says
+        trace.mode = engine.options.mode
+
+    def optimize(
+        self,
+        body: bytes,
+        route: Route,
+        context: Context,
+        encoding: str = "",
+        reader: RequestReader | None = None,
+    ) -> None:
+        """Repeats the recorded forms, and decides new ones. Raises only `TooLarge`."""
+        start, trace = time.perf_counter(), self._trace
+        self.pass_on(body, route, "")
+        trace.user, trace.subscription = context.user, context.subscription
+        trace.encoding = encoding if encoding in ("gzip", "zstd") else None
+        trace.has_text = self._engine.options.keeps_text
         try:
-            request = self.reader.read(body, route.dialect, context.user)
-            trace.model = request.model or route.model or None
-            rewrite = self._rewrite(request, context, trace)
+            plain = encodings.decode(body, encoding, self._engine.options.max_body)
+            trace.bytes_in = trace.bytes_out = len(plain)
+            self.request = (reader or self._engine.reader).read(plain, route.dialect, context.user)
+            trace.model = self.request.model or route.model or None
+            rewrite = self._rewrite(self.request, context)
             edits = rewrite.edits()
-            betas = (CONTEXT_EDITING_BETA,) if rewrite.expected_clearing else ()
-            describe = partial(report, trace, rewrite, edits)
-            outcome = Outcome(splice(body, edits), trace, body, betas, describe)
-            outcome.needs_watching = bool(rewrite.turn.pruned or rewrite.was_refused)
+            self._sent = splice(plain, edits)
+            self.body = encodings.encode(self._sent, encoding) if edits else body
+            self.betas = (CONTEXT_EDITING_BETA,) if rewrite.expected_clearing else ()
+            self._undescribed, trace.bytes_out = (rewrite, edits), len(self._sent)
+            self._is_at_stake = rewrite.depends_on_reply
+        except encodings.TooLarge:
+            raise
         except Unreadable as error:
             trace.reason = str(error)
         except Exception as error:
             trace.reason = f"thinwire failed with {type(error).__name__}"
             trace.warnings.append(trace.reason)
-        trace.bytes_out = len(outcome.body)
         trace.engine_ms = round((time.perf_counter() - start) * 1000, 3)
-        return outcome
 
-    def _rewrite(self, request: Request, context: Context, trace: Trace) -> Rewrite:
-        model = self.prices.model(trace.model or "", request.dialect.name.startswith("bedrock"))
-        rewrite = Rewrite(request, context, self.options, self.ledger, model)
-        if trace.kind == "turn":
+    def pass_on(self, body: bytes, route: Route | None, reason: str) -> None:
+        """For a body that goes upstream unread."""
+        self.body, self.route, trace = body, route, self._trace
+        trace.reason, trace.bytes_in, trace.bytes_out = reason, len(body), len(body)
+        if route:
+            trace.dialect, trace.kind = route.dialect.name, "turn" if route.generates else "other"
+
+    def refresh(self, idle: IdleCache, now: float, reader: RequestReader | None = None) -> bool:
+        """Makes this thinwire's own request to keep a cache warm, if that pays."""
+        pending, trace = idle.pending, self._trace
+        if not self._engine.warmth.should_refresh(pending, now):
+            return False
+        user, reader = pending.context.user, reader or self._engine.reader
+        body = refresh_body(reader.read(idle.body, idle.route.dialect, user))
+        self.pass_on(body, idle.route, "thinwire's own request, to refresh an idle cache")
+        trace.kind, trace.user, trace.bytes_in = "keep_warm", user, 0
+        trace.model, trace.conversation = pending.model.name, pending.turn.conversation
+        self._refreshes = replace(idle, used_at=now)
+        return True
+
+    def respond(self, status: int, content_type: str = "", encoding: str = "") -> None:
+        """The provider's reply has begun."""
+        self._trace.status = status
+        if self.route and self.route.generates:
+            self._tap = Tap(self.route.dialect, status, content_type, encoding)
+
+    def feed(self, chunk: bytes) -> None:
+        if self._tap:
+            self._tap.feed(chunk)
+
+    def fail(self, message: str, status: int | None = None) -> None:
+        """The exchange broke off, or the gateway answered with `status` itself."""
+        self._trace.error = self._trace.error or message
+        self._trace.status = status or self._trace.status
+
+    @property
+    def must_watch(self) -> bool:
+        """Whether `watch` has to run before the client sees the end of the reply."""
+        return self._tap is not None and (self._is_at_stake or self._trace.status in REFUSALS)
+
+    def watch(self) -> None:
+        """Notes what the whole reply says about thinwire's changes, for the next request."""
+        with self._lock:
+            if self._tap and (pending := self.pending):
+                self._engine.accountant.watch(pending, self._tap.finish())
+
+    def finish(self, reply: Reply | None = None) -> Trace:
+        """Prices the exchange, and learns from it. `reply` stands in for one that was not fed."""
+        with self._lock:
+            trace = self.trace
+            reply = reply or (self._tap.finish() if self._tap else Reply(trace.status))
+            trace.reason = trace.reason or trace.error or ""
+            if self._refreshes:
+                self._finish_refresh(self._refreshes, reply)
+            else:
+                self._engine.accountant.settle(trace, self._pending, reply)
+        return trace
+
+    @property
+    def trace(self) -> Trace:
+        """It is filled in when it is first asked for, which a gateway does off the hot path."""
+        self._describe()
+        return self._trace
+
+    @property
+    def pending(self) -> Pending | None:
+        """What the accountant needs. None for a request that was not read, or is no turn."""
+        self._describe()
+        return self._pending
+
+    @property
+    def original(self) -> bytes:
+        """The request as it came, decompressed, if it could be read."""
+        return self.request.body if self.request else b""
+
+    @property
+    def idle_cache(self) -> IdleCache | None:
+        """The provider's cache as this exchange has left it, if thinwire may refresh it."""
+        if self._refreshes or not self._engine.options.keep_warm or self._trace.status != 200:
+            return self._idle
+        pending = self.pending
+        if pending is None or not pending.can_refresh or self.route is None:
+            return None
+        return IdleCache(pending, self.route, self._sent, pending.context.now)
+
+    def _rewrite(self, request: Request, context: Context) -> Rewrite:
+        engine = self._engine
+        model = engine.prices.model(self._trace.model or "", request.dialect.on_bedrock)
+        rewrite = Rewrite(request, context, engine.options, engine.ledger, model)
+        if self._trace.kind == "turn":
             try:
-                rewrite.decide(Stages() if rewrite.why_left_alone else self._stages)
+                rewrite.decide(Stages() if rewrite.why_left_alone else engine.stages)
             except Exception as error:
-                # Going verbatim would be an edit, so the recorded forms are still repeated.
-                trace.warnings.append(f"new changes failed with {type(error).__name__}")
-                rewrite = Rewrite(request, context, self.options, self.ledger, model)
+                # The provider has cached the recorded forms, so they are still repeated.
+                self._trace.warnings.append(f"new changes failed with {type(error).__name__}")
+                rewrite = Rewrite(request, context, engine.options, engine.ledger, model)
                 rewrite.decide(Stages())
         return rewrite
+
+    def _describe(self) -> None:
+        with self._lock:
+            undescribed, self._undescribed = self._undescribed, None
+            if undescribed:
+                self._pending = report(self._trace, *undescribed)
+
+    def _finish_refresh(self, idle: IdleCache, reply: Reply) -> None:
+        trace = self._trace
+        trace.status = reply.status
+        if reply.status is None:
+            reply.no_usage_reason = "the refresh failed"
+        price(trace, idle.pending.model, reply)
+        if trace.cost_usd is not None:  # it is all our own doing
+            trace.direct_cost_usd, trace.saved_usd_by_stage = 0, {"keep_warm": -trace.cost_usd}
+        if self._engine.warmth.refreshed(idle.pending, idle.used_at, reply.usage):
+            self._idle = idle

@@ -3,10 +3,9 @@
 A head is only ever a short cut: a request reads the same with it and without it.
 """
 
-import threading
-from collections import OrderedDict
 from dataclasses import dataclass, field
 
+from .bounded import Bounded
 from .entries import EntryReader
 from .outline import Outline
 
@@ -40,10 +39,7 @@ class Heads:
     """One for each conversation that was read lately, up to `budget` bytes."""
 
     def __init__(self, budget: int) -> None:
-        self._budget = budget
-        self._size = 0
-        self._heads: OrderedDict[tuple[str, int], Head] = OrderedDict()
-        self._lock = threading.Lock()
+        self._heads = Bounded[tuple[str, int], Head](budget)
 
     def find(self, so_far: Outline, body: bytes) -> Head | None:
         """`so_far` holds the naming entries."""
@@ -53,21 +49,11 @@ class Heads:
     def advance(self, head: Head | None, whole: Outline, body: bytes, root: str) -> Head | None:
         """Keeps the head for the next turn: `head` itself, until enough has settled after it."""
         done, settled = len(head.entries) if head else 0, len(whole.entries) - _UNSETTLED
-        if settled - done >= _STEP and len(body) <= self._budget:
+        if settled - done >= _STEP and len(body) <= self._heads.budget:
             head = _extended(head or Head(EntryReader(root)), whole, settled, body)
-        if head:
-            self._keep(head)
+        if head and head.size <= self._heads.budget:
+            self._heads.put(_name(head), head, head.size)
         return head
-
-    def _keep(self, head: Head) -> None:
-        with self._lock:
-            if replaced := self._heads.pop(_name(head), None):
-                self._size -= replaced.size
-            if head.size <= self._budget:
-                self._heads[_name(head)] = head
-                self._size += head.size
-            while self._size > self._budget:
-                self._size -= self._heads.popitem(last=False)[1].size
 
 
 def _name(outline: Outline) -> tuple[str, int]:

@@ -1,14 +1,17 @@
 """When it pays to refresh an idle Anthropic cache, and the request that does it."""
 
+from dataclasses import dataclass
 from math import inf
 
 from ..stages.habits import Habits
 from ..stages.history import Quote
+from . import facts
+from .dialects import Route
 from .dialects.contract import as_object
 from .ledger import Ledger
 from .options import Context
-from .outcome import Pending
-from .records import Measured, Spending, Warmth
+from .pending import Pending
+from .records import Spending, Warmth
 from .request import Request
 from .splice import Edit, splice
 from .usage import Usage
@@ -19,6 +22,24 @@ _MAX_REFRESHES = 48
 _SPREAD = 1.3  # the next pause will be near those seen, not equal to one
 # Until a caller has a record: half of idle conversations come back, most of them soon.
 _PRIOR = ((420, 0.5), (840, 0.3), (1680, 0.2), (inf, 1.0))
+
+
+@dataclass(frozen=True, slots=True)
+class IdleCache:
+    """A conversation's cache at the provider, and the request that would renew it."""
+
+    pending: Pending
+    route: Route
+    body: bytes
+    used_at: float
+
+    @property
+    def name(self) -> str:
+        return f"{self.pending.context.user}/{self.pending.turn.conversation}"
+
+    @property
+    def due(self) -> float:
+        return self.used_at + interval(self.pending.turn.lifetime)
 
 
 def can_refresh(request: Request, context: Context) -> bool:
@@ -79,8 +100,8 @@ class WarmthPolicy:
 
     def should_refresh(self, pending: Pending, now: float) -> bool:
         user, turn, model = pending.context.user, pending.turn, pending.model
-        warmth = self._ledger.fact(user, f"warmth:{turn.conversation}", Warmth)
-        measured = self._ledger.fact(user, f"measured:{turn.chain}", Measured)
+        warmth = self._ledger.fact(user, facts.warmth(turn.conversation))
+        measured = self._ledger.fact(user, facts.measured(turn))
         # A later request, here or at another gateway, has taken the conversation over.
         if not warmth or not self._is_ours(warmth, pending) or not measured:
             return False
@@ -91,7 +112,7 @@ class WarmthPolicy:
         )
         if not cost or not model.quote or self._spent(pending, now).usd + cost.total > self._cap:
             return False
-        habits = self._ledger.fact(user, pending.habits_name, Habits) or Habits()
+        habits = self._ledger.fact(user, pending.habits) or Habits()
         write = model.quote.write_long if turn.lifetime > model.lifetime else model.quote.write
         # An expiry is also the chance to prune, so less would be written again.
         rewritten = max(0, 1 - pending.prunable_tokens / measured.prompt)
@@ -106,17 +127,17 @@ class WarmthPolicy:
         user, conversation = pending.context.user, pending.turn.conversation
         spent = self._spent(pending, now)
         spending = Spending(day=spent.day, usd=spent.usd + cost.total)
-        self._ledger.note(user, {f"spending:{pending.context.caller}": spending})
-        warmth = self._ledger.fact(user, f"warmth:{conversation}", Warmth)
+        self._ledger.note(user, facts.spending(pending.context.caller), spending)
+        warmth = self._ledger.fact(user, facts.warmth(conversation))
         if warmth and self._is_ours(warmth, pending):
             refreshed = warmth.model_copy(update={"refreshed_at": now})
-            self._ledger.note(user, {f"warmth:{conversation}": refreshed}, conversation)
+            self._ledger.note(user, facts.warmth(conversation), refreshed)
         return usage.cache_read > usage.cache_write
 
     def _is_ours(self, warmth: Warmth, pending: Pending) -> bool:
         return (warmth.sent_at, warmth.replica) == (pending.context.now, self._ledger.replica)
 
     def _spent(self, pending: Pending, now: float) -> Spending:
-        name, day = f"spending:{pending.context.caller}", int(now // _DAY)
-        spent = self._ledger.fact(pending.context.user, name, Spending)
+        context, day = pending.context, int(now // _DAY)
+        spent = self._ledger.fact(context.user, facts.spending(context.caller))
         return spent if spent and spent.day == day else Spending(day=day)

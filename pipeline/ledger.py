@@ -11,10 +11,10 @@ Invariants:
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from pydantic import BaseModel
-
-from . import lineage
+from . import facts, lineage
+from .bounded import Bounded
 from .entries import Result, digest
+from .facts import Fact
 from .lineage import Parent
 from .records import UNCHANGED, Original, Record, Refused, Stored, Turn, Warmth, parsed
 from .request import Request
@@ -31,7 +31,7 @@ class Past:
 
     request: Request  # with the keys that its results have in this conversation
     conversation: str
-    facts: Mapping[str, str]
+    stored: Mapping[str, str]
     records: dict[str, Record] = field(default_factory=dict)
     twins: Numbers = field(default_factory=dict)
     found: Parent | None = None
@@ -46,10 +46,10 @@ class Past:
 
     @property
     def refused(self) -> Refused | None:
-        return self.fact(f"refused:{self.conversation}", Refused)
+        return self.fact(facts.refused(self.conversation))
 
-    def fact(self, name: str, shape: type[Stored]) -> Stored | None:
-        return parsed(self.facts.get(name), shape)
+    def fact(self, fact: Fact[Stored]) -> Stored | None:
+        return parsed(self.stored.get(fact.name), fact.shape)
 
 
 def pruned_key(key: str) -> str:
@@ -63,25 +63,26 @@ class Ledger:
         self.replica = replica
         self._store = store
         self._recent = MemoryStore()
-        self._unsaved: set[tuple[str, str]] = set()  # notes that are newer in memory
-        self._uncommitted: set[tuple[str, str]] = set()  # keys that went unchanged in an outage
+        # Notes that are newer in memory, and blocks that went unchanged in an outage.
+        self._unsaved = Bounded[tuple[str, str], None](_MAX_UNSAVED)
+        self._uncommitted = Bounded[tuple[str, str], None](_MAX_UNSAVED)
 
     def past(self, user: str, request: Request, now: float, wanted: Collection[str] = ()) -> Past:
         """`wanted` names more facts, so that an ordinary turn asks the store for them all once."""
         chain = request.chain_at(len(request.entries))
-        found, is_unsaved, facts = self._parent(user, request, wanted)
-        warmth = self._warmth(user, found.turn.conversation, facts) if found else None
+        found, is_unsaved, stored = self._parent(user, request, wanted)
+        warmth = self._warmth(user, found.turn.conversation, stored) if found else None
         if not request.replies and not (found and _is_retry(request, found.turn, warmth, now)):
-            return Past(request, digest(chain, request.instructions, f"{now:.3f}")[:16], facts)
+            return Past(request, digest(chain, request.instructions, f"{now:.3f}")[:16], stored)
         if found is None:
             # Joined late. It is named by the user's last words, which a rewind to a call keeps.
             name = digest(request.chain_at(request.last_words), request.instructions)[:16]
-            return self._with_records(user, Past(request, name, facts))
+            return self._with_records(user, Past(request, name, stored))
         previous = request.chain_at(request.replies[-1]) if request.replies else chain
         past = Past(
             request,
             found.turn.conversation,
-            facts,
+            stored,
             found=found,
             is_unbroken=found.turn.chain in (chain, previous),
             warmth=warmth,
@@ -103,29 +104,31 @@ class Ledger:
         """
         batch = self._batch(user, past, turn, records, originals)
         earlier = self._store.commit(batch) if self._store else {}
-        self._unsaved.difference_update((user, name) for name in batch.facts)
-        self._uncommitted.difference_update((turn.conversation, key) for key in records)
+        for name in batch.facts if self._unsaved else ():
+            self._unsaved.pop((user, name))
+        for key in records if self._uncommitted else ():
+            self._uncommitted.pop((turn.conversation, key))
         held = {**records, **earlier}
         return held | self._recent.commit(replace(batch, records=held), overrule=earlier)
 
     def remember_unchanged(self, user: str, past: Past, turn: Turn, keys: Collection[str]) -> None:
         """For a request whose commit failed, so that a retry of it goes out the same."""
-        _add_bounded(self._uncommitted, [(turn.conversation, key) for key in keys])
+        for key in keys:
+            self._uncommitted.put((turn.conversation, key), None)
         self._recent.commit(self._batch(user, past, turn, dict.fromkeys(keys, UNCHANGED), ()))
 
-    def fact(self, user: str, name: str, shape: type[Stored]) -> Stored | None:
-        return parsed(self._facts(user, [name])[0].get(name), shape)
+    def fact(self, user: str, fact: Fact[Stored]) -> Stored | None:
+        return parsed(self._facts(user, [fact.name])[0].get(fact.name), fact.shape)
 
-    def note(self, user: str, facts: Mapping[str, BaseModel], conversation: str = "") -> None:
-        """Facts that no form depends on, so a failing store costs nothing but their sharing."""
-        batch = Batch(user, conversation, {k: fact.model_dump_json() for k, fact in facts.items()})
-        names = [(user, name) for name in batch.facts]
+    def note(self, user: str, fact: Fact[Stored], value: Stored) -> None:
+        """For a fact that no form depends on, so a failing store costs nothing but its sharing."""
+        batch = Batch(user, fact.conversation, {fact.name: value.model_dump_json()})
         try:
             if self._store:
                 self._store.commit(batch)
-            self._unsaved.difference_update(names)
+            self._unsaved.pop((user, fact.name))
         except StoreError:
-            _add_bounded(self._unsaved, names)
+            self._unsaved.put((user, fact.name), None)
         self._recent.commit(batch)
 
     def _batch(
@@ -138,16 +141,16 @@ class Ledger:
     ) -> Batch:
         request, found = past.request, past.found
         names = lineage.names_of(request, len(request.entries))
-        facts = dict.fromkeys(names, turn.model_dump_json(exclude_defaults=True))
+        stored = dict.fromkeys(names, turn.model_dump_json(exclude_defaults=True))
         pruned_at = past.warmth.pruned_at if past.warmth else 0
         if found and turn.pruned and turn.pruned != found.turn.pruned:
             pruned_at = turn.at
             # If this request is interrupted or edited, the next one builds on its parent.
             changes = {"pruned": turn.pruned, "lifetime": turn.lifetime, "at": turn.at}
-            facts.setdefault(found.name, found.turn.model_copy(update=changes).model_dump_json())
+            stored.setdefault(found.name, found.turn.model_copy(update=changes).model_dump_json())
         warmth = Warmth(sent_at=turn.at, replica=self.replica, pruned_at=pruned_at)
-        facts[f"warmth:{turn.conversation}"] = warmth.model_dump_json()
-        return Batch(user, turn.conversation, facts, records, originals)
+        stored[facts.warmth(turn.conversation).name] = warmth.model_dump_json()
+        return Batch(user, turn.conversation, stored, records, originals)
 
     def _parent(
         self, user: str, request: Request, wanted: Collection[str]
@@ -158,21 +161,21 @@ class Ledger:
         names = [name for end in latest for name in lineage.hash_names(request, end)]
         expected = lineage.by_hash(request, latest, self._recent.facts(user, names))
         own = _facts_about(expected.turn.conversation) if expected else []
-        facts, unsaved = self._facts(user, [*names, *own, *wanted])
-        found = lineage.by_hash(request, latest, facts)
+        stored, unsaved = self._facts(user, [*names, *own, *wanted])
+        found = lineage.by_hash(request, latest, stored)
         if found is None and ends:
             names = [name for end in ends for name in lineage.names_of(request, end)]
             earlier, unsaved = self._facts(user, names)
-            found, facts = lineage.nearest(request, ends, earlier), facts | earlier
+            found, stored = lineage.nearest(request, ends, earlier), stored | earlier
         if found and (needed := _facts_about(found.turn.conversation)) != own:
-            facts |= self._facts(user, needed)[0]
-        return found, found is not None and found.name in unsaved, facts
+            stored |= self._facts(user, needed)[0]
+        return found, found is not None and found.name in unsaved, stored
 
-    def _warmth(self, user: str, conversation: str, facts: Mapping[str, str]) -> Warmth | None:
+    def _warmth(self, user: str, conversation: str, stored: Mapping[str, str]) -> Warmth | None:
         """The later of the store's and ours, since either may have missed requests."""
-        name = f"warmth:{conversation}"
-        stored = {facts.get(name), self._recent.facts(user, [name]).get(name)}
-        known = (warmth for value in stored if (warmth := parsed(value, Warmth)))
+        name = facts.warmth(conversation).name
+        values = {stored.get(name), self._recent.facts(user, [name]).get(name)}
+        known = (warmth for value in values if (warmth := parsed(value, Warmth)))
         return max(known, key=lambda warmth: (warmth.sent_at, warmth.refreshed_at), default=None)
 
     def _facts(self, user: str, names: Collection[str]) -> tuple[dict[str, str], Collection[str]]:
@@ -227,15 +230,9 @@ def _is_retry(request: Request, first: Turn, warmth: Warmth | None, now: float) 
 
 
 def _facts_about(conversation: str) -> list[str]:
-    return [f"warmth:{conversation}", f"refused:{conversation}"]
+    return [facts.warmth(conversation).name, facts.refused(conversation).name]
 
 
 def _keys(request: Request, pruned: Collection[str]) -> list[str]:
     results = (p.result for p in request.results if p.result.key in pruned) if pruned else ()
     return [*request.leaf_keys, *(pruned_key(leaf.key) for r in results for leaf in r.leaves)]
-
-
-def _add_bounded(names: set[tuple[str, str]], more: Collection[tuple[str, str]]) -> None:
-    if len(names) > _MAX_UNSAVED:
-        names.clear()
-    names.update(more)

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from itertools import islice
 from typing import NamedTuple
 
+from . import facts
 from .dialects.contract import PartKind
 from .entries import digest
 from .records import Turn, parsed
@@ -26,13 +27,14 @@ class Parent(NamedTuple):
 def names_of(request: Request, end: int) -> list[str]:
     """The names under which the state after the first `end` entries is kept."""
     asked = request.last_call_before(end)
-    return [*hash_names(request, end), *([f"call:{asked.key}"] if asked else [])]
+    return [*hash_names(request, end), *([facts.state_at_call(asked.key).name] if asked else [])]
 
 
 def hash_names(request: Request, end: int) -> list[str]:
     """Until a call has an id of its own, separate jobs may differ only in their system prompts."""
-    name, asked = f"turn:{request.chain_at(end)}", request.last_call_before(end)
-    return [name] if asked and asked.has_own_id else [f"{name}:{request.instructions}", name]
+    chain, asked = request.chain_at(end), request.last_call_before(end)
+    qualifiers = ("",) if asked and asked.has_own_id else (request.instructions, "")
+    return [facts.state_after(chain, qualifier).name for qualifier in qualifiers]
 
 
 def tail_of(request: Request, end: int) -> tuple[str, ...]:
@@ -46,32 +48,32 @@ def tail_of(request: Request, end: int) -> tuple[str, ...]:
     return tuple(each[:8] for each in hashes)
 
 
-def by_hash(request: Request, ends: list[int], facts: Mapping[str, str]) -> Parent | None:
+def by_hash(request: Request, ends: list[int], stored: Mapping[str, str]) -> Parent | None:
     """Of the request that this one repeats and the one that it follows, the likelier."""
-    found = [parent for end in ends if (parent := _at(request, end, facts))]
+    found = [parent for end in ends if (parent := _at(request, end, stored))]
     if len({parent.turn.conversation for parent in found}) < 2:
         return found[0] if found else None
     # Another job has taken the same steps.
     return max(found, key=lambda p: (p.turn.instructions == request.instructions, p.turn.at))
 
 
-def nearest(request: Request, ends: list[int], facts: Mapping[str, str]) -> Parent | None:
+def nearest(request: Request, ends: list[int], stored: Mapping[str, str]) -> Parent | None:
     """The latest known state of a history that has a gap, or whose head has changed."""
-    known = next((parent for end in ends if (parent := _at(request, end, facts))), None)
+    known = next((parent for end in ends if (parent := _at(request, end, stored))), None)
     for end in ends:
         if known and known.end == end:
             break
         asked = request.last_call_before(end)
-        name = f"call:{asked.key}" if asked else ""
-        turn = parsed(facts.get(name), Turn)
+        name = facts.state_at_call(asked.key).name if asked else ""
+        turn = parsed(stored.get(name), Turn)
         if asked and turn and (asked.has_own_id or _continues(turn, tail_of(request, end), known)):
             return Parent(turn, name, end, is_by_hash=False)
     return known
 
 
-def _at(request: Request, end: int, facts: Mapping[str, str]) -> Parent | None:
+def _at(request: Request, end: int, stored: Mapping[str, str]) -> Parent | None:
     for name in hash_names(request, end):
-        if turn := parsed(facts.get(name), Turn):
+        if turn := parsed(stored.get(name), Turn):
             return Parent(turn, name, end, is_by_hash=True)
     return None
 

@@ -8,9 +8,9 @@ from .dialects.anthropic import marks_in, read_content
 from .dialects.contract import Part, PartKind, as_objects
 from .records import AddedMarks
 from .request import Request
-from .shape import BYTES_PER_TOKEN
 from .spans import Node, Path
 from .splice import Edit, encode, set_member
+from .tokens import BYTES_PER_TOKEN
 
 STAGE = "cache_marks"
 RUN_KINDS = (PartKind.CALL, PartKind.RESULT)  # a run of either is one position to the provider

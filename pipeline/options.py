@@ -16,6 +16,8 @@ class Options:
     keeps_text: bool = True  # store originals for diffs, and not only for recall
     holdout: float = 0  # percent of new conversations to leave alone
     own_tools: OwnTools = field(default_factory=OwnTools)
+    keep_warm_usd_per_day: float = 5
+    max_body: int = 64 << 20  # bytes, once decompressed
 
 
 @dataclass(frozen=True, slots=True)

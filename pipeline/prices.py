@@ -6,7 +6,7 @@ user's own. Cache rules come from the providers' documentation.
 
 import re
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime, time
 from typing import Any, NamedTuple
@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from pydantic import BaseModel, NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from ..stages.history import LONG_MARK, SHORT_MARK, Quote
+from .bounded import Bounded
 from .usage import Usage
 
 _HOUR = 3600
@@ -60,7 +61,7 @@ class Cost(BaseModel, frozen=True):
 
 @dataclass(frozen=True, slots=True)
 class Model:
-    """The defaults are the cautious rules for a model that nothing is known about."""
+    """A model's prices and cache rules. The defaults are cautious, for one that is not known."""
 
     name: str
     rates: Rates | None = None
@@ -71,6 +72,8 @@ class Model:
     look_back: int = 20
     binds_reasoning: bool = True
     takes_marks: bool = False
+    instructions_come_last: bool = False  # after the history, where no cache reaches
+    cache_step: int = 128  # tokens, where writing is free and any earlier prefix is found
     kept_at_most: int = 0  # where the lifetime is only a minimum: when the cache is surely gone
 
     def cost(self, usage: Usage) -> Cost | None:
@@ -87,6 +90,10 @@ class Model:
             cache_write=writes / 1e6,
             output=usage.output * rates.output / 1e6,
         )
+
+    @property
+    def charges_for_writes(self) -> bool:
+        return self.rates is not None and self.rates.cache_write > self.rates.input
 
     @property
     def quote(self) -> Quote | None:
@@ -110,32 +117,38 @@ _PRICED_AS = {
     "claude-mythos-5": "claude-fable-5",
 }
 _CLAUDE = re.compile(r"claude-(?:([a-z]+)-)?(\d+)(?:[-.](\d{1,2})(?!\d))?")
-GPT_VERSION = re.compile(r"gpt-(\d+)(?:\.(\d+))?")
+_GPT = re.compile(r"gpt-(\d+)(?:\.(\d+))?")
 _HOST_DECORATION = re.compile(r"^.*/|^(?:[a-z]+\.)?anthropic\.|\[1m\]$|@.*$|-v\d+(?::\d+)?$")
 _OPENAI_LONG_WRITE = 2.5
 
 
 class PriceList:
+    """Finds the `Model` for a name, however a host has decorated it."""
+
     def __init__(
         self,
-        today: date,
+        today: date | Callable[[], date],
         overrides: Mapping[str, ModelOverride] | None = None,
         aliases: Mapping[str, str] | None = None,
     ) -> None:
-        self.today = today  # some prices change on a set date
+        self._today = (
+            today if callable(today) else lambda: today
+        )  # some prices change on a set date
         self._overrides = overrides or {}
         self._aliases = aliases or {}
-        self._known: dict[tuple[str, bool, date], Model] = {}
+        self._known = Bounded[tuple[str, bool, date], Model](_REMEMBERED)
         self._loading = threading.Lock()
+
+    @property
+    def today(self) -> date:
+        return self._today()
 
     def model(self, name: str, on_bedrock: bool = False) -> Model:
         key = (name, on_bedrock, self.today)
         found = self._known.get(key)
         if found is None:
             with self._loading:
-                if len(self._known) >= _REMEMBERED:
-                    self._known.clear()
-                found = self._known[key] = self._look_up(name, on_bedrock)
+                self._known.put(key, found := self._look_up(name, on_bedrock))
         return found
 
     def _look_up(self, name: str, on_bedrock: bool) -> Model:
@@ -192,13 +205,15 @@ def _with_cache_rules(model: Model, name: str, on_bedrock: bool) -> Model:
             binds_reasoning=version > (5, 0),
             takes_marks=True,
         )
-    if gpt := GPT_VERSION.match(name):
+    if gpt := _GPT.match(name):
         version = (int(gpt[1]), int(gpt[2] or 0))
         model = replace(model, kept_at_most=_DAY)
         if version >= (5, 6):
             binds = version >= (6, 2)
-            return replace(model, lifetime=1800, long_lifetime=12 * _HOUR, binds_reasoning=binds)
-        return replace(model, lifetime=_HOUR, binds_reasoning=False)
+            model = replace(model, binds_reasoning=binds, instructions_come_last=binds)
+            return replace(model, lifetime=1800, long_lifetime=12 * _HOUR)
+        step = 2048 if version == (5, 5) else model.cache_step
+        return replace(model, lifetime=_HOUR, binds_reasoning=False, cache_step=step)
     if name.startswith("gemini"):
         return replace(model, minimum_tokens=4096, binds_reasoning=False)
     return model

@@ -15,9 +15,8 @@ from .outline import Placed
 from .prices import Model
 from .records import Form, Original, Pruned, Record, Suspension, Turn
 from .request import Request
-from .shape import BYTES_PER_TOKEN
 from .splice import Edit, append, encode, set_member
-from .tokens import count_tokens
+from .tokens import BYTES_PER_TOKEN, count_tokens
 from .view import Item, View
 from .way_back import WayBack
 

@@ -6,7 +6,7 @@ from ..stages.wording import counted
 from . import pruning
 from .cache_state import likely_cause
 from .dialects.contract import PartKind
-from .outcome import Pending
+from .pending import Pending
 from .records import Turn
 from .request import Request
 from .rewrite import Rewrite
@@ -87,10 +87,10 @@ def _pending(rewrite: Rewrite) -> Pending:
         context=rewrite.context,
         model=rewrite.model,
         turn=turn,
-        parent_chain=past.parent.chain if past.parent else None,
+        parent=past.parent,
         is_first_turn=not request.replies,
         is_unbroken=past.is_unbroken,
-        habits_name=rewrite.habits_name,
+        habits=rewrite.habits,
         pause=rewrite.cache.idle,
         was_refreshed=rewrite.cache.was_refreshed,
         client_lifetime=rewrite.inherited.lifetime,

@@ -33,8 +33,7 @@ from .spans import (
 )
 
 _ENTRY_BUDGET = 16 << 20
-_FIELD_BUDGET = 2 << 20
-_SYSTEM_FIELDS = ("system", "instructions", "systemInstruction", "system_instruction")
+_FIELD_BUDGET = 4 << 20
 _WORTH_REMEMBERING = 32
 _TURNS_SEARCHED = 200
 _MAX_VALUES = 2_000_000  # bounds memory. Each is a token, so no model could take such a prompt.
@@ -68,6 +67,8 @@ class Field:
 
 @dataclass(eq=False)
 class Request(Outline):
+    """A body with its index. The body itself is never changed."""
+
     body: bytes
     dialect: Dialect
     fields: dict[str, Field] = field(default_factory=dict)
@@ -96,7 +97,8 @@ class Request(Outline):
     @cached_property
     def instructions(self) -> str:
         """A hash of the system prompt, whether it is a field or opens the history."""
-        fields = (self.fields[name].identity for name in _SYSTEM_FIELDS if name in self.fields)
+        names = self.dialect.system_fields
+        fields = (self.fields[name].identity for name in names if name in self.fields)
         opening = self.entries[: self.replies[0]] if self.replies else self.entries
         entries = (entry.instructions for entry in opening if PartKind.SYSTEM in entry.kinds)
         return digest(*fields, *entries)[:8]
@@ -122,30 +124,26 @@ class Request(Outline):
 
 
 class RequestReader:
+    """Indexes bodies, and remembers what it has read, so that a turn costs what is new in it."""
+
     def __init__(self, own_tools: OwnTools | None = None) -> None:
         self._own_tools = own_tools or OwnTools()
-        self._entries: Memo[Entry] = Memo(_ENTRY_BUDGET)
+        self._entries: Memo[Entry] = Memo(2 * _ENTRY_BUDGET)
         self._heads = Heads(_ENTRY_BUDGET)
         self._fields: Memo[Field] = Memo(_FIELD_BUDGET)
-        self._last: tuple[Request | None, str] = (None, "")  # observers ask for it again
 
     def read(self, body: bytes, dialect: Dialect, scope: str) -> Request:
         """Raises `Unreadable` for a body that must go upstream as it came."""
-        last, last_scope = self._last
-        if last and last.body is body and last.dialect is dialect and last_scope == scope:
-            return last
         if len(body) > _MAX_VALUES and sum(map(body.count, (b",", b"[", b"{"))) > _MAX_VALUES:
             raise Unreadable("the body has too many values to index")
         try:
-            request = self._read(Request(body, dialect, root=digest(dialect.name, scope)))
+            return self._read(Request(body, dialect, root=digest(dialect.name, scope)))
         except Unreadable:
             try:
                 body.decode()
             except UnicodeDecodeError as error:
                 raise Unreadable(NOT_UTF8) from error
             raise
-        self._last = (request, scope)
-        return request
 
     def _read(self, request: Request) -> Request:
         text = request.body.decode("latin-1")

@@ -7,7 +7,7 @@ from functools import cached_property
 from ..stages.contract import BlockStage, Mode, Unable
 from ..stages.habits import Habits
 from ..stages.history import History, HistoryStage, Marks, OldResult, Plan, Pruning
-from . import pruning
+from . import facts, pruning
 from .cache_state import cache_state, prefix_of
 from .entries import digest
 from .keep_warm import can_refresh
@@ -35,7 +35,11 @@ class Stages:
 
 
 class Rewrite:
-    """Built with what was decided before. `decide` adds to that, and `edits` carries it out."""
+    """Works out what changes in one request.
+
+    It is built with what was decided before. `decide` adds to that and commits it, and `edits`
+    says which bytes to replace.
+    """
 
     def __init__(
         self, request: Request, context: Context, options: Options, ledger: Ledger, model: Model
@@ -44,8 +48,12 @@ class Rewrite:
         self.options = options
         self._ledger = ledger
         self.model = model
-        self.request = request
-        wanted = (self.habits_name, f"suspension:{model.name}", f"lapses:{model.name}")
+        self.habits = facts.habits(context, has_tools=bool(request.tool_names))
+        wanted = (
+            self.habits.name,
+            facts.suspension(model.name).name,
+            facts.lapses(model.name).name,
+        )
         self.past = ledger.past(context.user, request, context.now, wanted)
         self.request = self.past.request
         self.cache = cache_state(self.past, model, context.now)
@@ -135,7 +143,7 @@ class Rewrite:
         return len(now.keys if now else ()) - len(before.keys if before else ())
 
     def _current_suspension(self) -> Suspension | None:
-        found = self.past.fact(f"suspension:{self.model.name}", Suspension)
+        found = self.past.fact(facts.suspension(self.model.name))
         return found if found and found.until > self.context.now else None
 
     def _was_refused(self) -> bool:
@@ -185,20 +193,20 @@ class Rewrite:
 
     @property
     def is_kept_warm(self) -> bool:
-        wanted = self.options.keep_warm and self.model.takes_marks and not self.why_left_alone
+        wanted = self.options.keep_warm and self.options.mode is not Mode.OBSERVE
+        wanted = wanted and self.model.takes_marks and not self.why_left_alone
         return wanted and can_refresh(self.request, self.context)
 
     @property
-    def habits_name(self) -> str:
-        """Sub-agents and one-off requests pause in other ways than a person's conversation."""
-        role = "subagent" if self.context.is_subagent else "main"
-        return f"habits:{self.context.caller}:{role if self.request.tool_names else 'plain'}"
+    def depends_on_reply(self) -> bool:
+        """Whether a good reply, too, can change what is done next."""
+        return bool(self.turn.pruned or self.was_refused or self.is_kept_warm)
 
     def _history(self, method: Pruning | Unable) -> History | None:
         quote = self.model.quote
         if quote is None:
             return None
-        idle, habits = self.cache.idle, self.past.fact(self.habits_name, Habits) or Habits()
+        idle, habits = self.cache.idle, self.past.fact(self.habits) or Habits()
         # The pause that has just ended is evidence too.
         if self.cache.is_cold and self._before:
             habits = habits.after(idle, self._before.prompt, 0)
@@ -240,7 +248,10 @@ class Rewrite:
         is_same_preamble = (
             parent.model == turn.model
             and parent.instructions in ("", turn.instructions)
-            and all(parent.prefix.get(n) == turn.prefix.get(n) for n in ("tools", "system"))
+            and all(
+                parent.prefix.get(n) == turn.prefix.get(n)
+                for n in self.request.dialect.preamble_fields
+            )
         )
         is_same_history = self.past.found and self.past.found.is_by_hash
         return replace(
@@ -258,7 +269,7 @@ class Rewrite:
         """The provider's counts for the parent request."""
         if self.past.parent is None:
             return None
-        return self._ledger.fact(self.context.user, f"measured:{self.past.parent.chain}", Measured)
+        return self._ledger.fact(self.context.user, facts.measured(self.past.parent))
 
     def _preamble_is_reused(self) -> bool:
         context, prefix = self.context, self.turn.prefix
@@ -270,9 +281,9 @@ class Rewrite:
             prefix.get("tools", ""),
             prefix.get("system", ""),
         )
-        name = f"preamble:{digest(*parts)}"
-        seen = self._ledger.fact(context.user, name, Seen)
-        self._ledger.note(context.user, {name: Seen(at=context.now)})
+        fact = facts.preamble_seen(digest(*parts))
+        seen = self._ledger.fact(context.user, fact)
+        self._ledger.note(context.user, fact, Seen(at=context.now))
         return seen is not None and context.now - seen.at <= self.model.lifetime
 
     def _add_marks(self, added: AddedMarks | None) -> None:

@@ -4,23 +4,17 @@ from collections import Counter
 
 from ..stages.envelope import open_envelope
 from .request import Request
+from .tokens import BYTES_PER_TOKEN
 
-BYTES_PER_TOKEN = 4
-_PREAMBLE = {
-    "tools": "tools",
-    "system": "system",
-    "instructions": "system",
-    "systemInstruction": "system",
-}
 _LOOKED_AT = 30
 
 
 def context_of(request: Request) -> dict[str, int]:
     """Tokens by part, as the client sent them, estimated from sizes."""
     sizes: Counter[str] = Counter()
-    for name, part in _PREAMBLE.items():
+    for name in request.dialect.preamble_fields:
         if name in request.fields:
-            sizes[part] += len(request.fields[name].raw)
+            sizes["tools" if name == "tools" else "system"] += len(request.fields[name].raw)
     totals = map(sum, zip(*(entry.sizes for entry in request.entries), strict=True))
     sizes.update(
         dict(zip(("system", "user", "assistant", "calls", "results"), totals, strict=False))

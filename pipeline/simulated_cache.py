@@ -18,7 +18,6 @@ from .request import Request
 from .simulated_prompt import Block, PromptReader
 from .usage import Reply, Usage
 
-_STEP, _COARSE_STEP = 128, 2048
 _FIRST_SWEEP = 10_000
 _ANY_MARK = re.compile(rb'"(?:cache_control|cachePoint)"')
 
@@ -66,7 +65,7 @@ class SimulatedCache:
     def answer(
         self, request: Request, model: Model, now: float, scale: Scale, output: int = 0
     ) -> Reply:
-        prompt = self._prompts.read(request, _charges_writes(model) and model.binds_reasoning)
+        prompt = self._prompts.read(request, model.instructions_come_last)
         prefixes = _prefixes(prompt.blocks, model, scale)
         total = prefixes.sizes[-1] + round(prompt.uncached_tokens * scale.ratio)
         plan = _plan(request, prompt.blocks, model)
@@ -126,20 +125,17 @@ def _prefixes(blocks: Sequence[Block], model: Model, scale: Scale) -> _Prefixes:
     return _Prefixes(keys, sizes)
 
 
-def _charges_writes(model: Model) -> bool:
-    return model.rates is not None and model.rates.cache_write > model.rates.input
-
-
 def _plan(request: Request, blocks: Sequence[Block], model: Model) -> _Plan:
     if model.takes_marks and request.dialect.takes_marks:
         return _marked(blocks, model)
     if model.takes_marks and not _ANY_MARK.search(request.body):  # Claude, in another dialect
         return _Plan()
     lifetime = model.long_lifetime if request.traits.long_lifetime else model.lifetime
-    if not _charges_writes(model):
-        step = _COARSE_STEP if "gpt-5.5" in model.name else _STEP
+    if not model.charges_for_writes:
         places = range(len(blocks))
-        return _Plan([(at, 0) for at in places], [(at, lifetime) for at in places], step)
+        return _Plan(
+            [(at, 0) for at in places], [(at, lifetime) for at in places], model.cache_step
+        )
     is_explicit = as_object(request.value("prompt_cache_options")).get("mode") == "explicit"
     if is_explicit and b'"prompt_cache_breakpoint"' not in request.body:
         return _Plan()

@@ -19,10 +19,6 @@ _ESCAPE = re.compile(r"(?:\\u[0-9a-f]{4})+")  # ours; the model sees the charact
 _MEDIA_TOKENS = 1500  # a screenshot; the size of its base64 says nothing
 _CLEARED_TOKENS = 12  # the provider's placeholder
 _BILLING_LINE = "x-anthropic-billing-header"  # Claude Code's; it never reaches the model
-_PREAMBLE = ("tools", "system", "systemInstruction", "system_instruction", "instructions")
-# A change to one of these loses the cache: of everything, or of the history alone.
-_HEAD_SETTINGS = ("prompt_cache_key", "parallel_tool_calls", "text", "reasoning", "speed")
-_HISTORY_SETTINGS = ("tool_choice", "thinking", "output_config")
 
 
 class Block(NamedTuple):
@@ -47,13 +43,13 @@ class PromptReader:
         self._known: WeakKeyDictionary[Entry | Field, list[Block]] = WeakKeyDictionary()
 
     def read(self, request: Request, instructions_come_last: bool) -> Prompt:
-        blocks, uncached = [_settings(request, _HEAD_SETTINGS)], 0
-        for name in (name for name in _PREAMBLE if name in request.fields):
+        blocks, uncached = [_settings(request, request.dialect.cache_settings)], 0
+        for name in (name for name in request.dialect.preamble_fields if name in request.fields):
             if name == "instructions" and instructions_come_last:
                 uncached = sum(block.tokens for block in self._field(request, name))
             else:
                 blocks += self._field(request, name)
-        blocks.append(_settings(request, _HISTORY_SETTINGS))
+        blocks.append(_settings(request, request.dialect.history_settings))
         if isinstance(words := request.value(request.dialect.history_key), str):
             blocks.append(_block(Part(PartKind.USER, words)))
         for entry in request.entries[request.first_visible :]:
@@ -77,8 +73,8 @@ def entry_blocks(raw: bytes, dialect: Dialect) -> list[Block]:
     return _blocks(raw, from_model, list(parts))
 
 
-def preamble_tokens(fields: Json) -> int:
-    present = (name for name in _PREAMBLE if name in fields)
+def preamble_tokens(fields: Json, dialect: Dialect) -> int:
+    present = (name for name in dialect.preamble_fields if name in fields)
     return sum(block.tokens for name in present for block in _field_blocks(name, fields[name]))
 
 

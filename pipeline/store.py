@@ -1,11 +1,11 @@
 """What the ledger asks of a store, and a store that keeps everything in memory."""
 
 import threading
-from collections import OrderedDict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from .bounded import Bounded
 from .records import Original, Record
 
 _ROW_OVERHEAD = 250
@@ -49,9 +49,7 @@ class MemoryStore:
     """Keeps the conversations that were used last, up to `budget` bytes. It keeps no originals."""
 
     def __init__(self, budget: int = 48 << 20) -> None:
-        self._budget = budget
-        self._size = 0
-        self._held: OrderedDict[tuple[str, str], _Held] = OrderedDict()
+        self._held = Bounded[tuple[str, str], _Held](budget, self._forget_facts)
         self._facts: dict[tuple[str, str], tuple[str, _Held]] = {}
         self._lock = threading.Lock()
 
@@ -65,42 +63,29 @@ class MemoryStore:
     def commit(self, batch: Batch, overrule: Collection[str] = ()) -> dict[str, Record]:
         """`overrule` names records that replace those held here."""
         with self._lock:
-            for key in overrule:
-                self._use(batch.user, batch.conversation).records.pop(key, None)
             for name, value in batch.facts.items():
-                held = self._use(batch.user, batch.conversation or name)
-                size = len(value) + _ROW_OVERHEAD
-                self._grow(held, size - held.fact_sizes.get(name, 0))
+                scope = (batch.user, batch.conversation or name)
+                held, size = self._held.get(scope) or _Held(), len(value) + _ROW_OVERHEAD
+                held.size += size - held.fact_sizes.get(name, 0)
                 held.fact_sizes[name] = size
                 self._facts[batch.user, name] = (value, held)
-            earlier = self._add_records(batch) if batch.records else {}
-            while self._size > self._budget and len(self._held) > 1:
-                self._evict_oldest()
-            return earlier
+                self._held.put(scope, held, held.size)
+            return self._add_records(batch, overrule) if batch.records else {}
 
-    def _add_records(self, batch: Batch) -> dict[str, Record]:
-        held, earlier = self._use(batch.user, batch.conversation), {}
+    def _add_records(self, batch: Batch, overrule: Collection[str]) -> dict[str, Record]:
+        scope = (batch.user, batch.conversation)
+        held, earlier = self._held.get(scope) or _Held(), {}
         for key, record in batch.records.items():
-            if key in held.records:
+            if key in held.records and key not in overrule:
                 earlier[key] = held.records[key]
             else:
                 held.records[key] = record
                 forms = filter(None, (record.form, record.standalone))
-                self._grow(held, _ROW_OVERHEAD + 2 * sum(len(form.literal) for form in forms))
+                held.size += _ROW_OVERHEAD + 2 * sum(len(form.literal) for form in forms)
+        self._held.put(scope, held, held.size)
         return earlier
 
-    def _use(self, user: str, conversation: str) -> _Held:
-        held = self._held.setdefault((user, conversation), _Held())
-        self._held.move_to_end((user, conversation))
-        return held
-
-    def _grow(self, held: _Held, size: int) -> None:
-        held.size += size
-        self._size += size
-
-    def _evict_oldest(self) -> None:
-        (user, _), held = self._held.popitem(last=False)
-        self._size -= held.size
+    def _forget_facts(self, scope: tuple[str, str], held: _Held) -> None:
         for name in held.fact_sizes:
-            if (fact := self._facts.get((user, name))) and fact[1] is held:
-                del self._facts[user, name]
+            if (fact := self._facts.get((scope[0], name))) and fact[1] is held:
+                del self._facts[scope[0], name]

@@ -3,7 +3,7 @@
 import re
 
 from ..stages.wording import counted
-from .outcome import Pending
+from .pending import Pending
 from .records import Refused, Suspension
 from .usage import Reply
 

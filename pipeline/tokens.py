@@ -9,6 +9,10 @@ from importlib import resources
 
 import tiktoken
 
+from .bounded import Bounded
+
+BYTES_PER_TOKEN = 4  # for rough estimates
+
 _SHA256 = "446a9538cb6c348e3516120d7c08b09f57c36495e2acfffe59a5bf8b0cfb1a2d"
 # The encoding's definition of a word: another pattern would give other counts.
 _UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
@@ -21,7 +25,7 @@ _SLICE = 16_384  # tiktoken is superlinear on a long run of one character, and p
 _REMEMBERED = 20_000
 
 _loading = threading.Lock()
-_counts: dict[tuple[int, int], int] = {}
+_counts = Bounded[tuple[int, int], int](_REMEMBERED)
 
 
 @cache
@@ -50,7 +54,5 @@ def count_tokens(text: str) -> int:
     if count is None:
         encode = encoding().encode_ordinary
         count = sum(len(encode(text[at : at + _SLICE])) for at in range(0, len(text), _SLICE))
-        if len(_counts) >= _REMEMBERED:
-            _counts.clear()
-        _counts[key] = count
+        _counts.put(key, count)
     return count

@@ -2,39 +2,17 @@
 
 from collections.abc import Iterable, Iterator
 
-from pydantic import BaseModel, NonNegativeInt, ValidationError
+from pydantic import ValidationError
 
+from ...gateway.capture_format import VERSION, Captured
+from ...pipeline.bounded import Bounded
 from ...pipeline.dialects import dialect_named
 from ...pipeline.spans import Json
 from ...pipeline.splice import encode
-from ...pipeline.usage import Usage
 from ..recording import Recording, Turn, split_body
 from .records import Record, Source, moment
 
-VERSION = 1
-
 _BASES_KEPT = 16  # gateways that share a folder can interleave their lines
-
-
-class Captured(BaseModel, allow_inf_nan=False):
-    thinwire_capture: int
-    id: str
-    base: str | None = None  # the request that this one is a change to
-    conversation: str
-    at: float
-    dialect: str
-    model: str = ""
-    caller: str = ""
-    subagent: bool = False
-    subscription: bool = False
-    status: int | None = None
-    usage: Usage | None = None
-    shrunk_in: str = ""  # the gateway's mode, if it changed the request: `usage` is of what it sent
-    left_out: int = 0
-    changed: Json = {}  # top-level fields
-    dropped: list[str] = []
-    kept: NonNegativeInt = 0  # entries of the base's history
-    added: list[Json] = []
 
 
 def recognises(value: Json) -> bool:
@@ -43,19 +21,17 @@ def recognises(value: Json) -> bool:
 
 def read(records: Iterable[Record], source: Source) -> Iterator[Recording]:
     recordings: dict[str, Recording] = {}
-    bases: dict[str | None, tuple[Json, list[bytes]]] = {}
+    bases = Bounded[str | None, tuple[Json, list[bytes]]](_BASES_KEPT)
     for record in records:
         if (request := _checked(record, source)) is None:
             continue
         if request.base and request.base not in bases:
             source.skip(record.line, "a request that builds on a missing line")
             continue
-        fields, history = bases.get(request.base, ({}, []))
+        fields, history = bases.get(request.base) or ({}, [])
         fields = {k: v for k, v in fields.items() if k not in request.dropped} | request.changed
         history = [*history[: request.kept], *map(encode, request.added)]
-        bases[request.id] = fields, history
-        if len(bases) > _BASES_KEPT:
-            del bases[next(iter(bases))]
+        bases.put(request.id, (fields, history))
         if request.status != 200:
             source.skip(record.line, "a request that the provider did not answer")
             continue

@@ -1,4 +1,4 @@
-"""Run a client against an embedded provider, to see the request that it opens with.
+"""Run a client against a stand-in provider, to see the request that it opens with.
 
 The provider keeps each request and refuses it. The client therefore gets no turn in which to run
 a tool, and ends by itself. The keys in its environment are replaced with dummies.
@@ -12,25 +12,19 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import IO
 
-from aiohttp import web
-
-from ...pipeline import encodings
 from ...pipeline.audit.survey import Survey, survey_of
-from ...pipeline.dialects import route_of
 from ...pipeline.request import RequestReader
-from ...pipeline.spans import Unreadable
+from ...pipeline.spans import Json, Unreadable
 from ..clients.child import end_with_children
 from ..clients.contract import Client
 from ..clients.launch import Launch, pointed_at, with_levers
-from ..headers import content_encoding
-from ..server import listening
-from ..settings import Lever, Settings
+from ..settings import Lever
+from ..stand_in import Arrival, stand_in
 
 _HEADLESS = {"claude": {"-p", "--print"}, "codex": {"exec", "e"}}
 _PROMPT = b"Say hello."
 _START_SECONDS = 90
 _EXIT_SECONDS = 5
-_MAX_BODY = 64 << 20
 _DUMMY_KEYS = dict.fromkeys(
     ("ANTHROPIC_API_KEY", "OPENAI_API_KEY", "CODEX_API_KEY", "GEMINI_API_KEY"), "dummy"
 )
@@ -53,22 +47,15 @@ class _Provider:
     received: list[Received] = field(default_factory=list)
     has_tools: asyncio.Event = field(default_factory=asyncio.Event)
 
-    async def handle(self, request: web.Request) -> web.Response:
-        if request.headers.get("upgrade", "").lower() == "websocket":
-            return web.Response(status=426)
-        route = route_of(request.path)
-        if request.method != "POST" or route is None or not route.generates:
-            return web.Response(status=404)
-        with suppress(Unreadable, encodings.TooLarge):
-            body = await request.read()
-            body = encodings.decode(body, content_encoding(request.headers), _MAX_BODY)
-            survey = survey_of(RequestReader().read(body, route.dialect, ""))
-            betas = request.headers.get("anthropic-beta", "")
-            self.received.append(Received(survey, route.model, betas))
+    def answer(self, arrival: Arrival) -> tuple[int, Json]:
+        dialect = arrival.route.dialect
+        with suppress(Unreadable):
+            survey = survey_of(RequestReader().read(arrival.body, dialect, ""))
+            betas = arrival.headers.get("anthropic-beta", "")
+            self.received.append(Received(survey, arrival.route.model, betas))
             if survey.tools:
                 self.has_tools.set()
-        refusal = route.dialect.error_body(400, "thinwire audit answers nothing")
-        return web.json_response(refusal, status=400)
+        return 400, dialect.error_body(400, "thinwire audit answers nothing")
 
 
 def is_headless(client: Client) -> bool:
@@ -81,9 +68,7 @@ def is_headless(client: Client) -> bool:
 async def first_request(client: Client, levers: Sequence[Lever] = ()) -> Received:
     """With the levers passed on as `exec` does. Raises `NoRequest`."""
     provider = _Provider()
-    app = web.Application(client_max_size=_MAX_BODY)
-    app.router.add_route("*", "/{path:.*}", provider.handle)
-    async with listening(app, Settings(port=0)) as url:
+    async with stand_in(provider.answer) as url:
         with (
             pointed_at(with_levers(_headless(client), levers), url) as launch,
             tempfile.TemporaryFile() as log,

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from datetime import date
 from functools import cached_property
 
 from ...pipeline.audit.counting import LocalCounter, ProviderCounter, Uncounted
@@ -56,4 +55,4 @@ class Auditor:
 
     @cached_property
     def _prices(self) -> PriceList:
-        return PriceList(date.today(), self.settings.models, self.settings.aliases)
+        return self.settings.prices()

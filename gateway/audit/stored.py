@@ -2,9 +2,10 @@
 
 from ...pipeline.audit.conclusions import conclude
 from ...pipeline.audit.report import Report
-from ...pipeline.audit.summary import Summary, summary_name
+from ...pipeline.audit.summary import summary_fact
 from ...pipeline.audit.traffic import TrafficAudit, Turn
 from ...pipeline.ledger import Ledger
+from ...pipeline.prices import PriceList
 from ..stores.storage import Storage
 
 _MAX_CONVERSATIONS = 1000
@@ -17,13 +18,19 @@ _TURNS = (
 )
 
 
-def audit_stored(storage: Storage, since: float, skip: tuple[str, ...] = ()) -> Report | None:
+def audit_stored(
+    storage: Storage, since: float, skip: tuple[str, ...] = (), prices: PriceList | None = None
+) -> Report | None:
     """Of the whole of each conversation that had a request at or after `since`, if any did."""
-    ledger, audit, read = Ledger(storage.ledger), TrafficAudit(skip), storage.traces.database.read
+    ledger, audit, read = (
+        Ledger(storage.ledger),
+        TrafficAudit(skip, prices),
+        storage.traces.database.read,
+    )
     conversations, audited = read(_CONVERSATIONS, (since,)), 0
     latest = conversations[:_MAX_CONVERSATIONS]
     for user, conversation in latest:
-        summary = ledger.fact(user, summary_name(conversation), Summary)
+        summary = ledger.fact(user, summary_fact(conversation))
         turns = [Turn(*row) for row in read(_TURNS, (conversation, user))]
         if summary and turns:
             audit.add(summary, turns)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from pydantic import BaseModel
 
+from ..facts import Fact
 from ..tokens import count_tokens
 from .pieces import Bucket, Piece
 from .survey import Survey
@@ -67,8 +68,8 @@ class Summary(BaseModel, frozen=True):
         return Summary(phases=phases, called=self.called | called)
 
 
-def summary_name(conversation: str) -> str:
-    return f"audit:{conversation}"
+def summary_fact(conversation: str) -> Fact[Summary]:
+    return Fact(f"audit:{conversation}", Summary, conversation)
 
 
 def phase_of(survey: Survey, since: float, prompt: int | None, left_out: int = 0) -> Phase:

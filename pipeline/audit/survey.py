@@ -14,8 +14,6 @@ from .definitions import Definitions
 from .pieces import Bucket, Piece, Source, Tool, label, server_of
 from .sections import deferred_names, divide, users_words_start
 
-TOOL_FIELDS = ("tools", "toolConfig")
-SYSTEM_FIELDS = ("system", "instructions", "systemInstruction", "system_instruction")
 _SEARCH_TOOL = re.compile(r"tool_?search", re.IGNORECASE)
 _NOT_TEXT = re.compile(
     r'"type": "(?:(?:input_)?(?:image|file|audio)|image_url|document)"'
@@ -96,7 +94,7 @@ def _add_opening(survey: Survey, opening: list[Piece]) -> None:
 
 
 def _field_pieces(request: Request) -> Iterator[Piece]:
-    for name in SYSTEM_FIELDS:
+    for name in request.dialect.system_fields:
         item = "instructions" if name == "instructions" else "system prompt"
         for source in _strings(request.value(name), (name,)):
             yield Piece(source, Bucket.SYSTEM, item)

@@ -5,12 +5,11 @@ from dataclasses import dataclass
 
 from ...stages.history import LONG_MARK
 from ..dialects.contract import as_objects
-from ..prices import GPT_VERSION, Model
+from ..prices import Model
 from ..request import Request
 from .pieces import Piece
 
 ASSUMED_TURNS = 30
-_INSTRUCTIONS_UNCACHED_FROM = (6, 2)
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +28,7 @@ class Tariff:
             turns or (len(request.replies) + 1 if request.replies else ASSUMED_TURNS),
             is_cached=bool(lifetimes) or not request.dialect.takes_marks,
             is_long=LONG_MARK in lifetimes or request.traits.long_lifetime,
-            instructions_uncached=bills_instructions_uncached(model.name),
+            instructions_uncached=model.instructions_come_last,
         )
 
     def cost(self, tokens: int | None, pieces: Collection[Piece] = ()) -> float | None:
@@ -54,12 +53,6 @@ class Tariff:
     def _rate_of(self, piece: Piece) -> float:
         uncached = self.instructions_uncached and piece.in_instructions
         return self.rate(piece.source.turn, uncached)
-
-
-def bills_instructions_uncached(model: str) -> bool:
-    """These models put `instructions` after the input, where no cache reaches."""
-    gpt = GPT_VERSION.search(model.lower())
-    return gpt is not None and (int(gpt[1]), int(gpt[2] or 0)) >= _INSTRUCTIONS_UNCACHED_FROM
 
 
 def _lifetimes(request: Request) -> set[int]:

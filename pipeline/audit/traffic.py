@@ -7,14 +7,15 @@ opening first, and the history after them. The shares therefore add up to what w
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
+from datetime import date
 from typing import NamedTuple
 
+from ..prices import PriceList
 from .conclusions import uncached_instructions
 from .measure import ESTIMATE, HOSTED, SKIPPED, UNDEFINED, matches_any
 from .pieces import Bucket, server_of
 from .report import Additivity, BucketRow, Figure, Report, Row, ToolRow, switched_off, unmeasurable
 from .summary import Declared, Phase, Share, Summary
-from .tariff import bills_instructions_uncached
 
 _NO_TEXT = "stored traffic holds no text to count again"
 
@@ -73,7 +74,8 @@ class _Stretch:
 
 
 class TrafficAudit:
-    def __init__(self, skip: Collection[str] = ()) -> None:
+    def __init__(self, skip: Collection[str] = (), prices: PriceList | None = None) -> None:
+        self._prices = prices or PriceList(date.today)
         self._skip = skip
         self._tallies: defaultdict[tuple[Bucket, str, str], _Tally] = defaultdict(_Tally)
         self._turns: list[int] = []  # of each conversation
@@ -97,7 +99,7 @@ class TrafficAudit:
             index = max(0, sum(phase.since <= turn.at for phase in summary.phases) - 1)
             phase = summary.phases[index]
             uncached = 0
-            if phase.instructions and bills_instructions_uncached(turn.model):
+            if phase.instructions and self._prices.model(turn.model).instructions_come_last:
                 uncached = self._uncached[turn.model] = phase.instructions
             stretches[index].add(phase, turn, uncached)
         for phase, stretch in zip(summary.phases, stretches, strict=True):

@@ -143,4 +143,6 @@ ANTHROPIC = Dialect(
     error_body=error_body,
     bound_pruning=Pruning.BY_PROVIDER,
     takes_marks=True,
+    cache_settings=("speed",),
+    history_settings=("tool_choice", "thinking", "output_config"),
 )

@@ -75,6 +75,7 @@ BEDROCK_INVOKE = replace(
     repeats_only=None,
     error_body=error_body,
     bound_pruning=None,  # it needs a beta header, and Bedrock takes betas in the body
+    on_bedrock=True,
 )
 
 BEDROCK_CONVERSE = Dialect(
@@ -88,4 +89,5 @@ BEDROCK_CONVERSE = Dialect(
     read_usage=read_usage,
     error_body=error_body,
     wrappers=("toolConfig",),
+    on_bedrock=True,
 )

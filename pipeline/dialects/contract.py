@@ -64,6 +64,8 @@ class Traits:
 
 @dataclass(frozen=True, slots=True)
 class Dialect:
+    """A provider's request format, and every fact about its fields."""
+
     name: str
     provider: str  # the built-in upstream that speaks it, if one does
     history_key: str
@@ -76,6 +78,15 @@ class Dialect:
     bound_pruning: Pruning | None = None  # the one way to prune where reasoning is bound
     takes_marks: bool = False
     wrappers: tuple[str, ...] = ()  # objects whose members count as fields of the request
+    system_fields: tuple[str, ...] = ("system",)
+    cache_settings: tuple[str, ...] = ()  # a change to one of these fields loses the whole cache
+    history_settings: tuple[str, ...] = ()  # and to one of these, the cache of the history
+    on_bedrock: bool = False
+
+    @property
+    def preamble_fields(self) -> tuple[str, ...]:
+        """What the model reads before the history, in order."""
+        return ("tools", *self.system_fields)
 
 
 def canonical(value: Json) -> str:

@@ -117,5 +117,6 @@ GEMINI = Dialect(
     read_traits=lambda _: Traits(),
     read_usage=read_usage,
     error_body=error_body,
+    system_fields=("systemInstruction", "system_instruction"),
     wrappers=("request", "generateContentRequest"),
 )

@@ -62,4 +62,6 @@ OPENAI_CHAT = Dialect(
     read_traits=read_traits,
     read_usage=read_usage,
     error_body=error_body,
+    cache_settings=("prompt_cache_key", "parallel_tool_calls", "reasoning"),
+    history_settings=("tool_choice", "thinking"),
 )

@@ -77,5 +77,8 @@ OPENAI_RESPONSES = Dialect(
     read_traits=read_traits,
     read_usage=read_usage,
     error_body=error_body,
+    system_fields=("instructions",),
+    cache_settings=("prompt_cache_key", "parallel_tool_calls", "text", "reasoning"),
+    history_settings=("tool_choice",),
     bound_pruning=Pruning.WHOLE_PAIRS,
 )

@@ -67,7 +67,7 @@ def check_index(data):
         assert body.startswith(entry.raw, start)
         _check_node(entry.raw, Node.of(entry.raw), item)
         for leaf in (leaf for result in entry.results for leaf in result.leaves):
-            assert _parse(entry.raw[slice(*entry.spans[leaf.key])]) == leaf.text
+            assert _parse(entry.raw[slice(*entry.spans[leaf.path])]) == leaf.text
 
 
 def check_splice(data):

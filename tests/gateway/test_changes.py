@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from thinwire.gateway.changes import side_by_side
+from thinwire.gateway.changes import diff_lines, side_by_side
 
 TEXTS = st.lists(st.sampled_from(["a", " a", "b", "c\r", "", "src/main", "main"]), max_size=30).map(
     "\n".join
@@ -34,3 +34,18 @@ def test_texts_too_long_to_align_are_still_shown_whole():
     rows = side_by_side("x\n" * 30_000, "x")
 
     assert (len(rows), rows[0], rows[-1]) == (30_001, (0, 0), (30_000, None))
+
+
+@given(TEXTS, TEXTS)
+def test_a_diff_accounts_for_every_line(before, after):
+    sizes = [0, 0]
+    for line in diff_lines(before, after):
+        count = int(line.split()[1]) if line.startswith("@@") else 1
+        sizes = [sizes[0] + count * (line[0] != "+"), sizes[1] + count * (line[0] != "-")]
+    assert sizes == [before.count("\n") + 1, after.count("\n") + 1]
+
+
+def test_the_lines_around_a_gap_stay_beside_their_own_originals():
+    before = "".join(f"def f{n}():\n    pass\n\n" for n in range(9))
+    after = "def f0():\n[lines 2-24 unchanged]\ndef f8():\n    pass\n\n"
+    assert side_by_side(before, after)[-4:] == [(24, 2), (25, 3), (26, 4), (27, 5)]

@@ -6,8 +6,13 @@ import pytest
 
 from tests.support.agent import PRICES, Wire
 from tests.support.conversation import Conversation, results_in
+from tests.support.dialects import History
 from tests.support.samples import build_log, padded_json
+from thinwire.pipeline.audit.tariff import Tariff
+from thinwire.pipeline.dialects import OPENAI_RESPONSES, route_of
+from thinwire.pipeline.options import Context
 from thinwire.pipeline.prices import ModelOverride, PriceList
+from thinwire.pipeline.request import RequestReader
 from thinwire.pipeline.tokens import count_tokens
 from thinwire.pipeline.usage import Reply, Usage
 from thinwire.stages.contract import Mode
@@ -135,3 +140,17 @@ def test_a_cache_miss_has_its_cause(change, after, by, words):
     miss = wire.send(conversation.chat(), after, reply=answered(cache_write=9100)).trace.cache_miss
 
     assert (miss.by, miss.tokens) == (by, 9000) and words in miss.cause and miss.cost_usd > 0
+
+
+def test_geminis_system_prompt_counts_in_either_spelling():
+    history = History("gemini", [("user", "Hi.")], "Follow the rules. " * 100)
+    bodies = history.body(), history.body().replace(b"systemInstruction", b"system_instruction")
+    traces = [Wire().engine.optimize(b, route_of(history.path), Context()).trace for b in bodies]
+    assert traces[0].context["system"] == traces[1].context["system"] > 400
+
+
+def test_an_alias_has_its_models_rule_for_instructions():
+    prices = PriceList(date(2026, 12, 1), aliases={"my-deployment": "gpt-6.2-sol"})
+    body = b'{"instructions": "Be brief.", "input": []}'
+    request = RequestReader().read(body, OPENAI_RESPONSES, "")
+    assert Tariff.of(request, prices.model("my-deployment"), 5).instructions_uncached

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from tests.support.agent import RECALL_FOLDER, Wire, extends, stage_of
 from tests.support.conversation import Conversation, results_in
 from tests.support.samples import source
+from thinwire.pipeline import facts
 from thinwire.pipeline.dialects import ANTHROPIC
 from thinwire.pipeline.records import Pruned
 from thinwire.pipeline.store import MemoryStore
@@ -102,8 +103,8 @@ def already_cleared(**fields):
     turn = wire.send(conversation.chat()).pending.turn
     results = wire.engine.reader.read(conversation.body(), ANTHROPIC, "").results
     pruned = Pruned(method="provider", keys={placed.result.key for placed in results[1:8]})
-    name = f"turn:{turn.chain}:{turn.instructions}"
-    wire.engine.ledger.note("", {name: turn.model_copy(update={"pruned": pruned})})
+    fact = facts.state_after(turn.chain, turn.instructions)
+    wire.engine.ledger.note("", fact, turn.model_copy(update={"pruned": pruned}))
     return wire, conversation.chat()
 
 

@@ -32,7 +32,7 @@ class Wire:
         body, route = conversation.body(), route_of(path or conversation.path)
         outcome = self.engine.optimize(body, route, Context(now=self.now, **context))
         reply = reply or Reply(200, self._usage(outcome))
-        self.engine.accountant.settle(outcome.trace, outcome.pending, reply)
+        outcome.finish(reply)
         return outcome
 
     def _usage(self, outcome):

@@ -80,9 +80,9 @@ async def test_a_tool_that_joins_late_costs_only_from_then(gateway):
 async def test_an_ordinary_turn_counts_and_writes_nothing(gateway, monkeypatch):
     work, note, survey_of = [], Ledger.note, observer.survey_of
 
-    def noting(self, user, facts, conversation=""):
-        work.extend("write" for name in facts if name.startswith("audit:"))
-        note(self, user, facts, conversation)
+    def noting(self, user, fact, value):
+        work.extend(["write"] * fact.name.startswith("audit:"))
+        note(self, user, fact, value)
 
     monkeypatch.setattr(Ledger, "note", noting)
     monkeypatch.setattr(observer, "survey_of", lambda r: work.append("count") or survey_of(r))

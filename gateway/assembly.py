@@ -1,0 +1,23 @@
+"""Put an engine together. The gateway, the library and replay all start here."""
+
+import secrets
+from collections.abc import Callable
+from pathlib import Path
+
+from ..pipeline.engine import Engine
+from ..pipeline.ledger import Ledger
+from ..pipeline.options import Options
+from ..pipeline.prices import PriceList
+from ..pipeline.store import Store
+from .stores.recall_files import WithRecallFiles
+
+MakeEngine = Callable[[Options, Ledger, PriceList], Engine]
+
+
+def assemble(
+    options: Options, prices: PriceList, store: Store | None = None, make: MakeEngine = Engine
+) -> Engine:
+    """Without a store, the ledger is in memory and no recall file is written."""
+    if store and options.recall_folder:
+        store = WithRecallFiles(store, Path(options.recall_folder))
+    return make(options, Ledger(store, replica=secrets.token_hex(4)), prices)
