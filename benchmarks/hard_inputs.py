@@ -62,6 +62,13 @@ def nest(opening, closing, before="", middle=""):
     return build
 
 
+def many_groups(size):
+    """Each is just large enough to be thinned."""
+    letters = str.maketrans("0123456789", "ghijklmnop")
+    names = [str(n).translate(letters) for n in range(size // 1400)]
+    return "".join(f"INFO {name} {n}\n" for name in names for n in range(100))
+
+
 def read(extension):
     return "Read", {"file_path": f"module.{extension}"}
 
@@ -80,6 +87,14 @@ OUTPUTS = {
     "lines: nearly repeating": (MAKE, run_of("\n" * 30 + "x" * 300 + "§")),
     "lines: long shared starts": (MAKE, run_of(("job: " + "a: " * 1000 + "§\n") * 9 + "\n")),
     "log: distinct errors": (MAKE, lines(" error §: 12:00:00")),
+    "terminal: colours": (MAKE, run_of("\x1b[38;5;§mok\x1b[1m ")),
+    "terminal: progress": (MAKE, run_of("§/9999999 §.1 MB\r")),
+    "log: one shape": (MAKE, lines("2030-01-02 10:00:00 INFO stored batch § in 3 ms")),
+    "log: many large groups": (MAKE, many_groups),
+    "log: many columns": (MAKE, lambda size: ("INFO a" + " 1" * (size // 240) + "\n") * 120),
+    "log: near ids": (MAKE, lines("INFO " + "abcdef" * 60 + " §")),
+    "log: wide lines": (MAKE, lambda size: ("a.GET " * (size // 720) + "(1 ms)\n") * 120),
+    "log: passed tests": (MAKE, lines("tests/test_a.py::test_§ PASSED [ 5%]")),
     "log: digits": (MAKE, run_of("1", "x ")),
     "log: apostrophes": (FETCH, lines("a'" * 195 + " §")),
     "page: headings and orders": (FETCH, lines("# you must not do this or that in part §")),
@@ -93,7 +108,7 @@ OUTPUTS = {
     "json: escaped quotes": (MAKE, run_of('\\"', '{"a":"')),
     "json: small numbers": (MAKE, run_of("1, ", "[", "1]")),
     "json: arrays in arrays": (MAKE, lambda size: (
-        "[1,2,3,4,5," * 60 + "[" + fill(size, '{"k":§}', ",") + "]" * 61
+        ("[" + "1," * 100) * 60 + "[" + fill(size, '{"k":§}', ",") + "]" * 61
     )),
     "json: many arrays, many names asked for": (("Bash", {"command": NAMES}), run_of(
         '"k§":' + json.dumps(["a" * 410] * 6) + ",", "{", '"z":1}'
@@ -217,6 +232,9 @@ REQUESTS = {
     "request: many reads after long words": long_request,
     "request: long commands": lambda size: body(
         [(("Bash", {"command": "git;cat " * 2500}), "a\r" * 99)] * (size // 20_000 + 1)
+    ),
+    "request: commands in commands": lambda size: body(
+        [(("Bash", {"command": 'echo "$(a \'<<b" `' * 1000}), "a\r" * 99)] * (size // 20_000 + 1)
     ),
     "request: nested namespaces": namespaces,
     "request: a wide namespace": lambda size: body(

@@ -1,12 +1,16 @@
 """How the agent gets withheld text back, and how to tell that it has tried."""
 
 import re
+from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-from ..stages.calls import Call, OwnTools, Role, role_of
+from ..stages.calls import Call, OwnTools, Role, holds_command, role_of
 from ..stages.envelope import open_envelope
+from .dialects.contract import as_object, as_objects
 from .records import RECALL_ID_LENGTH
 from .request import Request
+from .spans import Json
 
 _RECALL_TOOL = re.compile(r"thinwire[_.:-]{1,2}recall$")
 _RECALL_CALL = re.compile(r"thinwire[ _.:-]{1,2}recall\b")
@@ -18,6 +22,17 @@ _FAILURE = re.compile(
 )
 _NUMBERED = re.compile(r" {0,8}\d+[:\t→-]")
 _FAILURE_LENGTH = 600
+_SHELL_NAME = re.compile(
+    r"(?:(?:run|execute|exec|local|in|system|shell|bash|zsh|sh|powershell|terminal|command|cmd|cli"
+    r"|tool)[_-]?){1,4}",
+    re.IGNORECASE,
+)
+_NAME_LENGTH = 64
+_SCHEMA_KEYS = ("input_schema", "parameters", "parametersJsonSchema", "inputSchema")
+_ELSEWHERE = re.compile(
+    r"(?<![a-z])(?:remote|ssh|host|server|container|docker|pod|sandbox|vm\b|device|sql|database)",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,13 +50,43 @@ class WayBack:
 
 def way_back(request: Request, folder: str | None, own: OwnTools) -> WayBack | None:
     """A way back is known, never guessed."""
-    names = request.tool_names
-    if folder and any(
-        (own.role_of(name) or role_of(name)) in (Role.READ, Role.SHELL) for name in names
-    ):
+    if folder and _can_read_this_machine(request, own):
         return WayBack(folder=folder)
-    tool = min(filter(_RECALL_TOOL.search, names), default=None)
+    tool = min(filter(_RECALL_TOOL.search, request.tool_names), default=None)
     return WayBack(tool=tool) if tool else None
+
+
+def _can_read_this_machine(request: Request, own: OwnTools) -> bool:
+    """An MCP server may run anywhere, so its tools count only if the user declares them."""
+    if any(map(own.role_of, request.tool_names)):
+        return True
+    listed = request.fields["tools"].tool_names if "tools" in request.fields else ()
+    # A tool in a namespace is listed twice: under its full name, and under its own.
+    names = Counter((*listed, *request.inline_tools))
+    names.subtract([n.rpartition("__")[2] for n in names.elements() if _in_server(n, names)])
+    if any(role_of(name) in (Role.READ, Role.SHELL) for name in +names):
+        return True
+    return any(map(_is_local_shell, _definitions(request.value("tools"))))
+
+
+def _in_server(name: str, names: Counter[str]) -> bool:
+    return name.startswith("mcp__") and name.rpartition("__")[0] in names
+
+
+def _definitions(tools: object) -> Iterator[Json]:
+    for tool in as_objects(tools):
+        yield from as_objects(tool.get("functionDeclarations") or tool.get("function_declarations"))
+        yield as_object(tool.get("function") or tool.get("toolSpec") or tool)
+
+
+def _is_local_shell(tool: Json) -> bool:
+    """It takes a command, and nothing about it points at another machine or language."""
+    if not _SHELL_NAME.fullmatch(str(tool.get("name"))[:_NAME_LENGTH]):
+        return False
+    schema = as_object(next((tool[key] for key in _SCHEMA_KEYS if key in tool), None))
+    arguments = as_object(as_object(schema.get("json", schema)).get("properties"))
+    about = " ".join([str(tool.get("description")), *arguments])
+    return any(map(holds_command, arguments)) and not _ELSEWHERE.search(about)
 
 
 def recalled_ids(call: Call, folder: str | None) -> set[str] | None:

@@ -1,11 +1,13 @@
 """What a tool call is for, judged from its name and arguments."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from fnmatch import fnmatchcase
 from functools import cached_property
+
+from .commands import Origin, Step, lists_paths, names_file, origin_of, searches, steps_of
 
 
 class Role(StrEnum):
@@ -15,6 +17,7 @@ class Role(StrEnum):
     WEB = "web"
     EDIT = "edit"
     REPORT = "report"  # a sub-agent's answer, a loaded skill, or the user's own reply
+    PASTED = "pasted"  # no tool: the user handed over some program's output
     OTHER = "other"
 
 
@@ -44,27 +47,24 @@ _RANGES = ("offset", "limit", "view_range", "start_line", "end_line")
 _LABEL_LENGTH = 80
 _COMMAND_LENGTH = 20_000
 
-# A program counts where it starts a pipeline: `pytest | head` prints a log, not a file.
-_STARTS = r"(?:^|[;\n(\"'`]|(?<!\|)&|\|\||\\n|\b(?:do|then|xargs|rtk)\b|-exec|-l?c)[ \t]{0,16}"
-# Or where another runs it, as `sudo`, `ssh` and `docker exec` do, if its name is no plain word.
-_IS_RUN = r"(?:(?<=[^|&\s] )|bin/)(?:cat|sed|nl|(?:head|tail)(?= -))"
-_PRINTS_FILE = re.compile(
-    rf"(?:{_STARTS}(?:cat|bat|sed|head|tail|nl|awk|less|more|read|type|Get-Content)|{_IS_RUN})"
-    r"[ \t](?![ \t]{0,4}(?:<<|>))"
-    r"(?![^\n;&|]{0,200}\.(?:log|out|output)\b(?![/(-]|\.[A-Za-z]))"
-)
-_PRINTS_DIFF = re.compile(
-    r"\b(?:git|gh|hg|jj|svn)\b[^\n;&|]{0,200}\s(?:diff|show|blame|cat-file|-p|--patch)\b"
-    rf"|{_STARTS}diff\s"
-)
-_LISTS = re.compile(r"\b(?:[ef]?grep|rg|ag|find|fd|ls|tree)\b(?!/|\.(?!exe))|--name-only")
-_ASKS_FOR_COLOUR = re.compile(r"--color\b|\bcolor(?:\.\w{1,20})?=|\bcolordiff\b")
+_COMMAND_KEY = re.compile(r"(?:shell_?|bash_?)?(?:commands?|cmd)(?:_?line)?|script", re.IGNORECASE)
+_PATH_KEY = re.compile(r"path|file", re.IGNORECASE)
+# Arguments that say why or how a command runs, and not what it does.
+_EXPLAINS = re.compile(r"descr|explan|justif|reason|timeout", re.IGNORECASE)
+_INCIDENTAL_KEY = re.compile(rf"{_EXPLAINS.pattern}|cwd|dir(?:ectory)?$", re.IGNORECASE)
 _NUMBERS_LINES = re.compile(r"\bnl\b|\bcat -[a-z]{0,4}n|\bNR\b")
-_SOUNDS_LIKE_SOURCE = re.compile(r"read|view|file|content|diff|patch|source|snippet|symbol")
+_SOUNDS_LIKE_SOURCE = re.compile(
+    r"read|view|file|content|diff|patch|source|snippet|symbol|blob|raw|download|code|script|python"
+)
+_ARGUMENTS_READ = 200
 
 
 def role_of(tool: str) -> Role:
     return _ROLES.get(tool.lower(), Role.OTHER)
+
+
+def holds_command(argument: str) -> bool:
+    return _COMMAND_KEY.fullmatch(argument) is not None
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,8 +93,10 @@ class Call:
     @cached_property
     def role(self) -> Role:
         role = self.declared or role_of(self.name)
-        if role is Role.EDIT and self.arguments.get("command") == "view":
+        if role in (Role.EDIT, Role.OTHER) and self.arguments.get("command") == "view":
             return Role.READ
+        if role is Role.OTHER and _strings(self._values(holds_command)):
+            return Role.SHELL
         return role
 
     @cached_property
@@ -102,39 +104,79 @@ class Call:
         """The command line or script of a shell call."""
         if self.role is not Role.SHELL:
             return ""
-        values = (self.arguments.get(key) for key in ("command", "cmd", "commands", "input"))
-        value = next(filter(None, values), "")
-        text = " ".join(map(str, value)) if isinstance(value, list) else str(value)
-        return text[:_COMMAND_LENGTH]
+        words = _strings(self._values(holds_command)) or _strings([self.arguments.get("input")])
+        if words:
+            words += _strings([self.arguments.get("args")])
+        elif self.declared:
+            words = _strings(self._values(lambda key: not _INCIDENTAL_KEY.search(key)))
+        return ("\n" if "commands" in self.arguments else " ").join(words)[:_COMMAND_LENGTH]
 
     @cached_property
     def path(self) -> str:
-        values = (self.arguments.get(key) for key in ("file_path", "filePath", "path"))
+        values = [self.arguments.get(key) for key in ("file_path", "filePath", "path")]
+        if self.declared is Role.READ:
+            values += [
+                *self._values(_PATH_KEY.search),
+                *filter(names_file, self.texts),
+                *self.texts,
+            ]
         return next((value for value in values if isinstance(value, str)), "")
 
     @cached_property
+    def origin(self) -> Origin:
+        """Where the output's text comes from, as far as the call can tell."""
+        match self.role:
+            case Role.SHELL:
+                line = self._typed
+                return origin_of(line, self._steps) if len(line) < _COMMAND_LENGTH else Origin.FILE
+            case Role.SEARCH:
+                return Origin.MATCHES if self.searches else Origin.REPORT
+            case Role.PASTED:
+                return Origin.REPORT
+            case Role.READ | Role.EDIT:
+                return Origin.FILE
+        asks_for_file = (
+            _SOUNDS_LIKE_SOURCE.search(self.name.lower())
+            or any(self._values(_PATH_KEY.search))
+            or any(names_file(text[: _LABEL_LENGTH * 4]) for text in _strings([self.arguments]))
+        )
+        return Origin.FILE if asks_for_file and self.role is Role.OTHER else Origin.UNKNOWN
+
+    @property
     def prints_source(self) -> bool:
         """Whether the output may hold a file's text, which an agent quotes in its edits."""
-        if self.role is Role.SHELL:
-            return bool(_PRINTS_FILE.search(self.command) or _PRINTS_DIFF.search(self.command))
+        return self.origin is Origin.FILE
+
+    @property
+    def is_left_alone(self) -> bool:
+        """Whether the output is a file's text or someone's writing, which no fold may alter."""
+        return self.prints_source or self.role in (Role.REPORT, Role.WEB)
+
+    @property
+    def answers_in_json(self) -> bool:
+        """Whether JSON in the output is data that was made for this call, and not a file."""
         if self.role is Role.OTHER:
-            return bool(_SOUNDS_LIKE_SOURCE.search(self.name.lower()))
-        return self.role in (Role.READ, Role.EDIT)
+            return not self.prints_source
+        return self.origin is Origin.REPORT
+
+    @cached_property
+    def searches(self) -> bool:
+        """Whether the output holds lines that were found in files."""
+        if self.role is Role.SEARCH:
+            wants_lines = self.arguments.get("output_mode") != "files_with_matches"
+            return wants_lines and ("grep" in self.name.lower() or "search" in self.name.lower())
+        return any(map(searches, self._steps))
 
     @cached_property
     def lists_paths(self) -> bool:
-        return self.role is Role.SEARCH or bool(_LISTS.search(self.command))
-
-    @cached_property
-    def asks_for_colour(self) -> bool:
-        return bool(_ASKS_FOR_COLOUR.search(self.command))
+        return self.role is Role.SEARCH or any(map(lists_paths, self._steps))
 
     @cached_property
     def may_number_lines(self) -> bool:
-        """False where numbers that open a line must be the file's own text."""
-        if self.role is Role.SHELL and self.prints_source:
-            return bool(_NUMBERS_LINES.search(self.command))
-        return True
+        """False where numbers that open a line may be the file's own text."""
+        if self.role is Role.OTHER and self.name:
+            return "read" in self.name.lower() or "view" in self.name.lower()
+        return self.role is not Role.SHELL or bool(_NUMBERS_LINES.search(self.command))
 
     @cached_property
     def texts(self) -> tuple[str, ...]:
@@ -143,7 +185,12 @@ class Call:
     @cached_property
     def purpose(self) -> tuple[str, str]:
         """Equal for two calls that ask for the same thing."""
-        return self.name, self.command or repr(sorted(self.arguments.items()))
+        if self.command and role_of(self.name) is Role.SHELL:
+            return self.name, self.command
+        # Of an unfamiliar shell, another argument may say on which machine the command runs.
+        items = self.arguments.items()
+        asked = (item for item in items if not (self.command and _EXPLAINS.search(item[0])))
+        return self.name, repr(sorted(asked))
 
     @cached_property
     def label(self) -> str:
@@ -162,3 +209,31 @@ class Call:
             return words
         half = _LABEL_LENGTH // 2
         return f"{words[:half]}…{words[-half:]}"
+
+    @property
+    def _typed(self) -> str:
+        """The command, or what the call types into a shell that is already open."""
+        keys = _strings([self.arguments.get("chars")]) if self.role is Role.SHELL else []
+        return self.command or "".join(keys)[:_COMMAND_LENGTH]
+
+    @cached_property
+    def _steps(self) -> list[Step]:
+        return steps_of(self._typed)
+
+    def _values(self, chosen: Callable[[str], object]) -> list[object]:
+        return [value for key, value in self.arguments.items() if chosen(key)]
+
+
+def _strings(values: Iterable[object]) -> list[str]:
+    """The texts among these values, and in their lists and objects, in order."""
+    found: list[str] = []
+    waiting = list(values)[::-1]
+    while waiting and len(found) < _ARGUMENTS_READ:
+        value = waiting.pop()
+        if isinstance(value, Mapping):
+            waiting += reversed(list(value.values()))
+        elif isinstance(value, list):
+            waiting += reversed(value)
+        elif isinstance(value, str) and value:
+            found.append(value)
+    return found

@@ -1,62 +1,50 @@
-"""Cut bulky output that is not source text, and say how to get the whole of it."""
+"""Leave the redundant part out of bulky output, and say how to get the whole of it."""
 
 import re
 
-from .calls import Call, Role
-from .contract import MIN_TOKENS_TO_CUT, Block, Mode, Proposal, Unable
+from .commands import Origin
+from .contract import MIN_TOKENS_TO_CUT, Block, Proposal, Unable
 from .cut_json import cut_json
 from .cut_lines import cut_lines
 from .kinds import Kind, kind_of
 from .markers import cut_marker
-from .patterns import ERROR_LINE, USERS_WORDS
+from .patterns import USERS_WORDS
 from .relevance import terms_asked_for
 
-_BUDGETS = {Mode.BALANCED: 3600, Mode.MAX: 2400}  # characters, beyond what must stay
-_DIAGNOSTIC = re.compile(r"\d: (?:fatal )?error(?:\[\w{1,20}\])?: ")
+# A recall costs a call, which reads the whole history again, and then all of the text as well.
+_MAX_SHARE_KEPT = 0.5
 _UNWRAPPED = re.compile(r'(\{"[^\n]{0,400}:<<(\w+)\n)(.*)(\n\2\n[^\n]{0,400}\}\n?)', re.DOTALL)
 
 
 def cut_bulk(block: Block) -> Proposal | Unable | None:
     call = block.call
-    if call.prints_source or call.role is Role.REPORT or USERS_WORDS.search(block.text):
+    if call.is_left_alone or call.origin is Origin.MATCHES or call.lists_paths:
         return None
-    if block.count_tokens(block.text) < MIN_TOKENS_TO_CUT:
+    tokens = block.count_tokens(block.text)
+    if tokens < MIN_TOKENS_TO_CUT or USERS_WORDS.search(block.text):
         return None
     wrapped = _UNWRAPPED.fullmatch(block.text)
     opening, text, closing = wrapped.group(1, 3, 4) if wrapped else ("", block.text, "")
     kind = kind_of(text)
-    if kind is Kind.HITS and _are_diagnostics(text, call):
-        kind = Kind.LOG
-    if kind is Kind.CODE or (kind is Kind.PROSE and not _fetches_page(call)):
+    if kind in (Kind.CODE, Kind.PROSE):
         return None
+    kind = kind if kind is Kind.JSON else Kind.LOG
     if kind in block.spared:
         return Unable(f"this conversation keeps asking back output of the kind {kind}")
-    budget = _BUDGETS[block.mode]
-    by_structure = cut_json(text, block, budget) if kind is Kind.JSON else None
-    cut = by_structure or cut_lines(text, kind, terms_asked_for(block), budget)
-    what = "characters" if by_structure else "lines"
-    if not cut.omitted:
-        return None
+    terms = terms_asked_for(block)
+    # Unwrapping, or a terminal's moves, may have given the lines other numbers than a recall has.
+    is_aligned = not wrapped and text.count("\n") == (block.original or text).count("\n")
+    cut, what = cut_lines(text, terms, 1 if is_aligned else None, call.answers_in_json), "lines"
+    if kind is Kind.JSON and call.answers_in_json and not cut.omitted:
+        cut, what = cut_json(text, terms), "characters"
     marker = cut_marker(cut.omitted, cut.total, block.way_back, what)
+    shown = f"{marker}\n{opening}{cut.text}{closing}"
+    if not cut.omitted or block.count_tokens(shown) > _MAX_SHARE_KEPT * tokens:
+        return None
     return Proposal(
-        f"{marker}\n{opening}{cut.text}{closing}",
+        shown,
         f"withheld {cut.omitted} of {cut.total} {what} ({kind})",
         {f"{what}_withheld": cut.omitted, f"{what}_seen": cut.total},
         markers=(marker, *cut.markers),
         kind=kind,
-    )
-
-
-def _are_diagnostics(hits: str, call: Call) -> bool:
-    """Compilers and linters print `path:line:` too, and their errors must all stay."""
-    is_no_search = call.role is Role.SHELL and not call.lists_paths
-    return bool((ERROR_LINE if is_no_search else _DIAGNOSTIC).search(hits))
-
-
-def _fetches_page(call: Call) -> bool:
-    """Other prose is instructions or documentation that the agent chose to read."""
-    return (
-        call.role is Role.WEB
-        or "url" in call.arguments
-        or call.command.startswith(("curl", "wget"))
     )

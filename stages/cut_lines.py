@@ -1,31 +1,47 @@
-"""Choose the lines to keep of a log, a listing, search hits or a web page."""
+"""Find the runs of lines that say nothing which the lines that stay don't say.
+
+A line can go only on evidence: it is a program's record of something (an entry in a log, a row
+under a table's header, a JSON object), a great many lines have its shape, and none of its values
+is unusual among them. All other lines stay, whatever they say and in whatever language.
+
+Any line may be a heading for those after it. So a gap holds lines of one shape only, and the last
+of them stay: above every line that is shown stands the latest line of each shape.
+"""
 
 import re
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from heapq import heappop, heappush
+from collections.abc import Iterator, Sequence
 from itertools import groupby
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
-from .kinds import Kind
+from .kinds import is_log_entry
 from .markers import gap_marker
-from .patterns import (
-    DIRECTIVE,
-    ERROR_LINE,
-    HEADING,
-    JSON_KEY,
-    SEARCH_HIT,
-    SPECIFIC_NAME,
-    SUMMARY_LINE,
-    error_identity,
-)
+from .patterns import ERROR_LINE, error_identity
 from .relevance import pointed_at
+from .shapes import LARGE, Shapes
 
-_BEFORE_ERROR, _AFTER_ERROR = 3, 10
-_MAX_DETAIL = 60  # indented lines under an error: a stack trace, or a diff of two values
-_WORD = re.compile(r"[A-Za-z_]\w{3,80}")
-_LINE_COST = 40  # characters, so that a short line does not win by its length alone
-_SHORTEST_GAP = 120  # characters; below that, the marker would cost as much
+_MIN_SHARE = 0.1  # of the largest group, beside which a smaller one is the exception
+_MANY_PASSES = 30  # fewer than `LARGE`, since these say that they are no failures
+_MIN_GAP = 10
+_CONTEXT = 2  # lines that stay at each end of a run, and on each side of an unusual one
+
+_PASSES = re.compile(r"0 PASSED\b|(?:test )?0 \.\.\. ok$|PASS(?:ED)?0|ok \t0")
+_PATH = re.compile(r"""[/\\]|^\S+\.\w+[:(]|\.[^\W\d]\w{0,9}(?:\s*$|")""")
+_NO_PATH = re.compile(r"\w{1,9}://[^\s\"]+|0/(?:[A-Z][a-z]{2}/)?(?=0)|/s\b")
+_REQUEST = re.compile(r'\b(?:GET|HEAD|POST|PUT|PATCH|DELETE)\b[ ",:\w]{1,12}/')
+_FIRST_WORD = re.compile(r"[\W\d]*(?:Z[\W\d]+)?([^\W\d]*)")
+_HARMLESS_LEVEL = re.compile(r"INFO?|DEBUG|DBG|TRACE|VRB|NOTICE|PASS(?:ED)?|OK|GET|POST|PUT|[IDV]")
+_EMPTY_MEMBER = re.compile(r'"\w{1,40}": ?(?:null|false|""|\[\])')
+_FAILED_MEMBER = re.compile(r'"(?:ok|success\w{0,4}|passed|valid|healthy)": ?false', re.IGNORECASE)
+_OBJECT = re.compile(r'\{ ?".*\}\s*')
+_STRING = re.compile(r'"(?:\\.|[^"\\])*+"')
+_PHRASE = re.compile(r" \S+ |[=;(]")
+_TIMED = re.compile(r"\d:\d\d:\d\d")
+_CELL_BREAK = re.compile(r" \| |\t|  ")
+_COLUMN_NAME = re.compile(r"[^\W\d](?:[^\W\d]|[ %/()-])*")
+_RULE = re.compile(r"[-+=| ─]{8,}")
+_MIN_CELLS = 3
+
+_Value = TypeVar("_Value")
 
 
 class Cut(NamedTuple):
@@ -35,171 +51,109 @@ class Cut(NamedTuple):
     markers: tuple[str, ...]
 
 
-class _Selection:
-    def __init__(self, lines: list[str], required: Iterable[int], budget: int) -> None:
-        self.lines = lines
-        self.kept = {0, len(lines) - 1, *required}
-        self._budget = budget
-
-    def take(self, indexes: Iterable[int], share: float) -> None:
-        """In the order given, until this share of the budget is spent."""
-        room = self._budget * share
-        for index in indexes:
-            if index not in self.kept:
-                room -= len(self.lines[index]) + 1
-                if room < 0:
-                    return
-                self.kept.add(index)
-
-    def take_novel(self, indexes: Iterable[int], share: float) -> None:
-        """The lines that show the most names not shown yet, for their length."""
-        names = [set(filter(SPECIFIC_NAME.search, _WORD.findall(line))) for line in self.lines]
-        shown = {name for index in self.kept for name in names[index]}
-
-        def worth(index: int) -> float:
-            return -len(names[index] - shown) / (len(self.lines[index]) + _LINE_COST)
-
-        def best_first() -> Iterator[int]:
-            heap = sorted((worth(index), index) for index in indexes)
-            while heap and heap[0][0]:
-                stale, index = heappop(heap)
-                if (now := worth(index)) == stale:
-                    shown.update(names[index])
-                    yield index
-                else:
-                    heappush(heap, (now, index))
-
-        self.take(best_first(), share)
-
-    def take_ends(self, head: float, tail: float) -> None:
-        self.take(range(len(self.lines)), head)
-        self.take(reversed(range(len(self.lines))), tail)
-
-    def cut(self) -> Cut:
-        shown: list[str] = []
-        markers, omitted = [], 0
-        for is_kept, group in groupby(range(len(self.lines)), self.kept.__contains__):
-            run = [self.lines[index] for index in group]
-            if is_kept or sum(map(len, run)) < _SHORTEST_GAP:
-                shown += run
-            else:
-                markers.append(gap_marker(len(run)))
-                shown.append(markers[-1])
-                omitted += len(run)
-        return Cut("\n".join(shown), omitted, len(self.lines), tuple(markers))
-
-
-def cut_lines(text: str, kind: Kind, terms: Sequence[str], budget: int) -> Cut:
-    """`budget` is in characters, on top of the lines that must stay."""
+def cut_lines(text: str, terms: Sequence[str], first: int | None, objects: bool = False) -> Cut:
+    """`first` is the number of the first line in the original, if that is known."""
     lines = text.split("\n")
-    ways = {Kind.LISTING: _listing, Kind.HITS: _hits, Kind.PROSE: _page, Kind.JSON: _broken_json}
-    select = ways.get(kind, _log)
-    return select(lines, sorted(pointed_at(lines, terms)), budget)
-
-
-def _log(lines: list[str], pointed: list[int], budget: int) -> Cut:
-    first_of_each: dict[str, int] = {}
-    for index, line in enumerate(lines):
-        if ERROR_LINE.search(line):
-            first_of_each.setdefault(error_identity(line), index)
-    errors = list(first_of_each.values())
-    summaries = (index for index, line in enumerate(lines) if SUMMARY_LINE.search(line))
-    selection = _Selection(lines, [*errors, *summaries], budget)
-    selection.take((index for error in errors for index in _around(lines, error)), 2)
-    selection.take(pointed, 0.5)
-    selection.take_ends(head=0.35, tail=0.65)
-    return selection.cut()
-
-
-def _around(lines: list[str], error: int) -> range:
-    end = min(len(lines), error + 1 + _AFTER_ERROR)
-    while end < min(len(lines), error + _MAX_DETAIL) and lines[end][:1].isspace():
-        end += 1
-    return range(max(0, error - _BEFORE_ERROR), end)
-
-
-def _listing(lines: list[str], pointed: list[int], budget: int) -> Cut:
-    """A little of every folder says more than the whole of the first."""
-    remarks = (index for index, line in enumerate(lines) if " " in line and _is_remark(line))
-    selection = _Selection(lines, remarks, budget)
-    selection.take(pointed, 0.5)
-    selection.take_ends(head=0.3, tail=0.1)
-    ranks = _ranks(line.rpartition("/")[0] for line in lines)
-    order = sorted(range(len(lines)), key=lambda n: (ranks[n] // 4, lines[n].count("/")))
-    selection.take(order, 1.2)
-    return selection.cut()
-
-
-def _hits(lines: list[str], pointed: list[int], budget: int) -> Cut:
-    """The first hits of each file, then those that say something new. Every file is named."""
-    files = [hit[1] if (hit := SEARCH_HIT.match(line)) else "" for line in lines]
-    remarks = (n for n, line in enumerate(lines) if not files[n] and _is_remark(line))
-    selection = _Selection(lines, remarks, budget)
-    selection.take(pointed, 0.5)
-    selection.take_ends(head=0.2, tail=0.05)
-    ranks = _ranks(files)
-    hits = [index for index, file in enumerate(files) if file]
-    selection.take(sorted(hits, key=lambda n: (ranks[n] // 2, len(lines[n]) > 200)), 0.3)
-    selection.take_novel(hits, 0.7)
-    return _by_file(lines, files, selection.kept)
-
-
-def _by_file(lines: list[str], files: list[str], kept: set[int]) -> Cut:
-    """Hits carry their own line numbers, so one count for each file says what is missing."""
-    owner = ""
-    owners = [owner := file or owner for file in files]
+    gaps = find_redundant(lines, terms, objects)
+    markers = [gap_marker(gap, "lines", first) for gap in gaps]
     shown: list[str] = []
-    markers, unnamed = [], []
-    for file, group in groupby(range(len(lines)), owners.__getitem__):
-        run = list(group)
-        chosen = [lines[index] for index in run if index in kept]
-        shown += chosen
-        if file and not any(files[index] for index in run if index in kept):
-            unnamed.append(file)
-        elif len(chosen) < len(run):
-            markers.append(gap_marker(len(run) - len(chosen), "other lines"))
-            shown.append(markers[-1])
-    if unnamed:
-        markers.append(f"[All the hits in these {len(unnamed)} files are omitted]")
-        shown += [markers[-1], *unnamed]
-    return Cut("\n".join(shown), len(lines) - len(kept), len(lines), tuple(markers))
+    position = 0
+    for gap, marker in zip(gaps, markers, strict=True):
+        shown += [*lines[position : gap.start], marker]
+        position = gap.stop
+    total = len(lines) - (lines[-1] == "")
+    return Cut("\n".join(shown + lines[position:]), sum(map(len, gaps)), total, tuple(markers))
 
 
-def _page(lines: list[str], pointed: list[int], budget: int) -> Cut:
-    outline = [n for n, line in enumerate(lines) if HEADING.match(line) or DIRECTIVE.search(line)]
-    selection = _Selection(lines, outline, budget)
-    selection.take(pointed, 0.6)
-    selection.take_ends(head=1, tail=0.15)
-    selection.take(_openings(lines, outline), 0.6)
-    return selection.cut()
+def find_redundant(lines: list[str], terms: Sequence[str], objects: bool) -> list[range]:
+    """`objects` says that a line of JSON is a record, and no part of a file."""
+    if len(lines) < _MANY_PASSES:
+        return []
+    shapes = Shapes("\n".join(lines))
+    large = max(LARGE, _MIN_SHARE * max(map(len, shapes.rows.values())))
+    groups = {
+        shape: rows
+        for shape, rows in shapes.rows.items()
+        if len(rows) >= (_MANY_PASSES if _PASSES.match(shape) else large)
+        and _can_be_thinned(shape, rows, lines, objects)
+    }
+    if not groups:
+        return []
+    bulk: list[str | None] = [None] * len(lines)
+    notable = pointed_at(lines, terms)
+    for shape, rows in groups.items():
+        notable |= {rows[0], rows[-1], *shapes.unusual(shape)}
+        # Objects stand under no heading, so those of several shapes may go together.
+        family = "{" if shape.startswith("{") else shape
+        for row in rows:
+            bulk[row] = family
+    stays = [True] * len(lines)
+    for shared, run in _runs(bulk):
+        if shared is not None and len(run) > _MIN_GAP and not _lists_failures(shared, run, lines):
+            stays[run.start + _CONTEXT : run.stop - _CONTEXT] = [False] * (len(run) - 2 * _CONTEXT)
+    for row in notable:
+        start, stop = max(0, row - _CONTEXT), min(len(lines), row + _CONTEXT + 1)
+        stays[start:stop] = [True] * (stop - start)
+    return [run for kept, run in _runs(stays) if not kept and len(run) >= _MIN_GAP]
 
 
-def _broken_json(lines: list[str], pointed: list[int], budget: int) -> Cut:
-    """What a client has truncated no longer parses, but still has one member to a line."""
-    first_of_each: dict[str, int] = {}
-    for index, line in enumerate(lines):
-        for key in JSON_KEY.findall(line):
-            first_of_each.setdefault(key, index)
-    remarks = (n for n, line in enumerate(lines) if len(line) < 200 and _is_remark(line))
-    selection = _Selection(lines, [*first_of_each.values(), *remarks], budget)
-    selection.take(pointed, 0.5)
-    selection.take_ends(head=0.8, tail=0.2)
-    return selection.cut()
+def _can_be_thinned(shape: str, rows: list[int], lines: list[str], objects: bool) -> bool:
+    # Names are what a listing or a search was asked for, and no two are alike.
+    if not _REQUEST.search(shape) and _PATH.search(_NO_PATH.sub("", shape)):
+        return False
+    sample = lines[rows[0]]
+    if _OBJECT.fullmatch(sample):
+        is_record = objects and not _may_quote_code(sample, lines[rows[-1]])
+        failed = _FAILED_MEMBER.search(shape) or ERROR_LINE.search(_EMPTY_MEMBER.sub("", shape))
+        return is_record and not failed
+    if not (is_log_entry(sample) or _is_under_header(lines, rows[0])):
+        return False
+    return not _may_be_error(shape) or len({error_identity(lines[row]) for row in rows}) == 1
 
 
-def _openings(lines: list[str], headings: list[int]) -> Iterator[int]:
-    return (n for heading in headings for n in range(heading + 1, min(len(lines), heading + 3)))
+def _may_quote_code(one: str, another: str) -> bool:
+    """A phrase that differs between objects may be a line of a program, unless it was logged."""
+    differing = set(_STRING.findall(one)) - set(_STRING.findall(another))
+    return any(map(_PHRASE.search, differing)) and not _TIMED.search(one)
 
 
-def _is_remark(line: str) -> bool:
-    return bool(ERROR_LINE.search(line) or SUMMARY_LINE.search(line))
+def _may_be_error(shape: str) -> bool:
+    """A level in capitals is an alarm unless it is known to be none."""
+    word = first[1] if (first := _FIRST_WORD.match(shape)) else ""
+    return bool(
+        ERROR_LINE.search(shape) or (word.isupper() and not _HARMLESS_LEVEL.fullmatch(word))
+    )
 
 
-def _ranks(groups: Iterable[str]) -> list[int]:
-    """For each line, how many of its group came before it."""
-    seen: Counter[str] = Counter()
-    ranks = []
-    for group in groups:
-        ranks.append(seen[group])
-        seen[group] += 1
-    return ranks
+def _is_under_header(lines: list[str], row: int) -> bool:
+    width, is_ruled = len(_cells(lines[row])), False
+    for line in reversed(lines[max(0, row - LARGE) : row]):
+        if _RULE.fullmatch(line):
+            is_ruled = True
+            continue
+        cells = _cells(line)
+        if width < _MIN_CELLS or len(cells) != width:
+            return False
+        if all(map(_COLUMN_NAME.fullmatch, cells)):
+            return is_ruled or (line[0].isupper() and not lines[row][0].isspace())
+    return False
+
+
+def _cells(line: str) -> list[str]:
+    return [cell for piece in _CELL_BREAK.split(line) if (cell := piece.strip())]
+
+
+def _lists_failures(shape: str, run: range, lines: list[str]) -> bool:
+    """A short run under a title such as `Failed:` may look just like the rest."""
+    if len(run) >= LARGE or _PASSES.match(shape):
+        return False
+    above = lines[max(0, run.start - _CONTEXT) : run.start]
+    return any(ERROR_LINE.search(line) and not is_log_entry(line) for line in above)
+
+
+def _runs(values: Sequence[_Value]) -> Iterator[tuple[_Value, range]]:
+    start = 0
+    for value, members in groupby(values):
+        stop = start + len(list(members))
+        yield value, range(start, stop)
+        start = stop

@@ -16,7 +16,7 @@ _JSON_LINE = re.compile(r'[ \t]{1,200}["\[\]{}]')
 
 
 def fold_json(block: Block) -> Proposal | None:
-    if block.call.prints_source:
+    if not block.call.answers_in_json:
         return None
     # With the call out of sight, a final newline is the one sign that this is a file's text.
     if not block.call.name and block.text.endswith("\n"):

@@ -3,7 +3,7 @@
 import re
 from enum import StrEnum
 
-from .patterns import HEADING, JSON_MEMBER, LINE_NUMBER, SEARCH_HIT, is_diff, is_path
+from .patterns import HEADING, JSON_MEMBER, LINE_NUMBER, SEARCH_HIT, TIME, is_diff, is_path
 
 
 class Kind(StrEnum):
@@ -22,16 +22,40 @@ _CODE = re.compile(
     r"|let|var|pub|package|export|public|private|#include)\b|^\s*[\w.\[\]]+ :?= |^\s*(?://|/\*)"
     r"|^\s+(?:- )?[\w.-]+:(?: |$)|^\s*</?[a-zA-Z][\w-]*[ >]"
 )
-_SENTENCE = re.compile(r"(?:\b[a-z']{1,30}+,? ){6}|[\u3040-\u9fff\uac00-\ud7af]{12}")
+_SENTENCE = re.compile(r"(?:(?<!\S)(?:[^\W\d_]|'){1,30}+,? ){6}|[\u0900-\u0eff\u3040-\ud7af]{12}")
 _LONG_LISTING = re.compile(r"[-dl.][-rwxsStT]{9}|[│ ]*[├└]─")
 _HIT_CONTEXT = re.compile(r"\S+\.\w+-\d+-|--$|\d+[:-](?!\d\d[:-])")
 # Many logs open with a number in brackets: `[1/90]`, `[ 5%]`, `[2026-06-18]`.
 _JSON_START = re.compile(r'\s*(?:\{\s*"|\[\s*(?:[\[{"]|[\d.]+,))')
 _LOG_LINE = re.compile(r"\d\d:\d\d:\d\d|\b(?:INFO|DEBUG|WARN(?:ING)?|ERROR|PASS(?:ED)?|ok)\b")
+# What only a running program writes, and where no statement in a script would have it.
+_STAMP = (
+    r"(?:[^\t|]{1,80}(?:\t[^\t]{1,80}\t| \| ))?"  # the job or the container that logged it
+    rf"(?:\[?(?:[A-Z][a-z]{{2}}\b|[\d\s./:,-]){{0,24}}?|[IDWEF]\d{{4}} |(?:time|ts)=\"?){TIME}"
+)
+_ENTRY = re.compile(
+    rf"(?!\s*- ){_STAMP}|[\da-f.:]{{3,40}} \S+ \S+ \[\d\d/\w{{3}}/\d{{4}}:"
+    r"|\[?(?:INFO|DEBUG|TRACE|NOTICE|WARN(?:ING)?)(?:\] ?|: ?| +)[^\s=:('\"]"
+    r"|\[ *\d+(?:%| ?/ ?\d+|\.\d{6})\] \w"
+    r"|\s*(?:[✓✔√]|\(pass\)|(?:--- )?PASS(?:ED)?:?|ok(?= \d| +\t)|\[ +OK \])\s+[^\s=:('\"]"
+)
+_OUTCOME = re.compile(
+    r"(?: (?:in|took) [\d.]+ ?[mµn]?s\.?| [(\[][\d.]+ ?[mµn]?s[)\]]|\.\.\. ok"
+    r"|\S PASSED +\[ *\d+%\]|::\S+ PASSED)\s*$"
+)
+_STATEMENT = re.compile(r"""["'=#]|//|-- |^\s*(?:echo|print|rem|given|when|then|and)\b""", re.I)
+_SHEBANG = re.compile(r"^#! ?/", re.MULTILINE)
+
+
+def is_log_entry(line: str) -> bool:
+    """Whether the line opens with a time, a level or a count, or ends with how a step went."""
+    if _ENTRY.match(line[:_SAMPLE_WIDTH]):
+        return True
+    return bool(_OUTCOME.search(line[-_SAMPLE_WIDTH:])) and not _STATEMENT.search(line)
 
 
 def kind_of(text: str) -> Kind:
-    if is_diff(text):
+    if is_diff(text) or ("#!" in text and _SHEBANG.search(text)):
         return Kind.CODE
     whole = [line for line in text.split("\n") if line.strip()]
     # A document that ends on the first line says nothing of the lines after it.

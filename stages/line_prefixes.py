@@ -3,14 +3,19 @@
 import re
 from os.path import commonprefix
 
+from .calls import Call
+from .commands import Origin
 from .contract import Block, Proposal
-from .kinds import Kind, kind_of
+from .kinds import Kind, is_log_entry, kind_of
 from .patterns import ERROR_LINE, is_diff
 from .wording import counted
 
 # A prefix ends between fields, never inside a word, a number or a time.
 _FIELD_END = re.compile(r"\t|::|[:\]>|] |(?<=[A-Za-z])[:/](?![:/ ])")
 _PLACE = re.compile(r"(?:[\w./@-]++:)*[\w./@-]*")
+_FOUND_IN = re.compile(r"[\w.@-]*/[\w./@-]*(?::(?!//)|-\d)")
+_LIST_ITEM = re.compile(r"[-*+>|#•]+ |\*\*")
+_SENTENCE_WORDS = 7
 _MIN_PREFIX = 16
 _MAX_PREFIX = 300
 _MIN_RUN = 4
@@ -19,18 +24,14 @@ _MIN_CHARACTERS_SAVED = 100
 
 
 def fold_line_prefixes(block: Block) -> Proposal | None:
-    if block.call.prints_source or is_diff(block.text):
+    if block.call.is_left_alone or is_diff(block.text):
         return None
     lines = block.text.split("\n")
     folded: list[str] = []
     index = runs = shortened = 0
     while index < len(lines):
         prefix, length = _run_at(lines, index)
-        if (
-            prefix
-            and block.call.lists_paths
-            and _splits_code(prefix, lines[index : index + length])
-        ):
+        if prefix and not _is_label(prefix, lines[index : index + length], block.call):
             prefix = ""
         if prefix:
             folded.append(f'[each of the next {length} lines starts with "{prefix}"]')
@@ -43,9 +44,21 @@ def fold_line_prefixes(block: Block) -> Proposal | None:
     return Proposal("\n".join(folded), note, {"runs": runs, "lines": shortened})
 
 
-def _splits_code(prefix: str, lines: list[str]) -> bool:
-    """A search prints source text too, which an agent quotes. Only its place may be folded."""
-    return not _PLACE.fullmatch(prefix) and kind_of("\n".join(lines)) is Kind.CODE
+def _is_label(prefix: str, lines: list[str], call: Call) -> bool:
+    """Whether a program put it there. The start of a sentence or a statement belongs to it."""
+    if call.origin is Origin.MATCHES:
+        return bool(_PLACE.fullmatch(prefix)) and all(map(_FOUND_IN.match, lines))
+    if all(map(is_log_entry, lines)):
+        return True
+    if call.origin is not Origin.REPORT or _LIST_ITEM.match(prefix) or _is_sentence(lines[0]):
+        return False
+    return kind_of("\n".join(lines)) not in (Kind.CODE, Kind.PROSE)
+
+
+def _is_sentence(line: str) -> bool:
+    words = line.split()
+    plain = sum(word.strip(".,:;!?").isalpha() for word in words)
+    return plain >= max(_SENTENCE_WORDS, 0.7 * len(words))
 
 
 def _run_at(lines: list[str], start: int) -> tuple[str, int]:

@@ -5,12 +5,15 @@ import re
 # For noticing one in a call's input. In a tool result, a lookalike is plain text.
 MARKER = re.compile(
     r"\[… \d+ (?:\w+ ){1,3}omitted|\[Shortened: \d+ |\[Old output removed: \d+ "
-    r"|\[(?:lines \d+-\d+|\d+ lines) (?:unchanged[,\]]|as in th)"
+    r"|\[(?:lines \d+-\d+|\d+ lines) (?:unchanged\b|of this output|as in th|are the same as)"
+    r"|\[Identical to "
 )
 
 
-def gap_marker(count: int, what: str = "lines") -> str:
-    return f"[… {count} {what} omitted]"
+def gap_marker(gap: range, what: str, first: int | None) -> str:
+    """`first` is the number that the original gives to position 0, if that is known."""
+    numbers = "" if first is None else f": {first + gap[0]}-{first + gap[-1]}"
+    return f"[… {len(gap)} similar {what} omitted{numbers}]"
 
 
 def cut_marker(omitted: int, total: int, way_back: str, what: str = "lines") -> str:

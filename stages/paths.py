@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from itertools import groupby
 from os.path import commonprefix
 
+from .commands import Origin
 from .contract import Block, Proposal
 from .patterns import ERROR_LINE, SEARCH_HIT, is_diff, is_path
 from .wording import counted
@@ -18,12 +19,15 @@ _MIN_CHARACTERS_SAVED = 8
 
 
 def fold_paths(block: Block) -> Proposal | None:
-    if (block.call.prints_source and not block.call.lists_paths) or is_diff(block.text):
+    call = block.call
+    may_be_file = call.origin in (Origin.FILE, Origin.UNKNOWN)
+    if (may_be_file and not call.searches) or is_diff(block.text):
         return None
     lines = block.text.split("\n")
-    headed = list(_with_headings(lines, is_search=block.call.lists_paths))
+    headed = list(_with_headings(lines, is_search=call.searches))
     # Beside a file's text, a line that is only a path may be one of the file's own.
-    folded = headed if block.call.prints_source else list(_with_trees(headed))
+    is_listing = call.origin is Origin.REPORT or (call.lists_paths and not may_be_file)
+    folded = list(_with_trees(headed)) if is_listing else headed
     if folded == lines:
         return None
     files, folders = len(headed) - len(lines), len(folded) - len(headed)

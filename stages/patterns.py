@@ -7,21 +7,20 @@ SEARCH_HIT = re.compile(r"([^\s:]{0,300}[/\\.][^\s:/\\.]{0,100}[A-Za-z]\w{0,20})
 BARE_PATH = re.compile(r"[^\s:\"'<>|*=(){}]{1,400}")
 JSON_MEMBER = re.compile(r'[ \t]{0,200}"((?:[^"\\\n]|\\.){1,100})": ')
 JSON_KEY = re.compile(r'"((?:[^"\\\n]|\\.){1,100})"\s?:')
-SPECIFIC_NAME = re.compile(r"\w[_./-]\w|[a-z][A-Z]|\d")
 HUNK_HEADER = re.compile(r"^@@+ -\d", re.MULTILINE)
+# A second guard. No list of such words is complete, so nothing may depend on this one alone.
 ERROR_LINE = re.compile(
-    r"(?<![\w/.-])(?:(?i:errors?|fail(?:ed|ures?|ing|s)?|fatal|panic(?:ked)?|exception|traceback"
-    r"|segmentation fault|denied|refused|not found|no such file|cannot|unable to|timed out"
-    r"|not ok|abort(?:ed)?|undefined reference|core dumped|out of memory)(?![\w/-]|\.\w)"
-    r"|ERR!|CRITICAL(?![\w*]))|[A-Za-z](?:Error|Exception)\b|^E {3}|[✗✘✖❌]"
+    r"(?:(?<![\w/.-])|(?<=\dm))"  # the `m` ends a colour code
+    r"(?:(?i:errors?|err|fail(?:ed|ures?|ing|s)?|fatal|panic(?:ked)?|exception|traceback|severe"
+    r"|segmentation fault|denied|refused|rejected|not found|no such file|cannot|could not|unable to"
+    r"|timed out|not ok|abort(?:ed)?|crash(?:ed)?|killed|undefined reference|core dumped"
+    r"|out of memory|expected|mismatch|fehler|fehlgeschlagen|erreur|échec|errore|erro"
+    r"|fall[oó]|falhou|fout|błąd|hata|ошибка|сбой)(?![\w/-]|\.\w)|CRITICAL(?![\w*]))"
+    r"|[A-Za-z](?:Error|Exception)\b|^E {3}|[✗✘✖✕❌]|错误|錯誤|失败|失敗|エラー|오류|실패"
 )
-SUMMARY_LINE = re.compile(
-    r"\b\d+ (?:tests?|passed|pass|passing|skipped|warnings?|problems?|files? changed)\b"
-    r"|\b(?:exit(?:ed with)? (?:code|status)|exit_code|build succe\w+|test result)\b"
-    r"|^\s{0,8}(?:tests?|test suites|found \d+|total)\b:? |\btruncated\b",
-    re.IGNORECASE,
-)
-_CLOCK_TIME = re.compile(r"\d\d:\d\d:\d\d(?:[.,]\d{1,9})?")
+COLOUR = re.compile(r"\x1b\[[\d;:]{0,64}m")
+TIME = r"(?:\d{4}[-/]\d\d[-/]\d\d[T ])?\d\d?:\d\d:\d\d(?:[.,]\d{1,9})?"
+_LOGGED_AT = re.compile(rf"^\W{{0,2}}(?:[A-Z][a-z]{{2}} [ \d]\d )?{TIME}")
 USERS_WORDS = re.compile(
     r"\b[Tt]he user (?:sent|said|has|provided|doesn't want|did not|declined|rejected|answered)"
     r"|\bUser (?:has|rejected|cancelled|feedback)|(?:interrupted|rejected|aborted) by (?:the )?user"
@@ -40,5 +39,5 @@ def is_path(line: str) -> bool:
 
 
 def error_identity(line: str) -> str:
-    """The same error, logged again at another time, is one error."""
-    return _CLOCK_TIME.sub("", line).strip()
+    """The same error, logged again later, is one error. A time in its message is a value."""
+    return _LOGGED_AT.sub("", line).strip()

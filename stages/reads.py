@@ -28,8 +28,10 @@ def path_read_whole(call: Call) -> str | None:
     if call.role is Role.SHELL:
         found = _CAT.fullmatch(call.command.strip())
         return next(filter(None, found.groups())) if found else None
-    given = (name for name, value in call.arguments.items() if value is not None)
-    is_ranged = any(map(_RANGE_ARGUMENT.search, given))
+    given = {name: value for name, value in call.arguments.items() if value is not None}
+    # A tool of the user's own may have any name for its range.
+    has_number = any(type(value) in (int, list) for value in given.values())
+    is_ranged = has_number or any(map(_RANGE_ARGUMENT.search, given))
     return call.path if call.role is Role.READ and call.path and not is_ranged else None
 
 

@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Sequence
+from itertools import islice
 
 from .contract import Block
-from .patterns import SPECIFIC_NAME
 
-_TERM = re.compile(r"[A-Za-z_][\w./-]{3,80}")
+_TERM = re.compile(r"\w[\w./-]{2,80}")
+_SPECIFIC_NAME = re.compile(r"\w[_./-]\w|[a-z][A-Z]|\d")
 _READ = 4000  # characters of the request, and of the call
 _MAX_TERMS = 64
 _MAX_MATCHES = 12  # a term that matches more than this singles nothing out
@@ -17,7 +18,7 @@ def terms_asked_for(block: Block) -> list[str]:
     asked = [text[:_READ] for text in (block.call.command, *block.call.texts)]
     from_call = [term.rstrip("./-") for text in asked for term in _TERM.findall(text)]
     from_user = (term.rstrip("./-") for term in _TERM.findall(block.user_request[-_READ:]))
-    terms = dict.fromkeys([*from_call, *filter(SPECIFIC_NAME.search, from_user)])
+    terms = dict.fromkeys([*from_call, *filter(_SPECIFIC_NAME.search, from_user)])
     return [term for term in list(terms)[: 4 * _MAX_TERMS] if term in block.text][:_MAX_TERMS]
 
 
@@ -25,7 +26,8 @@ def pointed_at(pieces: Sequence[str], terms: Sequence[str]) -> set[int]:
     """The pieces that hold a term which is rare among them."""
     found: set[int] = set()
     for term in terms:
-        matches = [index for index, piece in enumerate(pieces) if term in piece]
+        holding = (index for index, piece in enumerate(pieces) if term in piece)
+        matches = list(islice(holding, _MAX_MATCHES + 1))
         if len(matches) <= _MAX_MATCHES:
             found.update(matches)
     return found

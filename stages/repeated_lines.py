@@ -1,6 +1,8 @@
 """Replace a line, or a few lines, that repeat back to back with one copy and a count."""
 
+from .commands import Origin
 from .contract import Block, Proposal
+from .kinds import Kind, is_log_entry, kind_of
 from .patterns import is_diff
 from .wording import counted
 
@@ -9,17 +11,21 @@ _MIN_CHARACTERS_SAVED = 80
 
 
 def fold_repeated_lines(block: Block) -> Proposal | None:
-    if block.call.prints_source or is_diff(block.text):
+    if block.call.is_left_alone or block.call.searches or is_diff(block.text):
         return None
     lines = block.text.split("\n")
     if len(set(lines)) == len(lines):
         return None
+    is_report = block.call.origin is Origin.REPORT and kind_of(block.text) is not Kind.CODE
     folded: list[str] = []
     index = runs = removed = 0
     while index < len(lines):
         period, repeats = _run_at(lines, index)
-        folded += lines[index : index + period]
-        if repeats:
+        group = lines[index : index + period]
+        folded += group
+        if repeats and not (is_report or any(map(is_log_entry, group))):
+            folded += group * repeats
+        elif repeats:
             what = "line above repeats" if period == 1 else f"{period} lines above repeat"
             folded.append(f"[the {what} {repeats} more {'time' if repeats == 1 else 'times'}]")
             runs, removed = runs + 1, removed + period * repeats

@@ -1,49 +1,62 @@
-"""Remove what only a terminal needs: colours, modes, and frames that were drawn over.
+"""Remove what only a terminal needs: modes, idle colours, and frames that were drawn over.
 
 A frame goes only if a later one, drawn at the same place, differs from it in nothing but
-digits, spinners and bars. So a progress line ends at its last value, and no word is lost.
+digits, spinners and bars. A bare return may just as well end a record, so there the frames must
+also show that they are progress.
 """
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
+from .colours import without_idle_colours
 from .contract import Block, Proposal
-from .patterns import ERROR_LINE
+from .patterns import COLOUR, ERROR_LINE
 from .wording import counted
 
 _CONTROL = re.compile(r"[\x1b\x08]|\r(?!\n)")
+_HUNK = re.compile(r"@@ -\d+(?:,\d+)? \+\d")
 _LINK = re.compile(r"\x1b\]8;[^;\x07\x1b]{0,200};([^\x07\x1b]{1,2000})(?:\x07|\x1b\\)")
-_STYLE = re.compile(
-    r"\x1b\[[0-?]{0,64}[ -/]{0,2}[mKJXhlnrctqpsu]"
+_MODE = re.compile(
+    r"\x1b\[[0-?]{0,64}[ -/]{0,2}[KJXhlnrctqpsu]|\x1b\[[<-?][\d;]{0,64}m"
     r"|\x1b\][^\x07\x1b\n]{0,2000}(?:\x07|\x1b\\)|\x1b[()][0-9A-Z]|\x1b[=>78]"
 )
 _OVERSTRIKE = re.compile(r"([^\n\x08])\x08(?=\1)|_\x08(?=[^\n\x08])")
 _FORWARD = re.compile(r"\x1b\[(\d{0,3})C")
 _MOVE = re.compile(r"(\r*\n|\r+|\x08+|\x1bM|\x1b\[[\d;]{0,12}[ABDEFGHdf])")
-_ROW = re.compile(r"[^ %,;\t]*[,;\t][^ %]*")  # of a table whose lines end in a bare return
 _CHANGING = re.compile(r"[\d\s.,:%#=>|/\\*\u2500-\u25ff\u2800-\u28ff-]+")
+_SPINNER = re.compile(r"[\u2801-\u28ff◐-◓]")
+_BAR = re.compile(r"[\u2588-\u258f━]{2}|[=#]{3}|=>")
+_PERCENT = re.compile(r"(?<![\d.])(\d{1,3}(?:\.\d{1,3})?) ?%")
+_FRACTION = re.compile(r"(?<![\d./])(\d{1,12}(?:\.\d{1,3})?)/(\d{1,12}(?:\.\d{1,3})?)(?![\d./])")
+_AMOUNT = re.compile(r"(?<![\d.])[\d.]{1,12} ?(?:[kKMG]i?B|bytes)(?:/s)?")
 
 
 class _Frame(NamedTuple):
     text: str
-    ending: str
+    move: str  # what ends it
     place: tuple[int, int]
+
+    @property
+    def ending(self) -> str:
+        return self.move[-2:] if self.move.endswith("\n") else ""
 
 
 def clean_terminal(block: Block) -> Proposal | None:
-    if block.call.prints_source and not block.call.asks_for_colour:
-        return None
-    if not _CONTROL.search(block.text):
+    # In a diff of words, any style at all may be what marks a change.
+    if block.call.is_left_alone or not _CONTROL.search(block.text) or _HUNK.search(block.text):
         return None
     text, links = _LINK.subn(r"<\1> ", block.text)
-    text, styles = _STYLE.subn("", text)
+    text, modes = _MODE.subn("", text)
+    text, colours = without_idle_colours(text)
     text, overstrikes = _OVERSTRIKE.subn("", text)
     text, tabs = _FORWARD.subn(lambda match: " " * min(int(match[1] or 1), 8), text)
-    codes, dropped = links + styles + overstrikes + tabs, 0
+    codes, dropped = links + modes + colours + overstrikes + tabs, 0
     if _CONTROL.search(text):
         frames = list(_frames(text))
-        kept = _last_of_their_kind(frames)
+        kept = _not_drawn_over(frames)
         dropped = len(frames) - len(kept)
         codes += sum(frame.ending == "" for frame in frames) - 1
         text = "".join(frame.text + (frame.ending or "\n") for frame in kept[:-1]) + kept[-1].text
@@ -58,12 +71,11 @@ def _frames(text: str) -> Iterator[_Frame]:
     parts = _MOVE.split(text)
     row = column = 1
     for piece, move in zip(parts[::2], [*parts[1::2], ""], strict=True):
-        ends_line = move.endswith("\n")
-        yield _Frame(piece, move[-2:] if ends_line else "", (row, column))
+        yield _Frame(piece, move, (row, column))
         if move.startswith("\x1b["):
             row, column = _moved(row, move)
         else:
-            row, column = row + ends_line - (move == "\x1bM"), 1
+            row, column = row + move.endswith("\n") - (move == "\x1bM"), 1
 
 
 def _moved(row: int, move: str) -> tuple[int, int]:
@@ -81,16 +93,44 @@ def _moved(row: int, move: str) -> tuple[int, int]:
             return first, second
 
 
-def _last_of_their_kind(frames: list[_Frame]) -> list[_Frame]:
-    kept: list[_Frame] = []
-    drawn: set[tuple[tuple[int, int], str]] = set()
-    for frame in reversed(frames):
-        if not frame.text.strip() and not frame.ending and kept:
-            continue
-        identity = (frame.place, _CHANGING.sub("", frame.text))
-        if identity not in drawn or ERROR_LINE.search(frame.text) or _ROW.fullmatch(frame.text):
-            kept.append(frame)
+def _not_drawn_over(frames: list[_Frame]) -> list[_Frame]:
+    """The last frame always stays, even if it is empty."""
+    gone = {n for n, frame in enumerate(frames[:-1]) if not frame.text.strip() and not frame.ending}
+    alike: dict[tuple[tuple[int, int], str, str], list[int]] = defaultdict(list)
+    for index, frame in enumerate(frames):
+        colours = "".join(COLOUR.findall(frame.text))
+        alike[frame.place, _CHANGING.sub("", frame.text), colours].append(index)
+    for (_, words, _), indexes in alike.items():
         # Blanking a line leaves nothing to show in place of what stood there.
-        if frame.text.strip():
-            drawn.add(identity)
-    return kept[::-1]
+        drawn = [index for index in indexes if frames[index].text.strip()]
+        gone.update(n for n in indexes if drawn and n < drawn[-1] and not frames[n].text.strip())
+        if len(drawn) < 2:
+            continue
+        series = [frames[index] for index in drawn]
+        has_returns = any(frame.move.endswith("\r") for frame in series[:-1])
+        if not has_returns or _is_progress([COLOUR.sub("", frame.text) for frame in series]):
+            gone.update(n for n in drawn[:-1] if not (words and ERROR_LINE.search(frames[n].text)))
+    return [frame for index, frame in enumerate(frames) if index not in gone]
+
+
+def _is_progress(texts: list[str]) -> bool:
+    """A spinner, or a gauge that only rises: beside a bar, or else with no other figure."""
+    if all(map(_SPINNER.search, texts)):
+        return True
+    shares = [share for share in map(_share_done, texts) if share is not None]
+    if len(shares) < len(texts) or any(later < earlier for earlier, later in pairwise(shares)):
+        return False
+    if _BAR.search(texts[-1]):
+        return shares[0] < shares[-1]
+    rests = (_FRACTION.sub("", _PERCENT.sub("", _AMOUNT.sub("", text), 1), 1) for text in texts)
+    is_count = shares[-1] == 1 or _FRACTION.search(texts[-1])
+    return bool(is_count) and len({"".join(filter(str.isdigit, rest)) for rest in rests}) == 1
+
+
+def _share_done(text: str) -> float | None:
+    if percent := _PERCENT.search(text):
+        return float(percent[1]) / 100
+    fraction = _FRACTION.search(text)
+    if fraction and 0 <= float(fraction[1]) <= float(fraction[2]) > 0:
+        return float(fraction[1]) / float(fraction[2])
+    return None

@@ -1,5 +1,6 @@
 """Unescape command output that a client wrapped in JSON, as Codex does."""
 
+from .calls import Role
 from .contract import Block, Proposal, Unable
 from .json_text import Members, Value, compact, documents, heredoc
 from .wording import counted
@@ -10,6 +11,11 @@ _STATUS_KEYS = {"exit_code", "exitCode", "returncode", "chunk_id", "session_id",
 
 def unwrap(block: Block) -> Proposal | Unable | None:
     if not any(f'"{key}":' in block.text for key in _OUTPUT_KEYS):
+        return None
+    # A file of saved results looks just like a wrapper, unless the wrapper is Codex's.
+    call = block.call
+    reads_json = call.role is Role.READ or (call.prints_source and ".json" in str(call.arguments))
+    if reads_json and '{"chunk_id":' not in block.text:
         return None
     pieces, position = [], 0
     for start, end, value in documents(block.text):

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from ...stages.calls import Call
+from ...stages.calls import Call, Role
 from ...stages.contract import MIN_TOKENS_TO_CUT, Block, Mode, Unable
 from ...stages.gaps import Gap, find_gaps, with_gaps
 from ...stages.json_text import compact, documents
@@ -23,7 +23,7 @@ from .detect import BOM, Shape, detect, trimmed_lines
 from .documents import Document, Goal
 
 SKELETON = "skeleton"
-_PASTED = Call("", "output")
+_PASTED = Call("", "output", declared=Role.PASTED)
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,12 +13,7 @@ MARKER = "[The release guide was left out here. To see it, read /recall/0123.txt
 
 
 def test_a_document_cut_to_a_marker_is_refused():
-    assert (len(DOCUMENT.encode()), len(MARKER.encode())) == (3500, 72)
-    assert "headings" in judge(DOCUMENT, MARKER, Kind.PROSE, [MARKER]).refusal
-
-
-def test_it_is_refused_without_a_heading_too():
-    assert "limit" in judge(DOCUMENT[2:], MARKER, Kind.PROSE, [MARKER]).refusal
+    assert "would be lost" in judge(DOCUMENT, MARKER, Kind.PROSE, [MARKER]).refusal
 
 
 def test_code_that_loses_two_thirds_of_its_declarations_is_refused():
@@ -26,12 +21,12 @@ def test_code_that_loses_two_thirds_of_its_declarations_is_refused():
 
 
 def test_text_with_no_witnesses_is_unmeasurable():
-    verdict = judge("the quick brown fox\n" * 50, "the quick brown fox", Kind.PROSE)
+    verdict = judge("the quick brown fox\n" * 50, "the quick brown fox\n", Kind.PROSE)
     assert verdict.drift is None and "no witnesses" in verdict.refusal
 
 
-@pytest.mark.parametrize("kind", [Kind.LOG, Kind.PROSE, Kind.JSON, Kind.CODE])
-def test_reaching_the_limit_is_failing_it(kind):
+def test_reaching_the_limit_is_failing_it():
+    kind = Kind.CODE
     names = [f"name_{n}" for n in range(100)]
     lost = round(LIMITS[kind] * 100)
     at_limit = judge(" ".join(names), " ".join(names[lost:]), kind)
@@ -49,7 +44,8 @@ LOSSES = {
     "an exit status": (Kind.LOG, "ok a_1\nexit code 3", "ok a_1"),
     "a directive": (Kind.PROSE, "See a_1.\nNever push to main.", "See a_1."),
     "a key": (Kind.JSON, '{"a_1":1,"b":2}', '{"a_1":1}'),
-    "an unstated count": (Kind.LISTING, "a/1.py\na/2.py", "a/1.py"),
+    "a line in any language": (Kind.LOG, "ok a_1\nlevy on täynnä", "ok a_1"),
+    "an error's values": (Kind.LOG, "error at 09:00:00\nerror at 10:00:00", "error at 09:00:00"),
     "a file with hits": (Kind.HITS, "a.py:1:x_1\nb.py:2:x_1", "a.py:1:x_1"),
 }
 
@@ -62,20 +58,20 @@ def test_must_survive(kind, original, shown):
 
 def test_a_refusal_reverts_that_block_alone():
     def halve(block):
-        return Proposal(block.text[: len(block.text) // 2], "halved", kind=Kind.LOG)
+        return Proposal(block.text[: block.text.index("\n", 5000)], "halved", kind=Kind.LOG)
 
     wire = Wire(
         stages=([BlockStage("halve", halve, withholds=True)], []), recall_folder=RECALL_FOLDER
     )
-    harmless = build_log().replace("error", "note").rpartition("\n")[0]
+    harmless = "\n".join(line for line in build_log().split("\n") if "compiled" in line)
     conversation = Conversation("openai-chat").run("make a", build_log()).run("make b", harmless)
     calls = conversation.history.pop(3)["tool_calls"]
     conversation.history[1]["tool_calls"] += calls
 
     outcome = wire.send(conversation)
 
-    assert results_in(outcome.body) == [build_log(), harmless[: len(harmless) // 2]]
-    assert "refused: 1 of 2 error and summary lines" in stage_of(outcome, "halve").note
+    assert results_in(outcome.body) == [build_log(), harmless[: harmless.index("\n", 5000)]]
+    assert "errors and shapes of line would be lost" in stage_of(outcome, "halve").note
 
 
 def test_past_the_conversations_budget_nothing_more_is_withheld():

@@ -7,7 +7,6 @@ import pytest
 from tests.support.agent import block
 from tests.support.samples import source
 from thinwire.pipeline.dialects.contract import tool_names
-from thinwire.stages.calls import Call
 from thinwire.stages.content_hash import refer_back
 from thinwire.stages.contract import Shown, Unable
 from thinwire.stages.cut_json import cut_json
@@ -38,13 +37,16 @@ def test_nested_namespaces_do_not_multiply_names():
 
 
 def test_arrays_deep_inside_arrays_stay_whole():
-    innermost = json.dumps(list(range(2000)), separators=(",", ":"))
-    text = "[1,2,3,4,5," * 20 + innermost + "]" * 20
-    assert innermost in cut_json(text, block(text), 2400).text
+    innermost = json.dumps([{"n": n} for n in range(200)])
+
+    def nested(depth):
+        return ("[" + "1," * 100) * depth + innermost + "]" * depth
+
+    assert cut_json(nested(2), []).omitted and not cut_json(nested(20), []).omitted
 
 
 def test_a_short_block_is_not_looked_for_in_a_huge_text():
-    earlier = [Shown("old", source(2000), Call("1", "Read"))]
+    earlier = [Shown("old", source(2000), block("").call)]
     assert refer_back(block(source(5), earlier=earlier)) is None
     assert refer_back(block(source(50), earlier=earlier)) is not None
 

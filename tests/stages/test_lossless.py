@@ -116,12 +116,13 @@ def test_an_echoed_path_is_the_one_in_the_call(path):
     assert form(shorten_echoed_path, text, path, "Edit").replace(f" {name} ", f" {path} ") == text
 
 
-STYLE = st.sampled_from(["", "\x1b[31m", "\x1b[0m", "\x1b[1;38;5;9m", "\x1b[K", "\x1b[?25l"])
+STYLE = st.sampled_from(["", "\x1b[0m", "\x1b[K", "\x1b[?25l"])
+STEPS = st.lists(st.integers(0, 100)).map(lambda steps: [*sorted(steps), 100])
 
 
-@given(st.lists(st.tuples(STYLE, WORDS, st.lists(st.integers(0, 100), min_size=1)), min_size=1))
+@given(st.lists(st.tuples(STYLE, WORDS, STEPS), min_size=1))
 def test_terminal_output_is_what_a_terminal_ends_up_showing(rows):
-    """Up to colours, and the earlier values of a progress line."""
+    """Up to modes, and the earlier values of a progress line."""
     text = "\n".join("\r".join(f"{style}{w} {n}%" for n in steps) for style, w, steps in rows)
     assert form(clean_terminal, text) == "\n".join(f"{w} {steps[-1]}%" for _, w, steps in rows)
 

@@ -48,7 +48,7 @@ def outcomes(result):
     ],
 )
 def test_what_each_mode_may_change(mode, expected):
-    texts = (program(), "\x1b[1mBuild\x1b[0m\n" + build_log(), padded_json())
+    texts = (program(), "\x1b[32mDone\x1b[0m\n" + build_log(), padded_json())
 
     assert [one(text, mode=mode).files[0].outcome for text in texts] == expected
 
@@ -85,6 +85,14 @@ def test_a_byte_order_mark_and_crlf_survive(text):
     ids = plain.files[0].recall_id, dressed.files[0].recall_id
     assert plain.text != text
     assert dressed.text == "\ufeff" + plain.text.replace("\n", "\r\n").replace(*ids)
+
+
+def test_readings_that_end_in_a_return_all_stay():
+    readings = [f"07:00:{n:02} INFO pressure {n}.5 bar" for n in range(40)]
+
+    assert (
+        one("\r".join(readings), mode=Mode.LOSSLESS, language="log").text.splitlines() == readings
+    )
 
 
 def test_a_log_past_the_block_limit_is_cut_in_pieces():
