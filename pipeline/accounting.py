@@ -1,12 +1,12 @@
 """Finish a trace once the reply is in, and learn from it. This runs off the hot path."""
 
-from ..stages.habits import Habits
+from ..stages.habits import Course, Habits
 from . import facts
 from .direct_cost import direct_usage, tokens_missed, with_tokens
 from .ledger import Ledger
 from .pending import Pending
 from .prices import Model
-from .records import Calibration, Lapses, Measured
+from .records import Account, Calibration, Lapses, Measured, Size
 from .suspension import refusal_of, suspension_for
 from .tokens import count_tokens
 from .trace import Trace
@@ -55,8 +55,16 @@ class Accountant:
         user = pending.context.user
         before = self._ledger.fact(user, facts.measured(pending.parent)) if pending.parent else None
         ratio = self._calibrate(pending, reply.usage, before)
+        if dropped := _reasoning_dropped(trace, pending, reply.usage, before, ratio):
+            _count_as_pruned(trace, round(dropped / ratio))
         self._compare(trace, pending, reply.usage, before, ratio)
-        self._learn(pending, reply.usage, before, round(trace.tokens_saved * ratio))
+        measured = _measured(pending, reply.usage, before, round(trace.tokens_saved * ratio))
+        changes = {"awaits_tool": reply.awaits_tool, "reasoning_dropped": dropped}
+        self._ledger.note(user, facts.measured(pending.turn), measured.model_copy(update=changes))
+        if before and pending.model.kept_at_most and pending.is_same_prefix:
+            self._note_lapse(pending, reply.usage, before)
+        if pending.model.takes_marks:
+            self._learn_habits(trace, pending, reply.usage, before, reply.awaits_tool)
 
     def watch(self, pending: Pending, reply: Reply) -> None:
         """Notes what the next request must not repeat. Unlike the trace, that can't wait."""
@@ -121,31 +129,35 @@ class Accountant:
             self._ledger.note(user, fact, known)
         return known.ratio
 
-    def _learn(self, pending: Pending, usage: Usage, before: Measured | None, saved: int) -> None:
-        user, turn = pending.context.user, pending.turn
-        in_cache = usage.cache_read + usage.cache_write
-        automatic = not pending.model.takes_marks and usage.prompt >= pending.model.minimum_tokens
-        measured = Measured(
-            prompt=usage.prompt,
-            cached=usage.prompt if automatic and pending.model.rates else in_cache,
-            output=usage.output,
-            direct=usage.prompt + saved,
-            shared=before.shared if before else usage.cache_read * pending.is_first_turn,
-            read=usage.cache_read,
-            misses=_misses(pending, usage, before),
+    def _learn_habits(
+        self,
+        trace: Trace,
+        pending: Pending,
+        usage: Usage,
+        before: Measured | None,
+        awaits_tool: bool,
+    ) -> None:
+        user, conversation = pending.context.user, pending.turn.conversation
+        account = self._ledger.fact(user, facts.account(conversation)) or Account()
+        size = Size(pending.size, usage.prompt)
+        account = Account(
+            usd=account.usd + (trace.cost_usd or 0) + _unproven_saving(trace),
+            direct_usd=account.direct_usd + (trace.direct_cost_usd or 0),
+            opening=account.opening or size,
+            latest=size,
         )
-        self._ledger.note(user, facts.measured(turn), measured)
-        if before and pending.model.kept_at_most and pending.is_same_prefix:
-            self._note_lapse(pending, usage, before)
-        if pending.model.takes_marks and (pending.is_first_turn or before) and not pending.is_retry:
+        self._ledger.note(user, facts.account(conversation), account)
+        if (pending.is_first_turn or before) and not pending.is_retry:
             habits = self._ledger.fact(user, pending.habits) or Habits()
             reused = min(before.prompt, usage.prompt) if before else 0
-            habits = habits.after(pending.pause, reused, usage.prompt - reused)
-            self._ledger.note(user, pending.habits, habits)
+            was_waiting = before is not None and before.awaits_tool
+            habits = habits.after(pending.pause, reused, usage.prompt - reused, was_waiting)
+            course = Course(round(pending.model.in_input_tokens(account.direct_usd)), awaits_tool)
+            self._ledger.note(user, pending.habits, habits.with_course(conversation, course))
 
     def _note_lapse(self, pending: Pending, usage: Usage, before: Measured) -> None:
         pause, fact = pending.pause or 0, facts.lapses(pending.model.name)
-        if not before.cached or not pending.turn.lifetime < pause <= pending.model.kept_at_most:
+        if not before.cached or pause <= pending.turn.lifetime:
             return
         seen = self._ledger.fact(pending.context.user, fact) or Lapses()
         if tokens_missed(usage, before):
@@ -153,6 +165,42 @@ class Accountant:
         else:
             change = {"longest_hit": max(pause, seen.longest_hit)}
         self._ledger.note(pending.context.user, fact, seen.model_copy(update=change))
+
+
+def _measured(pending: Pending, usage: Usage, before: Measured | None, saved: int) -> Measured:
+    model = pending.model
+    is_automatic = not model.takes_marks and usage.prompt >= model.minimum_tokens and model.rates
+    return Measured(
+        prompt=usage.prompt,
+        cached=usage.prompt if is_automatic else usage.cache_read + usage.cache_write,
+        output=usage.output,
+        direct=usage.prompt + saved,
+        shared=before.shared if before else usage.cache_read * pending.is_first_turn,
+        read=usage.cache_read,
+        misses=_misses(pending, usage, before),
+    )
+
+
+def _reasoning_dropped(
+    trace: Trace, pending: Pending, usage: Usage, before: Measured | None, ratio: float
+) -> int:
+    """Reasoning is encrypted, so its size is what the prompt shrank by, beyond the results."""
+    if before is None or pending.turn.kept_replies is None:
+        return 0
+    if not pending.is_fresh_start:
+        return before.reasoning_dropped
+    unexplained = before.direct - usage.prompt - round(trace.tokens_saved * ratio)
+    return max(before.reasoning_dropped, unexplained)
+
+
+def _count_as_pruned(trace: Trace, tokens: int) -> None:
+    trace.saved_by_stage["prune"] = trace.saved_by_stage.get("prune", 0) + tokens
+    trace.tokens_saved += tokens
+
+
+def _unproven_saving(trace: Trace) -> float:
+    """What a cut has saved may yet be spent on a recall, so no bet is paid from it."""
+    return max(0, trace.saved_usd_by_stage.get("cut", 0))
 
 
 def _misses(pending: Pending, usage: Usage, before: Measured | None) -> int:

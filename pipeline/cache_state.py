@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from . import facts
 from .ledger import Past
 from .prices import Model
-from .records import Turn
+from .records import Lapses, Turn
 from .request import Request
 from .trace import CacheMiss
 
@@ -16,6 +16,7 @@ class CacheState:
     is_cold: bool  # its lifetime is over
     was_refreshed: bool
     is_gone: bool = False  # and it is known not to have outlived that, so an edit costs nothing
+    long_entries: int = 0  # that thinwire cached for an hour, and that are still there
 
 
 def prefix_of(request: Request) -> dict[str, str]:
@@ -30,25 +31,24 @@ def cache_state(past: Past, model: Model, now: float) -> CacheState:
         return CacheState(None, is_cold=False, was_refreshed=False)
     used_at = max(past.warmth.sent_at, past.warmth.refreshed_at)
     expired = now - used_at > max(past.parent.lifetime, model.lifetime)
-    is_gone = expired and _has_lapsed(past, model, now - used_at)
+    long_entries = past.parent.long_entries if now - used_at <= model.long_lifetime else 0
+    is_gone = expired and not long_entries and _has_lapsed(past, model, now - used_at)
     # A pruning since this branch was last sent has left no cache of it either.
     is_stale = past.warmth.pruned_at > past.parent.at > 0
     return CacheState(
         idle=max(0, now - past.warmth.sent_at),
         is_cold=expired or is_stale,
         is_gone=is_gone or is_stale,
+        long_entries=0 if is_stale else long_entries,
         was_refreshed=past.warmth.refreshed_at > past.warmth.sent_at,
     )
 
 
 def _has_lapsed(past: Past, model: Model, idle: float) -> bool:
     """Some providers keep a cache longer than they promise, so it takes a miss to know."""
-    if idle > model.kept_at_most:
-        return True
-    seen = past.fact(facts.lapses(model.name))
-    return bool(
-        seen and seen.shortest_miss and idle >= seen.shortest_miss and idle > seen.longest_hit
-    )
+    seen = past.fact(facts.lapses(model.name)) or Lapses()
+    has_missed = seen.shortest_miss is not None and idle >= seen.shortest_miss
+    return idle > seen.longest_hit and (has_missed or idle > model.kept_at_most)
 
 
 def likely_cause(past: Past, state: CacheState, turn: Turn) -> CacheMiss:

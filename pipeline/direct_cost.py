@@ -46,8 +46,9 @@ def direct_usage(
         return Usage(input=direct.prompt, output=direct.output)
     if before and _only_direct_is_cached(usage, pending, before):
         return _with_reads(direct, before.direct)
-    lengthened = pending.turn.lifetime > pending.client_lifetime > 0
-    if lengthened:
+    turns = (turn for turn in (pending.turn, pending.parent) if turn)
+    lengthened = any(t.long_entries or t.lifetime > pending.client_lifetime for t in turns)
+    if lengthened := lengthened and 0 < pending.client_lifetime <= pending.model.lifetime:
         direct = direct.model_copy(update={"cache_write_long": 0})
     lapsed = pending.pause is not None and pending.pause > pending.client_lifetime
     if before and lapsed and (lengthened or pending.was_refreshed):

@@ -47,7 +47,7 @@ class Engine:
         self.ledger = ledger
         self.prices = prices
         self.accountant = Accountant(ledger)
-        self.warmth = WarmthPolicy(ledger, options.keep_warm_usd_per_day)
+        self.warmth = WarmthPolicy(ledger, options.keep_warm_usd_per_day, options.ends_with_client)
         self.reader = RequestReader(options.own_tools)
         mode = Mode.BALANCED if options.mode is Mode.OBSERVE else options.mode
 

@@ -7,7 +7,7 @@ from functools import cached_property
 from ..stages.calls import Call
 from ..stages.envelope import open_envelope
 from .dialects.contract import Part, PartKind
-from .spans import Path, spans_at
+from .spans import Node, Path, spans_at
 
 _RANDOM_ID_LENGTH = 20  # a shorter id may be a count, which other conversations have too
 _MAX_PARALLEL = 256
@@ -107,6 +107,14 @@ class Entry:
     def spans(self) -> dict[Path, tuple[int, int]]:
         """Where each leaf's string stands in `raw`."""
         return spans_at(self.raw, [leaf.path for result in self.results for leaf in result.leaves])
+
+    @cached_property
+    def reasoning_spans(self) -> list[tuple[int, int]] | None:
+        """What to delete from `raw` to take its reasoning out. None if nothing else is in it."""
+        if self.kinds == {PartKind.REASONING}:
+            return None
+        paths = [part.reasoning_at for part in self.parts if part.reasoning_at]
+        return Node.of(self.raw).at(paths[0][:-1]).without({p[-1] for p in paths}) if paths else []
 
     @cached_property
     def instructions(self) -> str:

@@ -9,6 +9,7 @@ from typing import Generic
 from ..stages.habits import Habits
 from .options import Context
 from .records import (
+    Account,
     Calibration,
     Lapses,
     Measured,
@@ -43,6 +44,10 @@ def warmth(conversation: str) -> Fact[Warmth]:
 
 def refused(conversation: str) -> Fact[Refused]:
     return Fact(f"refused:{conversation}", Refused, conversation)
+
+
+def account(conversation: str) -> Fact[Account]:
+    return Fact(f"account:{conversation}", Account, conversation)
 
 
 def measured(turn: Turn) -> Fact[Measured]:

@@ -6,12 +6,13 @@ from math import inf
 from ..stages.habits import Habits
 from ..stages.history import Quote
 from . import facts
+from .cache_outlook import stake_of
 from .dialects import Route
 from .dialects.contract import as_object
 from .ledger import Ledger
 from .options import Context
 from .pending import Pending
-from .records import Spending, Warmth
+from .records import Account, Spending, Warmth
 from .request import Request
 from .splice import Edit, splice
 from .usage import Usage
@@ -20,8 +21,15 @@ _EARLY = 10  # seconds before expiry. It covers jitter: both requests take as lo
 _DAY = 86_400
 _MAX_REFRESHES = 48
 _SPREAD = 1.3  # the next pause will be near those seen, not equal to one
-# Until a caller has a record: half of idle conversations come back, most of them soon.
-_PRIOR = ((420, 0.5), (840, 0.3), (1680, 0.2), (inf, 1.0))
+_FIRST_REFRESHES = 3  # that a conversation may lose, however short it has been
+# Until a caller has a record: half of idle conversations come back, most of them soon, and most
+# of those in which a tool is running.
+_PRIOR = ((420, 0.5), (840, 0.3), (1680, 0.2))
+_ENDINGS_IN_A_CALL = 0.2
+# The share of clients that stay open so long after their last reply, in 42 public logs.
+_STAY_OPEN = ((600, 1.0), (3600, 0.31), (inf, 0.19))
+
+Outlook = list[tuple[float, float]]  # the lengths that a pause may have, each with its weight
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,13 +81,27 @@ def interval(lifetime: int) -> int:
     return lifetime - _EARLY
 
 
-def refresh_pays(habits: Habits, quote: Quote, lifetime: int, rewrite: float, idle: float) -> bool:
-    """Whether some run of refreshes from now would have saved money on the caller's pauses.
+def outlook(habits: Habits, conversation: str, awaits_tool: bool, still_open: float = 1) -> Outlook:
+    """The caller's pauses, with those of the same kind as this one counting most.
+
+    `still_open` is the chance that a conversation which has ended would still be watched.
+    """
+    courses = habits.others(conversation).values()
+    in_a_call = (sum(c.awaits_tool for c in courses) + _ENDINGS_IN_A_CALL) / (len(courses) + 1)
+    seen = [pause for pause in habits.pauses if pause is not None]
+    waiting = (len(habits.waits) + 1) / (len(seen) + 2)
+    # Too few pauses are seen to keep the lengths of the two kinds apart.
+    odds = in_a_call / waiting if awaits_tool else (1 - in_a_call) / (1 - waiting)
+    endings = max(1, habits.pauses.count(None)) * odds * still_open
+    spread = ((p * factor, 1 / 3) for p in seen for factor in (1 / _SPREAD, 1, _SPREAD))
+    return [*_PRIOR, *spread, (inf, endings)]
+
+
+def refresh_pays(pauses: Outlook, quote: Quote, lifetime: int, rewrite: float, idle: float) -> bool:
+    """Whether some run of refreshes from now would have saved money on such pauses.
 
     `rewrite` is what an expiry would cost beyond a read, for each token of the prompt.
     """
-    seen = (inf if pause is None else pause for pause in habits.pauses)
-    pauses = [*_PRIOR, *((p * factor, 1 / 3) for p in seen for factor in (1 / _SPREAD, 1, _SPREAD))]
     balance, safe_until = 0.0, idle + _EARLY
     for count in range(_MAX_REFRESHES):
         at = idle + count * interval(lifetime)
@@ -94,7 +116,9 @@ def refresh_pays(habits: Habits, quote: Quote, lifetime: int, rewrite: float, id
 class WarmthPolicy:
     """Decides on each refresh that comes due, from the ledger as it stands."""
 
-    def __init__(self, ledger: Ledger, daily_cap_usd: float) -> None:
+    def __init__(self, ledger: Ledger, daily_cap_usd: float, sees_client: bool = False) -> None:
+        """`sees_client` says that the gateway stops when its client does."""
+        self._sees_client = sees_client
         self._ledger = ledger
         self._cap = daily_cap_usd
 
@@ -112,12 +136,22 @@ class WarmthPolicy:
         )
         if not cost or not model.quote or self._spent(pending, now).usd + cost.total > self._cap:
             return False
-        habits = self._ledger.fact(user, pending.habits) or Habits()
-        write = model.quote.write_long if turn.lifetime > model.lifetime else model.quote.write
-        # An expiry is also the chance to prune, so less would be written again.
-        rewritten = max(0, 1 - pending.prunable_tokens / measured.prompt)
-        rewrite = write * rewritten - model.quote.read
-        return refresh_pays(habits, model.quote, turn.lifetime, rewrite, now - warmth.sent_at)
+        habits, quote = self._ledger.fact(user, pending.habits) or Habits(), model.quote
+        account = self._ledger.fact(user, facts.account(turn.conversation)) or Account()
+        stake, price = (
+            stake_of(account, habits, turn.conversation, model),
+            model.in_input_tokens(cost.total),
+        )
+        if max(stake.room(), _FIRST_REFRESHES * price - stake.lost) < price:
+            return False
+        write = quote.write_long if turn.lifetime > model.lifetime else quote.write
+        # An expiry is also the chance to prune, and others keep a shared start warm.
+        spared = measured.shared + pending.prunable_tokens * (not measured.awaits_tool)
+        rewrite = (write - quote.read) * max(0, 1 - spared / measured.prompt)
+        idle = now - warmth.sent_at
+        still_open = next(s for until, s in _STAY_OPEN if idle < until) if self._sees_client else 1
+        pauses = outlook(habits, turn.conversation, measured.awaits_tool, still_open)
+        return refresh_pays(pauses, quote, turn.lifetime, rewrite, idle)
 
     def refreshed(self, pending: Pending, now: float, usage: Usage | None) -> bool:
         """Notes what a refresh cost. False if it did not find the cache, so more are useless."""
@@ -128,6 +162,9 @@ class WarmthPolicy:
         spent = self._spent(pending, now)
         spending = Spending(day=spent.day, usd=spent.usd + cost.total)
         self._ledger.note(user, facts.spending(pending.context.caller), spending)
+        account = self._ledger.fact(user, facts.account(conversation)) or Account()
+        account = account.model_copy(update={"usd": account.usd + cost.total})
+        self._ledger.note(user, facts.account(conversation), account)
         warmth = self._ledger.fact(user, facts.warmth(conversation))
         if warmth and self._is_ours(warmth, pending):
             refreshed = warmth.model_copy(update={"refreshed_at": now})

@@ -8,6 +8,7 @@ Invariants:
 - A stored value that can't be read counts as absent.
 """
 
+from bisect import bisect_left
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -16,7 +17,7 @@ from .bounded import Bounded
 from .entries import Result, digest
 from .facts import Fact
 from .lineage import Parent
-from .records import UNCHANGED, Original, Record, Refused, Stored, Turn, Warmth, parsed
+from .records import UNCHANGED, Account, Original, Record, Refused, Stored, Turn, Warmth, parsed
 from .request import Request
 from .store import Batch, MemoryStore, Store, StoreError
 from .twins import Numbers, number_twins
@@ -45,8 +46,18 @@ class Past:
         return self.found.turn if self.found else None
 
     @property
+    def replies_since(self) -> int:
+        """How many of the model's turns have been added since the parent."""
+        replies = self.request.replies
+        return len(replies) - bisect_left(replies, self.found.end if self.found else 0)
+
+    @property
     def refused(self) -> Refused | None:
         return self.fact(facts.refused(self.conversation))
+
+    @property
+    def account(self) -> Account:
+        return self.fact(facts.account(self.conversation)) or Account()
 
     def fact(self, fact: Fact[Stored]) -> Stored | None:
         return parsed(self.stored.get(fact.name), fact.shape)
@@ -146,7 +157,9 @@ class Ledger:
         if found and turn.pruned and turn.pruned != found.turn.pruned:
             pruned_at = turn.at
             # If this request is interrupted or edited, the next one builds on its parent.
-            changes = {"pruned": turn.pruned, "lifetime": turn.lifetime, "at": turn.at}
+            changes = {name: getattr(turn, name) for name in ("pruned", "lifetime", "at")}
+            if turn.kept_replies is not None:
+                changes["kept_replies"] = turn.kept_replies - past.replies_since
             stored.setdefault(found.name, found.turn.model_copy(update=changes).model_dump_json())
         warmth = Warmth(sent_at=turn.at, replica=self.replica, pruned_at=pruned_at)
         stored[facts.warmth(turn.conversation).name] = warmth.model_dump_json()
@@ -230,7 +243,7 @@ def _is_retry(request: Request, first: Turn, warmth: Warmth | None, now: float) 
 
 
 def _facts_about(conversation: str) -> list[str]:
-    return [facts.warmth(conversation).name, facts.refused(conversation).name]
+    return [kind(conversation).name for kind in (facts.warmth, facts.refused, facts.account)]
 
 
 def _keys(request: Request, pruned: Collection[str]) -> list[str]:

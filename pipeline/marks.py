@@ -22,6 +22,8 @@ class _Place(NamedTuple):
 
 
 class MarkMap:
+    """Where a request has cache marks, and where it could take more."""
+
     def __init__(self, request: Request) -> None:
         self._request = request
         self._tools = as_objects(request.value("tools"))
@@ -56,6 +58,7 @@ class MarkMap:
             preamble_tokens=preamble // BYTES_PER_TOKEN if self._preamble_end() else 0,
             preamble_is_reused=preamble_is_reused,
             ours_before=ours_before,
+            end_lifetime=self.end_lifetime,
         )
 
     @property
@@ -78,8 +81,10 @@ class MarkMap:
 
     def edits(self, plan: AddedMarks) -> Iterator[Edit]:
         request = self._request
-        if plan.lifetime == LONG_MARK:
-            for place in (place for place, lifetime in self._marks if lifetime == SHORT_MARK):
+        long_end = max(plan.long_ends, default=0)
+        for place in (place for place, lifetime in self._marks if lifetime == SHORT_MARK):
+            is_within = place.holder < long_end if isinstance(place.holder, int) else place.path
+            if plan.lifetime == LONG_MARK or (long_end and is_within):
                 node, offset = self._node(place)
                 yield set_member(node, "ttl", "1h", STAGE).shifted(offset)
         previous = request.replies[-1] if request.replies else 0
@@ -93,9 +98,13 @@ class MarkMap:
             self._last_markable(previous) if plan.mark_previous_end else None,
             self._last_markable(len(request.entries)) if plan.mark_end else None,
         }
-        for place in filter(None, places):
+        added = dict.fromkeys(filter(None, places), lifetime)
+        for end in filter(None, map(self._last_markable, plan.long_ends)):
+            if end.holder not in request.marked:
+                added[end] = LONG_MARK
+        for place, seconds in added.items():
             node, offset = self._node(place)
-            yield from (edit.shifted(offset) for edit in _mark(node, lifetime))
+            yield from (edit.shifted(offset) for edit in _mark(node, seconds))
 
     def _preamble_end(self) -> _Place | None:
         if (path := _last_path(self._system)) is not None:

@@ -17,6 +17,7 @@ class Options:
     holdout: float = 0  # percent of new conversations to leave alone
     own_tools: OwnTools = field(default_factory=OwnTools)
     keep_warm_usd_per_day: float = 5
+    ends_with_client: bool = False  # as under `exec`, so a client that is there may yet go on
     max_body: int = 64 << 20  # bytes, once decompressed
 
 

@@ -36,6 +36,8 @@ class Pending:
     is_only_recall: bool
     can_refresh: bool
     prunable_tokens: int  # about what a pruning would take, were the cache left to expire
+    size: int = 0  # of the body as it came
+    is_fresh_start: bool = False
     new_texts: list[str] = field(default_factory=list)
     is_watched: bool = False
     suspension: Suspension | None = None  # that its reply has caused

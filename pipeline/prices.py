@@ -72,9 +72,10 @@ class Model:
     look_back: int = 20
     binds_reasoning: bool = True
     takes_marks: bool = False
+    may_drop_reasoning: bool = False  # it is known to go on without its earlier reasoning
     instructions_come_last: bool = False  # after the history, where no cache reaches
     cache_step: int = 128  # tokens, where writing is free and any earlier prefix is found
-    kept_at_most: int = 0  # where the lifetime is only a minimum: when the cache is surely gone
+    kept_at_most: int = 0  # where the lifetime is only a minimum: when to presume the cache gone
 
     def cost(self, usage: Usage) -> Cost | None:
         rates = self.rates
@@ -90,6 +91,9 @@ class Model:
             cache_write=writes / 1e6,
             output=usage.output * rates.output / 1e6,
         )
+
+    def in_input_tokens(self, usd: float) -> float:
+        return usd * 1e6 / self.rates.input if self.rates and self.rates.input else 0
 
     @property
     def charges_for_writes(self) -> bool:
@@ -203,15 +207,16 @@ def _with_cache_rules(model: Model, name: str, on_bedrock: bool) -> Model:
             long_lifetime=SHORT_MARK if on_bedrock and version < (4, 5) else LONG_MARK,
             minimum_tokens=_claude_minimum(name, version),
             binds_reasoning=version > (5, 0),
+            may_drop_reasoning=True,
             takes_marks=True,
         )
     if gpt := _GPT.match(name):
         version = (int(gpt[1]), int(gpt[2] or 0))
-        model = replace(model, kept_at_most=_DAY)
+        model = replace(model, kept_at_most=_DAY, may_drop_reasoning=True)
         if version >= (5, 6):
             binds = version >= (6, 2)
             model = replace(model, binds_reasoning=binds, instructions_come_last=binds)
-            return replace(model, lifetime=1800, long_lifetime=12 * _HOUR)
+            return replace(model, lifetime=1800, long_lifetime=12 * _HOUR, kept_at_most=3 * 1800)
         step = 2048 if version == (5, 5) else model.cache_step
         return replace(model, lifetime=_HOUR, binds_reasoning=False, cache_step=step)
     if name.startswith("gemini"):

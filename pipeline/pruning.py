@@ -2,8 +2,10 @@
 
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping
+from pathlib import PurePosixPath
 
 from ..stages.contract import Mode, Unable
+from ..stages.effects import file_printed
 from ..stages.history import OldResult, Pruning
 from ..stages.markers import pruned_marker
 from ..stages.prune import is_repeatable
@@ -22,6 +24,7 @@ from .way_back import WayBack
 
 STAGE = "prune"
 CONTEXT_EDITING_BETA = "context-management-2025-06-27"
+_TURNS_IN_USE = 5
 
 
 def method_for(
@@ -38,28 +41,33 @@ def method_for(
         return Unable(f"pruning is suspended for this model: {suspension.reason}")
     if request.traits.provider_trims:
         return Unable("the provider trims the history")
-    method = request.dialect.bound_pruning if model.binds_reasoning else Pruning.MARKER
-    if method is None and not any(PartKind.REASONING in e.kinds for e in request.entries):
-        method = Pruning.MARKER
-    if method is Pruning.BY_PROVIDER:
+    if turn.pruned and turn.pruned.method is not Pruning.MARKER:
+        return Unable("the conversation was pruned by other rules")
+    if not model.binds_reasoning or (
+        starts_afresh(model, mode) and request.dialect.drops_reasoning
+    ):
+        return Pruning.MARKER
+    if request.dialect.bound_pruning is Pruning.BY_PROVIDER:
         return Unable("no live check has confirmed how this provider clears results")
-    if method is None or (method is Pruning.WHOLE_PAIRS and mode is not Mode.MAX):
+    has_reasoning = any(PartKind.REASONING in entry.kinds for entry in request.entries)
+    if request.dialect.bound_pruning or has_reasoning:
         return Unable("this model binds its reasoning to the history")
-    if turn.pruned and turn.pruned.method is not method:
-        return Unable("the conversation was pruned for a model with other rules")
-    return method
+    return Pruning.MARKER
 
 
-def old_results(request: Request, view: View, method: Pruning, options: Options) -> list[OldResult]:
+def starts_afresh(model: Model, mode: Mode) -> bool:
+    """Whether a pruning takes the reasoning so far with it."""
+    return mode is Mode.MAX and model.binds_reasoning and model.may_drop_reasoning
+
+
+def old_results(request: Request, view: View, options: Options) -> list[OldResult]:
     items: dict[str, list[Item]] = {}
     owners: dict[str, str] = {}
     for item in view.items:
         result = item.placed.result
         items.setdefault(result.key, []).append(item)
         owners[item.leaf.key] = result.key
-        if method is Pruning.WHOLE_PAIRS:
-            owners[result.asked.key] = result.key
-    calls = _call_places(request)
+    calls, lately = _call_places(request), _said_lately(request)
 
     def describe(placed: Placed) -> OldResult:
         result, own = placed.result, items.get(placed.result.key, [])
@@ -70,11 +78,7 @@ def old_results(request: Request, view: View, method: Pruning, options: Options)
             and not is_exempt(request, result, options)
             and not any(item.record.asked_back for item in own)
         )
-        if removable and method is Pruning.WHOLE_PAIRS:
-            index = calls[result.asked.key]
-            # A reasoning item must keep the item that followed it.
-            follows_reasoning = index and PartKind.REASONING in request.entries[index - 1].kinds
-            removable = index >= 0 and not follows_reasoning
+        file = PurePosixPath((file_printed(result.asked.call) or "").replace("\\", "/")).name
         return OldResult(
             key=result.key,
             call=result.asked.call,
@@ -84,9 +88,17 @@ def old_results(request: Request, view: View, method: Pruning, options: Options)
             points_at=frozenset(owners[t] for t in targets if t in owners) - {result.key},
             removable=removable,
             pruned=any(item.is_pruned for item in own),
+            is_in_use=bool(file) and file in lately,
         )
 
     return [describe(placed) for placed in request.results]
+
+
+def _said_lately(request: Request) -> str:
+    """The calls and words of the last turns, which name what the agent is working on."""
+    start = request.replies[-_TURNS_IN_USE:][0] if request.replies else 0
+    kinds = (PartKind.CALL, PartKind.USER, PartKind.ASSISTANT)
+    return "\n".join(p.text for e in request.entries[start:] for p in e.parts if p.kind in kinds)
 
 
 def _sent_tokens(item: Item) -> int:

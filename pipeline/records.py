@@ -108,6 +108,7 @@ class AddedMarks(BaseModel, frozen=True):
     mark_preamble: bool = False
     mark_previous_end: bool = False
     mark_end: bool = False
+    long_ends: tuple[int, ...] = ()
 
 
 class Turn(BaseModel, frozen=True):
@@ -129,6 +130,10 @@ class Turn(BaseModel, frozen=True):
     tail: tuple[str, ...] = ()  # hashes of the last results, where calls have no ids of their own
     twins: dict[str, tuple[int, ...]] = {}
     marks: AddedMarks | None = None
+    long_entries: int = 0  # how many of its first entries thinwire has cached for an hour
+    # After a fresh start: how many of the last replies keep their reasoning. Below 0, so many of
+    # the replies to come lose theirs too.
+    kept_replies: int | None = None
 
 
 class Warmth(BaseModel, frozen=True):
@@ -149,7 +154,23 @@ class Measured(BaseModel, frozen=True):
     shared: int  # what the conversation's first request read: others keep that part warm
     direct: int = 0  # the prompt without thinwire: an estimate
     read: int = 0
+    awaits_tool: bool = False  # the reply ended in a call
+    reasoning_dropped: int = 0  # tokens, by fresh starts so far: an estimate
     misses: int = 0  # requests in a row that found nothing of what the one before had written
+
+
+class Size(NamedTuple):
+    bytes: int
+    tokens: int  # by the provider's count
+
+
+class Account(BaseModel, frozen=True):
+    """A conversation's running totals, from which its bets on the cache are sized."""
+
+    usd: float = 0
+    direct_usd: float = 0
+    opening: Size | None = None  # of the first request that was priced
+    latest: Size | None = None
 
 
 class Lapses(BaseModel, frozen=True):

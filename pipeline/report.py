@@ -105,6 +105,8 @@ def _pending(rewrite: Rewrite) -> Pending:
         is_same_prefix=past.is_unbroken
         and not rewrite.newly_pruned
         and _is_same(past.parent, turn),
+        size=len(request.body),
+        is_fresh_start=turn.kept_replies == 0 and rewrite.newly_pruned > 0,
         is_only_recall=bool(new) and all(item.record.asked_back for item in new),
         can_refresh=rewrite.is_kept_warm,
         prunable_tokens=pruning.prunable_tokens(view)

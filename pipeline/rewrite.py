@@ -6,8 +6,9 @@ from functools import cached_property
 
 from ..stages.contract import BlockStage, Mode, Unable
 from ..stages.habits import Habits
-from ..stages.history import History, HistoryStage, Marks, OldResult, Plan, Pruning
+from ..stages.history import LONG_MARK, History, HistoryStage, Marks, OldResult, Plan, Pruning
 from . import facts, pruning
+from .cache_outlook import stake_of, with_outlook
 from .cache_state import cache_state, prefix_of
 from .entries import digest
 from .keep_warm import can_refresh
@@ -17,6 +18,7 @@ from .marks import MarkMap
 from .new_blocks import NewBlocks
 from .options import Context, Options
 from .prices import Model
+from .reasoning import is_users_turn, reasoning_edits
 from .records import AddedMarks, Group, Measured, Original, Pruned, Record, Seen, Suspension, Turn
 from .request import Request
 from .splice import Edit
@@ -24,8 +26,6 @@ from .stage_log import StageLog
 from .store import StoreError
 from .view import View
 from .way_back import way_back
-
-_MAX_MISSES = 2  # one may be the provider's bad moment
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,6 +102,9 @@ class Rewrite:
         )
         has_stage = any(stage.name == pruning.STAGE for stage in stages.history)
         self.may_prune = has_stage and isinstance(method, Pruning)
+        is_fresh_start = self.may_prune and pruning.starts_afresh(self.model, self.options.mode)
+        if is_fresh_start and not is_users_turn(self.request):
+            method = Unable("a fresh start waits for the user's turn")
         records: dict[str, Record] = {}
         originals: list[Original] = []
         parent = self.past.parent
@@ -118,6 +121,8 @@ class Rewrite:
                     records, originals = pruning.record_pruning(self.view, plan.prune, method, back)
                     keys = plan.prune | (self.turn.pruned.keys if self.turn.pruned else set())
                     self._update(pruned=Pruned(method=method, keys=keys))
+                    if is_fresh_start:
+                        self._update(kept_replies=0)
         blocks = NewBlocks(self.request, self.turn, self.options, stages.block, back, self.log)
         blocks.decide(self.records)
         self.turn, self._view = blocks.turn, blocks.view
@@ -128,6 +133,8 @@ class Rewrite:
         edits = [*self.view.edits(self.records), *self.mark_edits]
         if self.turn.pruned:
             edits += pruning.pruning_edits(self.request, self.turn.pruned)
+        if self.turn.kept_replies is not None:
+            edits += reasoning_edits(self.request, self.turn.kept_replies)
         return edits
 
     @property
@@ -163,7 +170,7 @@ class Rewrite:
         turn = self.past.parent or Turn(
             conversation=self.past.conversation, chain=chain, group=self._draw_group()
         )
-        pruned = turn.pruned
+        pruned, kept = turn.pruned, turn.kept_replies
         if pruned and pruned.method is Pruning.BY_PROVIDER:
             rejected = self.was_refused or (self._suspension and self._suspension.edit_rejected)
             pruned = None if rejected or request.traits.provider_clears else pruned
@@ -178,6 +185,8 @@ class Rewrite:
             "lifetime": lifetime,
             "pruned": pruned,
             "marks": None,
+            "long_entries": self.cache.long_entries if self.past.is_unbroken else 0,
+            "kept_replies": None if kept is None else max(0, kept + self.past.replies_since),
         }
         return turn.model_copy(update=changes)
 
@@ -212,8 +221,7 @@ class Rewrite:
             habits = habits.after(idle, self._before.prompt, 0)
 
         def results() -> list[OldResult]:
-            assert isinstance(method, Pruning)
-            return pruning.old_results(self.request, self.view, method, self.options)
+            return pruning.old_results(self.request, self.view, self.options)
 
         return History(
             mode=self.options.mode,
@@ -222,47 +230,28 @@ class Rewrite:
             idle=idle,
             is_cold=self.cache.is_gone,
             habits=habits,
-            marks=self._describe_marks(),
+            marks=self._describe_marks(habits),
             kept_warm=self.is_kept_warm,
             pruning=method,
             results=results,
+            stake=stake_of(self.past.account, habits, self.turn.conversation, self.model),
         )
 
-    def _describe_marks(self) -> Marks | None:
+    def _describe_marks(self, habits: Habits) -> Marks | None:
         if not self.marks or not self.model.takes_marks:
             return None
         if self.was_refused or (self._suspension and self._suspension.marks_rejected):
             return None
-        parent, turn = self.past.parent, self.turn
+        parent = self.past.parent
         reused = not self.marks.lifetimes and self._preamble_is_reused()
         # The client's own marks, left as they are, need no look at the last reply.
         is_ours = not self.marks.lifetimes or (parent and parent.marks) or self.cache.is_cold
         before = self._before if is_ours else None
         tokens = before.prompt if before and not self.marks.lifetimes else 0
-        marks = self.marks.describe(
-            self.past.is_unbroken, reused, parent.lifetime if parent else 0, tokens
-        )
-        if parent is None:
-            return marks
-        keeps_missing = before is not None and before.misses >= _MAX_MISSES
-        is_same_preamble = (
-            parent.model == turn.model
-            and parent.instructions in ("", turn.instructions)
-            and all(
-                parent.prefix.get(n) == turn.prefix.get(n)
-                for n in self.request.dialect.preamble_fields
-            )
-        )
-        is_same_history = self.past.found and self.past.found.is_by_hash
-        return replace(
-            marks,
-            preamble_can_hit=is_same_preamble
-            and not (before and keeps_missing and not before.read),
-            history_can_hit=bool(is_same_history)
-            and parent.prefix == turn.prefix
-            and not keeps_missing,
-            keeps_missing=keeps_missing,
-        )
+        lifetime = parent.lifetime if parent else 0
+        marks = self.marks.describe(self.past.is_unbroken, reused, lifetime, tokens)
+        marks = replace(marks, may_lengthen=not self.context.subscription)
+        return with_outlook(marks, self.past, self.turn, self.cache, habits, before)
 
     @cached_property
     def _before(self) -> Measured | None:
@@ -293,6 +282,10 @@ class Rewrite:
         self._update(marks=added)
         if added.lifetime and (added.mark_end or self.marks.end_lifetime):
             self._update(lifetime=added.lifetime)
+        if added.lifetime == LONG_MARK:
+            self._update(long_entries=len(self.request.entries))
+        elif added.long_ends:
+            self._update(long_entries=max(added.long_ends))
 
     def _commit(self, records: dict[str, Record], originals: list[Original]) -> None:
         user, past = self.context.user, self.past
@@ -305,7 +298,7 @@ class Rewrite:
             held = self._ledger.commit(user, past, self.turn, offered, originals)
         except StoreError as error:
             # Marks stay: they change no text, and dropping them would lose the cache.
-            marks = {"lifetime": self.turn.lifetime, "marks": self.turn.marks}
+            marks = {n: getattr(self.turn, n) for n in ("lifetime", "marks", "long_entries")}
             self.turn = self.inherited.model_copy(update=marks)
             new = (leaf.key for p in self.request.new_results for leaf in p.result.leaves)
             self._ledger.remember_unchanged(user, past, self.turn, [k for k in new if k in records])
@@ -319,6 +312,6 @@ class Rewrite:
 
 
 def _marks_of(plan: Plan) -> AddedMarks | None:
-    if not (plan.lifetime or plan.mark_previous_end):
+    if not (plan.lifetime or plan.mark_previous_end or plan.long_ends):
         return None
     return AddedMarks(**{name: getattr(plan, name) for name in AddedMarks.model_fields})

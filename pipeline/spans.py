@@ -172,6 +172,19 @@ class Node:
             walk_array(self._text, self.start, lambda start: visit(len(found), start))
         return found
 
+    def without(self, keys: Collection[str | int]) -> list[tuple[int, int]]:
+        """The spans to delete, commas included, to take these children out. One must remain."""
+        spans, start, has_kept = [], self.start + 1, False
+        for key, child in self.children.items():
+            end = child.end
+            if key not in keys:
+                has_kept = True
+            else:
+                end = end if has_kept else self._text.index(",", end) + 1
+                spans.append((start, end))
+            start = end
+        return spans
+
     def at(self, path: Path) -> "Node":
         node = self
         for step in path:

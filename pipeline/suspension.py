@@ -63,6 +63,7 @@ def suspension_for(pending: Pending, reply: Reply) -> Suspension | None:
         return suspend(
             f"the provider cleared {counted(cleared, 'result')}, not {expected}", edit=True
         )
-    if pending.turn.pruned and reply.reasoning_dropped:
+    # After a fresh start, a provider may drop what thinwire had to leave in.
+    if pending.turn.pruned and reply.reasoning_dropped and pending.turn.kept_replies is None:
         return suspend("the provider dropped reasoning from a pruned history")
     return None

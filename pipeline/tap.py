@@ -61,6 +61,8 @@ class Tap:
         if (reply.status or 0) >= 400:  # Bedrock's errors have no wrapper
             message = message or event.get("message") or event.get("Message")
         reply.error_message = message if isinstance(message, str) else reply.error_message
+        if stop := event.get("stop_reason") or as_object(event.get("delta")).get("stop_reason"):
+            reply.awaits_tool = stop == "tool_use"
         for holder in map(as_object, (event, event.get("message"), event.get("response"))):
             edits = as_object(holder.get("context_management")).get("applied_edits")
             # A stream reports its edits at the end; its opening message has none yet.

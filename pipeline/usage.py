@@ -28,4 +28,5 @@ class Reply:
     no_usage_reason: str = "the reply reported no usage"
     results_cleared: int | None = None
     reasoning_dropped: bool | None = None
+    awaits_tool: bool = False
     error_message: str = ""  # may quote the prompt, so it is matched and never stored

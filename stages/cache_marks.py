@@ -1,14 +1,15 @@
-"""Plan Anthropic's cache marks: add them, mend a look-back, and choose their lifetime."""
+"""Plan Anthropic's cache marks: add them, mend a look-back, and choose their lifetime.
 
-from math import sqrt
+The 1-hour lifetime is a bet that the conversation will pause. Each conversation has a stake, which
+bounds what it can lose, and as much of the prompt is cached for an hour as that stake covers.
+"""
 
 from .contract import Unable
 from .history import LONG_MARK, MAX_MARKS, SHORT_MARK, History, Marks, Plan
 from .wording import counted
 
-# A wrong guess costs up to a third, so the long lifetime has to win clearly.
-_MARGIN = 1.2
-_STANDARD_ERRORS = 2
+_MARGIN = 1.2  # by which the long lifetime must have won on the caller's past
+_MIN_SHARE_IN_TIME = 1 / 3  # of a caller's pauses that end within the hour
 
 
 def plan_cache_marks(history: History) -> Plan | Unable | None:
@@ -30,7 +31,10 @@ def _add(history: History, marks: Marks) -> Plan | None:
             return None
         note = "added 1 mark, after tools and a system prompt that were sent before"
         return Plan(note, {"added": 1, "lifetime": SHORT_MARK}, SHORT_MARK, mark_preamble=True)
-    lifetime = LONG_MARK if _wants_long(history, marks) else SHORT_MARK
+    is_long = marks.ours_before == LONG_MARK
+    if marks.is_expired or not marks.ours_before:  # a long mark can't build on a short entry
+        is_long = _may_be_long(history, marks) and _long_has_paid(history)
+    lifetime = LONG_MARK if is_long else SHORT_MARK
     if not _marks_pay(history, lifetime):
         return None
     mend = bool(marks.ours_before) and _would_miss(history, marks)
@@ -46,50 +50,79 @@ def _add(history: History, marks: Marks) -> Plan | None:
 
 
 def _improve(history: History, marks: Marks) -> Plan | Unable | None:
-    lengthen = SHORT_MARK in marks.lifetimes and _wants_long(history, marks)
+    ends = _long_ends(history, marks)
+    is_whole = marks.whole.entries in ends
+    ends = tuple(end for end in ends if end != marks.whole.entries)
     misses = marks.end_is_marked and _would_miss(history, marks)
-    mend = misses and len(marks.lifetimes) < MAX_MARKS
-    if not lengthen and not mend:
+    mend = misses and len(marks.lifetimes) + len(ends) < MAX_MARKS
+    if not (is_whole or ends or mend):
         return Unable("the look-back will miss, and all four marks are taken") if misses else None
-    lengthened = marks.lifetimes.count(SHORT_MARK) if lengthen else 0
-    done = [f"lengthened {counted(lengthened, 'mark')} to {LONG_MARK} s"] if lengthen else []
+    lengthened = marks.lifetimes.count(SHORT_MARK) if is_whole else 0
+    done = [f"lengthened {counted(lengthened, 'mark')} to {LONG_MARK} s"] if is_whole else []
+    done += [f"marked the first {max(ends)} entries for {LONG_MARK} s"] if ends else []
     done += ["added 1 mark for the look-back"] if mend else []
     return Plan(
         ", and ".join(done),
-        {"lengthened": lengthened, "added": int(mend)},
-        LONG_MARK if lengthen else 0,
+        {"lengthened": lengthened, "added": mend + len(ends)},
+        LONG_MARK if is_whole else 0,
         mark_previous_end=mend,
+        long_ends=ends,
     )
 
 
+def _long_ends(history: History, marks: Marks) -> tuple[int, ...]:
+    """Where 1-hour marks go: to find what is held so already, and to hold more."""
+    if marks.end_lifetime != SHORT_MARK or not _may_be_long(history, marks):
+        return ()
+    whole, held, free = marks.whole, marks.held_long, MAX_MARKS - len(marks.lifetimes)
+    if not marks.is_expired:
+        # A long mark can't build on a short entry, so a bet that has stopped waits for a write.
+        is_opening = history.is_first_turn and history.idle is None
+        goes_on = _long_has_paid(history) if is_opening else marks.ours_before == LONG_MARK
+        return (whole.entries,) if goes_on and whole.tokens <= _covered(history, marks) else ()
+    found = (held.entries,) if held and free else ()
+    if not (found or _comes_back_in_time(history)):
+        return ()
+    covered = _covered(history, marks)
+    if whole.tokens <= covered:
+        return (*found, whole.entries)
+    parts = marks.earlier_ends() if free > len(found) else ()
+    more = next((part.entries for part in parts if part.tokens <= covered), 0)
+    return (*found, more) if more > max(found, default=0) else found
+
+
+def _covered(history: History, marks: Marks) -> float:
+    """How many tokens from the start the stake lets us hold for an hour."""
+    quote, tokens = history.quote, marks.whole.tokens
+    held = min(tokens, marks.held_long.tokens) if marks.held_long else 0
+    ours = held * quote.read + (tokens - held) * quote.write
+    has_lapsed = history.idle is None or history.idle > SHORT_MARK
+    room = history.stake.room(direct=tokens * quote.write if has_lapsed else ours, ours=ours)
+    premium = quote.write_long - quote.write
+    return held + max(0, room) / premium if premium > 0 else tokens
+
+
 def _would_miss(history: History, marks: Marks) -> bool:
-    is_cached = history.idle is not None and not history.is_cold
+    is_cached = history.idle is not None and not marks.is_expired
     return is_cached and marks.reach >= history.quote.look_back
 
 
-def _wants_long(history: History, marks: Marks) -> bool:
-    """A long mark can't build on a short entry, so the choice waits for a write."""
-    if marks.keeps_missing or not history.quote.has_long_lifetime:
-        return False
-    if history.idle is None:
-        being_written = history.is_first_turn or not marks.lifetimes
-    else:
-        being_written = history.is_cold or not marks.ours_before
-    if not being_written:
-        return marks.ours_before == LONG_MARK
-    if history.kept_warm:
-        return False
+def _may_be_long(history: History, marks: Marks) -> bool:
+    is_offered = marks.may_lengthen and history.quote.has_long_lifetime
+    return is_offered and not marks.keeps_missing and not history.kept_warm
+
+
+def _long_has_paid(history: History) -> bool:
     habits, quote = history.habits, history.quote
     saved = habits.paused * (quote.write - quote.read)
-    return saved > _margin(history) * habits.fresh * (quote.write_long - quote.write)
+    return saved > _MARGIN * habits.fresh * (quote.write_long - quote.write)
 
 
-def _margin(history: History) -> float:
-    """Before a conversation has paused itself, a few others are weak evidence about it."""
-    if history.is_cold:
-        return _MARGIN
-    conversations = max(1, history.habits.pauses.count(None))
-    return max(_MARGIN, 1 + _STANDARD_ERRORS / sqrt(conversations))
+def _comes_back_in_time(history: History) -> bool:
+    """A conversation that has paused tends to again. A caller gets the benefit of the doubt."""
+    pauses = [pause for pause in history.habits.pauses if pause is not None]
+    in_time = sum(pause <= LONG_MARK for pause in pauses)
+    return (in_time + 1) / (len(pauses) + 2) >= _MIN_SHARE_IN_TIME
 
 
 def _marks_pay(history: History, lifetime: int) -> bool:

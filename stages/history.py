@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import NamedTuple
 
 from .calls import Call
 from .contract import Mode, Unable
@@ -11,6 +12,7 @@ from .habits import Habits
 SHORT_MARK = 300
 LONG_MARK = 3600
 MAX_MARKS = 4
+MAX_LOSS = 0.075  # of a conversation's bill, on bets that it will come back after a pause
 
 
 class Pruning(StrEnum):
@@ -31,6 +33,26 @@ class Quote:
     has_long_lifetime: bool = True
 
 
+class Prefix(NamedTuple):
+    """The start of a prompt, up to some entry of its history."""
+
+    entries: int
+    tokens: int  # an estimate of the provider's count
+
+
+@dataclass(frozen=True, slots=True)
+class Stake:
+    """What a conversation may still lose on bets. Amounts are in uncached input tokens."""
+
+    bill: float = 0  # so far, without thinwire
+    lost: float = 0  # against that; negative while thinwire has saved
+    least_bill: float = 0  # that the caller's conversations come to
+
+    def room(self, direct: float = 0, ours: float = 0) -> float:
+        """After one more request, which costs this much without thinwire and with it."""
+        return MAX_LOSS * max(self.bill + direct, self.least_bill) - (self.lost + ours - direct)
+
+
 @dataclass(frozen=True, slots=True)
 class Marks:
     """The cache marks of a request that takes them."""
@@ -45,6 +67,12 @@ class Marks:
     preamble_can_hit: bool = True  # False if it keeps changing, or the provider never reads it
     history_can_hit: bool = True
     keeps_missing: bool = False  # what was written lately was never read
+    end_lifetime: int = 0  # of the client's last mark in the history
+    may_lengthen: bool = True
+    is_expired: bool = False  # the end of the previous request is no longer cached
+    whole: Prefix = Prefix(0, 0)  # noqa: RUF009
+    held_long: Prefix | None = None  # what thinwire has cached for an hour, and is still there
+    earlier_ends: Callable[[], Sequence[Prefix]] = tuple  # of earlier requests, latest first
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,6 +85,7 @@ class OldResult:
     points_at: frozenset[str]  # keys of other results
     removable: bool  # as far as the request's structure and the user's settings go
     pruned: bool
+    is_in_use: bool = False  # the last turns name its file
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,6 +100,7 @@ class History:
     kept_warm: bool
     pruning: Pruning | Unable  # how this request may be pruned
     results: Callable[[], Sequence[OldResult]]  # on demand, since it counts their tokens
+    stake: Stake = field(default_factory=Stake)
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,6 +112,7 @@ class Plan:
     mark_previous_end: bool = False
     mark_end: bool = False
     prune: frozenset[str] = frozenset()  # in addition to what was pruned before
+    long_ends: tuple[int, ...] = ()  # mark these prefixes for an hour, and all marks within them
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,16 +4,17 @@ import re
 from collections.abc import Sequence
 
 from .calls import Call, Role
-from .contract import Unable
+from .contract import Mode, Unable
 from .effects import only_reads
 from .history import History, OldResult, Plan, Pruning
 from .patterns import USERS_WORDS
 from .wording import counted
 
 _TURNS_KEPT = 2
-_MIN_RESULT_TOKENS = 200
+_MIN_RESULT_TOKENS = 120
 _MIN_TOKENS_FREED = 2000  # less is not worth any risk of a re-read
 _BOUNDARIES_TRIED = 40
+_SUBAGENTS = ("agent", "task", "taskoutput", "wait_agent")
 _EDITS = re.compile(r"\bapply_patch\b")
 _SCRIPTED_TOOL = re.compile(r"\btools\.(?!exec_command\b|write_stdin\b)\w+\(")
 _INSTRUCTIONS = re.compile(r"\b(?:SKILL|AGENTS|CLAUDE|GEMINI)\.md\b")
@@ -26,12 +27,12 @@ def prune_cold_history(history: History) -> Plan | Unable | None:
         return history.pruning
     results = history.results()
     old = [result for result in results if result.age >= _TURNS_KEPT]
-    allowed = {result.key for result in old if result.pruned or _may_go(result, history.pruning)}
+    allowed = {result.key for result in old if result.pruned or _may_go(result, history)}
     if history.pruning is Pruning.BY_PROVIDER:
         chosen = _before_best_boundary(results, allowed)
     else:
         worth_it = {r.key for r in old if r.tokens >= _MIN_RESULT_TOKENS or r.points_at or r.pruned}
-        chosen = _without_orphans(results, allowed & worth_it, history.pruning)
+        chosen = _without_orphans(results, allowed & worth_it)
     new = [result for result in results if result.key in chosen and not result.pruned]
     tokens = sum(result.tokens for result in new)
     if tokens < _MIN_TOKENS_FREED:
@@ -42,11 +43,21 @@ def prune_cold_history(history: History) -> Plan | Unable | None:
     return Plan(note, {"results": len(new), "tokens": tokens}, prune=keys)
 
 
-def _may_go(result: OldResult, method: Pruning) -> bool:
+def _may_go(result: OldResult, history: History) -> bool:
     """Without a marker there is no way back but the call, so that must be safe to make again."""
-    if method is not Pruning.MARKER and not only_reads(result.call):
+    if history.pruning is not Pruning.MARKER and not only_reads(result.call):
         return False
-    return result.removable and is_repeatable(result.call) and not USERS_WORDS.search(result.text)
+    if result.is_in_use:
+        return False
+    is_allowed = is_repeatable(result.call) or (
+        history.mode is Mode.MAX and _is_information(result.call)
+    )
+    return result.removable and is_allowed and not USERS_WORDS.search(result.text)
+
+
+def _is_information(call: Call) -> bool:
+    """What informs the agent, as against what instructs it or speaks for the user."""
+    return call.role in (Role.WEB, Role.EDIT) or call.name.lower() in _SUBAGENTS
 
 
 def is_repeatable(call: Call) -> bool:
@@ -57,18 +68,12 @@ def is_repeatable(call: Call) -> bool:
     return call.role in (Role.READ, Role.SEARCH)
 
 
-def _without_orphans(results: Sequence[OldResult], keys: set[str], method: Pruning) -> set[str]:
+def _without_orphans(results: Sequence[OldResult], keys: set[str]) -> set[str]:
     """References point backwards, so one pass from the end finds all that must stay."""
     chosen = set(keys)
     for result in reversed(results):
         if result.key not in chosen:
             chosen -= result.points_at
-    if method is Pruning.WHOLE_PAIRS:
-        # An old reference counts calls back to its target, so the calls in between stay too.
-        needed = {key for r in results if r.key not in chosen for key in r.points_at}
-        labels = {result.call.label for result in results if result.key in needed}
-        if between := {r.key for r in results if r.call.label in labels and not r.pruned} & chosen:
-            return _without_orphans(results, chosen - between, method)
     return chosen
 
 
@@ -86,7 +91,7 @@ def _cleared_from(results: Sequence[OldResult], allowed: set[str], age: int) -> 
     before = [result for result in results if result.age >= age]
     cleared = {result.key for result in before} & allowed
     while True:
-        cleared = _without_orphans(results, cleared, Pruning.BY_PROVIDER)
+        cleared = _without_orphans(results, cleared)
         excluded = {result.call.name for result in before if result.key not in cleared}
         whole_tools = {result.key for result in before if result.call.name not in excluded}
         if whole_tools == cleared:

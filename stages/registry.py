@@ -22,7 +22,7 @@ BLOCK_STAGES = (
     BlockStage("unwrap", unwrap, unwraps=True, keeps_lines=True),
     BlockStage("terminal", clean_terminal, unwraps=True),
     BlockStage("cut", cut_bulk, withholds=True, modes=_LOSSY),
-    BlockStage("skeleton", elide_bodies, withholds=True, modes=(Mode.MAX,)),
+    BlockStage("skeleton", elide_bodies, withholds=True, modes=()),
     BlockStage("json", fold_json),
     BlockStage("line_numbers", unpad_line_numbers, keeps_lines=True),
     BlockStage("repeated_lines", fold_repeated_lines),

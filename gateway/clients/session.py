@@ -3,7 +3,12 @@
 import asyncio
 from collections.abc import Callable
 from contextlib import ExitStack
+from dataclasses import replace
 
+from ...pipeline.engine import Engine
+from ...pipeline.ledger import Ledger
+from ...pipeline.options import Options
+from ...pipeline.prices import PriceList
 from ..errors import UserError
 from ..home import make_private_folder
 from ..interpreter import tune_interpreter
@@ -31,12 +36,22 @@ def run_session(plan: Plan, on_ready: Callable[[], None]) -> tuple[int, Tally | 
 
 async def _behind_own_gateway(plan: Plan, on_ready: Callable[[], None]) -> tuple[int, Tally]:
     tally, config = Tally(), plan.config
-    starting = running(config.settings, config.home, project=plan.project, logger=tally.logger())
+    starting = running(
+        config.settings,
+        config.home,
+        project=plan.project,
+        logger=tally.logger(),
+        make_engine=_engine,
+    )
     async with starting as gateway:
         gateway.recorder.listeners.append(tally.add)
         tune_interpreter()
         status = await _run_client(plan, gateway.url, on_ready)
     return status, tally  # complete, since a gateway stores its last traces as it stops
+
+
+def _engine(options: Options, ledger: Ledger, prices: PriceList) -> Engine:
+    return Engine(replace(options, ends_with_client=True), ledger, prices)
 
 
 async def _run_client(plan: Plan, gateway_url: str, on_ready: Callable[[], None]) -> int:

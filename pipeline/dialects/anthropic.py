@@ -62,7 +62,7 @@ def _read_block(kind: PartKind, block: Json, path: Path) -> Part:
             part = result_part(block.get("tool_use_id"), block.get("content"), (*path, "content"))
             part.is_error = block.get("is_error") is True
         case "thinking" | "redacted_thinking":
-            part = Part(PartKind.REASONING)
+            part = Part(PartKind.REASONING, reasoning_at=path)
         case "compaction":
             part = Part(PartKind.COMPACTION, canonical(block))
         case _:

@@ -45,7 +45,7 @@ def _read_block(kind: PartKind, block: Json, path: Path) -> Part:
         part.is_error = result.get("status") == "error"
         return part
     if "reasoningContent" in block:
-        return Part(PartKind.REASONING)
+        return Part(PartKind.REASONING, reasoning_at=path)
     return Part(PartKind.OTHER, canonical(block))
 
 

@@ -44,6 +44,8 @@ class Part:
     leaves: tuple[tuple[Path, str], ...] = ()  # a result's texts: all that may be rewritten
     is_error: bool = False
     only_text: bool = True
+    reasoning_at: Path | None = None  # where reasoning stands, if it may be taken out
+    is_stored: bool = False  # the provider knows it by an id of its own
     mark_at: Path | None = None  # where a cache mark could go
     marks: tuple[tuple[Path, int], ...] = ()  # the client's `cache_control` objects, and lifetimes
 
@@ -75,12 +77,13 @@ class Dialect:
     read_traits: Callable[[Mapping[str, Any]], Traits]
     read_usage: Callable[[Json, Usage | None], Usage | None]  # a reply, or one event of a stream
     error_body: Callable[[int, str], Json]
-    bound_pruning: Pruning | None = None  # the one way to prune where reasoning is bound
+    bound_pruning: Pruning | None = None  # how the first release pruned where reasoning is bound
     takes_marks: bool = False
     wrappers: tuple[str, ...] = ()  # objects whose members count as fields of the request
     system_fields: tuple[str, ...] = ("system",)
     cache_settings: tuple[str, ...] = ()  # a change to one of these fields loses the whole cache
     history_settings: tuple[str, ...] = ()  # and to one of these, the cache of the history
+    drops_reasoning: bool = True  # earlier reasoning may be left out of a history
     on_bedrock: bool = False
 
     @property

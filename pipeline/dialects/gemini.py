@@ -118,5 +118,6 @@ GEMINI = Dialect(
     read_usage=read_usage,
     error_body=error_body,
     system_fields=("systemInstruction", "system_instruction"),
+    drops_reasoning=False,  # a call needs its signature
     wrappers=("request", "generateContentRequest"),
 )

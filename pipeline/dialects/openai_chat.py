@@ -36,7 +36,11 @@ def read_entry(message: Json) -> tuple[bool, Iterable[Part]]:
         result.tool = str(message.get("name") or message.get("tool_name") or "")
         return False, [result]
     kind = role_kind(message["role"])
-    parts = [Part(PartKind.REASONING) for name in _REASONING_FIELDS if message.get(name)]
+    parts = [
+        Part(PartKind.REASONING, reasoning_at=(name,))
+        for name in _REASONING_FIELDS
+        if message.get(name)
+    ]
     parts += content_parts(kind, message.get("content"))
     for call in as_objects(message.get("tool_calls")):
         tool = as_object(call.get("function") or call.get("custom"))

@@ -27,6 +27,7 @@ def read_entry(item: Json) -> tuple[bool, Iterable[Part]]:
     from_model, parts = _read_item(item)
     for part in parts:
         part.for_program = is_for_program(item)
+        part.is_stored = from_model and bool(item.get("id"))
     return from_model, parts
 
 
