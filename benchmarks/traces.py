@@ -25,7 +25,7 @@ import aiohttp
 from aiohttp import web
 from playwright.async_api import async_playwright
 
-from thinwire.gateway.home import Home
+from thinwire.gateway.config.home import Home
 from thinwire.gateway.stores.sqlite_traces import SqliteTraces
 from thinwire.pipeline.prices import Model, Rates
 from thinwire.pipeline.trace import CacheMiss, Span, StageTrace, Trace

@@ -7,16 +7,15 @@ from typing import Any
 
 import click
 
-from ..gateway.audit.client import audit_client
-from ..gateway.audit.request_file import audit_file
-from ..gateway.audit.single import MAX_CALLS, Auditor
-from ..gateway.audit.stored import audit_stored
-from ..gateway.clients.registry import client_for
-from ..gateway.config import Config, load_config
+from ..features.audit.client import audit_client
+from ..features.audit.report import AuditReport
+from ..features.audit.single import MAX_CALLS, Auditor, audit_file
+from ..features.audit.stored import audit_stored
+from ..features.clients.registry import client_for
+from ..gateway.config.sources import Config, load_config
 from ..gateway.errors import UserError
-from ..gateway.stats import DAY
+from ..gateway.reports.stats import DAY
 from ..gateway.stores.storage import open_storage
-from ..pipeline.audit.report import Report
 from .audit_levers import SUBCOMMANDS, WithClient, tell
 from .audit_output import print_report
 from .output import json_option, print_json
@@ -105,7 +104,7 @@ def command(
         print_report(report)
 
 
-def _traffic(config: Config, days: float | None, skip: tuple[str, ...] = ()) -> Report | None:
+def _traffic(config: Config, days: float | None, skip: tuple[str, ...] = ()) -> AuditReport | None:
     with open_storage(config.home, config.settings) as storage:
         return audit_stored(
             storage, time.time() - days * DAY if days else 0, skip, config.settings.prices()

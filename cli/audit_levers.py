@@ -6,14 +6,14 @@ import sys
 
 import click
 
-from ..gateway.audit.apply import Applied, carry_out, check_writable, client_with, look_up, plan
-from ..gateway.audit.bench import Bench
-from ..gateway.audit.saved_levers import ConfigEdit
-from ..gateway.audit.single import Auditor
-from ..gateway.clients.registry import client_for
-from ..gateway.config import Config, load_config
+from ..features.audit.apply import Applied, carry_out, check_writable, client_with, look_up, plan
+from ..features.audit.bench import Bench
+from ..features.audit.levers import CATALOGUE, CHECKED_ON, INCOMPLETE, find_lever
+from ..features.audit.saved_levers import ConfigEdit
+from ..features.audit.single import Auditor
+from ..features.clients.registry import client_for
+from ..gateway.config.sources import Config, load_config
 from ..gateway.errors import UserError
-from ..pipeline.audit.levers import CATALOGUE, CHECKED_ON, INCOMPLETE, find_lever
 from .audit_output import count
 from .output import harmless, json_option, print_json, print_table
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import click
 
-from ..pipeline.audit.report import Additivity, Figure, LeverRow, Report, ToolRow
+from ..features.audit.report import Additivity, AuditReport, Figure, LeverRow, ToolRow
 from .output import harmless, money, print_table
 
 _ITEMS_SHOWN = 8
@@ -20,7 +20,7 @@ def count(tokens: int | None) -> str:
     return "-" if tokens is None else f"{tokens:,}"
 
 
-def print_report(report: Report) -> None:
+def print_report(report: AuditReport) -> None:
     _wrapped(_headline(report))
     click.echo()
     check = "" if report.conversations else "items add up"
@@ -37,7 +37,7 @@ def print_report(report: Report) -> None:
     _listed("Caveats", report.caveats)
 
 
-def _headline(report: Report) -> str:
+def _headline(report: AuditReport) -> str:
     model = f", {report.model}" if report.model else ""
     method = "local estimate" if report.method == "estimate" else "counted by the provider"
     loaded = f"{'at least ' * report.total_is_floor}{count(report.total_tokens)} tokens loaded"
@@ -57,7 +57,7 @@ def _headline(report: Report) -> str:
     )
 
 
-def _buckets(report: Report) -> Iterator[Sequence[str]]:
+def _buckets(report: AuditReport) -> Iterator[Sequence[str]]:
     def share(tokens: int | None) -> str:
         return f"{tokens / report.total_tokens:.0%}" if tokens and report.total_tokens else ""
 

@@ -10,7 +10,7 @@ from ..corpus.freeze import freeze
 from ..corpus.manifest import BUNDLED, open_corpus
 from ..pipeline.options import Options
 from ..stages.contract import Mode
-from ..stages.wording import counted
+from ..stages.text.wording import counted
 from .output import harmless, json_option, print_json
 from .replay_output import as_user_errors
 
@@ -55,7 +55,7 @@ def check_command(folder: Path | None, as_json: bool) -> None:
     Files go through `optimize` by name and on stdin. Conversations are played in-process and
     through a real gateway. Exits 1 if the routes disagree.
     """
-    from ..gateway.corpus_check import check_routes  # `freeze` is spared the server's imports
+    from ..corpus.check import check_routes  # `freeze` is spared the server's imports
 
     with as_user_errors():
         corpus = open_corpus(folder or BUNDLED)

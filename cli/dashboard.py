@@ -8,9 +8,9 @@ from contextlib import suppress
 
 import click
 
-from ..gateway.config import Config, load_config
+from ..gateway.config.sources import Config, load_config
+from ..gateway.dashboard.routes import PREFIX
 from ..gateway.dashboard.standalone import running_dashboard
-from ..gateway.own_routes import PREFIX
 
 
 # Its address is its own: on the gateway's, it would catch clients and keep `serve` from starting.

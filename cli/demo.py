@@ -13,11 +13,11 @@ import click
 from ..corpus.assumptions import Assumptions
 from ..corpus.logs import logs_of
 from ..corpus.manifest import BUNDLED, open_corpus
+from ..corpus.playback import play_over_http, recall_folder
 from ..corpus.replay import shelf_of
 from ..corpus.report import report_of
+from ..gateway.config.home import Home
 from ..gateway.errors import UserError
-from ..gateway.home import Home
-from ..gateway.playback import play_over_http, recall_folder
 from ..pipeline.options import Options
 from ..pipeline.trace import Trace
 from ..stages.contract import Mode

@@ -8,13 +8,13 @@ from dataclasses import asdict
 
 import click
 
-from ..gateway import doctor
-from ..gateway.clients.checkup import check_client
-from ..gateway.clients.registry import CLIENTS
-from ..gateway.config import load_config
-from ..gateway.doctor import Check
+from ..features.clients.registry import CLIENTS
+from ..features.doctor import checks as doctor
+from ..features.doctor.checks import Check
+from ..features.doctor.clients import check_client
+from ..gateway.config.settings import Settings
+from ..gateway.config.sources import load_config
 from ..gateway.errors import UserError
-from ..gateway.settings import Settings
 from .output import harmless, json_option, print_json
 
 _COLOURS = {"ok": "green", "failed": "red", "not checked": "yellow"}

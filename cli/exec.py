@@ -4,9 +4,9 @@ import sys
 
 import click
 
-from ..gateway.clients.plan import Plan, make_plan
-from ..gateway.clients.session import run_session
-from ..gateway.config import load_config
+from ..features.clients.plan import LaunchPlan, make_plan
+from ..features.clients.session import run_session
+from ..gateway.config.sources import load_config
 from ..gateway.errors import UserError
 from .exec_notes import first_run_notes, say, summary, warnings
 from .exec_preview import preview
@@ -42,7 +42,7 @@ def command(words: tuple[str, ...], dry_run: bool, as_json: bool, **flags: objec
         sys.exit(execute(plan))
 
 
-def execute(plan: Plan, is_watched: bool = True) -> int:
+def execute(plan: LaunchPlan, is_watched: bool = True) -> int:
     """All that thinwire says goes to stderr. An editor's log does not count as a first run."""
 
     def introduce() -> None:

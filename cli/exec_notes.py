@@ -6,14 +6,14 @@ from urllib.parse import urlsplit
 
 import click
 
+from ..features.clients.plan import LaunchPlan
+from ..features.clients.routes import DEFAULT
+from ..features.clients.sdk import SdkProgram
+from ..features.clients.totals import RunTotals
 from ..gateway.access import is_loopback
-from ..gateway.clients.plan import Plan
-from ..gateway.clients.routes import DEFAULT
-from ..gateway.clients.sdk import SdkProgram
-from ..gateway.clients.tally import Tally
+from ..gateway.config.home import make_private_folder
 from ..gateway.errors import UserError
-from ..gateway.home import make_private_folder
-from ..stages.wording import counted
+from ..stages.text.wording import counted
 from .config import without_tokens
 from .output import harmless, money
 
@@ -26,7 +26,7 @@ def say(lines: Iterable[str]) -> None:
             click.echo(f"thinwire: {harmless(line)}", err=True)
 
 
-def first_run_notes(plan: Plan) -> list[str]:
+def first_run_notes(plan: LaunchPlan) -> list[str]:
     """Once for each client."""
     client, seen = plan.client, plan.config.home.state / "introduced"
     try:
@@ -46,7 +46,7 @@ def first_run_notes(plan: Plan) -> list[str]:
     return [f"first run with {client.title}, so this is said once:", *(f"- {n}" for n in notes)]
 
 
-def warnings(plan: Plan) -> Iterator[str]:
+def warnings(plan: LaunchPlan) -> Iterator[str]:
     team = plan.config.settings.url
     yield from plan.client.warnings(not team or is_loopback(urlsplit(team).hostname or ""))
     for route in plan.routes:
@@ -57,7 +57,7 @@ def warnings(plan: Plan) -> Iterator[str]:
             )
 
 
-def summary(plan: Plan, tally: Tally | UserError, status: int) -> Iterator[str]:
+def summary(plan: LaunchPlan, tally: RunTotals | UserError, status: int) -> Iterator[str]:
     if isinstance(tally, UserError):
         yield f"no figures for this run: {tally}"
         return
@@ -75,7 +75,7 @@ def summary(plan: Plan, tally: Tally | UserError, status: int) -> Iterator[str]:
         yield "details: `thinwire traces`, `thinwire stats` or `thinwire dashboard`"
 
 
-def _figures(tally: Tally) -> str:
+def _figures(tally: RunTotals) -> str:
     tokens = f"{tally.tokens_saved:,} tokens"
     if not tally.priced_requests:
         return f"cost unknown (no reply had both usage and a known price), saved about {tokens}"
@@ -91,7 +91,7 @@ def _figures(tally: Tally) -> str:
     return f"{cost}, saved {money(saved)} ({share}{tokens}; estimate)"
 
 
-def _likely_cause(plan: Plan, status: int) -> str:
+def _likely_cause(plan: LaunchPlan, status: int) -> str:
     client = plan.client
     with suppress(UserError):
         if obstacle := client.obstacle():

@@ -7,10 +7,10 @@ import sys
 
 import click
 
-from ..gateway.clients.codex import TOKEN_VARIABLE
-from ..gateway.clients.opencode import INLINE_CONFIG
-from ..gateway.clients.plan import Plan
-from ..gateway.clients.scratch import runs_folder
+from ..features.clients.codex import TOKEN_VARIABLE
+from ..features.clients.opencode import INLINE_CONFIG
+from ..features.clients.plan import LaunchPlan
+from ..features.clients.scratch import runs_folder
 from .config import describe, print_settings, without_tokens
 from .exec_notes import say, warnings
 from .output import harmless, print_json, print_table
@@ -18,7 +18,7 @@ from .output import harmless, print_json, print_table
 _NOT_SHOWN = {INLINE_CONFIG: "(yours, merged with the above)", TOKEN_VARIABLE: "(your token)"}
 
 
-def preview(plan: Plan, as_json: bool) -> None:
+def preview(plan: LaunchPlan, as_json: bool) -> None:
     """Leaves out whatever is merged with the user's own settings, which can hold keys."""
     settings = plan.config.settings
     gateway_url = settings.url or f"http://{settings.host}:{settings.port or 'PORT'}"

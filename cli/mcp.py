@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import click
 
-from ..gateway.config import load_config
+from ..gateway.config.sources import load_config
 
 
 @click.command("mcp")
@@ -16,7 +16,7 @@ def command() -> None:
     recall. With THINWIRE_URL set, it asks that gateway.
     """
     config = load_config()
-    from ..gateway.mcp_server import serve  # the SDK is slow to import
+    from ..features.mcp.server import serve  # the SDK is slow to import
 
     with suppress(KeyboardInterrupt):
         asyncio.run(serve(config))

@@ -9,13 +9,13 @@ from pathlib import Path
 
 import click
 
-from ..gateway.changes import diff_lines
-from ..gateway.config import load_config
+from ..features.files.documents import Goal
+from ..features.files.report import Optimized
+from ..features.files.sources import STDIN, Skipped, read_sources
+from ..features.files.storing import optimize
+from ..gateway.config.sources import load_config
 from ..gateway.errors import UserError
-from ..gateway.optimize import optimize
-from ..gateway.sources import STDIN, Skipped, read_sources
-from ..pipeline.files.documents import Goal
-from ..pipeline.files.report import Optimized
+from ..gateway.reports.changes import diff_lines
 from .output import harmless, json_option, print_json
 
 _NAMES_SHOWN = 3

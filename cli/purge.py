@@ -4,10 +4,10 @@ import sys
 
 import click
 
-from ..gateway.config import load_config
+from ..gateway.config.sources import load_config
 from ..gateway.errors import UserError
 from ..gateway.stores.storage import open_storage
-from ..stages.wording import counted
+from ..stages.text.wording import counted
 from .output import json_option, print_json
 
 

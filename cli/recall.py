@@ -4,9 +4,9 @@ import sys
 
 import click
 
-from ..gateway.config import load_config
-from ..gateway.excerpt import excerpt
-from ..gateway.recall import recall
+from ..features.recall.excerpt import excerpt
+from ..features.recall.fetch import recall
+from ..gateway.config.sources import load_config
 
 
 @click.command("recall")

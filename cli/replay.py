@@ -18,9 +18,9 @@ from ..corpus.manifest import BUNDLED, Corpus, is_corpus, read_manifest
 from ..corpus.replay import Shelf, replay, shelf_of
 from ..corpus.report import report_of
 from ..corpus.texts import file_rows
-from ..gateway.config import load_config
+from ..gateway.config.settings import Settings
+from ..gateway.config.sources import load_config
 from ..gateway.errors import UserError
-from ..gateway.settings import Settings
 from ..pipeline.dialects import DIALECTS
 from ..pipeline.options import Options
 from ..stages.contract import Mode

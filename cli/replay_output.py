@@ -12,14 +12,14 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemaining
 
 from ..corpus import replay
 from ..corpus.advice import Recommendation
-from ..corpus.baseline import Change
+from ..corpus.baseline import RowChange
 from ..corpus.errors import BadInput
-from ..corpus.importers.records import Skipped
+from ..corpus.importers.lines import SkippedLine
 from ..corpus.report import Figures, Report, Row
-from ..corpus.tally import CACHE, KEEP_WARM
 from ..corpus.texts import FileRow
+from ..corpus.totals import CACHE, KEEP_WARM
 from ..gateway.errors import UserError
-from ..stages.wording import counted
+from ..stages.text.wording import counted
 from .output import harmless, money, print_table
 
 _NAME_WIDTH = 26
@@ -188,7 +188,7 @@ def _setting(mode: str, keep_warm: bool) -> str:
     return f"{mode} mode{', kept warm' * keep_warm}"
 
 
-def print_changes(changes: Sequence[Change], baseline: Path) -> None:
+def print_changes(changes: Sequence[RowChange], baseline: Path) -> None:
     if not changes:
         click.echo(f"No row differs from {baseline}.")
         return
@@ -204,19 +204,19 @@ def print_changes(changes: Sequence[Change], baseline: Path) -> None:
     click.echo("If that is meant, run this again with --save-baseline.")
 
 
-def change_as_json(change: Change) -> dict[str, object]:
+def change_as_json(change: RowChange) -> dict[str, object]:
     return change.key._asdict() | {"before": change.before, "after": change.after}
 
 
-def print_skipped(skipped: Sequence[Skipped], shows_all: bool) -> None:
+def print_skipped(skipped: Sequence[SkippedLine], shows_all: bool) -> None:
     if skipped:
         heading("Skipped")
         for line in skipped_lines(skipped, shows_all):
             click.echo(line)
 
 
-def skipped_lines(skipped: Sequence[Skipped], by_file: bool = False) -> Iterator[str]:
-    groups: dict[object, list[Skipped]] = {}
+def skipped_lines(skipped: Sequence[SkippedLine], by_file: bool = False) -> Iterator[str]:
+    groups: dict[object, list[SkippedLine]] = {}
     for item in skipped:
         groups.setdefault((item.reason, by_file and item.file), []).append(item)
     for first, *others in groups.values():

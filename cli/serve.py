@@ -5,10 +5,9 @@ import signal
 
 import click
 
-from ..gateway.config import Config, load_config
-from ..gateway.interpreter import tune_interpreter
-from ..gateway.log import make_logger
-from ..gateway.server import running
+from ..gateway.config.sources import Config, load_config
+from ..gateway.recording.log import make_logger
+from ..gateway.server import running, tune_interpreter
 
 
 @click.command("serve")

@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator
 
 import click
 
-from ..gateway.config import load_config
-from ..gateway.holdout import Difference, Holdout
-from ..gateway.stats import DAY, Stats, compute_stats
+from ..gateway.config.sources import load_config
+from ..gateway.reports.holdout import Difference, Holdout
+from ..gateway.reports.stats import DAY, Stats, compute_stats
 from ..gateway.stores.storage import open_storage
-from ..stages.wording import counted
+from ..stages.text.wording import counted
 from .output import json_option, money, print_json, print_table
 from .traces import days_option, no_requests, user_option
 

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import click
 
-from ..gateway.changes import Change, changes_of, diff_lines
-from ..gateway.config import load_config
-from ..gateway.dashboard.conversations import LOOP_CALLS
+from ..gateway.config.sources import load_config
 from ..gateway.errors import UserError
+from ..gateway.reports.changes import Change, changes_of, diff_lines
+from ..gateway.reports.conversations import LOOP_CALLS
 from ..gateway.stores.storage import open_storage
 from ..pipeline.trace import Trace
 from .output import harmless, json_option, moment, money, print_json, print_table

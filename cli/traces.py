@@ -10,13 +10,13 @@ from typing import Any
 
 import click
 
-from ..gateway.config import load_config
+from ..gateway.config.sources import load_config
 from ..gateway.errors import UserError
-from ..gateway.stats import DAY
+from ..gateway.reports.stats import DAY
+from ..gateway.reports.trace_csv import COLUMNS, csv_line, trace_line
 from ..gateway.stores.sqlite_traces import SqliteTraces
 from ..gateway.stores.storage import open_storage
 from ..gateway.stores.trace_filter import EVERY_TRACE, TraceFilter
-from ..gateway.trace_csv import COLUMNS, csv_line, trace_line
 from ..pipeline.trace import Trace
 from .output import harmless, json_option, moment, money, print_json, print_table
 

@@ -7,9 +7,9 @@ first, if it has one, and speaks JSON with it on stdin and stdout.
 import sys
 from pathlib import Path
 
-from ..gateway.clients.claude import Claude
-from ..gateway.clients.plan import make_plan
-from ..gateway.config import load_config
+from ..features.clients.claude import Claude
+from ..features.clients.plan import make_plan
+from ..gateway.config.sources import load_config
 from ..gateway.errors import UserError
 from .exec import execute
 from .exec_notes import say

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..pipeline.dialects.contract import as_objects
-from ..pipeline.spans import Json
+from ..pipeline.wire.spans import Json
 from ..stages.contract import Mode
 from .errors import BadInput
-from .importers.records import Source
+from .importers.lines import LogFile
 
 _FIGURES = (
     "turns", "outcome", "direct_cost_usd", "cost_usd", "bill_saved", "direct_tokens", "tokens",
@@ -27,7 +27,7 @@ class Key(NamedTuple):
         return self.mode, self.keep_warm
 
 
-class Change(NamedTuple):
+class RowChange(NamedTuple):
     key: Key
     before: Json | None  # None for a row that is new
     after: Json | None  # None for a row that has gone
@@ -48,7 +48,7 @@ def baseline_of(results: Sequence[Json]) -> Baseline:
 
 def read_baseline(path: Path) -> Baseline:
     """It also takes the output of `replay --json`."""
-    source, rows = Source(path, path.name), dict[Key, Json]()
+    source, rows = LogFile(path, path.name), dict[Key, Json]()
     for line, value in source.records():
         for row in _rows(value) if "rows" in value else [value]:
             if row.get("mode") not in list(Mode) or not {"name", "tokens"} <= row.keys():
@@ -71,11 +71,11 @@ def write_baseline(path: Path, baseline: Baseline) -> None:
         raise BadInput(f"cannot be written: {error.strerror}", path) from error
 
 
-def changes(before: Baseline, after: Baseline) -> list[Change]:
+def changes(before: Baseline, after: Baseline) -> list[RowChange]:
     """Under the settings that were replayed this time."""
     settings = {key.setting for key in after}
     keys = dict.fromkeys([*after, *(key for key in before if key.setting in settings)])
-    found = (Change(key, before.get(key), after.get(key)) for key in keys)
+    found = (RowChange(key, before.get(key), after.get(key)) for key in keys)
     return [change for change in found if change.before != change.after]
 
 

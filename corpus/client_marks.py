@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..pipeline.dialects.contract import as_objects
-from ..pipeline.spans import Json
-from ..pipeline.splice import encode
 from ..pipeline.usage import Usage
+from ..pipeline.wire.spans import Json
+from ..pipeline.wire.splice import encode
 from ..stages.history import LONG_MARK, SHORT_MARK
 from .recording import Recording
 

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from datetime import date
 from pathlib import Path
 
-from ..stages.languages import language_of_path
+from ..stages.code.languages import language_of_path
 from .errors import BadInput
 from .importers import read_log
-from .importers.records import Source
+from .importers.lines import LogFile
 from .logs import files_in, is_named_like_a_log
 from .manifest import CONVERSATIONS, Manifest, is_corpus, read_manifest, write_manifest
 
@@ -76,7 +76,7 @@ def _files(paths: Sequence[Path], folder: Path) -> Iterator[tuple[Path, str, boo
 
 def _is_log(path: Path) -> bool:
     try:
-        return bool(sum(1 for _ in read_log(Source(path, path.name))))
+        return bool(sum(1 for _ in read_log(LogFile(path, path.name))))
     except BadInput:
         return False
 

@@ -3,16 +3,16 @@
 from collections.abc import Callable
 from math import inf
 
+from ..pipeline.accounting.keep_warm import IdleCache
 from ..pipeline.engine import Exchange
-from ..pipeline.keep_warm import IdleCache
 from ..pipeline.usage import Usage
 from .assumptions import Assumptions
 from .lanes import Lane
 from .script import Cue, Provider, script
-from .tally import Account, Tally
+from .totals import ConversationBill, LaneTotals
 
 
-def play(lane: Lane, assumed: Assumptions, on_turn: Callable[[], None]) -> list[Account]:
+def play(lane: Lane, assumed: Assumptions, on_turn: Callable[[], None]) -> list[ConversationBill]:
     player = _Player(assumed)
     for cue in script(lane, assumed, player.engine.prices):
         player.refresh_until(cue.context.now)
@@ -25,7 +25,7 @@ def play(lane: Lane, assumed: Assumptions, on_turn: Callable[[], None]) -> list[
 class _Player:
     def __init__(self, assumed: Assumptions) -> None:
         self.engine = assumed.engine()
-        self.tally = Tally()
+        self.tally = LaneTotals()
         self._provider = Provider()
         self._idle: dict[str, tuple[IdleCache, Cue]] = {}
 

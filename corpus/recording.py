@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from urllib.parse import quote
 
-from ..gateway.capture_format import shared_length
+from ..gateway.recording.capture_format import shared_length
 from ..pipeline.dialects import Route, dialect_named, route_of
 from ..pipeline.dialects.contract import Dialect, as_objects
-from ..pipeline.spans import Json, read_value
-from ..pipeline.splice import encode
 from ..pipeline.usage import Usage
+from ..pipeline.wire.spans import Json, read_value
+from ..pipeline.wire.splice import encode
 
 ASSUMED_PAUSE = 10.0  # seconds between requests whose times were not recorded
 

@@ -18,11 +18,11 @@ from typing import TypeVar
 from .assumptions import Assumptions
 from .errors import BadInput
 from .importers import read_log
-from .importers.records import Skipped, Source
+from .importers.lines import LogFile, SkippedLine
 from .lanes import Lane, Shelved, lanes_of, shelve, with_copies_marked
 from .logs import Log
 from .player import play
-from .tally import Account
+from .totals import ConversationBill
 
 Progress = Callable[[str, int, int], None]  # what is being done, how much of it, and of how much
 Result = TypeVar("Result")
@@ -40,13 +40,13 @@ class Shelf:
     """Every conversation that was read, in the order of the input."""
 
     recordings: list[Shelved] = field(default_factory=list)
-    skipped: list[Skipped] = field(default_factory=list)
+    skipped: list[SkippedLine] = field(default_factory=list)
 
     @property
     def lanes(self) -> list[Lane]:
         return lanes_of(self.recordings)
 
-    def in_order(self, accounts: Sequence[Account]) -> list[Account]:
+    def in_order(self, accounts: Sequence[ConversationBill]) -> list[ConversationBill]:
         by_name = {account.name: account for account in accounts}
         return [by_name[shelved.name] for shelved in self.recordings]
 
@@ -65,7 +65,7 @@ def shelf_of(logs: Sequence[Log], progress: Progress = silent) -> Iterator[Shelf
         for shelved in with_copies_marked(r for part in parts for r in part.recordings):
             if shelved.copies:
                 reason = "a copy of a request that is counted in another conversation"
-                shelf.skipped.append(Skipped(shelved.name, reason, count=len(shelved.copies)))
+                shelf.skipped.append(SkippedLine(shelved.name, reason, count=len(shelved.copies)))
             if len(shelved.copies) < len(shelved.ids):
                 names[shelved.name] += 1
                 number = f"#{names[shelved.name]}" if names[shelved.name] > 1 else ""
@@ -75,7 +75,7 @@ def shelf_of(logs: Sequence[Log], progress: Progress = silent) -> Iterator[Shelf
 
 def replay(
     shelf: Shelf, variants: Sequence[Assumptions], progress: Progress = silent
-) -> list[list[Account]]:
+) -> list[list[ConversationBill]]:
     """The accounts under each set of assumptions."""
     lanes = sorted(shelf.lanes, key=_turns, reverse=True)  # a long lane must not start last
     jobs = [partial(play, lane, assumed) for lane in lanes for assumed in variants]
@@ -92,7 +92,7 @@ def _turns(lane: Lane) -> int:
 
 
 def _read(log: Log, folder: Path, on_step: Callable[[], None]) -> Shelf:
-    source, shelf = Source(log.path, log.name), Shelf()
+    source, shelf = LogFile(log.path, log.name), Shelf()
     try:
         shelf.recordings += (shelve(recording, folder) for recording in read_log(source))
         if not shelf.recordings:
@@ -101,7 +101,7 @@ def _read(log: Log, folder: Path, on_step: Callable[[], None]) -> Shelf:
     except BadInput as error:
         if log.is_required:
             raise
-        shelf.skipped.append(Skipped(log.name, error.cause, error.line))
+        shelf.skipped.append(SkippedLine(log.name, error.cause, error.line))
     except OSError as error:
         raise BadInput(f"cannot be written: {error.strerror}", folder) from error
     on_step()

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pydantic import BaseModel
 
 from ..pipeline.options import Options
-from .tally import Account
+from .totals import ConversationBill
 
 
 class StageShare(BaseModel):
@@ -64,7 +64,7 @@ class Report(Figures):
     rows: list[Row]
 
 
-def report_of(accounts: Sequence[Account], options: Options) -> Report:
+def report_of(accounts: Sequence[ConversationBill], options: Options) -> Report:
     rows = [
         Row(
             name=account.name,
@@ -94,7 +94,7 @@ def percent(part: float, whole: float) -> float | None:
     return round(100 * part / whole, 2) + 0.0 if whole else None  # the sum turns -0.0 into 0.0
 
 
-def _figures(accounts: Sequence[Account]) -> Figures:
+def _figures(accounts: Sequence[ConversationBill]) -> Figures:
     turns = sum(account.models.total() for account in accounts)
     unpriced = sum((account.unpriced for account in accounts), Counter())
     is_priced = unpriced.total() < turns
@@ -118,7 +118,9 @@ def _figures(accounts: Sequence[Account]) -> Figures:
     )
 
 
-def _stages(accounts: Sequence[Account], direct_usd: float, is_priced: bool) -> list[StageShare]:
+def _stages(
+    accounts: Sequence[ConversationBill], direct_usd: float, is_priced: bool
+) -> list[StageShare]:
     shares = []
     for name in sorted({name for account in accounts for name in account.stage_usd}):
         usd = round(sum(account.stage_usd.get(name, 0) for account in accounts), 6)
@@ -134,7 +136,7 @@ def _stages(accounts: Sequence[Account], direct_usd: float, is_priced: bool) -> 
     return sorted(shares, key=lambda share: (-(share.usd or 0), -share.tokens))
 
 
-def _accuracy(accounts: Sequence[Account]) -> Accuracy | None:
+def _accuracy(accounts: Sequence[ConversationBill]) -> Accuracy | None:
     recorded = sum(account.recorded_usd for account in accounts)
     simulated = sum(account.simulated_usd for account in accounts)
     if not recorded:

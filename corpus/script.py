@@ -7,16 +7,16 @@ from dataclasses import dataclass, replace
 from ..pipeline.dialects import Route
 from ..pipeline.options import Context
 from ..pipeline.prices import Model, PriceList
-from ..pipeline.request import RequestReader
-from ..pipeline.simulated_cache import Scale, SimulatedCache
-from ..pipeline.spans import Json
-from ..pipeline.splice import encode
+from ..pipeline.request.request import RequestReader
 from ..pipeline.usage import Reply, Usage
+from ..pipeline.wire.spans import Json
+from ..pipeline.wire.splice import encode
 from .assumptions import Assumptions
 from .client_marks import marked_fields, marked_history
 from .lanes import Lane, Shelved
 from .recording import Recording, Turn, endpoint
-from .sizing import Size, sizes_of
+from .simulation.cache import Scale, SimulatedCache
+from .sizing import FittedSize, sizes_of
 
 _FILLER = " the"  # one token, and as many bytes as an average one
 
@@ -32,7 +32,7 @@ class Cue:
     reader: RequestReader  # the conversation's own, so that what it remembers goes with it
     context: Context
     model: Model
-    size: Size
+    size: FittedSize
     is_copy: bool  # played for the state that it leaves, and not counted
     recorded: Usage | None  # None too where the replay assumes another model or lifetime
     recorded_in: str  # thinwire's mode, where that usage is not of a direct request
@@ -100,7 +100,7 @@ def _cues(shelved: Shelved, assumed: Assumptions, prices: PriceList) -> Iterator
         )
 
 
-def _filler_tokens(recording: Recording, sizes: list[Size]) -> int:
+def _filler_tokens(recording: Recording, sizes: list[FittedSize]) -> int:
     """Marks are planned by a request's size, so the part that a log leaves out gets a stand-in."""
     if not recording.dialect.takes_marks or any(t.mark is None for t in recording.turns):
         return 0

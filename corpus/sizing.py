@@ -11,17 +11,17 @@ from operator import itemgetter
 from statistics import median
 from typing import NamedTuple
 
-from ..pipeline.accounting import PLAUSIBLE_RATIOS
+from ..pipeline.accounting.accountant import PLAUSIBLE_RATIOS
 from ..pipeline.dialects.contract import PartKind
-from ..pipeline.simulated_cache import Scale
-from ..pipeline.simulated_prompt import entry_blocks, preamble_tokens
 from .recording import Recording, Turn
+from .simulation.cache import Scale
+from .simulation.prompt import entry_blocks, preamble_tokens
 
 _MIN_SAMPLE_TOKENS = 300
 
 
 @dataclass(frozen=True, slots=True)
-class Size:
+class FittedSize:
     scale: Scale
     output: int
     new_result_tokens: int  # o200k tokens of the tool output that this turn sends first
@@ -35,7 +35,7 @@ class _Visible(NamedTuple):
     reply: int
 
 
-def sizes_of(recording: Recording) -> list[Size]:
+def sizes_of(recording: Recording) -> list[FittedSize]:
     """One for each turn."""
     visible = _measure(recording)
     ratio = _ratio(visible)
@@ -50,7 +50,7 @@ def sizes_of(recording: Recording) -> list[Size]:
         # Some clients log the usage before the reply has finished.
         output = max(usage.output if usage else 0, round(seen.reply * ratio))
         scale = Scale(ratio, unseen, min(preamble, unseen), warm)
-        sizes.append(Size(scale, output, max(0, seen.results - results)))
+        sizes.append(FittedSize(scale, output, max(0, seen.results - results)))
         results = seen.results
     return sizes
 

@@ -2,8 +2,8 @@
 
 from pydantic import BaseModel
 
-from ..pipeline.files.documents import Document, Goal
-from ..pipeline.files.optimize import optimize_documents
+from ..features.files.documents import Document, Goal
+from ..features.files.optimize import optimize_documents
 from ..pipeline.options import Options
 from .manifest import Corpus
 from .report import percent

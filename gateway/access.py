@@ -8,9 +8,9 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 from aiohttp import web
 
+from .config.settings import Settings
 from .errors import UserError
 from .headers import TOKEN_HEADER
-from .settings import Settings
 
 _NO_WORD = 16  # a shorter token could also be a word that belongs in a path
 

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 from ..pipeline.engine import Engine
-from ..pipeline.ledger import Ledger
+from ..pipeline.ledger.ledger import Ledger
+from ..pipeline.ledger.store import Store
 from ..pipeline.options import Options
 from ..pipeline.prices import PriceList
-from ..pipeline.store import Store
 from .stores.recall_files import WithRecallFiles
 
 MakeEngine = Callable[[Options, Ledger, PriceList], Engine]

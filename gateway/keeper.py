@@ -13,14 +13,14 @@ import aiohttp
 from multidict import CIMultiDict
 from yarl import URL
 
+from ..pipeline.accounting.keep_warm import IdleCache
 from ..pipeline.bounded import Bounded
 from ..pipeline.engine import Engine, Exchange
-from ..pipeline.keep_warm import IdleCache
 from ..pipeline.trace import Trace
 from .access import Refusal
 from .clock import Clock
 from .credentials import without_keys
-from .recorder import Recorder
+from .recording.recorder import Recorder
 from .upstream import Upstream, cause_of
 from .worker import Worker
 

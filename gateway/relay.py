@@ -13,19 +13,19 @@ from aiohttp.http import HttpProcessingError
 from multidict import CIMultiDict
 from yarl import URL
 
-from ..pipeline.encodings import TooLarge
 from ..pipeline.engine import Engine, Exchange
 from ..pipeline.options import Context
-from ..pipeline.request import Request
+from ..pipeline.request.request import Request
 from ..pipeline.trace import Trace
+from ..pipeline.wire.encodings import TooLarge
 from . import headers
 from .access import Refusal, Visitor
 from .clock import REPLAY_HEADER, Clock
+from .config.settings import Settings
 from .credentials import without_keys
 from .keeper import Keeper
-from .recorder import Recorder
+from .recording.recorder import Recorder
 from .routing import Destination, destination, error_dialect
-from .settings import Settings
 from .upstream import Upstream, cause_of
 from .worker import Worker
 

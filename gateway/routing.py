@@ -15,9 +15,9 @@ from yarl import URL
 from ..pipeline.dialects import ANTHROPIC, GEMINI, OPENAI_CHAT, Route, route_of
 from ..pipeline.dialects.contract import Dialect
 from .access import Refusal
+from .config.settings import Settings
 from .credentials import Issuer, has_azure_key, issuers_of, owner_of
 from .headers import CHATGPT_HEADER
-from .settings import Settings
 
 PROVIDERS = ("anthropic", "openai", "gemini", "chatgpt")
 CODE_ASSIST = "https://cloudcode-pa.googleapis.com"  # behind Gemini CLI's Google login

@@ -1,7 +1,9 @@
 """Put a gateway together, and run it."""
 
 import asyncio
+import gc
 import os
+import sys
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
@@ -9,20 +11,20 @@ from dataclasses import dataclass
 from aiohttp import web
 
 from ..pipeline.engine import Engine
-from ..pipeline.store import StoreError
+from ..pipeline.ledger.store import StoreError
 from .access import Refusal, check_binding, foreign_page, identify, misplaces_token
 from .assembly import MakeEngine, assemble
-from .audit.observer import AuditObserver
-from .capture import Capture
 from .clock import Clock, ReplayClock
+from .config.home import Home
+from .config.settings import Settings
+from .dashboard.routes import HEALTH, OwnRoutes, is_own
 from .errors import UserError
-from .home import Home
 from .keeper import Keeper
-from .log import Logger, make_logger, take_over_logging
-from .own_routes import HEALTH, OwnRoutes, is_own
-from .recorder import Recorder
+from .recording.capture import Capture
+from .recording.log import Logger, make_logger, take_over_logging
+from .recording.recorder import Recorder
+from .recording.summaries import AuditObserver
 from .relay import Observer, Relay, drop_default_headers, refuse
-from .settings import Settings
 from .stores.contract import NewerSchema
 from .stores.storage import Storage, open_storage
 from .upstream import MAX_HEADER_BYTES, Upstream
@@ -172,3 +174,10 @@ async def _housekeeping(
     finally:
         stopping.set()
         await task
+
+
+def tune_interpreter() -> None:
+    """Call it once the gateway has started. It affects the whole process."""
+    sys.setswitchinterval(0.001)  # streams wait this long at most for a busy engine thread
+    gc.set_threshold(10_000)  # requests leave no cycles, so collections find next to nothing
+    gc.freeze()  # or every full collection would walk the imported modules again

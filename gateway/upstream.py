@@ -10,9 +10,9 @@ from yarl import URL
 
 from .access import Refusal
 from .aiohttp_internals import WholeBody, keep_header_bytes, never_retry
+from .config.settings import Settings
 from .errors import UserError
 from .proxies import Proxies
-from .settings import Settings
 
 MAX_HEADER_BYTES = 64 << 10
 _CONNECT_SECONDS = 30

@@ -1,25 +1,50 @@
 """thinwire: a transparent HTTP gateway that lowers the bill of LLM agents.
 
-`Optimizer` runs the gateway's engine inside your own program. The names here are imported on
-first use, since every `thinwire` command passes through this file.
+`Optimizer` runs the gateway's engine inside your own program. The names here are thinwire's Python
+interface. They are imported on first use, since every `thinwire` command passes through this file.
 """
 
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-__all__ = ["Mode", "OptimizedRequest", "Optimizer", "Trace", "UserError"]
+from . import _old_paths
+
+__all__ = [
+    "CacheMiss",
+    "Cost",
+    "Mode",
+    "OptimizedRequest",
+    "Optimizer",
+    "Span",
+    "StageTrace",
+    "Suspension",
+    "Trace",
+    "Usage",
+    "UserError",
+]
+
+_old_paths.install()
 
 if TYPE_CHECKING:
+    from ._optimizer import OptimizedRequest, Optimizer
     from .gateway.errors import UserError
-    from .gateway.library import OptimizedRequest, Optimizer
-    from .pipeline.trace import Trace
+    from .pipeline.ledger.records import Suspension
+    from .pipeline.prices import Cost
+    from .pipeline.trace import CacheMiss, Span, StageTrace, Trace
+    from .pipeline.usage import Usage
     from .stages.contract import Mode
 else:
     _MODULES = {
+        "CacheMiss": ".pipeline.trace",
+        "Cost": ".pipeline.prices",
         "Mode": ".stages.contract",
-        "OptimizedRequest": ".gateway.library",
-        "Optimizer": ".gateway.library",
+        "OptimizedRequest": "._optimizer",
+        "Optimizer": "._optimizer",
+        "Span": ".pipeline.trace",
+        "StageTrace": ".pipeline.trace",
+        "Suspension": ".pipeline.ledger.records",
         "Trace": ".pipeline.trace",
+        "Usage": ".pipeline.usage",
         "UserError": ".gateway.errors",
     }
 

@@ -12,24 +12,24 @@ from dataclasses import replace
 from ..stages.contract import BlockStage, Mode
 from ..stages.history import HistoryStage
 from ..stages.registry import BLOCK_STAGES, HISTORY_STAGES
-from . import encodings
-from .accounting import Accountant, price
+from .accounting.accountant import Accountant, price
+from .accounting.describe import report
+from .accounting.keep_warm import IdleCache, WarmthPolicy, refresh_body
+from .accounting.pending import Pending
+from .accounting.suspension import REFUSALS
 from .dialects import Route
-from .keep_warm import IdleCache, WarmthPolicy, refresh_body
-from .ledger import Ledger
+from .ledger.ledger import Ledger
 from .options import Context, Options
-from .pending import Pending
 from .prices import PriceList
-from .pruning import CONTEXT_EDITING_BETA
-from .report import report
-from .request import Request, RequestReader
-from .rewrite import Rewrite, Stages
-from .spans import Unreadable
-from .splice import Edit, splice
-from .suspension import REFUSALS
-from .tap import Tap
+from .request.request import Request, RequestReader
+from .rewrite.pruning import CONTEXT_EDITING_BETA
+from .rewrite.rewrite import Rewrite, Stages
 from .trace import Trace
 from .usage import Reply
+from .wire import encodings
+from .wire.spans import Unreadable
+from .wire.splice import Edit, splice
+from .wire.tap import Tap
 
 
 class Engine:
@@ -145,7 +145,7 @@ class Exchange:
         body = refresh_body(reader.read(idle.body, idle.route.dialect, user))
         self.pass_on(body, idle.route, "thinwire's own request, to refresh an idle cache")
         trace.kind, trace.user, trace.bytes_in = "keep_warm", user, 0
-        trace.model, trace.conversation = pending.model.name, pending.turn.conversation
+        trace.model, trace.conversation = pending.model.name, pending.state.conversation
         self._refreshes = replace(idle, used_at=now)
         return True
 

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from ..stages.calls import OwnTools
 from ..stages.contract import Mode
+from ..stages.tools.calls import OwnTools
 
 
 @dataclass(frozen=True, slots=True)

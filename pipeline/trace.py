@@ -4,8 +4,8 @@ from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel
 
+from .ledger.records import Group, Suspension
 from .prices import Cost
-from .records import Group, Suspension
 from .usage import Usage
 
 Status = Literal["changed", "would change", "refused", "could not", "nothing to do"]

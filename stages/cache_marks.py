@@ -6,7 +6,7 @@ bounds what it can lose, and as much of the prompt is cached for an hour as that
 
 from .contract import Unable
 from .history import LONG_MARK, MAX_MARKS, SHORT_MARK, History, Marks, Plan
-from .wording import counted
+from .text.wording import counted
 
 _MARGIN = 1.2  # by which the long lifetime must have won on the caller's past
 _MIN_SHARE_IN_TIME = 1 / 3  # of a caller's pauses that end within the hour

@@ -12,14 +12,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
-from .calls import Call, Role
-from .contract import Block, Proposal, Shown
-from .effects import file_printed, job_of, working_folder
-from .kinds import Kind, kind_of
-from .patterns import LINE_NUMBER, USERS_WORDS, is_diff
+from .contract import BlockInput, Proposal, Shown
 from .terminal import clean_terminal
+from .text.kinds import Kind, kind_of
+from .text.patterns import LINE_NUMBER, USERS_WORDS, is_diff
+from .text.wording import counted
+from .tools.calls import Call, Role
+from .tools.effects import file_printed, job_of, working_folder
 from .unwrap import unwrap
-from .wording import counted
 
 # Looking elsewhere may cost the agent one more call, which a smaller gain would not pay for.
 MIN_TOKENS_FOR_REPEAT = 100
@@ -77,7 +77,7 @@ class _Gap(NamedTuple):
     there: int  # where the same lines start in the earlier text
 
 
-def refer_back(block: Block) -> Proposal | None:
+def refer_back(block: BlockInput) -> Proposal | None:
     original = block.original or block.text
     if len(block.text) < MIN_TOKENS_FOR_REPEAT or not block.earlier:
         return None
@@ -86,7 +86,7 @@ def refer_back(block: Block) -> Proposal | None:
     return None if proposal is None or _must_be_seen(block, original) else proposal
 
 
-def _related(block: Block) -> list[Shown]:
+def _related(block: BlockInput) -> list[Shown]:
     """The latest result of the same command, and of the same file, whole or in part."""
     call, folder = block.call, working_folder(block.call)
     file, job, latest_first = file_printed(call), job_of(call), block.earlier[::-1]
@@ -103,7 +103,7 @@ def _is_ranged(call: Call) -> bool:
     return call.prints_source and bool(_RANGED.search(call.command or " ".join(given)))
 
 
-def _must_be_seen(block: Block, original: str) -> bool:
+def _must_be_seen(block: BlockInput, original: str) -> bool:
     call = block.call
     if call.role in (Role.REPORT, Role.WEB) or USERS_WORDS.search(original):
         return True
@@ -114,7 +114,7 @@ def _must_be_seen(block: Block, original: str) -> bool:
     return kind_of(LINE_NUMBER.sub("", block.text)) is Kind.PROSE
 
 
-def _as_repeat(block: Block, original: str, related: list[Shown]) -> Proposal | None:
+def _as_repeat(block: BlockInput, original: str, related: list[Shown]) -> Proposal | None:
     for shown in (*related, *reversed(block.earlier)):
         is_same_call = shown.call.label == block.call.label
         # A cut target hides nothing more than this block's own cut would.
@@ -138,12 +138,12 @@ def _name(shown: Shown) -> str:
     )
 
 
-def _is_as_exact(shown: Shown, block: Block) -> bool:
+def _is_as_exact(shown: Shown, block: BlockInput) -> bool:
     """A file's text may be quoted in an edit, so a folded copy can't stand for it."""
     return shown.exact is not None or not block.call.prints_source
 
 
-def _as_changes(block: Block, related: list[Shown]) -> Proposal | None:
+def _as_changes(block: BlockInput, related: list[Shown]) -> Proposal | None:
     longest = max(_ALWAYS_SEARCHED, _MAX_SIZE_RATIO * len(block.text))
     whole = (s for s in related if 0 < len(s.text) <= longest and not (s.is_cut or s.was_repeated))
     if not (usable := [shown for shown in whole if _is_as_exact(shown, block)]):
@@ -159,7 +159,7 @@ def _as_changes(block: Block, related: list[Shown]) -> Proposal | None:
     return best if pays else None
 
 
-def _lines_of(shown: Shown, block: Block) -> _Lines:
+def _lines_of(shown: Shown, block: BlockInput) -> _Lines:
     """A fold puts lines under headings, so a folded text is compared as it was before that."""
     if shown.exact is not None:
         return _Lines.of(shown.exact, shown.call, may_be_numbered=not shown.is_input)

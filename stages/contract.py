@@ -9,8 +9,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from .calls import Call
-from .kinds import Kind
+from .text.kinds import Kind
+from .tools.calls import Call
 
 MIN_TOKENS_TO_CUT = 2000
 
@@ -36,7 +36,7 @@ class Shown:
 
 
 @dataclass(frozen=True, slots=True)
-class Block:
+class BlockInput:
     """A new tool result, as the stages before this one left it."""
 
     text: str
@@ -46,7 +46,7 @@ class Block:
     earlier: Sequence[Shown] = ()  # what a back-reference may point at
     answered: Sequence[Call] = ()  # the calls whose results stand above this one
     user_request: str = ""
-    way_back: str = ""  # how the agent gets the whole text, in words for a marker
+    recall: str = ""  # how the agent gets the whole text, in words for a marker
     spared: frozenset[Kind] = frozenset()  # kinds that this conversation keeps asking back
     original: str = ""  # before any stage, if one has changed it
     plain: str = ""  # with only its wrapping and a terminal's codes gone
@@ -74,7 +74,7 @@ class Unable:
 @dataclass(frozen=True, slots=True)
 class BlockStage:
     name: str
-    run: Callable[[Block], Proposal | Unable | None]  # None: nothing to do
+    run: Callable[[BlockInput], Proposal | Unable | None]  # None: nothing to do
     needs_history: bool = False
     withholds: bool = False
     modes: tuple[Mode, ...] = (Mode.LOSSLESS, Mode.BALANCED, Mode.MAX)

@@ -2,21 +2,21 @@
 
 import re
 
-from .commands import Origin
-from .contract import MIN_TOKENS_TO_CUT, Block, Proposal, Unable
-from .cut_json import cut_json
-from .cut_lines import cut_lines
-from .kinds import Kind, kind_of
-from .markers import cut_marker
-from .patterns import USERS_WORDS
-from .relevance import terms_asked_for
+from .contract import MIN_TOKENS_TO_CUT, BlockInput, Proposal, Unable
+from .text.cut_json import cut_json
+from .text.cut_lines import cut_lines
+from .text.kinds import Kind, kind_of
+from .text.markers import cut_marker
+from .text.patterns import USERS_WORDS
+from .text.relevance import terms_asked_for
+from .tools.commands import Origin
 
 # A recall costs a call, which reads the whole history again, and then all of the text as well.
 _MAX_SHARE_KEPT = 0.5
 _UNWRAPPED = re.compile(r'(\{"[^\n]{0,400}:<<(\w+)\n)(.*)(\n\2\n[^\n]{0,400}\}\n?)', re.DOTALL)
 
 
-def cut_bulk(block: Block) -> Proposal | Unable | None:
+def cut_bulk(block: BlockInput) -> Proposal | Unable | None:
     call = block.call
     if call.is_left_alone or call.origin is Origin.MATCHES or call.lists_paths:
         return None
@@ -37,7 +37,7 @@ def cut_bulk(block: Block) -> Proposal | Unable | None:
     cut, what = cut_lines(text, terms, 1 if is_aligned else None, call.answers_in_json), "lines"
     if kind is Kind.JSON and call.answers_in_json and not cut.omitted:
         cut, what = cut_json(text, terms), "characters"
-    marker = cut_marker(cut.omitted, cut.total, block.way_back, what)
+    marker = cut_marker(cut.omitted, cut.total, block.recall, what)
     shown = f"{marker}\n{opening}{cut.text}{closing}"
     if not cut.omitted or block.count_tokens(shown) > _MAX_SHARE_KEPT * tokens:
         return None

@@ -1,13 +1,13 @@
 """Name a file briefly where an edit's confirmation only echoes the path that the call gave."""
 
-from .calls import Role
-from .contract import Block, Proposal
-from .wording import counted
+from .contract import BlockInput, Proposal
+from .text.wording import counted
+from .tools.calls import Role
 
 _MAX_LENGTH = 600
 
 
-def shorten_echoed_path(block: Block) -> Proposal | None:
+def shorten_echoed_path(block: BlockInput) -> Proposal | None:
     call, (first, newline, rest) = block.call, block.text.partition("\n")
     if call.role is not Role.EDIT or len(first) > _MAX_LENGTH or "success" not in first.lower():
         return None

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
-from .calls import Call
 from .contract import Mode, Unable
 from .habits import Habits
+from .tools.calls import Call
 
 SHORT_MARK = 300
 LONG_MARK = 3600

@@ -3,10 +3,10 @@
 import re
 from collections import Counter
 
-from .contract import Block, Proposal
-from .json_text import MIN_TEXT_LINES, Members, Value, compact, documents, heredoc
-from .patterns import JSON_MEMBER
-from .wording import counted
+from .contract import BlockInput, Proposal
+from .text.json_text import MIN_TEXT_LINES, Members, Value, compact, documents, heredoc
+from .text.patterns import JSON_MEMBER
+from .text.wording import counted
 
 _MIN_ROWS = 4
 _MAX_COLUMNS = 16  # in a wider table a reader loses track of which value is which
@@ -15,7 +15,7 @@ _MIN_BROKEN_MEMBERS = 20
 _JSON_LINE = re.compile(r'[ \t]{1,200}["\[\]{}]')
 
 
-def fold_json(block: Block) -> Proposal | None:
+def fold_json(block: BlockInput) -> Proposal | None:
     if not block.call.answers_in_json:
         return None
     # With the call out of sight, a final newline is the one sign that this is a file's text.

@@ -6,15 +6,15 @@ The padding and the arrow cost three tokens on every line. The number and the li
 import re
 from itertools import pairwise
 
-from .contract import Block, Proposal
-from .patterns import is_diff
-from .wording import counted
+from .contract import BlockInput, Proposal
+from .text.patterns import is_diff
+from .text.wording import counted
 
 _NUMBERED = re.compile(r"^( {0,8})(\d{1,7})([→\t])", re.MULTILINE)
 _MIN_LINES = 3
 
 
-def unpad_line_numbers(block: Block) -> Proposal | None:
+def unpad_line_numbers(block: BlockInput) -> Proposal | None:
     if not block.call.may_number_lines:
         return None
     parts = _NUMBERED.split(block.text)

@@ -3,12 +3,12 @@
 import re
 from os.path import commonprefix
 
-from .calls import Call
-from .commands import Origin
-from .contract import Block, Proposal
-from .kinds import Kind, is_log_entry, kind_of
-from .patterns import ERROR_LINE, is_diff
-from .wording import counted
+from .contract import BlockInput, Proposal
+from .text.kinds import Kind, is_log_entry, kind_of
+from .text.patterns import ERROR_LINE, is_diff
+from .text.wording import counted
+from .tools.calls import Call
+from .tools.commands import Origin
 
 # A prefix ends between fields, never inside a word, a number or a time.
 _FIELD_END = re.compile(r"\t|::|[:\]>|] |(?<=[A-Za-z])[:/](?![:/ ])")
@@ -23,7 +23,7 @@ _MAX_RUN = 100  # the prefix is said again before it is far out of sight
 _MIN_CHARACTERS_SAVED = 100
 
 
-def fold_line_prefixes(block: Block) -> Proposal | None:
+def fold_line_prefixes(block: BlockInput) -> Proposal | None:
     if block.call.is_left_alone or is_diff(block.text):
         return None
     lines = block.text.split("\n")

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from itertools import groupby
 from os.path import commonprefix
 
-from .commands import Origin
-from .contract import Block, Proposal
-from .patterns import ERROR_LINE, SEARCH_HIT, is_diff, is_path
-from .wording import counted
+from .contract import BlockInput, Proposal
+from .text.patterns import ERROR_LINE, SEARCH_HIT, is_diff, is_path
+from .text.wording import counted
+from .tools.commands import Origin
 
 _CONTEXT_LINE = re.compile(r"(\S{1,300}?\.[A-Za-z]\w{0,20})-(?=\d{1,7}-)")
 _NUMBERED = re.compile(r"\d+[:-]")
@@ -18,7 +18,7 @@ _MAX_DEPTH = 3  # deeper than this, a reader has to search for a file's folder
 _MIN_CHARACTERS_SAVED = 8
 
 
-def fold_paths(block: Block) -> Proposal | None:
+def fold_paths(block: BlockInput) -> Proposal | None:
     call = block.call
     may_be_file = call.origin in (Origin.FILE, Origin.UNKNOWN)
     if (may_be_file and not call.searches) or is_diff(block.text):

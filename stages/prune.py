@@ -3,12 +3,12 @@
 import re
 from collections.abc import Sequence
 
-from .calls import Call, Role
 from .contract import Mode, Unable
-from .effects import only_reads
 from .history import History, OldResult, Plan, Pruning
-from .patterns import USERS_WORDS
-from .wording import counted
+from .text.patterns import USERS_WORDS
+from .text.wording import counted
+from .tools.calls import Call, Role
+from .tools.effects import only_reads
 
 _TURNS_KEPT = 2
 _MIN_RESULT_TOKENS = 120

@@ -1,16 +1,16 @@
 """Replace a line, or a few lines, that repeat back to back with one copy and a count."""
 
-from .commands import Origin
-from .contract import Block, Proposal
-from .kinds import Kind, is_log_entry, kind_of
-from .patterns import is_diff
-from .wording import counted
+from .contract import BlockInput, Proposal
+from .text.kinds import Kind, is_log_entry, kind_of
+from .text.patterns import is_diff
+from .text.wording import counted
+from .tools.commands import Origin
 
 _MAX_PERIOD = 8
 _MIN_CHARACTERS_SAVED = 80
 
 
-def fold_repeated_lines(block: Block) -> Proposal | None:
+def fold_repeated_lines(block: BlockInput) -> Proposal | None:
     if block.call.is_left_alone or block.call.searches or is_diff(block.text):
         return None
     lines = block.text.split("\n")

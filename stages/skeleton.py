@@ -6,15 +6,15 @@ around in: read whole, for the first time, and not named by the user.
 
 import re
 
-from .calls import Role
-from .contract import Block, Proposal, Unable
-from .gaps import find_gaps, with_gaps
-from .kinds import Kind
-from .languages import language_of_path
-from .markers import cut_marker
-from .reads import path_read_whole, whole_read
-from .signatures import declares
-from .wording import counted
+from .code.gaps import find_gaps, with_gaps
+from .code.languages import language_of_path
+from .code.signatures import declares
+from .contract import BlockInput, Proposal, Unable
+from .text.kinds import Kind
+from .text.markers import cut_marker
+from .text.wording import counted
+from .tools.calls import Role
+from .tools.reads import path_read_whole, whole_read
 
 MIN_TOKENS = 2000
 MIN_SHARE_SAVED = 0.3  # less does not pay for the chance of a recall
@@ -27,7 +27,7 @@ _IDENTIFIER = re.compile(r"[A-Za-z\d]_[A-Za-z\d]|[a-z][A-Z]")
 _NAME_AND_PARAMETERS = re.compile(r"\b([\w$]{1,100})(?: = (?:async )?)?[(<\[]")
 
 
-def elide_bodies(block: Block) -> Proposal | Unable | None:
+def elide_bodies(block: BlockInput) -> Proposal | Unable | None:
     path = path_read_whole(block.call)
     language = language_of_path(path or "")
     if not path or not language or Kind.CODE in block.spared:
@@ -43,7 +43,7 @@ def elide_bodies(block: Block) -> Proposal | Unable | None:
     if isinstance(gaps, Unable):
         return gaps
     omitted = sum(gap.end - gap.start for gap in gaps)
-    notice = cut_marker(omitted, len(read.lines) - (read.lines[-1] == ""), block.way_back)
+    notice = cut_marker(omitted, len(read.lines) - (read.lines[-1] == ""), block.recall)
     shown = with_gaps(read.lines, gaps)
     shown.insert(len(shown) - (shown[-1] == ""), f"{language.comment} {notice}")
     text = "\n".join([*read.head, *shown, *read.tail])
@@ -58,7 +58,7 @@ def elide_bodies(block: Block) -> Proposal | Unable | None:
     )
 
 
-def _is_being_worked_on(file_name: str, block: Block) -> bool:
+def _is_being_worked_on(file_name: str, block: BlockInput) -> bool:
     """An edit can hide in any shell command, and a second look is a wish to see the text."""
     calls = (call for call in block.answered if call.role in (Role.EDIT, Role.READ, Role.SHELL))
     texts = (text for call in calls for text in (call.command, *call.texts))

@@ -11,10 +11,10 @@ from collections.abc import Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
-from .colours import without_idle_colours
-from .contract import Block, Proposal
-from .patterns import COLOUR, ERROR_LINE
-from .wording import counted
+from .contract import BlockInput, Proposal
+from .text.colours import without_idle_colours
+from .text.patterns import COLOUR, ERROR_LINE
+from .text.wording import counted
 
 _CONTROL = re.compile(r"[\x1b\x08]|\r(?!\n)")
 _HUNK = re.compile(r"@@ -\d+(?:,\d+)? \+\d")
@@ -44,7 +44,7 @@ class _Frame(NamedTuple):
         return self.move[-2:] if self.move.endswith("\n") else ""
 
 
-def clean_terminal(block: Block) -> Proposal | None:
+def clean_terminal(block: BlockInput) -> Proposal | None:
     # In a diff of words, any style at all may be what marks a change.
     if block.call.is_left_alone or not _CONTROL.search(block.text) or _HUNK.search(block.text):
         return None

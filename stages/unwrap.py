@@ -1,15 +1,15 @@
 """Unescape command output that a client wrapped in JSON, as Codex does."""
 
-from .calls import Role
-from .contract import Block, Proposal, Unable
-from .json_text import Members, Value, compact, documents, heredoc
-from .wording import counted
+from .contract import BlockInput, Proposal, Unable
+from .text.json_text import Members, Value, compact, documents, heredoc
+from .text.wording import counted
+from .tools.calls import Role
 
 _OUTPUT_KEYS = ("output", "stdout", "stderr")
 _STATUS_KEYS = {"exit_code", "exitCode", "returncode", "chunk_id", "session_id", "metadata"}
 
 
-def unwrap(block: Block) -> Proposal | Unable | None:
+def unwrap(block: BlockInput) -> Proposal | Unable | None:
     if not any(f'"{key}":' in block.text for key in _OUTPUT_KEYS):
         return None
     # A file of saved results looks just like a wrapper, unless the wrapper is Codex's.

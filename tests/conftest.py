@@ -8,10 +8,10 @@ from hypothesis import HealthCheck, settings
 
 from tests.support.gateway import Running
 from tests.support.provider import Provider
-from thinwire.gateway.home import Home
-from thinwire.gateway.log import make_logger
+from thinwire.gateway.config.home import Home
+from thinwire.gateway.config.settings import Settings
+from thinwire.gateway.recording.log import make_logger
 from thinwire.gateway.server import running
-from thinwire.gateway.settings import Settings
 from thinwire.pipeline.engine import Engine
 
 settings.register_profile(

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from thinwire.cli.main import COMMANDS
-from thinwire.gateway.settings import Settings
-from thinwire.pipeline.drift import LIMITS
+from thinwire.gateway.config.settings import Settings
+from thinwire.stages.drift import LIMITS
 from thinwire.stages.registry import STAGE_NAMES
 
 ROOT = Path(__file__).parent.parent

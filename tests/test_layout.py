@@ -1,41 +1,106 @@
-"""Imports point down the list of folders, and the pure ones import nothing that does I/O."""
+"""Imports point down the list of folders, and the lowest two do no I/O of their own."""
 
 import ast
 import tomllib
+from importlib import import_module
+from importlib.util import resolve_name
 from pathlib import Path
 
 import pytest
 
+from thinwire._moves import MODULES, NAMES
+
 ROOT = Path(__file__).parent.parent
-FOLDERS = ["cli", "gateway", "corpus", "pipeline", "stages"]
-WORLD = {"aiohttp", "asyncio", "redis", "shutil", "socket", "sqlite3", "subprocess", "tempfile"}
+FOLDERS = ["cli", "corpus", "features", "gateway", "pipeline", "stages"]
+
+# All that `pipeline/` and `stages/` may import. A module that is named whole only computes.
+COMPUTES = """
+    abc array base64 binascii bisect collections contextlib copy dataclasses datetime decimal difflib
+    enum fnmatch functools hashlib heapq hmac itertools json keyword lzma math operator posixpath
+    re secrets shlex statistics string struct sys threading typing unicodedata uuid zlib
+    backports brotli compression genai_prices pydantic pydantic_core regex tiktoken tree_sitter
+    os.path.commonprefix pathlib.PurePosixPath pathlib.PureWindowsPath urllib.parse
+"""
+EXCEPTIONS = {
+    ("pipeline/tokens.py", "importlib.resources"),  # the bundled vocabulary
+    ("stages/code/languages.py", "importlib"),  # a grammar, on first use
+    ("pipeline/engine.py", "time"),  # a stopwatch, for the trace
+    ("pipeline/rewrite/stage_log.py", "time"),
+}
 
 
 def sources(folder):
-    return [
-        path for path in (ROOT / folder).rglob("*.py") if "data" not in path.relative_to(ROOT).parts
-    ]
+    paths = (path.relative_to(ROOT) for path in (ROOT / folder).rglob("*.py"))
+    return [path for path in paths if "data" not in path.parts]
+
+
+def nodes(path):
+    return ast.walk(ast.parse((ROOT / path).read_bytes()))
 
 
 def imported(path):
-    """The top-level packages, and the folders of ours, that a file imports."""
-    for node in ast.walk(ast.parse(path.read_bytes())):
+    """The full name of everything that a file imports."""
+    package = ".".join(("thinwire", *path.parent.parts))
+    for node in nodes(path):
         if isinstance(node, ast.Import):
-            yield from (alias.name.partition(".")[0] for alias in node.names)
-        elif isinstance(node, ast.ImportFrom) and node.level in (
-            0,
-            len(path.relative_to(ROOT).parts),
-        ):
-            yield (node.module or "").partition(".")[0]
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            module = resolve_name("." * node.level + (node.module or ""), package)
+            yield from (f"{module}.{alias.name}" for alias in node.names)
+
+
+def is_within(name, modules):
+    return any(f"{name}.".startswith(f"{module}.") for module in modules)
 
 
 @pytest.mark.parametrize("folder", FOLDERS[1:])
 def test_imports_point_down(folder):
-    banned = set(FOLDERS[: FOLDERS.index(folder)]) | (WORLD if folder in FOLDERS[-2:] else set())
-    assert [(p.name, name) for p in sources(folder) for name in imported(p) if name in banned] == []
+    above = [f"thinwire.{name}" for name in FOLDERS[: FOLDERS.index(folder)]]
+    found = [(p, name) for p in sources(folder) for name in imported(p) if is_within(name, above)]
+    assert found == []
+
+
+@pytest.mark.parametrize("folder", ["pipeline", "stages"])
+def test_no_input_or_output(folder):
+    allowed = [*COMPUTES.split(), "thinwire.pipeline", "thinwire.stages"]
+    for path in sources(folder):
+        unknown = {(path.as_posix(), n) for n in imported(path) if not is_within(n, allowed)}
+        assert unknown - EXCEPTIONS == set()
+        called = (node.func for node in nodes(path) if isinstance(node, ast.Call))
+        names = {function.id for function in called if isinstance(function, ast.Name)}
+        assert not names & {"open", "print", "input", "__import__"}, path
+
+
+def test_the_source_uses_no_old_path():
+    gone = [f"thinwire.{old}" for old, new in MODULES.items() if not new.startswith(f"{old}.")]
+    gone += [f"thinwire.{old.replace(':', '.')}" for old in NAMES]
+    used = [(p, n) for f in FOLDERS for p in sources(f) for n in imported(p) if is_within(n, gone)]
+    assert used == []
+
+
+def test_every_move_leads_to_the_same_object():
+    def find(place):
+        module, _, name = place.partition(":")
+        return getattr(import_module(f"thinwire.{module}"), name)
+
+    for old, new in NAMES.items():
+        assert find(old) is find(new)
+    for old, new in MODULES.items():
+        names = [n for n in vars(import_module(f"thinwire.{new}")) if not n.startswith("_")]
+        for name in (n for n in names if f"{old}:{n}" not in NAMES):
+            was = find(f"{old}:{name}")
+            assert was is find(f"{new}:{name}") or isinstance(was, type(ast)), (old, name)
+
+
+def test_an_old_path_offers_its_names_and_no_others():
+    names = {}
+    exec("from thinwire.pipeline.records import *", names)
+    assert names["Turn"].__name__ == "ConversationState" and "Record" in names
+    with pytest.raises(ImportError):
+        exec("from thinwire.pipeline.records import Nothing")
 
 
 def test_every_package_is_in_the_wheel():
     listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["setuptools"]["packages"]
-    found = {".".join(p.parent.relative_to(ROOT).parts) for f in FOLDERS for p in sources(f)}
+    found = {".".join(path.parent.parts) for folder in FOLDERS for path in sources(folder)}
     assert {f"thinwire.{name}" for name in found} | {"thinwire"} == set(listed)

@@ -3,18 +3,18 @@
 from collections.abc import Iterator
 from itertools import chain
 
-from ...pipeline.spans import Unreadable
+from ...pipeline.wire.spans import Unreadable
 from ..recording import Recording
 from . import bodies, capture, claude_code, codex, transcript
-from .records import Record, Source
+from .lines import Line, LogFile
 
 _IMPORTERS = (capture, transcript, claude_code, codex, bodies)
 _RECORDS_TRIED = 200  # a client may open its log with entries of its own
 
 
-def read_log(source: Source) -> Iterator[Recording]:
+def read_log(source: LogFile) -> Iterator[Recording]:
     """Raises `BadInput` for a file that is no log."""
-    records, head = source.records(), list[Record]()
+    records, head = source.records(), list[Line]()
     for record in records:
         head.append(record)
         for importer in _IMPORTERS:
@@ -26,7 +26,7 @@ def read_log(source: Source) -> Iterator[Recording]:
     raise source.error(head[0].line if head else 1, "not a log that thinwire can read")
 
 
-def _playable(recordings: Iterator[Recording], source: Source) -> Iterator[Recording]:
+def _playable(recordings: Iterator[Recording], source: LogFile) -> Iterator[Recording]:
     for recording in recordings:
         try:
             recording.check()

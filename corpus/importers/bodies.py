@@ -12,13 +12,13 @@ from dataclasses import dataclass, field
 from ...pipeline.dialects import Route, route_of
 from ...pipeline.dialects.contract import as_object, as_objects
 from ...pipeline.dialects.guess import dialect_of
-from ...pipeline.entries import digest
-from ...pipeline.marks import MarkMap
-from ...pipeline.request import Request, RequestReader
-from ...pipeline.spans import UNKNOWN_SHAPE, Json, Unreadable
-from ...pipeline.splice import encode
+from ...pipeline.request.entries import digest
+from ...pipeline.request.request import Request, RequestReader
+from ...pipeline.rewrite.cache_marks import MarkMap
+from ...pipeline.wire.spans import UNKNOWN_SHAPE, Json, Unreadable
+from ...pipeline.wire.splice import encode
 from ..recording import ASSUMED_PAUSE, Recording, Turn, split_body
-from .records import Record, Source, moment, usage_in
+from .lines import Line, LogFile, moment, usage_in
 
 _BODY_KEYS = ("body", "request", "request_body", "params")
 _TIME_KEYS = ("at", "timestamp", "time", "created_at", "startTime")
@@ -35,7 +35,7 @@ def recognises(value: Json) -> bool:
     return bool(_body_in(value))
 
 
-def read(records: Iterable[Record], source: Source) -> Iterator[Recording]:
+def read(records: Iterable[Line], source: LogFile) -> Iterator[Recording]:
     reader = _Reader(source)
     for line, value in records:
         if not recognises(value):
@@ -52,7 +52,7 @@ def read(records: Iterable[Record], source: Source) -> Iterator[Recording]:
 
 
 class _Reader:
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: LogFile) -> None:
         self.open: OrderedDict[_Open, None] = OrderedDict()
         self._source = source
         self._requests = RequestReader()

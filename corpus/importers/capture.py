@@ -4,13 +4,13 @@ from collections.abc import Iterable, Iterator
 
 from pydantic import ValidationError
 
-from ...gateway.capture_format import VERSION, Captured
+from ...gateway.recording.capture_format import VERSION, Captured
 from ...pipeline.bounded import Bounded
 from ...pipeline.dialects import dialect_named
-from ...pipeline.spans import Json
-from ...pipeline.splice import encode
+from ...pipeline.wire.spans import Json
+from ...pipeline.wire.splice import encode
 from ..recording import Recording, Turn, split_body
-from .records import Record, Source, moment
+from .lines import Line, LogFile, moment
 
 _BASES_KEPT = 16  # gateways that share a folder can interleave their lines
 
@@ -19,7 +19,7 @@ def recognises(value: Json) -> bool:
     return "thinwire_capture" in value
 
 
-def read(records: Iterable[Record], source: Source) -> Iterator[Recording]:
+def read(records: Iterable[Line], source: LogFile) -> Iterator[Recording]:
     recordings: dict[str, Recording] = {}
     bases = Bounded[str | None, tuple[Json, list[bytes]]](_BASES_KEPT)
     for record in records:
@@ -45,7 +45,7 @@ def read(records: Iterable[Record], source: Source) -> Iterator[Recording]:
     yield from recordings.values()
 
 
-def _checked(record: Record, source: Source) -> Captured | None:
+def _checked(record: Line, source: LogFile) -> Captured | None:
     line, value = record
     if not recognises(value):
         source.skip(line, "not a captured request")
@@ -63,7 +63,7 @@ def _checked(record: Record, source: Source) -> Captured | None:
     return request
 
 
-def _recording(first: Captured, source: Source) -> Recording:
+def _recording(first: Captured, source: LogFile) -> Recording:
     return Recording(
         source.name,
         first.dialect,

@@ -10,13 +10,13 @@ from dataclasses import dataclass, field
 
 from ...pipeline.dialects import ANTHROPIC
 from ...pipeline.dialects.contract import as_object, as_objects
-from ...pipeline.entries import digest
-from ...pipeline.spans import Json
-from ...pipeline.splice import encode
+from ...pipeline.request.entries import digest
 from ...pipeline.usage import Usage
+from ...pipeline.wire.spans import Json
+from ...pipeline.wire.splice import encode
 from ..client_marks import put_marks_back
 from ..recording import Recording, Turn
-from .records import Record, Source, usage_in
+from .lines import Line, LogFile, usage_in
 
 _MESSAGES = ("user", "assistant")
 _BOOKKEEPING = (
@@ -64,7 +64,7 @@ def recognises(value: Json) -> bool:
     return (in_session and kind in (*_MESSAGES, *_BOOKKEEPING)) or kind == "file-history-snapshot"
 
 
-def read(records: Iterable[Record], source: Source) -> Iterator[Recording]:
+def read(records: Iterable[Line], source: LogFile) -> Iterator[Recording]:
     tree = _Tree(source)
     for record in records:
         tree.add(record)
@@ -77,7 +77,7 @@ def read(records: Iterable[Record], source: Source) -> Iterator[Recording]:
 
 
 class _Tree:
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: LogFile) -> None:
         self.replies: dict[str, _Reply] = {}
         self._source = source
         self._nodes: dict[str, _Node] = {}
@@ -86,7 +86,7 @@ class _Tree:
         self._sent_at: dict[str, float | None] = {}
         self._preserved: dict[str, list[_Node]] = {}  # by the entry that they follow
 
-    def add(self, record: Record) -> None:
+    def add(self, record: Line) -> None:
         line, value = record
         kind, uuid = value.get("type"), str(value.get("uuid") or "")
         if uuid in self._nodes:
@@ -107,7 +107,7 @@ class _Tree:
         else:
             self._source.skip_entry(line, kind, is_known=kind in (*_MESSAGES, *_BOOKKEEPING))
 
-    def _node(self, record: Record, uuid: str, at: float | None) -> _Node:
+    def _node(self, record: Line, uuid: str, at: float | None) -> _Node:
         line, value = record
         is_side = value.get("isSidechain") is True
         parent = self._nodes.get(str(value.get("parentUuid")))
@@ -123,7 +123,7 @@ class _Tree:
             self._nodes[uuid] = node
         return node
 
-    def _add_reply(self, node: _Node, record: Record, message: Json) -> None:
+    def _add_reply(self, node: _Node, record: Line, message: Json) -> None:
         line, value = record
         if message.get("model") == _CLIENTS_OWN or value.get("isApiErrorMessage"):
             self._source.skip(line, "a reply that the client made itself")

@@ -7,13 +7,13 @@ from pathlib import Path
 
 from ...pipeline.dialects import OPENAI_RESPONSES
 from ...pipeline.dialects.contract import as_count, as_object, as_objects
-from ...pipeline.entries import digest
-from ...pipeline.spans import Json
-from ...pipeline.splice import encode
+from ...pipeline.request.entries import digest
 from ...pipeline.usage import Usage
+from ...pipeline.wire.spans import Json
+from ...pipeline.wire.splice import encode
 from ..errors import BadInput
 from ..recording import Recording, Turn
-from .records import Record, Source, whole
+from .lines import Line, LogFile, whole
 
 _KINDS = (
     "session_meta", "response_item", "event_msg", "turn_context", "compacted", "world_state",
@@ -28,7 +28,7 @@ def recognises(value: Json) -> bool:
     return value.get("type") in _KINDS and isinstance(value.get("payload"), dict)
 
 
-def read(records: Iterable[Record], source: Source) -> Iterator[Recording]:
+def read(records: Iterable[Line], source: LogFile) -> Iterator[Recording]:
     rollout = _Rollout(source)
     for record in records:
         rollout.add(record)
@@ -36,7 +36,7 @@ def read(records: Iterable[Record], source: Source) -> Iterator[Recording]:
 
 
 class _Rollout:
-    def __init__(self, source: Source, forks: int = 0) -> None:
+    def __init__(self, source: LogFile, forks: int = 0) -> None:
         self.history: list[bytes] = []
         self.user_turns: list[int] = []  # where the user's own messages stand in the history
         self._source = source
@@ -54,7 +54,7 @@ class _Rollout:
         self._usage_comes_first = False
         self._early_usage: Usage | None = None
 
-    def add(self, record: Record) -> None:
+    def add(self, record: Line) -> None:
         line, value = record
         kind, payload = value.get("type"), as_object(value.get("payload"))
         at = self._source.time(line, value.get("timestamp"))
@@ -104,7 +104,7 @@ class _Rollout:
         try:
             if path is None or self._forks >= _MAX_FORKS:
                 raise BadInput("no log of the source")
-            source = Source(path, path.name)
+            source = LogFile(path, path.name)
             earlier = _Rollout(source, self._forks + 1)
             records = source.records()
             for record in takewhile(lambda r: _count(r.value.get("ordinal")) < end, records):

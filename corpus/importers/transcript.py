@@ -5,18 +5,18 @@ from itertools import takewhile
 
 from ...pipeline.dialects import ANTHROPIC, dialect_named
 from ...pipeline.dialects.contract import as_object, as_objects
-from ...pipeline.spans import Json, Unreadable
-from ...pipeline.splice import encode
+from ...pipeline.wire.spans import Json, Unreadable
+from ...pipeline.wire.splice import encode
 from ..client_marks import put_marks_back
 from ..recording import Recording, Turn, split_body
-from .records import Record, Source, moment, usage_in, whole
+from .lines import Line, LogFile, moment, usage_in, whole
 
 
 def recognises(value: Json) -> bool:
     return "request" in value and "turns" in value
 
 
-def read(records: Iterable[Record], source: Source) -> Iterator[Recording]:
+def read(records: Iterable[Line], source: LogFile) -> Iterator[Recording]:
     for line, value in records:
         if not recognises(value):
             source.skip(line, "not a transcript")

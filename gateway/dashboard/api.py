@@ -10,16 +10,16 @@ from aiohttp import web
 from pydantic import BaseModel, Field, ValidationError
 from pydantic_core import to_json
 
-from ...pipeline.records import RECALL_ID_LENGTH
-from ...pipeline.store import StoreError
+from ...pipeline.ledger.records import RECALL_ID_LENGTH
+from ...pipeline.ledger.store import StoreError
 from ...pipeline.trace import Trace
-from ..changes import change_of, changed_keys, changes_of, side_by_side
-from ..settings import Settings
-from ..stats import DAY, compute_stats
+from ..config.settings import Settings
+from ..reports import conversations
+from ..reports.changes import change_of, changed_keys, changes_of, side_by_side
+from ..reports.overview import overview
+from ..reports.stats import DAY, compute_stats
 from ..stores.storage import Storage
 from ..stores.trace_filter import TraceFilter
-from . import conversations
-from .overview import overview
 
 _MAX_INTEGER = 2**53
 

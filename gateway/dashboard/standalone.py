@@ -6,11 +6,11 @@ from contextlib import asynccontextmanager
 from aiohttp import web
 
 from ..access import check_binding, foreign_page, identify
-from ..home import Home
-from ..own_routes import PREFIX, OwnRoutes, is_own
+from ..config.home import Home
+from ..config.settings import Settings
 from ..server import listening
-from ..settings import Settings
 from ..stores.storage import open_storage
+from .routes import PREFIX, OwnRoutes, is_own
 
 
 @asynccontextmanager

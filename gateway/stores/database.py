@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ...pipeline.store import StoreError
-from ..home import open_private
+from ...pipeline.ledger.store import StoreError
+from ..config.home import open_private
 from .contract import NewerSchema
 
 IN_LIST = "IN (SELECT value FROM json_each(?))"  # its parameter is a JSON array

@@ -6,9 +6,9 @@ import time
 from collections.abc import Callable, Collection
 from pathlib import Path
 
-from ...pipeline.records import Record
-from ...pipeline.store import Batch, Store, StoreError
-from ..home import make_private_folder, open_private
+from ...pipeline.ledger.records import Record
+from ...pipeline.ledger.store import Batch, Store, StoreError
+from ..config.home import make_private_folder, open_private
 
 _GRACE_SECONDS = 600  # a file is written just before its original is committed
 

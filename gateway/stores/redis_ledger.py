@@ -16,8 +16,8 @@ the right.
 import time
 from collections.abc import Collection
 
-from ...pipeline.records import RECALL_ID_LENGTH, Record
-from ...pipeline.store import Batch
+from ...pipeline.ledger.records import RECALL_ID_LENGTH, Record
+from ...pipeline.ledger.store import Batch
 from .redis_link import PREFIX, RedisLink
 
 _USED, _SIZES = f"{PREFIX}:used", f"{PREFIX}:sizes"

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
-from ...pipeline.store import StoreError
+from ...pipeline.ledger.store import StoreError
 from ...pipeline.trace import Trace
 from .redis_link import PREFIX, RedisLink
 from .sqlite_traces import ALWAYS_KEPT, SqliteTraces

@@ -5,8 +5,8 @@ import time
 from collections.abc import Collection
 from pathlib import Path
 
-from ...pipeline.records import Record
-from ...pipeline.store import Batch
+from ...pipeline.ledger.records import Record
+from ...pipeline.ledger.store import Batch
 from .database import IN_LIST, Database, Migration
 
 MIGRATIONS = (

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 
-from ...pipeline.store import StoreError
+from ...pipeline.ledger.store import StoreError
+from ..config.home import Home
+from ..config.settings import Settings
 from ..errors import UserError
-from ..home import Home
-from ..settings import Settings
 from .contract import LedgerStore, NewerSchema
 from .recall_files import sweep_recall_files
 from .sqlite_ledger import SqliteLedger

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ...stages.history import LONG_MARK, SHORT_MARK, Pruning
-from ..spans import UNKNOWN_SHAPE, Json, Path, Unreadable
 from ..usage import Usage
+from ..wire.spans import UNKNOWN_SHAPE, Json, Path, Unreadable
 from .contract import (
     Dialect,
     Part,

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable
 from dataclasses import replace
 
-from ..spans import UNKNOWN_SHAPE, Json, Path, Unreadable
 from ..usage import Usage
+from ..wire.spans import UNKNOWN_SHAPE, Json, Path, Unreadable
 from .anthropic import ANTHROPIC
 from .contract import (
     Dialect,

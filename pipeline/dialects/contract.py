@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from enum import IntEnum, auto
 from typing import Any
 
-from ...stages.calls import Call
 from ...stages.history import Pruning
-from ..spans import Json, Path
+from ...stages.tools.calls import Call
 from ..usage import Usage
+from ..wire.spans import Json, Path
 
 _MAX_TOOL_NAME = 200  # longer than any provider allows
 _OUTPUT_SCHEMAS = (

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from ..spans import UNKNOWN_SHAPE, Json, Path, Unreadable
 from ..usage import Usage
+from ..wire.spans import UNKNOWN_SHAPE, Json, Path, Unreadable
 from .contract import (
     Dialect,
     Part,

@@ -1,6 +1,6 @@
 """Tell a request's dialect from its body, where no path says it."""
 
-from ..spans import Json
+from ..wire.spans import Json
 from .anthropic import ANTHROPIC
 from .bedrock import BEDROCK_CONVERSE
 from .contract import Dialect, as_object, as_objects

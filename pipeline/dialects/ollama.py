@@ -3,8 +3,8 @@
 import re
 from dataclasses import replace
 
-from ..spans import Json
 from ..usage import Usage
+from ..wire.spans import Json
 from .contract import Traits, as_count
 from .openai_chat import OPENAI_CHAT
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from ..spans import UNKNOWN_SHAPE, Json, Unreadable
+from ..wire.spans import UNKNOWN_SHAPE, Json, Unreadable
 from .contract import (
     Dialect,
     Part,

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ..spans import Json
 from ..usage import Usage
+from ..wire.spans import Json
 from .contract import as_count, as_object
 
 

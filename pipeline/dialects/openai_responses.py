@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ...stages.history import Pruning
-from ..spans import Json
+from ..wire.spans import Json
 from .contract import (
     Dialect,
     Part,

@@ -1,6 +1,6 @@
 from tests.support.desk import write
 from tests.support.gateway import thinwire
-from thinwire.gateway.settings import Settings
+from thinwire.gateway.config.settings import Settings
 
 
 async def test_every_setting_is_printed_with_its_source(home):

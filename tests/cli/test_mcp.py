@@ -11,8 +11,8 @@ from mcp import Client, StdioServerParameters
 from tests.support.conversation import Conversation, results_in
 from tests.support.gateway import THINWIRE, thinwire
 from tests.support.samples import build_log
+from thinwire.pipeline.rewrite.recall import recall_failed
 from thinwire.pipeline.tokens import count_tokens
-from thinwire.pipeline.way_back import recall_failed
 
 LOG = build_log(900)
 TOOL = "mcp__thinwire__recall"

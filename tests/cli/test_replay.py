@@ -6,9 +6,9 @@ from click.testing import CliRunner
 
 from tests.support.logs import SAMPLES
 from thinwire.cli.main import main
+from thinwire.corpus import check as corpus_check
 from thinwire.corpus.manifest import BUNDLED
-from thinwire.gateway import corpus_check
-from thinwire.pipeline.files.documents import Document
+from thinwire.features.files.documents import Document
 
 LOG = BUNDLED / "conversations" / "chat-order-questions.json"
 

@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.gateway import thinwire
 from thinwire.gateway import server
-from thinwire.gateway.config import load_config
+from thinwire.gateway.config.sources import load_config
 from thinwire.gateway.errors import UserError
 from thinwire.gateway.stores.storage import Storage
 

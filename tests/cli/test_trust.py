@@ -15,7 +15,7 @@ from tests.support.desk import every_upstream, write
 from tests.support.gateway import thinwire
 from tests.support.samples import build_log
 from tests.support.user import user_home  # noqa: F401 - used by every test
-from thinwire.stages.markers import cut_marker
+from thinwire.stages.text.markers import cut_marker
 
 pytestmark = pytest.mark.slow
 

@@ -6,7 +6,7 @@ import pytest
 from tests.support.conversation import Conversation
 from tests.support.gateway import thinwire
 from tests.support.samples import build_log, padded_json
-from thinwire.gateway.changes import changes_of
+from thinwire.gateway.reports.changes import changes_of
 
 TEAM = {"token": "admin-secret", "users": {"ann": "ann-secret", "bob": "bob-secret"}}
 BODY = Conversation().run("curl", padded_json()).body()

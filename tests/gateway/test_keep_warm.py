@@ -3,7 +3,7 @@ from aiohttp import web
 
 from tests.support.conversation import Conversation
 from tests.support.samples import padded_json
-from thinwire.gateway.stats import compute_stats
+from thinwire.gateway.reports.stats import compute_stats
 
 KEY = {"x-api-key": "private-key", "anthropic-beta": "some-beta"}
 DAY = 86_400

@@ -16,7 +16,7 @@ from yarl import URL
 
 from tests.support.conversation import DIALECTS, Conversation, results_in
 from tests.support.samples import numbered, padded_json
-from thinwire.pipeline.encodings import zstd
+from thinwire.pipeline.wire.encodings import zstd
 
 REQUEST = Conversation(prompt="注文").run("curl shop", padded_json(name="注文")).request()
 BODY = json.dumps(REQUEST, ensure_ascii=False).encode()

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from thinwire.pipeline.dialects import DIALECTS, route_of
 from thinwire.pipeline.dialects.contract import PartKind, Traits
-from thinwire.pipeline.request import RequestReader
-from thinwire.pipeline.spans import Unreadable
+from thinwire.pipeline.request.request import RequestReader
+from thinwire.pipeline.wire.spans import Unreadable
 
 BY_NAME = {dialect.name: dialect for dialect in DIALECTS}
 VERTEX = "/v1/projects/p/locations/l/publishers"

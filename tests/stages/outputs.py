@@ -2,12 +2,12 @@
 
 import json
 
-from thinwire.pipeline.forms import decide_form
-from thinwire.pipeline.stage_log import StageLog
+from thinwire.pipeline.rewrite.forms import decide_form
+from thinwire.pipeline.rewrite.stage_log import StageLog
 from thinwire.pipeline.tokens import count_tokens
-from thinwire.stages.calls import Call
-from thinwire.stages.contract import Block, Mode
+from thinwire.stages.contract import BlockInput, Mode
 from thinwire.stages.registry import BLOCK_STAGES
+from thinwire.stages.tools.calls import Call
 
 NOISE = "2030-05-06 07:{m:02}:{s:02} INFO stored batch {n} in {d} ms"
 
@@ -27,7 +27,7 @@ def amid_noise(text):
 def shown(text, call="make", only=None, **fields):
     """After all stages, or `only` some. `call` is a command, or a tool and its arguments."""
     name, arguments = ("Bash", {"command": call}) if isinstance(call, str) else call
-    block = Block(text, Call("1", name, arguments), count_tokens, Mode.BALANCED, **fields)
+    block = BlockInput(text, Call("1", name, arguments), count_tokens, Mode.BALANCED, **fields)
     stages = [stage for stage in BLOCK_STAGES if stage.name in (only or [stage.name])]
     log = StageLog()
     form = decide_form(block, [s for s in stages if Mode.BALANCED in s.modes], log).form
@@ -36,4 +36,4 @@ def shown(text, call="make", only=None, **fields):
 
 
 def cut(text, call="make", **fields):
-    return shown(text, call, only=["cut"], way_back="read /recall/1.txt", **fields)
+    return shown(text, call, only=["cut"], recall="read /recall/1.txt", **fields)

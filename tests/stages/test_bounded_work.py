@@ -7,11 +7,11 @@ import pytest
 from tests.support.agent import block
 from tests.support.samples import source
 from thinwire.pipeline.dialects.contract import tool_names
+from thinwire.stages.code.gaps import find_gaps
+from thinwire.stages.code.languages import LANGUAGES, first_bad_line, parse
 from thinwire.stages.content_hash import refer_back
 from thinwire.stages.contract import Shown, Unable
-from thinwire.stages.cut_json import cut_json
-from thinwire.stages.gaps import find_gaps
-from thinwire.stages.languages import LANGUAGES, first_bad_line, parse
+from thinwire.stages.text.cut_json import cut_json
 
 HARD_CODE = {
     "comments that never close": ("javascript", "/* a b c;\n" * 2000),

@@ -9,7 +9,7 @@ import pytest
 
 from tests.stages.outputs import NOISE, amid_noise, cut, rows, shown
 from tests.support.samples import build_log, source
-from thinwire.stages.markers import MARKER
+from thinwire.stages.text.markers import MARKER
 
 
 def id_of(n):

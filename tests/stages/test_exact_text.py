@@ -6,7 +6,7 @@ import pytest
 
 from tests.stages.outputs import NOISE, rows, shown
 from tests.support.samples import padded_json
-from thinwire.stages.calls import Call, Role
+from thinwire.stages.tools.calls import Call, Role
 
 FILES = {
     "JSON": padded_json() + "\n",

@@ -6,10 +6,8 @@ import pytest
 
 from tests.support.agent import block
 from tests.support.samples import numbered, padded_json, source
-from thinwire.stages.calls import Call
 from thinwire.stages.content_hash import refer_back
 from thinwire.stages.contract import Shown, Unable
-from thinwire.stages.envelope import open_envelope
 from thinwire.stages.json_fold import fold_json
 from thinwire.stages.line_numbers import unpad_line_numbers
 from thinwire.stages.line_prefixes import fold_line_prefixes
@@ -17,6 +15,8 @@ from thinwire.stages.paths import fold_paths
 from thinwire.stages.registry import BLOCK_STAGES
 from thinwire.stages.repeated_lines import fold_repeated_lines
 from thinwire.stages.terminal import clean_terminal
+from thinwire.stages.text.envelope import open_envelope
+from thinwire.stages.tools.calls import Call
 from thinwire.stages.unwrap import unwrap
 
 RETRY = "connection refused, retrying\n"

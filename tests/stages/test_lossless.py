@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 from tests.stages import decoders
 from tests.support.agent import block
 from tests.support.samples import numbered
-from thinwire.stages.calls import Call
 from thinwire.stages.content_hash import refer_back
 from thinwire.stages.contract import Shown
 from thinwire.stages.echo import shorten_echoed_path
@@ -19,6 +18,7 @@ from thinwire.stages.line_prefixes import fold_line_prefixes
 from thinwire.stages.paths import fold_paths
 from thinwire.stages.repeated_lines import fold_repeated_lines
 from thinwire.stages.terminal import clean_terminal
+from thinwire.stages.tools.calls import Call
 from thinwire.stages.unwrap import unwrap
 
 LINE = st.text(st.characters(exclude_characters="\n"), max_size=40)

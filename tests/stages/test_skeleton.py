@@ -5,15 +5,15 @@ import pytest
 
 from tests.support.programs import EXTENSIONS, program
 from tests.support.samples import numbered
-from thinwire.pipeline.drift import judge
 from thinwire.pipeline.tokens import count_tokens
-from thinwire.stages.calls import Call
-from thinwire.stages.contract import Block, Mode, Unable
-from thinwire.stages.kinds import Kind
-from thinwire.stages.languages import language_of_path, parse
-from thinwire.stages.markers import MARKER
-from thinwire.stages.signatures import signatures
+from thinwire.stages.code.languages import language_of_path, parse
+from thinwire.stages.code.signatures import signatures
+from thinwire.stages.contract import BlockInput, Mode, Unable
+from thinwire.stages.drift import judge
 from thinwire.stages.skeleton import elide_bodies
+from thinwire.stages.text.kinds import Kind
+from thinwire.stages.text.markers import MARKER
+from thinwire.stages.tools.calls import Call
 
 CODE = program()
 
@@ -28,7 +28,9 @@ def shell(command):
 
 def run(text, call=None, **fields):
     call = call or read()
-    return elide_bodies(Block(text, call, count_tokens, Mode.MAX, way_back="read x.txt", **fields))
+    return elide_bodies(
+        BlockInput(text, call, count_tokens, Mode.MAX, recall="read x.txt", **fields)
+    )
 
 
 @pytest.mark.parametrize("extension", EXTENSIONS)

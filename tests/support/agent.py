@@ -6,14 +6,14 @@ from datetime import date
 from tests.support.conversation import Conversation
 from thinwire.pipeline.dialects import route_of
 from thinwire.pipeline.engine import Engine
-from thinwire.pipeline.ledger import Ledger
+from thinwire.pipeline.ledger.ledger import Ledger
+from thinwire.pipeline.ledger.store import MemoryStore, StoreError
 from thinwire.pipeline.options import Context, Options
 from thinwire.pipeline.prices import PriceList
-from thinwire.pipeline.store import MemoryStore, StoreError
 from thinwire.pipeline.tokens import count_tokens
 from thinwire.pipeline.usage import Reply, Usage
-from thinwire.stages.calls import Call
-from thinwire.stages.contract import Block
+from thinwire.stages.contract import BlockInput
+from thinwire.stages.tools.calls import Call
 
 PRICES = PriceList(date(2026, 12, 1))
 RECALL_FOLDER = "/state/recall/project"
@@ -106,4 +106,4 @@ def extends(later, earlier):
 
 def block(text, command="make", tool="Bash", **fields):
     arguments = {"command": command} if tool == "Bash" else {"file_path": command}
-    return Block(text, Call("call", tool, arguments), count_tokens, **fields)
+    return BlockInput(text, Call("call", tool, arguments), count_tokens, **fields)

@@ -3,16 +3,16 @@
 import json
 from datetime import date
 
-from thinwire.pipeline.audit.conclusions import conclude
-from thinwire.pipeline.audit.counting import LocalCounter, ProviderCounter
-from thinwire.pipeline.audit.measure import audit_request
-from thinwire.pipeline.audit.survey import survey_of
-from thinwire.pipeline.audit.tariff import Tariff
+from thinwire.features.audit.conclusions import conclude
+from thinwire.features.audit.counting import LocalCounter, ProviderCounter
+from thinwire.features.audit.measure import audit_request
+from thinwire.features.audit.tariff import Tariff
 from thinwire.pipeline.dialects.guess import dialect_of
 from thinwire.pipeline.prices import PriceList
-from thinwire.pipeline.request import RequestReader
-from thinwire.pipeline.splice import encode
+from thinwire.pipeline.request.request import RequestReader
+from thinwire.pipeline.survey.survey import survey_of
 from thinwire.pipeline.tokens import count_tokens
+from thinwire.pipeline.wire.splice import encode
 
 PRICES = PriceList(date(2026, 12, 25))
 SCHEMA = {"type": "object"}

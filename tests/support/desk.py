@@ -10,7 +10,7 @@ from tests.support.gateway import THINWIRE, require
 from tests.support.namespace import Namespace
 from tests.support.samples import build_log
 from tests.support.scripted_model import ScriptedModel
-from thinwire.gateway.clients.registry import CLIENTS
+from thinwire.features.clients.registry import CLIENTS
 from thinwire.gateway.routing import PROVIDERS
 
 CLIENTS_FOLDER = Path(__file__).parents[2] / ".clients" / "node_modules" / ".bin"

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from thinwire.corpus.assumptions import RECALL_FOLDER, Assumptions
 from thinwire.corpus.importers import read_log
-from thinwire.corpus.importers.records import Source
+from thinwire.corpus.importers.lines import LogFile
 from thinwire.corpus.logs import find_logs
 from thinwire.corpus.replay import replay, shelf_of
 from thinwire.corpus.report import report_of
@@ -24,7 +24,7 @@ def write_lines(path, values):
 
 def read(path):
     """Its recordings, and how often each reason for skipping came up."""
-    source = Source(path, path.name)
+    source = LogFile(path, path.name)
     recordings = list(read_log(source))
     return recordings, {reason: skipped.count for reason, skipped in source.skipped.items()}
 

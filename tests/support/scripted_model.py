@@ -6,7 +6,7 @@ import re
 from aiohttp import web
 
 from tests.support.provider import Provider, event_stream
-from thinwire.pipeline.encodings import decode
+from thinwire.pipeline.wire.encodings import decode
 
 FINAL = "The scripted answer."
 _RECALL_PATH = re.compile(r"For the whole output, read (.+?\.txt)\]")

@@ -11,9 +11,9 @@ from tests.support.gateway import thinwire
 from tests.support.samples import build_log, padded_json
 from tests.support.traces import play_miss_and_loop, turn, with_json
 from thinwire.gateway.dashboard import api
-from thinwire.gateway.stats import Stats
+from thinwire.gateway.reports.stats import Stats
 from thinwire.gateway.stores.sqlite_traces import SqliteTraces
-from thinwire.pipeline.store import StoreError
+from thinwire.pipeline.ledger.store import StoreError
 
 
 async def get(gateway, path, token=None, status=200):

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from thinwire.gateway.dashboard.api import Query
-from thinwire.gateway.metrics import Metrics
+from thinwire.gateway.dashboard.metrics import Metrics
 from thinwire.pipeline.trace import Trace
 
 DOCS = Path(__file__).parents[3] / "docs"

@@ -6,13 +6,13 @@ from contextlib import ExitStack
 
 import pytest
 
+from thinwire.gateway.config.home import Home
+from thinwire.gateway.config.settings import Settings
 from thinwire.gateway.errors import UserError
-from thinwire.gateway.home import Home
-from thinwire.gateway.settings import Settings
 from thinwire.gateway.stores.recall_files import write_recall_file
 from thinwire.gateway.stores.storage import open_storage
-from thinwire.pipeline.records import UNCHANGED, Form, Original, Record
-from thinwire.pipeline.store import Batch
+from thinwire.pipeline.ledger.records import UNCHANGED, Form, Original, Record
+from thinwire.pipeline.ledger.store import Batch
 from thinwire.pipeline.trace import Trace
 
 KEY = "0123456789abcdef01234567"

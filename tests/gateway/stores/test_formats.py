@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.agent import extends
-from thinwire.gateway.stats import compute_stats
+from thinwire.gateway.reports.stats import compute_stats
 from thinwire.gateway.stores import redis_link, sqlite_ledger, trace_tables
 
 FORMATS = Path(__file__).parent / "formats"

@@ -4,8 +4,8 @@ from collections import Counter
 import pytest
 
 from tests.support.traces import turn
-from thinwire.gateway.dashboard.conversations import listed
-from thinwire.gateway.stats import compute_stats
+from thinwire.gateway.reports.conversations import listed
+from thinwire.gateway.reports.stats import compute_stats
 from thinwire.gateway.stores.sqlite_traces import SqliteTraces
 from thinwire.gateway.stores.trace_filter import TraceFilter
 from thinwire.pipeline.trace import CacheMiss, Trace

@@ -1,0 +1,116 @@
+"""The stand-in provider's answers in a replay: simulated usage, in each dialect's words."""
+
+from dataclasses import dataclass
+
+from ...features.stand_in import Arrival
+from ...gateway.clock import REPLAY_HEADER
+from ...pipeline.usage import Reply, Usage
+from ...pipeline.wire.spans import Json
+from ..script import Cue, Provider
+
+CONVERSATION_HEADER = "x-replay-conversation"
+
+
+@dataclass(frozen=True, slots=True)
+class Served:
+    cue: Cue
+    body: bytes
+    usage: Usage
+
+
+class EmbeddedProvider:
+    """It is told each cue before the request arrives, since a body does not hold its reply."""
+
+    def __init__(self) -> None:
+        self.received: list[Served] = []
+        self._provider = Provider()
+        self._cues: dict[str, Cue] = {}
+        self._numbers: dict[str, str] = {}
+
+    def forget(self) -> None:
+        """Starts again with a cold cache."""
+        self._provider, self._cues, self._numbers = Provider(), {}, {}
+
+    def expect(self, cue: Cue) -> dict[str, str]:
+        """Returns the headers that the request must carry."""
+        number = self._numbers.setdefault(cue.name, str(len(self._numbers)))
+        self._cues[number] = cue
+        return {CONVERSATION_HEADER: number, REPLAY_HEADER: str(cue.context.now)}
+
+    def answer(self, arrival: Arrival) -> tuple[int, Json]:
+        cue = self._cues[arrival.headers[CONVERSATION_HEADER]]
+        reply = self._provider.answer(cue, arrival.body, float(arrival.headers[REPLAY_HEADER]))
+        usage = reply.usage or Usage()
+        self.received.append(Served(cue, arrival.body, usage))
+        return 200, {"model": cue.model.name} | _REPLIES[cue.route.dialect.name](usage, reply)
+
+
+def _anthropic(usage: Usage, reply: Reply) -> Json:
+    counts = {
+        "input_tokens": usage.input,
+        "cache_read_input_tokens": usage.cache_read,
+        "cache_creation_input_tokens": usage.cache_write,
+        "cache_creation": {
+            "ephemeral_5m_input_tokens": usage.cache_write - usage.cache_write_long,
+            "ephemeral_1h_input_tokens": usage.cache_write_long,
+        },
+        "output_tokens": usage.output,
+    }
+    message: Json = {"type": "message", "role": "assistant", "content": [], "usage": counts}
+    if reply.results_cleared is not None:
+        edit = {"type": "clear_tool_uses_20250919", "cleared_tool_uses": reply.results_cleared}
+        message["context_management"] = {"applied_edits": [edit]}
+    return message
+
+
+def _openai_counts(usage: Usage, prompt: str, output: str) -> Json:
+    details = {
+        "cached_tokens": usage.cache_read,
+        "cache_write_tokens": usage.cache_write,
+        "cache_write_tokens_details": {"ttl_12h_tokens": usage.cache_write_long},
+    }
+    return {prompt: usage.prompt, f"{prompt}_details": details, output: usage.output}
+
+
+def _responses(usage: Usage, _: Reply) -> Json:
+    counts = _openai_counts(usage, "input_tokens", "output_tokens")
+    return {"object": "response", "output": [], "usage": counts}
+
+
+def _chat(usage: Usage, _: Reply) -> Json:
+    counts = _openai_counts(usage, "prompt_tokens", "completion_tokens")
+    return {"object": "chat.completion", "choices": [], "usage": counts}
+
+
+def _gemini(usage: Usage, _: Reply) -> Json:
+    counts = {
+        "promptTokenCount": usage.prompt,
+        "cachedContentTokenCount": usage.cache_read,
+        "candidatesTokenCount": usage.output,
+    }
+    return {"candidates": [], "usageMetadata": counts}
+
+
+def _ollama(usage: Usage, _: Reply) -> Json:
+    return {"done": True, "prompt_eval_count": usage.prompt, "eval_count": usage.output}
+
+
+def _converse(usage: Usage, _: Reply) -> Json:
+    counts = {
+        "inputTokens": usage.input,
+        "cacheReadInputTokens": usage.cache_read,
+        "cacheWriteInputTokens": usage.cache_write,
+        "outputTokens": usage.output,
+    }
+    return {"usage": counts}
+
+
+_REPLIES = {
+    "anthropic": _anthropic,
+    "openai-responses": _responses,
+    "openai-chat": _chat,
+    "gemini": _gemini,
+    "ollama": _ollama,
+    "bedrock-invoke": _anthropic,
+    "bedrock-converse": _converse,
+}

@@ -1,0 +1,1 @@
+"""The products beside the gateway, a folder each. Nothing on the path of a request imports them."""

@@ -1,0 +1,1 @@
+"""`thinwire audit`: what fills the context, and what would remove it."""

@@ -1,0 +1,63 @@
+"""What a token in a request costs over a whole conversation, with a cache that stays warm."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from ...pipeline.dialects.contract import as_objects
+from ...pipeline.prices import Model
+from ...pipeline.request.request import Request
+from ...pipeline.survey.pieces import Piece
+from ...stages.history import LONG_MARK
+
+ASSUMED_TURNS = 30
+
+
+@dataclass(frozen=True, slots=True)
+class Tariff:
+    model: Model
+    turns: int
+    is_cached: bool
+    is_long: bool  # the cache's lifetime
+    instructions_uncached: bool
+
+    @classmethod
+    def of(cls, request: Request, model: Model, turns: int | None) -> "Tariff":
+        lifetimes = _lifetimes(request)
+        return cls(
+            model,
+            turns or (len(request.replies) + 1 if request.replies else ASSUMED_TURNS),
+            is_cached=bool(lifetimes) or not request.dialect.takes_marks,
+            is_long=LONG_MARK in lifetimes or request.traits.long_lifetime,
+            instructions_uncached=model.instructions_come_last,
+        )
+
+    def cost(self, tokens: int | None, pieces: Collection[Piece] = ()) -> float | None:
+        """`pieces` say when the tokens joined the conversation; without any, at its start."""
+        if tokens is None or self.model.rates is None:
+            return None
+        length = sum(piece.length for piece in pieces)
+        if not length:
+            return tokens * self.rate()
+        return tokens * sum(piece.length * self._rate_of(piece) for piece in pieces) / length
+
+    def rate(self, joined: int = 0, uncached: bool = False) -> float:
+        """US dollars for one token."""
+        rates, sends = self.model.rates, max(0, self.turns - joined)
+        if rates is None or not sends:
+            return 0
+        if uncached or not self.is_cached:
+            return rates.input * sends / 1e6
+        write = rates.cache_write_long if self.is_long else rates.cache_write
+        return (write + rates.cache_read * (sends - 1)) / 1e6
+
+    def _rate_of(self, piece: Piece) -> float:
+        uncached = self.instructions_uncached and piece.in_instructions
+        return self.rate(piece.source.turn, uncached)
+
+
+def _lifetimes(request: Request) -> set[int]:
+    found = {mark for e in request.entries for part in e.parts for _, mark in part.marks}
+    for block in [*as_objects(request.value("system")), *as_objects(request.value("tools"))]:
+        _, parts = request.dialect.read_entry({"role": "system", "content": [block]})
+        found.update(mark for part in parts for _, mark in part.marks)
+    return (found | {request.traits.end_mark}) - {0}

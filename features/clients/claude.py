@@ -1,0 +1,207 @@
+"""Claude Code. Its settings files beat the environment, and `--settings` beats those."""
+
+import json
+import os
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path, PurePath
+
+from ...gateway.errors import UserError
+from .arguments import last_value, take_option
+from .contract import (
+    MCP_NAME,
+    Changes,
+    Chosen,
+    Client,
+    Endpoint,
+    McpServer,
+    Probe,
+    Wiring,
+    from_variables,
+    value_of,
+    vertex_origin,
+)
+from .launch import without_proxy
+from .settings_files import (
+    Table,
+    keys_matching,
+    merged,
+    parse_table,
+    read_given_table,
+    read_table,
+    table_at,
+)
+
+_BASE_URL = "ANTHROPIC_BASE_URL"
+_PROVIDERS = ("BEDROCK", "VERTEX", "FOUNDRY", "MANTLE", "ANTHROPIC_AWS")
+_SWITCHES = tuple(f"CLAUDE_CODE_USE_{provider}" for provider in _PROVIDERS)
+_PROJECT_CHOICES = re.compile(
+    r"apiKeyHelper|awsAuthRefresh|awsCredentialExport|gcpAuthRefresh"
+    r"|env\.(?:ANTHROPIC_\w*(?:BASE_URL|API_KEY|AUTH_TOKEN|CUSTOM_HEADERS|UNIX_SOCKET|RESOURCE)"
+    rf"|CLAUDE_CODE_OAUTH_\w+|AWS_BEARER_TOKEN_BEDROCK|{'|'.join(_SWITCHES)})",
+    re.I,  # as variables are on Windows
+)
+_MANAGED_FOLDERS = {
+    "darwin": "/Library/Application Support/ClaudeCode",
+    "win32": r"C:\Program Files\ClaudeCode",
+}
+
+
+class Claude(Client):
+    name = "claude"
+    title = "Claude Code"
+    package = "@anthropic-ai/claude-code"
+    probe = Probe(
+        ("-p", "Say hello."),
+        {"ANTHROPIC_API_KEY": "dummy", "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"},
+    )
+    caveats = (
+        "Behind any gateway, Claude Code loses Remote Control and an organisation's"
+        " server-managed settings, and no longer marks its system prompt for the shared cache.",
+    )
+    # After a flag, Claude Code would send one of these to the model as a prompt.
+    bare_subcommands = frozenset(
+        ("attach", "daemon", "kill", "logs", "rc", "remote-control", "respawn", "rm", "stop")
+    )
+
+    def endpoints(self) -> list[Endpoint]:
+        found = [from_variables(self._variables, _BASE_URL, "anthropic")]
+        if self._is_on("CLAUDE_CODE_USE_VERTEX"):
+            key = "ANTHROPIC_VERTEX_BASE_URL"
+            found.append(from_variables(self._variables, key, "vertex", "/v1", self._vertex()))
+        if self._is_on("CLAUDE_CODE_USE_FOUNDRY"):
+            found.append(from_variables(self._variables, "ANTHROPIC_FOUNDRY_BASE_URL", "foundry"))
+        return [e for e in found if e.key == _BASE_URL or e.own or e.default]
+
+    def connect(self, wiring: Wiring) -> Changes:
+        if not self.takes_flags:
+            return Changes(self.invocation.args, wiring.urls)
+        own = {name: chosen.value for name, chosen in self._variables.items()}
+        # Pinned to the user's values, since a project's settings could divert traffic by any.
+        pinned = {name: own.get(name, "") for name in (*_SWITCHES, "ANTHROPIC_UNIX_SOCKET")}
+        allowed = _read_rules(wiring.recall_folder) if wiring.recall_folder else []
+        files, flags = {}, []
+        if wiring.mcp:
+            files[wiring.scratch / "mcp.json"] = _mcp_config(wiring.mcp)
+            flags.append(f"--mcp-config={wiring.scratch / 'mcp.json'}")
+            allowed.append(f"mcp__{MCP_NAME}__recall")
+        ours = {
+            "env": pinned | without_proxy(own) | dict(wiring.urls),
+            "permissions": {"allow": allowed},
+        }
+        # Of two --settings only the last counts, so the user's goes into ours.
+        files[wiring.scratch / "settings.json"] = json.dumps(merged(self._flag_settings, ours))
+        flags.append(f"--settings={wiring.scratch / 'settings.json'}")
+        _, args = take_option(self.invocation.args, "--settings")
+        env = dict(wiring.urls)
+        # Some versions turn tool search off behind a base URL. Another provider may not have it.
+        if "ENABLE_TOOL_SEARCH" not in own and not any(map(own.get, (_BASE_URL, *_SWITCHES))):
+            env["ENABLE_TOOL_SEARCH"] = "true"
+        return Changes((*flags, *args), env, files)
+
+    def project_choices(self, folder: Path) -> Iterator[tuple[Path, str]]:
+        if folder != self.invocation.home.resolve() and folder / ".claude" != self._home.resolve():
+            for source, name in (("project", "settings.json"), ("local", "settings.local.json")):
+                if self._loads(source):
+                    yield from keys_matching(folder / ".claude" / name, _PROJECT_CHOICES)
+
+    def obstacle(self) -> str | None:
+        for path in reversed(_managed_files()):
+            if _BASE_URL in table_at(read_table(path), "env"):
+                return (
+                    f"{path} sets {_BASE_URL}, and nothing overrides managed settings."
+                    " Ask their administrator to point it at a thinwire gateway."
+                )
+        switch = next(filter(self._is_on, _SWITCHES), None)
+        if switch and len(self.endpoints()) == 1:
+            return (
+                f"{switch}, from {self._variables[switch].source}, selects a provider that"
+                " `thinwire exec` has no route to. Unset it to use Anthropic's API."
+            )
+        return None
+
+    def warnings(self, on_loopback: bool) -> Iterator[str]:
+        if value_of(self._variables, _BASE_URL) or any(map(self._is_on, _SWITCHES)):
+            return
+        fetched = self._home / "remote-settings.json"
+        with suppress(UserError):  # it is only Claude Code's cache
+            if read_table(fetched):
+                yield (
+                    f"your organisation has server-managed settings ({fetched}). Behind a base"
+                    " URL Claude Code skips them, so they do not apply to this run. Ask your"
+                    " administrator whether that is allowed."
+                )
+
+    @property
+    def _home(self) -> Path:
+        moved = self.invocation.env.get("CLAUDE_CONFIG_DIR")
+        return Path(moved or self.invocation.home / ".claude")
+
+    @cached_property
+    def _flag_settings(self) -> Table:
+        values, _ = take_option(self.invocation.args, "--settings")
+        return merged(
+            *(
+                parse_table(value, "the flag --settings")
+                if value.lstrip().startswith("{")
+                else read_given_table(self.invocation.cwd / value)
+                for value in values
+            )
+        )
+
+    @cached_property
+    def _variables(self) -> dict[str, Chosen]:
+        """The environment as Claude Code sees it outside any project."""
+        moved = self.invocation.env.get("CLAUDE_CONFIG_DIR")
+        paths = [Path(moved or self.invocation.home) / ".claude.json"]
+        if self._loads("user"):
+            paths.append(self._home / "settings.json")
+        layers = [(str(path), read_table(path)) for path in paths]
+        found = self.invocation.variables()
+        for source, table in [*layers, ("the flag --settings", self._flag_settings)]:
+            found |= {name: Chosen(str(v), source) for name, v in table_at(table, "env").items()}
+        return found
+
+    def _loads(self, source: str) -> bool:
+        chosen = last_value(self.invocation.args, "--setting-sources")
+        return chosen is None or source in chosen
+
+    def _is_on(self, switch: str) -> bool:
+        return value_of(self._variables, switch).lower() in ("1", "true", "yes", "on")
+
+    def _vertex(self) -> str | None:
+        """None where models are spread over regions, which one base URL can't serve."""
+        region = value_of(self._variables, "CLOUD_ML_REGION")
+        is_spread = any(name.startswith("VERTEX_REGION_") for name in self._variables)
+        return vertex_origin(region) if region and not is_spread else None
+
+
+def _managed_files() -> list[Path]:
+    """Later ones win."""
+    folder = Path(_MANAGED_FOLDERS.get(sys.platform, "/etc/claude-code"))
+    try:
+        drop_ins = sorted(folder.glob("managed-settings.d/[!.]*.json"))
+    except OSError:  # closed to this user, and so to the client
+        drop_ins = []
+    return [folder / "managed-settings.json", *drop_ins]
+
+
+def read_rule(folder: PurePath) -> str:
+    """A rule's path is a gitignore pattern after `/`. On Windows, C: is written /c."""
+    path = re.sub(r"^([A-Za-z]):", lambda drive: f"/{drive[1].lower()}", folder.as_posix())
+    pattern = re.sub(r"[][*?\\]", r"\\\g<0>", path)
+    return "Read(/{}/**)".format(re.sub(r"[()\\]", r"\\\g<0>", pattern))
+
+
+def _read_rules(folder: Path) -> list[str]:
+    """Both ends of a symbolic link have to be allowed."""
+    return sorted({read_rule(folder), read_rule(Path(os.path.realpath(folder)))})
+
+
+def _mcp_config(server: McpServer) -> str:
+    command, *args = server.command
+    entry = {"command": command, "args": args, "env": dict(server.env), "alwaysLoad": True}
+    return json.dumps({"mcpServers": {MCP_NAME: entry}})

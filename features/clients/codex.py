@@ -1,0 +1,156 @@
+"""Codex. It takes settings for one run only as `-c KEY=VALUE`."""
+
+import json
+import re
+import subprocess
+import tomllib
+from collections.abc import Iterator
+from functools import cached_property
+from pathlib import Path
+
+from ...gateway.headers import TOKEN_HEADER
+from .arguments import last_value, take_option
+from .contract import MCP_NAME, Changes, Chosen, Client, Endpoint, McpServer, Probe, Wiring
+from .launch import require_program
+from .settings_files import Table, keys_matching, read_table, table_at
+
+TOKEN_VARIABLE = "THINWIRE_TOKEN"
+_CONFIG = ("-c", "--config")
+_BASE_URL = "openai_base_url"
+_PROJECT_CHOICES = re.compile(
+    r"(?:profiles\..+\.)?(?:openai_base_url|chatgpt_base_url|model_providers?)"
+)
+_FIXED_PROVIDERS = ("ollama", "lmstudio", "amazon-bedrock")  # built in, with no base_url key
+_OPENAI_HEADERS = {"OpenAI-Organization": "OPENAI_ORGANIZATION", "OpenAI-Project": "OPENAI_PROJECT"}
+_ANSWER_SECONDS = 30
+
+
+class Codex(Client):
+    name = "codex"
+    title = "Codex"
+    package = "@openai/codex"
+    probe = Probe(
+        ("exec", "--skip-git-repo-check", "--disable", "plugins", "Say hello."),
+        {"CODEX_API_KEY": "dummy"},
+    )
+    caveats = ("Through thinwire, Codex uses HTTP in place of WebSocket.",)
+    sends_token = True
+
+    def endpoints(self) -> list[Endpoint]:
+        provider = self._provider.value
+        if provider in _FIXED_PROVIDERS:
+            return []
+        # With any other provider selected, Codex silently ignores openai_base_url.
+        path = (_BASE_URL,) if provider == "openai" else ("model_providers", provider, "base_url")
+        return [Endpoint(".".join(path), "openai", "/v1", self._setting(*path))]
+
+    def connect(self, wiring: Wiring) -> Changes:
+        # Unquoted, a URL is taken as a string, and survives a Windows .cmd shim.
+        overrides = self._with_token(wiring) if wiring.token else dict(wiring.urls)
+        overrides |= _mcp_overrides(wiring.mcp) if wiring.mcp else {}
+        _, args = take_option(
+            self.invocation.args, *_CONFIG, only=lambda text: _override(text)[0] in overrides
+        )
+        flags = [word for key, value in overrides.items() for word in ("-c", f"{key}={value}")]
+        return Changes((*flags, *args), {TOKEN_VARIABLE: wiring.token} if wiring.token else {})
+
+    @property
+    def folder(self) -> Path:
+        return self.invocation.cwd / (last_value(self.invocation.args, "-C", "--cd") or "")
+
+    def project_choices(self, folder: Path) -> Iterator[tuple[Path, str]]:
+        if folder != self.invocation.home.resolve() and folder / ".codex" != self._home.resolve():
+            yield from keys_matching(folder / ".codex" / "config.toml", _PROJECT_CHOICES)
+
+    def obstacle(self) -> str | None:
+        if self.endpoints():
+            return None
+        return (
+            f'{self._provider.source} selects the built-in provider "{self._provider.value}".'
+            " Define it under another name in model_providers, with a base_url."
+        )
+
+    def _with_token(self, wiring: Wiring) -> dict[str, str]:
+        """Only a custom provider can send a header, so one stands in for the built-in one."""
+        ((key, url),) = wiring.urls.items()
+        provider, overrides = key.removesuffix(".base_url"), {}
+        fields = {"base_url": url, f"env_http_headers.{TOKEN_HEADER}": TOKEN_VARIABLE}
+        if key == _BASE_URL:
+            provider, overrides = "model_providers.thinwire", {"model_provider": "thinwire"}
+            fields |= {
+                "name": "OpenAI",
+                "requires_openai_auth": "true",
+            }  # the name keeps web search
+            fields |= {f"env_http_headers.{name}": v for name, v in _OPENAI_HEADERS.items()}
+            if version := "VERSION" if wiring.is_dry_run else self._version():
+                fields["http_headers.version"] = version
+        return overrides | {f"{provider}.{name}": value for name, value in fields.items()}
+
+    def _version(self) -> str:
+        """Empty if Codex does not say."""
+        program, env = self.invocation.program, self.invocation.env
+        command = [require_program(program[0], env), *program[1:], "--version"]
+        try:
+            said = subprocess.run(
+                command, env=env, input=b"", capture_output=True, timeout=_ANSWER_SECONDS
+            ).stdout
+        except (OSError, subprocess.TimeoutExpired):
+            return ""
+        found = re.search(rb"\d+\.\d+\.\d+[\w.+-]*", said)
+        return found[0].decode() if found else ""
+
+    @property
+    def _home(self) -> Path:
+        return Path(self.invocation.env.get("CODEX_HOME") or self.invocation.home / ".codex")
+
+    @property
+    def _provider(self) -> Chosen:
+        if "--oss" in self.invocation.args:
+            name = last_value(self.invocation.args, "--local-provider") or "ollama"
+            return Chosen(name, "the flag --oss")
+        return self._setting("model_provider") or Chosen("openai", "default")
+
+    def _setting(self, *path: str) -> Chosen | None:
+        for source, table in reversed(self._layers):
+            if value := table_at(table, *path[:-1]).get(path[-1]):
+                return Chosen(str(value), source)
+        return None
+
+    @cached_property
+    def _layers(self) -> list[tuple[str, Table]]:
+        """Later ones win."""
+        args, home = self.invocation.args, self._home
+        paths = [Path("/etc/codex/config.toml")]
+        if "--ignore-user-config" not in args:
+            paths.append(home / "config.toml")
+        if profile := last_value(args, "-p", "--profile"):
+            paths.append(home / f"{profile}.config.toml")
+        layers = [(str(path), read_table(path)) for path in paths]
+        overrides, _ = take_option(args, *_CONFIG)
+        return layers + [("the flag -c", _nested(*_override(text))) for text in overrides]
+
+
+def _override(text: str) -> tuple[str, object]:
+    key, _, value = (part.strip() for part in text.partition("="))
+    try:
+        return key, tomllib.loads(f"value = {value}")["value"]
+    except ValueError:
+        return key, value.strip("\"'")
+
+
+def _nested(key: str, value: object) -> Table:
+    first, _, rest = key.partition(".")
+    return {first: _nested(rest, value) if rest else value}
+
+
+def _mcp_overrides(server: McpServer) -> dict[str, str]:
+    """Codex gives a server only the variables that are named."""
+    command, *args = server.command
+    fields: Table = {"command": command, "args": args, "env_vars": [TOKEN_VARIABLE]}
+    # Awaited and never deferred, so that every request lists the recall tool.
+    fields |= {"required": True, "omit_tools_from": ["deferred", "code_mode"]}
+    fields |= {f"env.{name}": value for name, value in server.env.items()}
+    return {
+        f"mcp_servers.{MCP_NAME}.{key}": json.dumps(value, ensure_ascii=False)
+        for key, value in fields.items()
+    }

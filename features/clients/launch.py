@@ -1,0 +1,88 @@
+"""Turn a client and a wiring into a command that is ready to run."""
+
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ...gateway.config.home import open_private
+from ...gateway.config.settings import SavedLever
+from ...gateway.errors import UserError
+from .contract import Client, Wiring
+
+
+@dataclass(frozen=True, slots=True)
+class Launch:
+    command: tuple[str, ...]
+    env: dict[str, str]  # the whole environment
+    files: Mapping[Path, str]
+
+    def write_files(self) -> None:
+        for path, text in self.files.items():
+            try:
+                with os.fdopen(open_private(path, os.O_WRONLY | os.O_TRUNC), "wb") as file:
+                    file.write(text.encode())
+            except OSError as error:
+                raise UserError(f"cannot write {path}: {error.strerror}") from error
+
+
+def with_levers(client: Client, levers: Collection[SavedLever]) -> Client:
+    """The user's own flags come later and their own variables stay, so both win."""
+    given = client.invocation
+    flags = [word for lever in levers for word in lever.args] if client.takes_flags else []
+    env = {name: value for lever in levers for name, value in lever.env.items()}
+    return type(client)(replace(given, args=(*flags, *given.args), env=env | dict(given.env)))
+
+
+def prepare(client: Client, wiring: Wiring) -> Launch:
+    """Writes nothing."""
+    program, env = client.invocation.program, client.invocation.env
+    changes = client.connect(wiring)
+    command = (require_program(program[0], env), *program[1:], *changes.args)
+    return Launch(command, {**env, **without_proxy(env), **changes.env}, changes.files)
+
+
+@contextmanager
+def pointed_at(client: Client, base_url: str) -> Iterator[Launch]:
+    """A launch that sends all of the client's traffic to one server, given without `/v1`."""
+    urls = {endpoint.key: base_url + endpoint.suffix for endpoint in client.endpoints()}
+    with tempfile.TemporaryDirectory(prefix="thinwire-", ignore_cleanup_errors=True) as scratch:
+        launch = prepare(client, Wiring(urls, Path(scratch)))
+        launch.write_files()
+        yield launch
+
+
+def require_program(name: str, env: Mapping[str, str]) -> str:
+    if found := find_program(name, env):
+        return found
+    if Path(name).name == name:
+        raise UserError(f'command not found: "{name}". Install it, or give its whole path.')
+    cause = "it is not an executable file" if os.path.lexists(name) else "there is no such file"
+    raise UserError(f'cannot run "{name}": {cause}')
+
+
+def find_program(name: str, env: Mapping[str, str]) -> str | None:
+    if sys.platform == "win32":
+        # `which` looks in the working directory first, where a repository could have put it.
+        folders = filter(None, os.get_exec_path(env)) if Path(name).name == name else [""]
+        endings = [""] * bool(Path(name).suffix) + env.get("PATHEXT", ".EXE;.CMD").split(";")
+        paths = (Path(folder, name + ending) for folder in folders for ending in endings)
+        return next((str(path.absolute()) for path in paths if path.is_file()), None)
+    return shutil.which(name, path=env.get("PATH"))
+
+
+LOOPBACK = "127.0.0.1"
+
+
+def without_proxy(env: Mapping[str, str]) -> dict[str, str]:
+    """Programs differ in which spelling they read, so both are set."""
+    changed = {}
+    for name, other in (("NO_PROXY", "no_proxy"), ("no_proxy", "NO_PROXY")):
+        hosts = env.get(name) or env.get(other, "")
+        is_covered = hosts == "*" or LOOPBACK in hosts.split(",")
+        changed[name] = hosts if is_covered else f"{hosts},{LOOPBACK}".lstrip(",")
+    return changed

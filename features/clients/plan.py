@@ -1,0 +1,102 @@
+"""Everything that `exec` decides before it starts anything."""
+
+import secrets
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import SecretStr
+
+from ...gateway.config.sources import Config
+from ...gateway.errors import UserError
+from .contract import Chosen, Client, McpServer, Wiring
+from .launch import LOOPBACK, Launch, prepare, require_program, with_levers
+from .project import check_project, project_name
+from .registry import client_for
+from .routes import Redirect, own_route, team_route
+
+_EXEC = "set by exec"
+
+
+@dataclass(frozen=True, slots=True)
+class LaunchPlan:
+    client: Client
+    config: Config  # with `url` only if the run uses a team's gateway
+    routes: Sequence[Redirect]
+    project: str
+
+    @property
+    def recall_folder(self) -> Path | None:
+        settings = self.config.settings
+        is_local = settings.recall == "file" and not settings.url
+        return self.config.home.recall / self.project if is_local else None
+
+    def launch(self, gateway_url: str, scratch: Path, is_dry_run: bool = False) -> Launch:
+        settings = self.config.settings
+        is_used = any(route.path is not None for route in self.routes)
+        token = settings.token.get_secret_value() if settings.token and is_used else None
+        if token and not (settings.url and self.client.sends_token):
+            gateway_url, token = f"{gateway_url}/t/{token}", None
+        urls = {route.key: route.url(gateway_url) for route in self.routes}
+        wiring = Wiring(urls, scratch, self.recall_folder, self._mcp_server(), token, is_dry_run)
+        return prepare(self.client, wiring)
+
+    def _mcp_server(self) -> McpServer | None:
+        if not (url := self.config.settings.url):
+            return None
+        # -P keeps a module in the working directory from shadowing one of ours.
+        command = (sys.executable, "-P", "-m", "thinwire.cli", "mcp")
+        # Both are stated, or a project's settings for the client could supply them.
+        home = str(self.config.home.config_folder)
+        return McpServer(command, {"THINWIRE_URL": url, "THINWIRE_HOME": home})
+
+
+def make_plan(
+    command: Sequence[str], config: Config, kind: type[Client] | None = None
+) -> LaunchPlan:
+    """`kind` is for a caller that knows the client, whatever its program is called."""
+    client = client_for(command, kind=kind)
+    client = with_levers(client, config.settings.levers.get(client.name, {}).values())
+    require_program(command[0], client.invocation.env)
+    # An upstream in the config file was chosen before this project was seen.
+    if config.sources.get("upstream", str(config.home.config)) == str(config.home.config):
+        check_project(client)
+    project = project_name(client)
+    if config.settings.url and not _is_flag(config, "upstream"):
+        return _team_plan(client, config, project)
+    return _own_plan(client, config, project)
+
+
+def _own_plan(client: Client, config: Config, project: str) -> LaunchPlan:
+    settings = config.settings
+    routes = [own_route(endpoint, config, n) for n, endpoint in enumerate(client.endpoints(), 1)]
+    # A token of its own keeps other local users out, and the user's off any command line.
+    token = SecretStr(secrets.token_hex(16))
+    changes: dict[str, object] = {"host": LOOPBACK, "token": token, "users": {}, "url": None}
+    if not _is_flag(config, "port"):
+        changes["port"] = 0  # the setting is for `serve`; several runs can be open at once
+    if not client.can_read(config.home.recall):
+        changes["recall"] = "none"
+    elif "recall" not in config.sources:
+        changes["recall"] = "file"
+    if named := {route.name: route.upstream.value for route in routes if route.name}:
+        changes["upstreams"] = settings.upstreams | named
+    changed = {name: _EXEC for name, value in changes.items() if value != getattr(settings, name)}
+    config = Config(settings.model_copy(update=changes), config.sources | changed, config.home)
+    return LaunchPlan(client, config, routes, project)
+
+
+def _team_plan(client: Client, config: Config, project: str) -> LaunchPlan:
+    team = Chosen(str(config.settings.url), config.sources["url"])
+    for name in config.sources:
+        if _is_flag(config, name):
+            raise UserError(
+                f"{config.sources[name]} has no effect on a team's gateway, which {team.source}"
+                " selects. Leave it out, or add --upstream to start a gateway for this run."
+            )
+    return LaunchPlan(client, config, [team_route(e, team) for e in client.endpoints()], project)
+
+
+def _is_flag(config: Config, name: str) -> bool:
+    return config.sources.get(name, "").startswith("the flag ")

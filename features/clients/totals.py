@@ -1,0 +1,63 @@
+"""What came through the gateway during one run."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from http import HTTPStatus
+from typing import NoReturn
+
+import structlog
+from structlog.typing import EventDict
+
+from ...gateway.recording.log import Logger
+from ...pipeline.trace import Trace
+from ...pipeline.wire.spans import Json
+
+
+@dataclass(slots=True)
+class RunTotals:
+    requests: int = 0
+    priced_requests: int = 0
+    unpriced_turns: int = 0
+    subscription_requests: int = 0
+    tokens_saved: int = 0
+    cost_usd: float = 0  # like the next two, over the priced requests
+    direct_cost_usd: float = 0
+    would_save_usd: float = 0
+    problems: Counter[str] = field(default_factory=Counter)
+
+    def add(self, trace: Trace) -> None:
+        is_probe = trace.method == "HEAD" or trace.status == HTTPStatus.UPGRADE_REQUIRED
+        if is_probe:  # clients send these whether or not they go on to use the gateway
+            return
+        self.requests += 1
+        self.problems.update(trace.warnings)
+        status = trace.status or 0
+        if status >= HTTPStatus.BAD_REQUEST and (trace.error or trace.kind == "turn"):
+            self.problems[trace.error or f"the provider answered {status}"] += 1
+        elif trace.kind == "turn":
+            self.tokens_saved += trace.tokens_saved
+            self.unpriced_turns += trace.cost_usd is None
+        if trace.cost_usd is not None:
+            self.priced_requests += 1
+            self.subscription_requests += trace.subscription
+            self.cost_usd += trace.cost_usd
+            self.direct_cost_usd += trace.direct_cost_usd or 0
+            self.would_save_usd += trace.would_save_usd or 0
+
+    def logger(self) -> Logger:
+        """Keeps the gateway's warnings for the end, since the terminal is the child's."""
+
+        def keep(_: object, level: str, event: EventDict) -> NoReturn:
+            if level != "info" and "trace" not in event:
+                self.problems[event["event"]] += 1
+            raise structlog.DropEvent
+
+        logger: Logger = structlog.wrap_logger(structlog.ReturnLogger(), [keep]).bind()
+        return logger
+
+
+def tally_between(before: Json, after: Json) -> RunTotals:
+    """From two readings of a team gateway's stats."""
+    names = (name for name in RunTotals.__dataclass_fields__ if name != "problems")
+    growth: Json = {name: (after.get(name) or 0) - (before.get(name) or 0) for name in names}
+    return RunTotals(**growth)

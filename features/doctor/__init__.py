@@ -1,0 +1,1 @@
+"""`thinwire doctor`: check that thinwire, its settings and the clients work together."""

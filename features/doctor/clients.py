@@ -1,0 +1,134 @@
+"""Checks on the installed clients: the user's settings, and a real request from each."""
+
+import asyncio
+import os
+import subprocess
+import tempfile
+from collections.abc import AsyncIterator, Mapping
+from pathlib import Path
+from typing import IO
+
+from multidict import CIMultiDict
+from yarl import URL
+
+from ...gateway.access import is_loopback
+from ...gateway.config.settings import Settings
+from ...gateway.errors import UserError
+from ...gateway.upstream import Upstream
+from ..clients.child import end_with_children
+from ..clients.contract import Chosen, Client, Probe
+from ..clients.launch import Launch, find_program, pointed_at
+from ..clients.registry import client_for
+from ..clients.routes import checked_url
+from .checks import Check, failure, reach
+from .rehearsal import Rehearsal, rehearsal
+
+_SECONDS = 60
+_INHERITED = ("PATH", "PATHEXT", "SYSTEMROOT", "COMSPEC", "LANG", "TMPDIR", "TEMP", "TMP")
+_PROXIES = ("HTTPS_PROXY", "HTTP_PROXY", "ALL_PROXY", "https_proxy", "http_proxy", "all_proxy")
+
+
+async def check_client(
+    kind: type[Client], settings: Settings, is_online: bool
+) -> AsyncIterator[Check]:
+    program = find_program(kind.name, os.environ)
+    if program is None or kind.probe is None:
+        yield Check(kind.name, "not checked", "not found on PATH")
+        return
+    try:
+        client = client_for([program])
+        obstacle = client.obstacle()
+        own_urls = [(e.key, checked_url(e.own, e.key)) for e in client.endpoints() if e.own]
+        for key, url in own_urls:
+            yield await _check_base_url(kind.name, key, url, settings, is_online)
+        if obstacle:
+            detail = "with your settings, its traffic would not arrive"
+            yield Check(kind.name, "failed", detail, obstacle)
+        else:
+            yield await _check_traffic(kind, kind.probe, program, settings)
+    except UserError as error:
+        yield failure(kind.name, error, "Correct that, and run this again.")
+
+
+async def _check_base_url(
+    client: str, key: str, url: Chosen, settings: Settings, is_online: bool
+) -> Check:
+    name, address = f"{client} base URL", URL(url.value)
+    where = f"{key} is {address.origin()}, from {url.source}"
+    if is_loopback(address.host or ""):
+        # Only a connection, since a request to a local gateway could go on to a provider.
+        try:
+            async with asyncio.timeout(5):
+                _, writer = await asyncio.open_connection(address.host, address.port)
+        except OSError:
+            fix = "Remove it, since `thinwire exec` needs none, or start the server that it names."
+            return Check(name, "failed", f"{where}, and nothing listens there", fix)
+        writer.close()
+        return Check(name, "ok", f"{where}, and a server listens there")
+    if not is_online:
+        return Check(name, "not checked", f"{where}; --online contacts it")
+    upstream = Upstream(settings)
+    try:
+        reached = await reach(upstream, name, url.value, CIMultiDict())
+    finally:
+        await upstream.close()
+    return Check(name, reached.status, f"{where}: {reached.detail}", reached.fix)
+
+
+async def _check_traffic(
+    kind: type[Client], probe: Probe, program: str, settings: Settings
+) -> Check:
+    """In an empty home, so that no real key is used, no hook runs and no session is saved."""
+    with (
+        tempfile.TemporaryDirectory(prefix="thinwire-", ignore_cleanup_errors=True) as folder,
+        tempfile.TemporaryFile() as output,
+    ):
+        home = Path(folder)
+        for name, text in probe.files.items():
+            (home / name).parent.mkdir(parents=True, exist_ok=True)
+            (home / name).write_text(text, encoding="utf-8")
+        async with rehearsal(settings) as stage:
+            env = _environment(home, stage) | dict(probe.env)
+            client = client_for([str(Path(program).absolute()), *probe.args], env, home, kind)
+            with pointed_at(client, stage.url) as launch:
+                problem = await _await_request(launch, home, output, stage)
+        output.seek(0)
+        last_words = output.read().decode(errors="replace").strip().splitlines()[-1:]
+    if problem is None:
+        return Check(kind.name, "ok", "its request came through (empty home, dummy key)")
+    detail = ": ".join([problem, *(line.strip()[:200] for line in last_words)])
+    fix = f"See that `{kind.name}` runs by itself, and update it: npm install -g {kind.package}"
+    return Check(kind.name, "failed", detail, fix)
+
+
+def _environment(home: Path, stage: Rehearsal) -> dict[str, str]:
+    """With the stand-in as its proxy, a client that ignores its base URL gets nowhere."""
+    inherited: Mapping[str, str] = {n: os.environ[n] for n in _INHERITED if n in os.environ}
+    homes = dict.fromkeys(("HOME", "USERPROFILE", "APPDATA", "LOCALAPPDATA"), str(home))
+    return {**inherited, **homes, **dict.fromkeys(_PROXIES, stage.provider_url)}
+
+
+async def _await_request(
+    launch: Launch, cwd: Path, output: IO[bytes], stage: Rehearsal
+) -> str | None:
+    """What went wrong, if no request arrives."""
+    try:
+        process = await asyncio.create_subprocess_exec(
+            *launch.command, env=launch.env, cwd=cwd, start_new_session=True,
+            stdin=subprocess.DEVNULL, stdout=output, stderr=output,
+        )  # fmt: skip
+    except OSError as error:
+        return f"it could not be started: {error.strerror}"
+    arrival, end = asyncio.create_task(stage.first_trace()), asyncio.create_task(process.wait())
+    try:
+        await asyncio.wait([arrival, end], timeout=_SECONDS, return_when=asyncio.FIRST_COMPLETED)
+        await asyncio.wait([arrival], timeout=1)  # a trace is finished after its reply
+        if arrival.done():
+            return arrival.result().error if arrival.result().status != 200 else None
+        if end.done():
+            return f"it ended with status {process.returncode} and sent no request"
+        return f"it sent no request in {_SECONDS} s"
+    finally:
+        arrival.cancel()
+        end_with_children(process.pid)
+        await end

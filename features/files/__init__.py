@@ -1,0 +1,1 @@
+"""`thinwire optimize`: shrink files, and choose among them within a budget."""

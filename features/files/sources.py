@@ -1,0 +1,110 @@
+"""Read the files, folders and standard input that `optimize` was given."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+from ...gateway.errors import UserError
+from .documents import Document
+from .folders import Rules, walk
+from .secret_files import secret_by_name, secret_in
+
+STDIN = "-"
+_SNIFF = 8192
+_MAX_FILE_MB = 16  # in a folder; a file that is named is read whatever its size
+_WIDE_BOMS = (b"\xff\xfe", b"\xfe\xff", b"\x00\x00\xfe\xff")
+_BINARY = re.compile(rb"\x00|^(?:%PDF-|\x89PNG|GIF8[79]a|\xff\xd8\xff|PK\x03\x04|\x1f\x8b)")
+
+
+class Skipped(NamedTuple):
+    name: str
+    reason: str
+
+
+@dataclass(slots=True)
+class Sources:
+    by_location: dict[str, Document] = field(default_factory=dict)
+    skipped: dict[str, Skipped] = field(default_factory=dict)  # by location too
+
+    @property
+    def documents(self) -> list[Document]:
+        return list(self.by_location.values())
+
+    def add(self, name: str, location: str, data: bytes) -> None:
+        self.skipped.pop(location, None)
+        text = data.decode(errors="surrogateescape")
+        self.by_location.setdefault(location, Document(text, name, location))
+
+
+def read_sources(
+    paths: Sequence[str], stdin: BinaryIO, pins: Sequence[str] = (), excluded: Sequence[str] = ()
+) -> Sources:
+    """A file that is named or pinned is always read: only folders are filtered."""
+    sources = Sources()
+    for name in dict.fromkeys([*paths, *(pin for pin in pins if Path(pin).is_file())]):
+        path = Path(name)
+        if name == STDIN:
+            sources.add(STDIN, STDIN, stdin.read())
+        elif name and path.is_dir():
+            _read_folder(path, excluded, sources)
+        else:
+            try:
+                sources.add(path.as_posix(), path.resolve().as_posix(), path.read_bytes())
+            except OSError as error:
+                raise UserError(f'cannot read "{name}": {error.strerror}') from error
+    for pin in pins:
+        _pin(pin, sources)
+    return sources
+
+
+def _read_folder(folder: Path, excluded: Sequence[str], sources: Sources) -> None:
+    root = folder.resolve()
+    for found in walk(root, excluded):
+        path = Path(found.filename) if isinstance(found, OSError) else found
+        name, location = (folder / path.relative_to(root)).as_posix(), path.as_posix()
+        try:
+            if isinstance(found, OSError):
+                raise found
+            content = _content(path)
+        except OSError as error:
+            content = f"unreadable: {error.strerror}"
+        if isinstance(content, bytes):
+            sources.add(name, location, content)
+        elif location not in sources.by_location:
+            sources.skipped[location] = Skipped(name, content)
+
+
+def _content(path: Path) -> bytes | str:
+    """The bytes, or the reason to go without them."""
+    if path.is_symlink():
+        return "a symbolic link"
+    if not path.is_file():
+        return "not a regular file"
+    if secret_by_name(path.name):
+        return "likely a secret, by its name"
+    with path.open("rb") as file:
+        data = file.read(_SNIFF)
+        if _BINARY.search(data) and not data.startswith(_WIDE_BOMS):
+            return "binary"
+        if path.stat().st_size > _MAX_FILE_MB << 20:
+            return f"larger than {_MAX_FILE_MB} MB"
+        data += file.read()
+    # Without its zero bytes, a key in UTF-16 reads as it does in ASCII.
+    secret = secret_in(data.replace(b"\0", b"").decode("latin-1"))
+    return f"likely a secret: {secret}" if secret else data
+
+
+def _pin(pin: str, sources: Sources) -> None:
+    """A path from here, or else a pattern or a path's ending, as in .gitignore."""
+    if pin != STDIN and Path(pin).exists():
+        target = Path(pin).resolve()
+        matched = [at for at in sources.by_location if Path(at).is_relative_to(target)]
+    else:
+        rules = Rules.parse(Path(), [f"**/{Path(pin).as_posix()}"])
+        matched = [at for at in sources.by_location if rules.spec.match_file(at)]
+    if not matched:
+        raise UserError(f'--pin "{pin}" matches none of the files that were read')
+    for location in matched:
+        sources.by_location[location] = replace(sources.by_location[location], is_pinned=True)

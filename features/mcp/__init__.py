@@ -1,0 +1,1 @@
+"""`thinwire mcp`: recall, optimize, stats and traces as MCP tools."""

@@ -1,0 +1,118 @@
+"""The MCP tools. A class's docstring and fields are its definition, which a model reads."""
+
+import json
+import re
+from abc import abstractmethod
+
+from pydantic import BaseModel, Field
+
+from ...gateway.config.sources import Config
+from ...gateway.errors import UserError
+from ...gateway.reports.stats import compute_stats
+from ...gateway.stores.storage import open_storage
+from ...pipeline.wire.spans import Json
+from ..recall.excerpt import excerpt, page_of
+from ..recall.fetch import recall
+from ..remote import Remote
+
+_TRACE_ID = re.compile(r"[0-9a-f]{1,32}")
+_LEDGER_KEYS = ("spans", "fallbacks", "observed")  # long, and of no use without the store
+
+
+class Tool(BaseModel, frozen=True, extra="forbid", coerce_numbers_to_str=True):
+    @abstractmethod
+    def run(self, config: Config) -> str:
+        """Raises `UserError`, in words for the model."""
+
+
+class RecallTool(Tool, frozen=True):
+    """Get output that a marker says was omitted."""
+
+    id: str
+    lines: str | None = Field(default=None, description="e.g. 10-40")
+    pattern: str | None = Field(default=None, description="regex; only matching lines")
+    page: int = Field(default=1, ge=1)
+
+    def run(self, config: Config) -> str:
+        text = excerpt(recall(config, self.id), self.lines, self.pattern)
+        return "No line matches." if self.pattern and not text else page_of(text, self.page)
+
+
+class OptimizeTool(Tool, frozen=True):
+    """Shrink text (logs, JSON, code) to fewer tokens."""
+
+    text: str  # and no path, which would be a way round the client's file permissions
+    language: str | None = None
+    max_tokens: int | None = Field(default=None, ge=1)
+
+    def run(self, config: Config) -> str:
+        from ..files.storing import (
+            optimize_text,  # the parsers and the tokenizer slow a client's start
+        )
+
+        result = optimize_text(
+            config,
+            self.text,
+            language=self.language,
+            max_input_tokens=self.max_tokens,
+            recall="call thinwire's recall tool with id {id}",
+        )
+        if result.shortfall:
+            raise UserError(result.shortfall)
+        return result.text
+
+
+class StatsTool(Tool, frozen=True):
+    """LLM cost and savings so far."""
+
+    def run(self, config: Config) -> str:
+        if config.settings.url:
+            stats = Remote(config.settings).stats()
+        else:
+            with open_storage(config.home, config.settings) as storage:
+                stats = compute_stats(storage.traces).model_dump(mode="json")
+        return _compact(
+            stats | {"note": "cost is from the provider's usage; savings are estimates"}
+        )
+
+
+class TraceTool(Tool, frozen=True):
+    """What thinwire did to a request (default: the latest)."""
+
+    id: str = ""
+
+    def run(self, config: Config) -> str:
+        prefix = self.id.strip().lower()
+        if prefix and not _TRACE_ID.fullmatch(prefix):
+            raise UserError(f'"{self.id}" is not a trace id, which is hex digits')
+        trace = (_remote_trace if config.settings.url else _local_trace)(config, prefix)
+        if trace is None:
+            raise UserError("no request has been traced yet")
+        return _compact({key: value for key, value in trace.items() if key not in _LEDGER_KEYS})
+
+
+def _local_trace(config: Config, prefix: str) -> Json | None:
+    with open_storage(config.home, config.settings) as storage:
+        found = storage.traces.starting_with(prefix) if prefix else storage.traces.latest(1)
+    if prefix and len(found) != 1:
+        problem = "more than one trace starts with" if found else "no trace has the id"
+        raise UserError(f"{problem} {prefix}")
+    return found[0].as_json() if found else None
+
+
+def _remote_trace(config: Config, prefix: str) -> Json | None:
+    remote = Remote(config.settings)
+    trace_id = prefix or remote.latest_trace_id()
+    return remote.trace(trace_id) if trace_id else None
+
+
+def _compact(value: Json) -> str:
+    return json.dumps(value, separators=(",", ":"), ensure_ascii=False)
+
+
+TOOLS: dict[str, type[Tool]] = {
+    "recall": RecallTool,
+    "optimize": OptimizeTool,
+    "stats": StatsTool,
+    "trace": TraceTool,
+}

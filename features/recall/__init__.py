@@ -1,0 +1,1 @@
+"""`thinwire recall`: fetch text that was withheld."""

@@ -1,0 +1,42 @@
+"""Fetch a withheld text by the id in its marker."""
+
+import re
+
+from ...gateway.config.sources import Config
+from ...gateway.errors import UserError
+from ...gateway.stores.storage import open_storage
+from ...pipeline.ledger.records import RECALL_ID_LENGTH
+
+_ID = re.compile(rf"(?:^|[/\\])([0-9a-f]{{{RECALL_ID_LENGTH},24}})(?:\.txt)?$")
+
+
+def parse_recall_id(text: str) -> str:
+    """Takes a recall file's path too."""
+    found = _ID.search(text.strip())
+    if found is None:
+        raise UserError(f'"{text}" is not a recall id, which has {RECALL_ID_LENGTH} hex digits')
+    return found[1]
+
+
+def recall(config: Config, recall_id: str) -> str:
+    key = parse_recall_id(recall_id)
+    text = _from_team(config, key) if config.settings.url else None
+    # With a team's gateway too, what `optimize` left out is stored on this machine.
+    if text is None and (not config.settings.url or config.home.ledger.exists()):
+        with open_storage(config.home, config.settings) as storage:
+            text = storage.ledger.original(None, key)
+    if text is None:
+        raise UserError(
+            f"the text with id {key} is gone, or was never stored here, and will not come back."
+            " Run the original command again."
+        )
+    return text
+
+
+def _from_team(config: Config, key: str) -> str | None:
+    from ..remote import Remote  # a local recall is spared the HTTP client's import
+
+    try:
+        return Remote(config.settings).recall(key)
+    except UserError as error:
+        raise UserError(f"the text with id {key} could not be fetched: {error}") from error

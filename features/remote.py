@@ -1,0 +1,97 @@
+"""A client for the API of a team's gateway, which shows what the token's user may see."""
+
+import asyncio
+import json
+from contextlib import suppress
+
+import aiohttp
+from multidict import CIMultiDict
+from yarl import URL
+
+from ..gateway.access import Refusal
+from ..gateway.config.settings import Settings
+from ..gateway.errors import UserError
+from ..gateway.headers import TOKEN_HEADER
+from ..gateway.upstream import Upstream, cause_of
+from ..pipeline.wire.spans import Json
+
+_SECONDS = 30
+
+
+class Remote:
+    """Its calls block, so make them off an event loop. Each raises `UserError`."""
+
+    def __init__(self, settings: Settings) -> None:
+        assert settings.url is not None
+        self._settings = settings
+        self._api = URL(settings.url) / "thinwire/api"
+        self._name = f"the gateway at {self._api.origin()}"  # the path may hold a token
+
+    def recall(self, recall_id: str) -> str | None:
+        """None when the text is gone."""
+        status, content_type, body = self._get("recall", recall_id)
+        if status == 404 and _problem(body):
+            return None
+        if (status, content_type) != (200, "text/plain"):
+            raise self._failure(status, body)
+        return body.decode(errors="replace")
+
+    def stats(self) -> Json:
+        return self._json("stats")
+
+    def trace(self, trace_id: str) -> Json:
+        return self._json("traces", trace_id)
+
+    def latest_trace_id(self) -> str | None:
+        status, _, body = self._get("traces", last=1)
+        with suppress(ValueError, TypeError, KeyError):
+            return next((str(summary["id"]) for summary in json.loads(body)), None)
+        raise self._failure(status, body)
+
+    def _json(self, *path: str) -> Json:
+        status, _, body = self._get(*path)
+        with suppress(ValueError):
+            if status == 200 and isinstance(answer := json.loads(body), dict):
+                return answer
+        raise self._failure(status, body)
+
+    def _get(self, *path: str, **query: int) -> tuple[int, str, bytes]:
+        try:
+            return asyncio.run(self._fetch(self._api.joinpath(*path).with_query(query)))
+        except Refusal as refusal:
+            raise UserError(f"{refusal}. Check THINWIRE_URL.") from refusal
+        except (aiohttp.ClientError, TimeoutError) as error:
+            raise UserError(f"no answer from {self._name}: {cause_of(error)}") from error
+
+    async def _fetch(self, url: URL) -> tuple[int, str, bytes]:
+        """`Upstream` knows the proxies and authorities, and follows no redirect with the token."""
+        token = self._settings.token
+        headers = CIMultiDict({TOKEN_HEADER: token.get_secret_value()} if token else {})
+        upstream = Upstream(self._settings)
+        try:
+            async with (
+                asyncio.timeout(_SECONDS),
+                await upstream.send("GET", url, headers, b"") as reply,
+            ):
+                return reply.status, reply.content_type, await reply.read()
+        finally:
+            await upstream.close()
+
+    def _failure(self, status: int, body: bytes) -> UserError:
+        if status == 401:
+            return UserError(
+                f"{self._name} denied access. Set THINWIRE_TOKEN to your token for it."
+            )
+        if problem := _problem(body):
+            return UserError(f"{self._name} answered {status}: {problem}")
+        return UserError(
+            f"{self._name} answered {status}, and not as thinwire does. Check THINWIRE_URL."
+        )
+
+
+def _problem(body: bytes) -> str:
+    with suppress(ValueError, TypeError, KeyError):
+        error = json.loads(body)["error"]
+        message = error if isinstance(error, str) else error["message"]
+        return "".join(filter(str.isprintable, message[:300]))
+    return ""

@@ -1,1 +1,0 @@
-"""Run an audit: on stored traffic, or on a real client against an embedded provider."""

@@ -1,0 +1,148 @@
+"""Every setting, its default and its limits. `config` reads them from their sources."""
+
+from datetime import date
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Annotated, Literal
+from urllib.parse import urlsplit
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    Field,
+    SecretStr,
+    ValidationInfo,
+    field_validator,
+)
+
+from ...pipeline.options import Options
+from ...pipeline.prices import ModelOverride, PriceList
+from ...stages.contract import Mode
+from ...stages.registry import STAGE_NAMES
+from ...stages.tools.calls import OwnTools
+
+
+def _base_url(url: str) -> str:
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+        raise ValueError("expected a URL that starts with http:// or https://")
+    if parts.query or parts.fragment or parts.username is not None:
+        raise ValueError("a base URL has no query, fragment or password")
+    return url.rstrip("/")
+
+
+def _stage_name(name: str) -> str:
+    if name not in STAGE_NAMES:
+        close = get_close_matches(name, STAGE_NAMES, n=1)
+        hint = (
+            f'did you mean "{close[0]}"?' if close else f"the stages are {', '.join(STAGE_NAMES)}"
+        )
+        raise ValueError(f'unknown stage "{name}"; {hint}')
+    return name
+
+
+def _token(token: SecretStr) -> SecretStr:
+    text = token.get_secret_value()
+    if not text or not text.isascii() or not text.isprintable() or set(text) & set(" /?#%"):
+        raise ValueError("a token is printable ASCII, without spaces or any of / ? # %")
+    return token
+
+
+def _store_url(url: SecretStr) -> SecretStr:
+    if not url.get_secret_value().startswith(("redis://", "rediss://", "valkey://", "unix://")):
+        raise ValueError(
+            "expected redis://, rediss://, valkey:// or unix://; leave it out for SQLite"
+        )
+    return url
+
+
+def _listed(value: object) -> object:
+    """A variable holds a list as names between commas."""
+    if isinstance(value, str):
+        return [name.strip() for name in value.split(",") if name.strip()]
+    return value
+
+
+BaseUrl = Annotated[str, AfterValidator(_base_url)]
+Token = Annotated[SecretStr, AfterValidator(_token)]
+StoreUrl = Annotated[SecretStr, AfterValidator(_store_url)]  # it can hold a password
+StageName = Annotated[str, AfterValidator(_stage_name)]
+Names = Annotated[frozenset[str], BeforeValidator(_listed)]
+Label = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.@-]{0,63}$")]
+UserPath = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
+
+
+class SavedLever(BaseModel, frozen=True, extra="forbid"):
+    """A change to how `exec` starts a client, as `audit apply` saved it."""
+
+    args: tuple[str, ...] = ()
+    env: dict[str, str] = {}
+    client_version: str = ""
+    applied_at: float | None = None
+    predicted_tokens: int | None = None
+    measured_tokens: int | None = None
+
+
+class Settings(BaseModel, frozen=True, extra="forbid"):
+    host: str = Field(default="127.0.0.1", min_length=1)
+    port: int = Field(default=8484, ge=0, le=65535)
+    token: Token | None = None
+    users: dict[Label, Token] = {}
+    allowed_hosts: Names = frozenset()
+    url: BaseUrl | None = None  # of a team's gateway, for `exec`, `mcp`, `recall` and `doctor`
+
+    upstream: BaseUrl | None = None
+    anthropic_upstream: BaseUrl = "https://api.anthropic.com"
+    openai_upstream: BaseUrl = "https://api.openai.com"
+    chatgpt_upstream: BaseUrl = "https://chatgpt.com/backend-api/codex"
+    gemini_upstream: BaseUrl = "https://generativelanguage.googleapis.com"
+    upstreams: dict[Label, BaseUrl] = {}  # reached by the path prefix /u/NAME
+    ca_file: UserPath | None = None
+    max_body_mb: int = Field(default=64, gt=0)
+
+    mode: Mode = Mode.BALANCED
+    disabled_stages: Annotated[frozenset[StageName], BeforeValidator(_listed)] = frozenset()
+    exempt_tools: Names = frozenset()
+    shell_tools: Names = frozenset()
+    read_tools: Names = frozenset()
+    recall: Literal["none", "file"] = "none"
+    keep_warm: bool = False
+    keep_warm_usd_per_day: float = Field(default=5, ge=0)
+    holdout: float = Field(default=0, ge=0, le=100)
+    levers: dict[str, dict[str, SavedLever]] = {}  # by client, then by name
+    models: dict[str, ModelOverride] = {}
+    aliases: dict[str, str] = {}
+
+    capture: UserPath | None = None
+    store: StoreUrl | None = None  # None is SQLite, in the home
+    trace_text: bool = True
+    trace_days: float = Field(default=30, gt=0)
+    ledger_days: float = Field(default=30, gt=0)
+    max_store_mb: float = Field(default=1024, gt=0)
+    replay_clock: bool = False
+
+    @field_validator("users")
+    @classmethod
+    def _distinct(cls, users: dict[str, SecretStr], info: ValidationInfo) -> dict[str, SecretStr]:
+        tokens = [*users.values(), *filter(None, [info.data.get("token")])]
+        if len(set(tokens)) < len(tokens):
+            raise ValueError("each user, and the administrator, needs a token of their own")
+        return users
+
+    def prices(self) -> PriceList:
+        return PriceList(date.today, self.models, self.aliases)
+
+    def options(self, recall_folder: str | Path | None = None) -> Options:
+        return Options(
+            mode=self.mode,
+            disabled_stages=self.disabled_stages,
+            exempt_tools=self.exempt_tools,
+            recall_folder=str(recall_folder) if recall_folder else None,
+            keep_warm=self.keep_warm,
+            keeps_text=self.trace_text,
+            holdout=self.holdout,
+            own_tools=OwnTools(self.shell_tools, self.read_tools),
+            keep_warm_usd_per_day=self.keep_warm_usd_per_day,
+            max_body=self.max_body_mb << 20,
+        )

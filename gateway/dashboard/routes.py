@@ -1,0 +1,114 @@
+"""The gateway's own routes, under /thinwire/.
+
+What answers them is imported when it is first needed, off the event loop, so that it costs the
+gateway's start-up nothing.
+"""
+
+import asyncio
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING
+
+from aiohttp import web
+
+from ...pipeline.trace import Trace
+from ..access import Visitor
+from ..config.settings import Settings
+from ..recording.recorder import Recorder
+from ..stores.storage import Storage
+
+if TYPE_CHECKING:
+    from .metrics import Metrics
+
+PREFIX = "/thinwire"
+HEALTH = f"{PREFIX}/health"
+
+# A browser asks for these by itself. Relayed, they would take its cookies to a provider.
+_BROWSERS_ASK = ("/favicon.ico", "/apple-touch-icon", "/.well-known/appspecific/")
+# The path can hold the token, and an answer can hold tool output, so neither may leave the page.
+_GUARDS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self';"
+        " connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none';"
+        " require-trusted-types-for 'script'"
+    ),
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+    "Cache-Control": "no-store",
+}
+
+
+def is_own(path: str) -> bool:
+    return path == PREFIX or path.startswith((f"{PREFIX}/", *_BROWSERS_ASK))
+
+
+class OwnRoutes:
+    def __init__(self, settings: Settings, storage: Storage, recorder: Recorder | None) -> None:
+        """Without a recorder there is no gateway, only its stored traces."""
+        self._settings = settings
+        self._storage = storage
+        self._is_gateway = recorder is not None
+        self._metrics: Metrics | None = None
+        self._loading = threading.Lock()
+        # Threads of their own: the loop's default ones look up the providers' names.
+        self._readers = ThreadPoolExecutor(2, thread_name_prefix="dashboard")
+        self._closed = False
+        if recorder:
+            recorder.listeners.append(self._count)
+
+    async def handle(self, request: web.Request, visitor: Visitor) -> web.StreamResponse:
+        if request.method not in ("GET", "HEAD"):
+            response = _error(405, "these routes only answer GET")
+            response.headers["Allow"] = "GET, HEAD"
+        elif visitor.path == HEALTH and self._is_gateway:
+            response = web.json_response({"status": "ok", "mode": self._settings.mode})
+        elif visitor.path == PREFIX:
+            response = web.Response(status=307, headers={"Location": f".{PREFIX}/"})
+        elif self._closed:
+            response = _error(503, "the gateway is shutting down")
+        else:
+            loop = asyncio.get_running_loop()
+            response = await loop.run_in_executor(self._readers, self._answer, request, visitor)
+        response.headers.update(_GUARDS)
+        return response
+
+    async def close(self) -> None:
+        """Called when the gateway begins to shut down. No query outlives the store."""
+        self._closed = True
+        await asyncio.to_thread(self._readers.shutdown)
+
+    def _answer(self, request: web.Request, visitor: Visitor) -> web.Response:
+        from .api import Api, ApiError
+        from .pages import page
+
+        path = visitor.path.removeprefix(f"{PREFIX}/")
+        user = None if visitor.sees_all else visitor.user
+        if path == "metrics" and self._is_gateway:
+            from .metrics import CONTENT_TYPE
+
+            body = self._loaded_metrics().render(user)
+            return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE})
+        if not path.startswith("api/"):
+            return page(path) or _error(404, "no such route")
+        api = Api(self._settings, self._storage, self._is_gateway, user, request.query)
+        try:
+            return api.answer(path.removeprefix("api/"))
+        except ApiError as error:
+            return _error(error.status, str(error))
+
+    def _count(self, trace: Trace) -> None:
+        self._loaded_metrics().observe(trace)
+
+    def _loaded_metrics(self) -> "Metrics":
+        with self._loading:
+            if self._metrics is None:
+                from .metrics import Metrics
+
+                self._metrics = Metrics()
+            return self._metrics
+
+
+def _error(status: int, message: str) -> web.Response:
+    return web.json_response({"error": message}, status=status)

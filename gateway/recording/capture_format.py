@@ -1,0 +1,37 @@
+"""A line of a capture file: one request, as a change to an earlier one."""
+
+from collections.abc import Sequence
+
+from pydantic import BaseModel, NonNegativeInt
+
+from ...pipeline.usage import Usage
+from ...pipeline.wire.spans import Json
+
+VERSION = 1
+
+
+class Captured(BaseModel, allow_inf_nan=False):
+    thinwire_capture: int
+    id: str
+    base: str | None = None  # the request that this one is a change to
+    conversation: str
+    at: float
+    dialect: str
+    model: str = ""
+    caller: str = ""
+    subagent: bool = False
+    subscription: bool = False
+    status: int | None = None
+    usage: Usage | None = None
+    shrunk_in: str = ""  # the gateway's mode, if it changed the request: `usage` is of what it sent
+    left_out: int = 0
+    changed: Json = {}  # top-level fields
+    dropped: list[str] = []
+    kept: NonNegativeInt = 0  # entries of the base's history
+    added: list[Json] = []
+
+
+def shared_length(old: Sequence[object], new: Sequence[object]) -> int:
+    """How many entries two histories have in common at their start."""
+    pairs = enumerate(zip(old, new, strict=False))
+    return next((at for at, (one, other) in pairs if one != other), min(len(old), len(new)))

@@ -1,0 +1,115 @@
+"""Finish, log and store traces on a thread of their own, in order, off the hot path."""
+
+import queue
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import suppress
+
+from ...pipeline.ledger.store import StoreError
+from ...pipeline.trace import Trace
+from ..stores.sqlite_traces import SqliteTraces
+from .log import Logger, log_request
+
+_MAX_WAITING = 5000
+_MAX_WAITING_BYTES = 128 << 20
+_BEHIND, _BEHIND_BYTES = 64, 16 << 20
+_BATCH = 200
+
+Job = Callable[[], Trace]
+
+
+class Recorder:
+    """A queue of finished exchanges, and the thread that turns them into stored traces."""
+
+    def __init__(self, traces: SqliteTraces, logger: Logger) -> None:
+        self.listeners: list[Callable[[Trace], None]] = []  # called on the recorder's thread
+        self._traces = traces
+        self._logger = logger
+        self._jobs: queue.SimpleQueue[Job | Future[None] | None] = queue.SimpleQueue()
+        self._dropped = 0
+        self._bytes_submitted = self._bytes_done = 0  # one thread writes each
+        self._thread = threading.Thread(target=self._run, name="recorder", daemon=True)
+        self._thread.start()
+
+    def submit(self, job: Job, size: int = 0) -> None:
+        """Never waits. When the store can't keep up, traces are dropped and counted.
+
+        `size` is the bytes that the job keeps alive.
+        """
+
+        def counted() -> Trace:
+            self._bytes_done += size
+            return job()
+
+        waiting = self._bytes_submitted - self._bytes_done
+        if self._jobs.qsize() < _MAX_WAITING and waiting < _MAX_WAITING_BYTES:
+            self._bytes_submitted += size
+            self._jobs.put(counted)
+        else:
+            self._dropped += 1
+
+    def let_catch_up(self) -> None:
+        """Gives way for 30 ms at most. Busy engine threads would starve this one of the GIL."""
+        for _ in range(10):
+            waiting = self._bytes_submitted - self._bytes_done
+            if self._jobs.qsize() < _BEHIND and waiting < _BEHIND_BYTES:
+                return
+            time.sleep(0.003)
+
+    def flushed(self) -> Future[None]:
+        done: Future[None] = Future()
+        done.set_running_or_notify_cancel()
+        self._jobs.put(done)
+        return done
+
+    def close(self) -> None:
+        self._jobs.put(None)
+        self._thread.join(timeout=10)
+
+    def _run(self) -> None:
+        finished: list[Trace] = []
+        while True:
+            job = self._jobs.get()
+            if callable(job) and (trace := self._finish(job)):
+                finished.append(trace)
+            if not callable(job) or self._jobs.empty() or len(finished) >= _BATCH:
+                self._store(finished)
+                finished = []
+            if job is None:
+                return
+            if isinstance(job, Future):
+                job.set_result(None)
+            del job  # or it would keep its body alive until the next one
+
+    def _finish(self, job: Job) -> Trace | None:
+        try:
+            trace = job()
+        except Exception as error:
+            self._warn("a trace could not be finished", error=type(error).__name__)
+            return None
+        with suppress(OSError, ValueError):  # a closed log must not stop the traces
+            log_request(self._logger, trace)
+        return trace
+
+    def _store(self, traces: list[Trace]) -> None:
+        if self._dropped:
+            self._warn("traces were dropped, because the store is too slow", count=self._dropped)
+            self._dropped = 0
+        if not traces:
+            return
+        try:
+            self._traces.add(traces)
+        except (StoreError, ValueError) as error:
+            self._warn("traces could not be stored", count=len(traces), error=type(error).__name__)
+        for listener in self.listeners:
+            for trace in traces:
+                try:
+                    listener(trace)
+                except Exception as error:
+                    self._warn("a trace listener failed", error=type(error).__name__)
+
+    def _warn(self, event: str, **fields: object) -> None:
+        with suppress(OSError, ValueError):
+            self._logger.warning(event, **fields)

@@ -1,0 +1,1 @@
+"""Questions about stored traces, as the dashboard and the commands ask them."""

@@ -1,0 +1,112 @@
+"""The one setting that would have saved most, among those that traces alone can price."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from math import ceil
+from typing import NamedTuple
+
+from pydantic import BaseModel
+
+from ...pipeline.accounting.keep_warm import interval
+from ...stages.history import LONG_MARK, SHORT_MARK
+from ...stages.registry import STAGE_NAMES
+from ..config.settings import Settings
+from ..stores.sqlite_traces import SqliteTraces
+from ..stores.trace_filter import TraceFilter
+from .stats import Stats
+
+_WORTH_SAYING = 0.005  # of the cost
+_MAX_REFRESHES = 48
+_REFRESHABLE = "dialect = 'anthropic' AND NOT subscription"
+
+
+class Advice(BaseModel):
+    setting: str  # as a line of the config file
+    saving_usd: float  # an estimate
+    why: str
+
+
+class Idle(NamedTuple):
+    """A cache that would have been refreshed until its client came back, or up to a limit."""
+
+    refreshes_needed: float
+    refresh_usd: float
+    miss_usd: float
+
+
+def best_setting(
+    traces: SqliteTraces, settings: Settings, stats: Stats, only: TraceFilter
+) -> Advice | None:
+    candidates = _candidates(traces, settings, stats, only)
+    best = max(candidates, key=lambda advice: advice.saving_usd, default=None)
+    return best if best and best.saving_usd > _WORTH_SAYING * (stats.cost_usd or 0) else None
+
+
+def _candidates(
+    traces: SqliteTraces, settings: Settings, stats: Stats, only: TraceFilter
+) -> Iterator[Advice]:
+    if stats.would_save_usd:
+        why = "That is over the requests that ran in observe mode, without pruning or cache marks."
+        yield Advice(setting='mode = "balanced"', saving_usd=stats.would_save_usd, why=why)
+    for stage, usd in stats.saved_usd_by_stage.items():
+        if stage == "keep_warm":
+            why = "Refreshing idle caches cost more than the misses that it prevented."
+            yield Advice(setting="keep_warm = false", saving_usd=-usd, why=why)
+        elif stage in STAGE_NAMES:
+            names = '", "'.join(sorted({*settings.disabled_stages, stage}))
+            why = f"The stage {stage} cost more than it saved on this traffic."
+            yield Advice(setting=f'disabled_stages = ["{names}"]', saving_usd=-usd, why=why)
+    if "expiry" in stats.cache_misses and not (settings.keep_warm or stats.keep_warm_requests):
+        why = "Anthropic caches expired during pauses. This is a best case, net of the refreshes."
+        saving = keep_warm_saving(list(_idle_caches(traces, only)))
+        yield Advice(setting="keep_warm = true", saving_usd=saving, why=why)
+
+
+def keep_warm_saving(caches: list[Idle]) -> float:
+    """With the best limit on refreshes in a row, which the real policy has to learn."""
+    by_need: dict[float, list[float]] = defaultdict(lambda: [0, 0])
+    for needed, refresh_usd, miss_usd in caches:
+        sums = by_need[min(needed, _MAX_REFRESHES + 1)]
+        sums[:] = sums[0] + refresh_usd, sums[1] + miss_usd
+    return max(
+        sum(
+            miss_usd * (needed <= limit) - refresh_usd * min(needed, limit)
+            for needed, (refresh_usd, miss_usd) in by_need.items()
+        )
+        for limit in range(_MAX_REFRESHES + 1)
+    )
+
+
+def _idle_caches(traces: SqliteTraces, only: TraceFilter) -> Iterator[Idle]:
+    read, (where, scope) = traces.database.read, only.where()
+    expired = read(
+        "SELECT model, miss_tokens, cache_write_long > 0, pause_seconds, miss_cost_usd FROM traces"
+        f" WHERE miss_by = 'expiry' AND {_REFRESHABLE} AND pause_seconds AND miss_cost_usd"
+        f" AND {where}",
+        scope,
+    )
+    # No request says that a conversation has ended, so each ending wastes a full run.
+    ended = read(
+        "SELECT model, total(cache_read + cache_write) FROM traces"
+        f" WHERE seq IN (SELECT last_turn FROM conversations) AND {_REFRESHABLE} AND {where}"
+        " GROUP BY 1",
+        scope,
+    )
+    prices = {model: _read_price(traces, model) for model in {row[0] for row in expired}}
+    for model, tokens, is_long, pause, miss_usd in expired:
+        lifetime = LONG_MARK if is_long and pause > LONG_MARK else SHORT_MARK
+        if price := prices[model]:
+            needed = max(1, ceil((pause - lifetime) / interval(lifetime)))
+            yield Idle(needed, tokens * price, miss_usd)
+    for model, tokens in ended:
+        yield Idle(float("inf"), tokens * (prices.get(model) or _read_price(traces, model)), 0)
+
+
+def _read_price(traces: SqliteTraces, model: str) -> float:
+    """Per token, as it was last billed. 0 if this model has never read from the cache."""
+    rows = traces.database.read(
+        "SELECT cache_read_usd / cache_read FROM traces WHERE model = ? AND cache_read_usd"
+        " ORDER BY seq DESC LIMIT 1",
+        (model,),
+    )
+    return float(rows[0][0]) if rows else 0

@@ -1,0 +1,40 @@
+"""Traces as CSV that is safe to open in a spreadsheet."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable
+from datetime import UTC, datetime
+
+from ...pipeline.trace import Trace
+from ..stores.trace_totals import TIERS
+
+COLUMNS = (
+    "id", "time", "user", "conversation", "group", "kind", "method", "path", "model", "status",
+    "outcome", "reason", "error", "bytes_in", "bytes_out", *TIERS, "tokens_saved", "cost_usd",
+    "direct_cost_usd", "subscription", "cache_miss", "cache_miss_usd", "engine_ms", "total_ms",
+)  # fmt: skip
+
+# A client chooses the model's name and the path. In many locales a spreadsheet splits at ";"
+# or a tab and ignores the quotes, so a cell can also begin in the middle of a text.
+_FORMULA = re.compile(r"""(^|[;\t\r\n])(?=[\s"]*[=+\-@\uff1d\uff0b\uff0d\uff20])""")
+
+
+def csv_line(cells: Iterable[object]) -> str:
+    """Without its line ending. Numbers stay numbers, and None is an empty cell."""
+    line = io.StringIO()
+    safe = (_FORMULA.sub(r"\1'", cell) if isinstance(cell, str) else cell for cell in cells)
+    csv.writer(line).writerow(safe)
+    return line.getvalue().removesuffix("\r\n")
+
+
+def trace_line(trace: Trace) -> str:
+    miss = trace.cache_miss
+    derived = {
+        "time": datetime.fromtimestamp(trace.at, UTC).isoformat(timespec="milliseconds"),
+        "cache_miss": miss.cause if miss else None,
+        "cache_miss_usd": miss.cost_usd if miss else None,
+        **{tier: getattr(trace.usage, tier, None) for tier in TIERS},
+    }
+    cells = (derived[name] if name in derived else getattr(trace, name) for name in COLUMNS)
+    return csv_line(round(cell, 9) if isinstance(cell, float) else cell for cell in cells)

@@ -1,0 +1,202 @@
+"""The engine as a library: optimise a request body in this process, with no server."""
+
+import json
+import os
+import secrets
+import time
+from collections.abc import Callable, Collection, Mapping
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Generic, Literal, Self, TypeVar, overload
+from urllib.parse import urlsplit
+
+from pydantic import BaseModel, ValidationError
+
+from .features.recall.fetch import parse_recall_id
+from .gateway.assembly import assemble
+from .gateway.config.settings import Settings
+from .gateway.config.sources import Config, load_config
+from .gateway.errors import UserError
+from .gateway.stores.storage import Storage, open_storage
+from .pipeline.dialects import Route, route_of
+from .pipeline.engine import Exchange
+from .pipeline.ledger.store import StoreError
+from .pipeline.options import Context
+from .pipeline.trace import Trace
+from .pipeline.wire.splice import encode
+from .stages.contract import Mode
+
+Body = TypeVar("Body", bytes, dict[str, Any])
+ModeName = Literal["observe", "lossless", "balanced", "max"]
+
+_TRIM_SECONDS = 600
+
+
+@dataclass(frozen=True, slots=True)
+class OptimizedRequest(Generic[Body]):
+    body: Body  # send this in place of the original
+    headers: dict[str, str]  # and these with it; an `anthropic-beta` value joins your own
+    trace: Trace
+    _exchange: Exchange = field(repr=False)
+
+
+class Optimizer:
+    """Rewrites each tool result once, and repeats that form on every later turn.
+
+    Keep one for as long as your conversations last, and give it each request with your own,
+    unoptimised history. It may be shared between threads.
+
+    Without `home`, forms are kept in memory and nothing is withheld. With it, they are stored in
+    that folder, outlive the process, and follow the `config.toml` there.
+    """
+
+    def __init__(
+        self,
+        mode: Mode | ModeName | None = None,
+        *,
+        home: str | os.PathLike[str] | None = None,
+        recall_files: bool = False,
+        disabled_stages: Collection[str] | None = None,
+        exempt_tools: Collection[str] | None = None,
+        shell_tools: Collection[str] | None = None,
+        read_tools: Collection[str] | None = None,
+        clock: Callable[[], float] = time.time,
+    ) -> None:
+        """`recall_files` says that the agent's read or shell tool can reach `home`."""
+        chosen = {"mode": mode, "disabled_stages": disabled_stages, "exempt_tools": exempt_tools}
+        chosen |= {"shell_tools": shell_tools, "read_tools": read_tools}
+        self._clock = clock
+        self._resources = ExitStack()
+        self._config: Config | None = None
+        self._storage: Storage | None = None
+        self._trimmed_at = float("-inf")
+        if home is None:
+            if recall_files:
+                raise UserError("recall_files needs a home to write the files in")
+            settings = _settings(chosen)
+            # Nothing in memory could serve a recall, so there is no way back.
+            mode = Mode.OBSERVE if settings.mode is Mode.OBSERVE else Mode.LOSSLESS
+            self._engine = assemble(replace(settings.options(), mode=mode), settings.prices())
+        else:
+            self._config = config = load_config(chosen, {"THINWIRE_HOME": str(Path(home))})
+            settings = config.settings.model_copy(update={"keep_warm": False})
+            self._storage = self._resources.enter_context(open_storage(config.home, settings))
+            folder = config.home.recall / "library" if recall_files else None
+            self._engine = assemble(
+                settings.options(folder), settings.prices(), self._storage.ledger
+            )
+
+    @overload
+    def optimize(self, body: bytes, path: str, *, user: str = "") -> OptimizedRequest[bytes]: ...
+
+    @overload
+    def optimize(
+        self, body: Mapping[str, Any], path: str, *, user: str = ""
+    ) -> OptimizedRequest[dict[str, Any]]: ...
+
+    def optimize(
+        self, body: bytes | Mapping[str, Any], path: str, *, user: str = ""
+    ) -> OptimizedRequest[Any]:
+        """`path` is the provider's, such as `/v1/messages`, or the whole URL.
+
+        `body` is never modified. One that can't be read comes back as it is, and the trace says
+        why. Users share no records.
+        """
+        path = urlsplit(path).path
+        route = route_of(path)
+        if route is None:
+            raise UserError(
+                f'"{path}" is not a route that thinwire optimises,'
+                " such as /v1/messages, /v1/responses or /v1/chat/completions"
+            )
+        now, user = self._clock(), _storable(user)
+        start = Trace(id=secrets.token_hex(6), at=now, user=user, method="POST", path=path)
+        exchange = self._engine.begin(start)
+        result = _optimized(body, exchange, route, Context(now=now, user=user, caller=user))
+        self._trim_now_and_then()
+        headers = {"anthropic-beta": ",".join(exchange.betas)} if exchange.betas else {}
+        return OptimizedRequest(result, headers, exchange.trace, exchange)
+
+    def record(
+        self,
+        request: OptimizedRequest[Any],
+        response: bytes | Mapping[str, Any] | BaseModel,
+        status: int = 200,
+    ) -> Trace:
+        """Price a request from the provider's reply, and learn from it. Call it once for each.
+
+        `response` is an SDK's reply, its JSON, or the decompressed bytes of a reply or a stream.
+        """
+        if not isinstance(response, bytes):  # only its figures are read, so bytes in it can go
+            response = json.dumps(_plain(response), default=lambda _: None).encode()
+        request._exchange.respond(status)
+        request._exchange.feed(response)
+        trace = request._exchange.finish()
+        if self._storage:
+            try:
+                self._storage.traces.add([trace])
+            except StoreError as error:
+                trace.warnings.append(f"the trace could not be stored: {error}")
+        return trace
+
+    def recall(self, recall_id: str, *, user: str = "") -> str:
+        """The whole text that a marker stands for. Raises `UserError` if it is not stored."""
+        key = parse_recall_id(recall_id)
+        text = self._storage.ledger.original(_storable(user), key) if self._storage else None
+        if text is None:
+            raise UserError(f"the text with id {key} is gone, or was never stored here")
+        return text
+
+    def close(self) -> None:
+        self._resources.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _trim_now_and_then(self) -> None:
+        if self._storage and self._config and time.monotonic() > self._trimmed_at + _TRIM_SECONDS:
+            self._trimmed_at = time.monotonic()
+            with suppress(Exception):  # a full or damaged store must not stop the request
+                self._storage.enforce_bounds(self._config.settings)
+
+
+def _optimized(
+    body: bytes | Mapping[str, Any], exchange: Exchange, route: Route, context: Context
+) -> Any:
+    """The body to send, of the same type as `body`."""
+    try:
+        data = body if isinstance(body, bytes) else encode(_plain(body))
+    except (TypeError, ValueError, RuntimeError) as error:
+        # json names the type that it refuses. Other messages could quote the prompt.
+        cause = error if isinstance(error, TypeError) else type(error).__name__
+        exchange.pass_on(b"", route, f"the body cannot be written as JSON: {cause}")
+        return dict(body) if isinstance(body, Mapping) else body
+    exchange.optimize(data, route, context)
+    return exchange.body if isinstance(body, bytes) else json.loads(exchange.body)
+
+
+def _settings(chosen: Mapping[str, object]) -> Settings:
+    try:
+        return Settings.model_validate({k: v for k, v in chosen.items() if v is not None})
+    except ValidationError as error:
+        problem = error.errors()[0]
+        message = problem["msg"].removeprefix("Value error, ")
+        raise UserError(f'bad setting "{problem["loc"][0]}": {message}') from None
+
+
+def _storable(user: str) -> str:
+    """No store takes a lone surrogate."""
+    return user.encode(errors="backslashreplace").decode()
+
+
+def _plain(value: object) -> object:
+    """An SDK's own objects, which programs put back into the history, as the SDK sends them."""
+    if isinstance(value, BaseModel):
+        return value.model_dump(mode="json", by_alias=True, exclude_unset=True)
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    return [_plain(item) for item in value] if isinstance(value, list | tuple) else value

@@ -1,0 +1,1 @@
+"""Price an exchange once its reply is in, and learn from it."""

@@ -1,0 +1,73 @@
+"""Estimate the usage that a request would have had without thinwire.
+
+The provider's own counts are the base. Each token that thinwire left out is added to the tier
+where it would have fallen: pricing them all as fresh input would inflate a saving several times.
+"""
+
+from ..ledger.records import Measured
+from ..usage import Usage
+from .pending import Pending
+
+_HIT_SHARE = 0.9
+_CACHE_STEP = 2048  # some providers cache in steps of up to this many tokens
+
+
+def tokens_missed(usage: Usage, before: Measured | None) -> int:
+    """Of the previous request's cached prompt, what this one did not read. 0 for a hit."""
+    expected = min(before.cached, usage.prompt) if before else 0
+    missed = expected - usage.cache_read
+    is_miss = usage.cache_read < _HIT_SHARE * expected
+    return missed if is_miss and (missed > _CACHE_STEP or not usage.cache_read) else 0
+
+
+def with_tokens(usage: Usage, old: int, new: int, is_hit: bool) -> Usage:
+    """`usage` with tokens added to the history and to the new turn. Either may be negative."""
+    read = max(0, usage.cache_read + old * is_hit)
+    rest = new + old * (not is_hit)
+    if not usage.cache_write:
+        return usage.model_copy(update={"cache_read": read, "input": max(0, usage.input + rest)})
+    written = max(0, usage.cache_write + rest)
+    long = round(written * usage.cache_write_long / usage.cache_write)
+    changes = {"cache_read": read, "cache_write": written, "cache_write_long": long}
+    return usage.model_copy(update=changes)
+
+
+def direct_usage(
+    usage: Usage, pending: Pending, before: Measured | None, old: int, new: int
+) -> Usage:
+    if pending.is_only_recall:  # without thinwire there would have been no such request
+        return Usage(output=usage.output)
+    is_hit = usage.cache_read > 0 and not tokens_missed(usage, before)
+    # Where thinwire caused the miss, the client alone would have read its history.
+    if before and not is_hit and pending.suspect.by == "thinwire":
+        usage, is_hit = _with_reads(usage, before.cached), True
+    direct = with_tokens(usage, old, new, is_hit)
+    if pending.marks_changed and not pending.has_client_marks:
+        return Usage(input=direct.prompt, output=direct.output)
+    if before and _only_direct_is_cached(usage, pending, before):
+        return _with_reads(direct, before.direct)
+    turns = (state for state in (pending.state, pending.parent) if state)
+    lengthened = any(t.long_entries or t.lifetime > pending.client_lifetime for t in turns)
+    if lengthened := lengthened and 0 < pending.client_lifetime <= pending.model.lifetime:
+        direct = direct.model_copy(update={"cache_write_long": 0})
+    lapsed = pending.pause is not None and pending.pause > pending.client_lifetime
+    if before and lapsed and (lengthened or pending.was_refreshed):
+        direct = _with_reads(direct, min(before.shared, direct.cache_read))
+        if pending.client_lifetime > pending.model.lifetime:
+            direct = direct.model_copy(update={"cache_write_long": direct.cache_write})
+    return direct
+
+
+def _only_direct_is_cached(usage: Usage, pending: Pending, before: Measured) -> bool:
+    """A prompt that thinwire has shrunk below the provider's minimum is not cached at all."""
+    in_time = pending.pause is not None and pending.pause <= pending.client_lifetime
+    fell_below = before.prompt < pending.model.minimum_tokens <= before.direct
+    return fell_below and in_time and pending.is_unbroken and not usage.cache_read
+
+
+def _with_reads(usage: Usage, read: int) -> Usage:
+    """The same prompt, with this much of it read from the cache."""
+    tier = "cache_write" if usage.cache_write or read < usage.cache_read else "input"
+    read = min(read, usage.cache_read + getattr(usage, tier))
+    rest = getattr(usage, tier) + usage.cache_read - read
+    return usage.model_copy(update={"cache_read": read, tier: rest})

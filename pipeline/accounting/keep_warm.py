@@ -1,0 +1,180 @@
+"""When it pays to refresh an idle Anthropic cache, and the request that does it."""
+
+from dataclasses import dataclass
+from math import inf
+
+from ...stages.habits import Habits
+from ...stages.history import Quote
+from ..dialects import Route
+from ..dialects.contract import as_object
+from ..ledger import facts
+from ..ledger.ledger import Ledger
+from ..ledger.records import Account, Spending, Warmth
+from ..options import Context
+from ..request.request import Request
+from ..rewrite.cache_outlook import stake_of
+from ..usage import Usage
+from ..wire.splice import Edit, splice
+from .pending import Pending
+
+_EARLY = 10  # seconds before expiry. It covers jitter: both requests take as long to get there.
+_DAY = 86_400
+_MAX_REFRESHES = 48
+_SPREAD = 1.3  # the next pause will be near those seen, not equal to one
+_FIRST_REFRESHES = 3  # that a conversation may lose, however short it has been
+# Until a caller has a record: half of idle conversations come back, most of them soon, and most
+# of those in which a tool is running.
+_PRIOR = ((420, 0.5), (840, 0.3), (1680, 0.2))
+_ENDINGS_IN_A_CALL = 0.2
+# The share of clients that stay open so long after their last reply, in 42 public logs.
+_STAY_OPEN = ((600, 1.0), (3600, 0.31), (inf, 0.19))
+
+Outlook = list[tuple[float, float]]  # the lengths that a pause may have, each with its weight
+
+
+@dataclass(frozen=True, slots=True)
+class IdleCache:
+    """A conversation's cache at the provider, and the request that would renew it."""
+
+    pending: Pending
+    route: Route
+    body: bytes
+    used_at: float
+
+    @property
+    def name(self) -> str:
+        return f"{self.pending.context.user}/{self.pending.state.conversation}"
+
+    @property
+    def due(self) -> float:
+        return self.used_at + interval(self.pending.state.lifetime)
+
+
+def can_refresh(request: Request, context: Context) -> bool:
+    """The provider refuses a request for no output along with any of these."""
+    return not (
+        context.subscription
+        or not request.dialect.takes_marks
+        or context.is_through_cloud
+        or request.traits.in_thread
+        or "anthropic_version" in request.fields  # a cloud host's form of the request
+        or "max_tokens" not in request.fields
+        or as_object(request.value("thinking")).get("type") == "enabled"
+        or as_object(request.value("output_config")).get("format")
+        or as_object(request.value("tool_choice")).get("type") in ("any", "tool")
+        or request.value("compaction")
+    )
+
+
+def refresh_body(sent: Request) -> bytes:
+    """The request as it was last sent, asking for no output."""
+    values = {"max_tokens": b"0", "stream": b"false"}
+    starts = {name: sent.field_starts[name] for name in values if name in sent.fields}
+    edits = (
+        Edit(start, start + len(sent.fields[name].raw), values[name], "keep_warm")
+        for name, start in starts.items()
+    )
+    return splice(sent.body, edits)
+
+
+def interval(lifetime: int) -> int:
+    return lifetime - _EARLY
+
+
+def outlook(habits: Habits, conversation: str, awaits_tool: bool, still_open: float = 1) -> Outlook:
+    """The caller's pauses, with those of the same kind as this one counting most.
+
+    `still_open` is the chance that a conversation which has ended would still be watched.
+    """
+    courses = habits.others(conversation).values()
+    in_a_call = (sum(c.awaits_tool for c in courses) + _ENDINGS_IN_A_CALL) / (len(courses) + 1)
+    seen = [pause for pause in habits.pauses if pause is not None]
+    waiting = (len(habits.waits) + 1) / (len(seen) + 2)
+    # Too few pauses are seen to keep the lengths of the two kinds apart.
+    odds = in_a_call / waiting if awaits_tool else (1 - in_a_call) / (1 - waiting)
+    endings = max(1, habits.pauses.count(None)) * odds * still_open
+    spread = ((p * factor, 1 / 3) for p in seen for factor in (1 / _SPREAD, 1, _SPREAD))
+    return [*_PRIOR, *spread, (inf, endings)]
+
+
+def refresh_pays(pauses: Outlook, quote: Quote, lifetime: int, rewrite: float, idle: float) -> bool:
+    """Whether some run of refreshes from now would have saved money on such pauses.
+
+    `rewrite` is what an expiry would cost beyond a read, for each token of the prompt.
+    """
+    balance, safe_until = 0.0, idle + _EARLY
+    for count in range(_MAX_REFRESHES):
+        at = idle + count * interval(lifetime)
+        balance -= quote.read * sum(weight for pause, weight in pauses if pause > at)
+        balance += rewrite * sum(weight for p, weight in pauses if safe_until < p <= at + lifetime)
+        if balance > 0:
+            return True
+        safe_until = at + lifetime
+    return False
+
+
+class WarmthPolicy:
+    """Decides on each refresh that comes due, from the ledger as it stands."""
+
+    def __init__(self, ledger: Ledger, daily_cap_usd: float, sees_client: bool = False) -> None:
+        """`sees_client` says that the gateway stops when its client does."""
+        self._sees_client = sees_client
+        self._ledger = ledger
+        self._cap = daily_cap_usd
+
+    def should_refresh(self, pending: Pending, now: float) -> bool:
+        user, state, model = pending.context.user, pending.state, pending.model
+        warmth = self._ledger.fact(user, facts.warmth(state.conversation))
+        measured = self._ledger.fact(user, facts.measured(state))
+        # A later request, here or at another gateway, has taken the conversation over.
+        if not warmth or not self._is_ours(warmth, pending) or not measured:
+            return False
+        if not measured.cached or now - max(warmth.sent_at, warmth.refreshed_at) > state.lifetime:
+            return False
+        cost = model.cost(
+            Usage(cache_read=measured.cached, input=measured.prompt - measured.cached)
+        )
+        if not cost or not model.quote or self._spent(pending, now).usd + cost.total > self._cap:
+            return False
+        habits, quote = self._ledger.fact(user, pending.habits) or Habits(), model.quote
+        account = self._ledger.fact(user, facts.account(state.conversation)) or Account()
+        stake, price = (
+            stake_of(account, habits, state.conversation, model),
+            model.in_input_tokens(cost.total),
+        )
+        if max(stake.room(), _FIRST_REFRESHES * price - stake.lost) < price:
+            return False
+        write = quote.write_long if state.lifetime > model.lifetime else quote.write
+        # An expiry is also the chance to prune, and others keep a shared start warm.
+        spared = measured.shared + pending.prunable_tokens * (not measured.awaits_tool)
+        rewrite = (write - quote.read) * max(0, 1 - spared / measured.prompt)
+        idle = now - warmth.sent_at
+        still_open = next(s for until, s in _STAY_OPEN if idle < until) if self._sees_client else 1
+        pauses = outlook(habits, state.conversation, measured.awaits_tool, still_open)
+        return refresh_pays(pauses, quote, state.lifetime, rewrite, idle)
+
+    def refreshed(self, pending: Pending, now: float, usage: Usage | None) -> bool:
+        """Notes what a refresh cost. False if it did not find the cache, so more are useless."""
+        cost = pending.model.cost(usage) if usage else None
+        if usage is None or cost is None:
+            return False
+        user, conversation = pending.context.user, pending.state.conversation
+        spent = self._spent(pending, now)
+        spending = Spending(day=spent.day, usd=spent.usd + cost.total)
+        self._ledger.note(user, facts.spending(pending.context.caller), spending)
+        account = self._ledger.fact(user, facts.account(conversation)) or Account()
+        account = account.model_copy(update={"usd": account.usd + cost.total})
+        self._ledger.note(user, facts.account(conversation), account)
+        warmth = self._ledger.fact(user, facts.warmth(conversation))
+        if warmth and self._is_ours(warmth, pending):
+            refreshed = warmth.model_copy(update={"refreshed_at": now})
+            self._ledger.note(user, facts.warmth(conversation), refreshed)
+        return usage.cache_read > usage.cache_write
+
+    def _is_ours(self, warmth: Warmth, pending: Pending) -> bool:
+        return (warmth.sent_at, warmth.replica) == (pending.context.now, self._ledger.replica)
+
+    def _spent(self, pending: Pending, now: float) -> Spending:
+        context, day = pending.context, int(now // _DAY)
+        spent = self._ledger.fact(context.user, facts.spending(context.caller))
+        return spent if spent and spent.day == day else Spending(day=day)

@@ -1,1 +1,0 @@
-"""Attribute the tokens of a request to what put them there."""

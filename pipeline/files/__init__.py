@@ -1,1 +1,0 @@
-"""The engine on files: elision, and the choice of files within a budget."""

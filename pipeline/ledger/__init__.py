@@ -1,0 +1,1 @@
+"""Remember what was sent, and find the conversation that a request continues."""

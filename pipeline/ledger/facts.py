@@ -1,0 +1,82 @@
+"""Every kind of fact that the ledger keeps beside its records, with its name and its type.
+
+The names are part of the stored format.
+"""
+
+from dataclasses import dataclass
+from typing import Generic
+
+from ...stages.habits import Habits
+from ..options import Context
+from .records import (
+    Account,
+    Calibration,
+    ConversationState,
+    Lapses,
+    Measured,
+    Refused,
+    Seen,
+    Spending,
+    Stored,
+    Suspension,
+    Warmth,
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Fact(Generic[Stored]):
+    name: str
+    shape: type[Stored]
+    conversation: str = ""  # with which it is evicted, if it belongs to one
+
+
+def state_after(chain: str, instructions: str = "") -> Fact[ConversationState]:
+    return Fact(
+        f"turn:{chain}:{instructions}" if instructions else f"turn:{chain}", ConversationState
+    )
+
+
+def state_at_call(key: str) -> Fact[ConversationState]:
+    return Fact(f"call:{key}", ConversationState)
+
+
+def warmth(conversation: str) -> Fact[Warmth]:
+    return Fact(f"warmth:{conversation}", Warmth, conversation)
+
+
+def refused(conversation: str) -> Fact[Refused]:
+    return Fact(f"refused:{conversation}", Refused, conversation)
+
+
+def account(conversation: str) -> Fact[Account]:
+    return Fact(f"account:{conversation}", Account, conversation)
+
+
+def measured(state: ConversationState) -> Fact[Measured]:
+    return Fact(f"measured:{state.chain}", Measured, state.conversation)
+
+
+def habits(context: Context, has_tools: bool) -> Fact[Habits]:
+    """Sub-agents and one-off requests pause in other ways than a person's conversation."""
+    role = "subagent" if context.is_subagent else "main"
+    return Fact(f"habits:{context.caller}:{role if has_tools else 'plain'}", Habits)
+
+
+def spending(caller: str) -> Fact[Spending]:
+    return Fact(f"spending:{caller}", Spending)
+
+
+def preamble_seen(identity: str) -> Fact[Seen]:
+    return Fact(f"preamble:{identity}", Seen)
+
+
+def calibration(model: str) -> Fact[Calibration]:
+    return Fact(f"calibration:{model}", Calibration)
+
+
+def lapses(model: str) -> Fact[Lapses]:
+    return Fact(f"lapses:{model}", Lapses)
+
+
+def suspension(model: str) -> Fact[Suspension]:
+    return Fact(f"suspension:{model}", Suspension)

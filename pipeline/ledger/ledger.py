@@ -1,0 +1,265 @@
+"""The ledger: in what form each block was sent, and which conversation a request continues.
+
+Invariants:
+- A record is committed before its request leaves, and the first writer wins.
+- A block with no record went unchanged. A form that can't be committed is therefore not sent.
+- Whatever was committed or read lately is in memory too, and outlives a failing store.
+- What memory alone knows gives way to what the store holds, so replicas agree after an outage.
+- A stored value that can't be read counts as absent.
+"""
+
+from bisect import bisect_left
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from ..bounded import Bounded
+from ..request.entries import Result, digest
+from ..request.request import Request
+from . import facts, lineage
+from .facts import Fact
+from .lineage import Parent
+from .records import (
+    UNCHANGED,
+    Account,
+    ConversationState,
+    Original,
+    Record,
+    Refused,
+    Stored,
+    Warmth,
+    parsed,
+)
+from .store import Batch, MemoryStore, Store, StoreError
+from .twins import Numbers, number_twins
+
+_RETRY_SECONDS = 300
+_MAX_UNSAVED = 50_000
+
+
+@dataclass(frozen=True, slots=True)
+class Past:
+    """All that the ledger knows of a request."""
+
+    request: Request  # with the keys that its results have in this conversation
+    conversation: str
+    stored: Mapping[str, str]
+    records: dict[str, Record] = field(default_factory=dict)
+    twins: Numbers = field(default_factory=dict)
+    found: Parent | None = None
+    is_unbroken: bool = False  # the client has changed nothing that the parent held
+    warmth: Warmth | None = None
+    is_unsaved: bool = False  # known in part from memory alone, so it must be stored again
+
+    @property
+    def parent(self) -> ConversationState | None:
+        """The latest earlier request that this one builds on."""
+        return self.found.state if self.found else None
+
+    @property
+    def replies_since(self) -> int:
+        """How many of the model's turns have been added since the parent."""
+        replies = self.request.replies
+        return len(replies) - bisect_left(replies, self.found.end if self.found else 0)
+
+    @property
+    def refused(self) -> Refused | None:
+        return self.fact(facts.refused(self.conversation))
+
+    @property
+    def account(self) -> Account:
+        return self.fact(facts.account(self.conversation)) or Account()
+
+    def fact(self, fact: Fact[Stored]) -> Stored | None:
+        return parsed(self.stored.get(fact.name), fact.shape)
+
+
+def pruned_key(key: str) -> str:
+    return f"{key}-pruned"
+
+
+class Ledger:
+    """Reads and writes a conversation's records and state, through memory to a store."""
+
+    def __init__(self, store: Store | None = None, replica: str = "") -> None:
+        self.replica = replica
+        self._store = store
+        self._recent = MemoryStore()
+        # Notes that are newer in memory, and blocks that went unchanged in an outage.
+        self._unsaved = Bounded[tuple[str, str], None](_MAX_UNSAVED)
+        self._uncommitted = Bounded[tuple[str, str], None](_MAX_UNSAVED)
+
+    def past(self, user: str, request: Request, now: float, wanted: Collection[str] = ()) -> Past:
+        """`wanted` names more facts, so that an ordinary turn asks the store for them all once."""
+        chain = request.chain_at(len(request.entries))
+        found, is_unsaved, stored = self._parent(user, request, wanted)
+        warmth = self._warmth(user, found.state.conversation, stored) if found else None
+        if not request.replies and not (found and _is_retry(request, found.state, warmth, now)):
+            return Past(request, digest(chain, request.instructions, f"{now:.3f}")[:16], stored)
+        if found is None:
+            # Joined late. It is named by the user's last words, which a rewind to a call keeps.
+            name = digest(request.chain_at(request.last_words), request.instructions)[:16]
+            return self._with_records(user, Past(request, name, stored))
+        previous = request.chain_at(request.replies[-1]) if request.replies else chain
+        past = Past(
+            request,
+            found.state.conversation,
+            stored,
+            found=found,
+            is_unbroken=found.state.chain in (chain, previous),
+            warmth=warmth,
+            is_unsaved=is_unsaved,
+        )
+        return self._with_records(user, past)
+
+    def commit(
+        self,
+        user: str,
+        past: Past,
+        state: ConversationState,
+        records: Mapping[str, Record],
+        originals: Sequence[Original],
+    ) -> dict[str, Record]:
+        """Returns the records that hold, which are an earlier writer's where there was one.
+
+        Raises `StoreError`, having kept nothing.
+        """
+        batch = self._batch(user, past, state, records, originals)
+        earlier = self._store.commit(batch) if self._store else {}
+        for name in batch.facts if self._unsaved else ():
+            self._unsaved.pop((user, name))
+        for key in records if self._uncommitted else ():
+            self._uncommitted.pop((state.conversation, key))
+        held = {**records, **earlier}
+        return held | self._recent.commit(replace(batch, records=held), overrule=earlier)
+
+    def remember_unchanged(
+        self, user: str, past: Past, state: ConversationState, keys: Collection[str]
+    ) -> None:
+        """For a request whose commit failed, so that a retry of it goes out the same."""
+        for key in keys:
+            self._uncommitted.put((state.conversation, key), None)
+        self._recent.commit(self._batch(user, past, state, dict.fromkeys(keys, UNCHANGED), ()))
+
+    def fact(self, user: str, fact: Fact[Stored]) -> Stored | None:
+        return parsed(self._facts(user, [fact.name])[0].get(fact.name), fact.shape)
+
+    def note(self, user: str, fact: Fact[Stored], value: Stored) -> None:
+        """For a fact that no form depends on, so a failing store costs nothing but its sharing."""
+        batch = Batch(user, fact.conversation, {fact.name: value.model_dump_json()})
+        try:
+            if self._store:
+                self._store.commit(batch)
+            self._unsaved.pop((user, fact.name))
+        except StoreError:
+            self._unsaved.put((user, fact.name), None)
+        self._recent.commit(batch)
+
+    def _batch(
+        self,
+        user: str,
+        past: Past,
+        state: ConversationState,
+        records: Mapping[str, Record],
+        originals: Sequence[Original],
+    ) -> Batch:
+        request, found = past.request, past.found
+        names = lineage.names_of(request, len(request.entries))
+        stored = dict.fromkeys(names, state.model_dump_json(exclude_defaults=True))
+        pruned_at = past.warmth.pruned_at if past.warmth else 0
+        if found and state.pruned and state.pruned != found.state.pruned:
+            pruned_at = state.at
+            # If this request is interrupted or edited, the next one builds on its parent.
+            changes = {name: getattr(state, name) for name in ("pruned", "lifetime", "at")}
+            if state.kept_replies is not None:
+                changes["kept_replies"] = state.kept_replies - past.replies_since
+            stored.setdefault(found.name, found.state.model_copy(update=changes).model_dump_json())
+        warmth = Warmth(sent_at=state.at, replica=self.replica, pruned_at=pruned_at)
+        stored[facts.warmth(state.conversation).name] = warmth.model_dump_json()
+        return Batch(user, state.conversation, stored, records, originals)
+
+    def _parent(
+        self, user: str, request: Request, wanted: Collection[str]
+    ) -> tuple[Parent | None, bool, dict[str, str]]:
+        """The parent, whether only memory knows it, and the facts that were read on the way."""
+        ends = request.earlier_ends()
+        latest = [len(request.entries), *ends[:1]]
+        names = [name for end in latest for name in lineage.hash_names(request, end)]
+        expected = lineage.by_hash(request, latest, self._recent.facts(user, names))
+        own = _facts_about(expected.state.conversation) if expected else []
+        stored, unsaved = self._facts(user, [*names, *own, *wanted])
+        found = lineage.by_hash(request, latest, stored)
+        if found is None and ends:
+            names = [name for end in ends for name in lineage.names_of(request, end)]
+            earlier, unsaved = self._facts(user, names)
+            found, stored = lineage.nearest(request, ends, earlier), stored | earlier
+        if found and (needed := _facts_about(found.state.conversation)) != own:
+            stored |= self._facts(user, needed)[0]
+        return found, found is not None and found.name in unsaved, stored
+
+    def _warmth(self, user: str, conversation: str, stored: Mapping[str, str]) -> Warmth | None:
+        """The later of the store's and ours, since either may have missed requests."""
+        name = facts.warmth(conversation).name
+        values = {stored.get(name), self._recent.facts(user, [name]).get(name)}
+        known = (warmth for value in values if (warmth := parsed(value, Warmth)))
+        return max(known, key=lambda warmth: (warmth.sent_at, warmth.refreshed_at), default=None)
+
+    def _facts(self, user: str, names: Collection[str]) -> tuple[dict[str, str], Collection[str]]:
+        """The facts of these names, and the names of those that the store did not give."""
+        recent = self._recent.facts(user, names)
+        if self._store is None:
+            return recent, ()
+        try:
+            stored = self._store.facts(user, [n for n in names if (user, n) not in self._unsaved])
+        except StoreError:
+            stored = {}
+        return recent | stored, recent.keys() - stored.keys()
+
+    def _with_records(self, user: str, past: Past) -> Past:
+        parent, name = past.parent, past.conversation
+        pruned = parent.pruned.keys if parent and parent.pruned else frozenset()
+        records = self._records(user, name, _keys(past.request, pruned))
+
+        def is_taken(result: Result) -> bool:
+            place = records.get(result.key, UNCHANGED).place
+            return not result.asked.has_own_id and (
+                result.key in pruned or place not in ("", result.place)
+            )
+
+        trimmed = past.found.end if past.found and not past.found.is_by_hash else None
+        inherited = parent.twins if parent else {}
+        request, twins = number_twins(past.request, inherited, trimmed, is_taken)
+        if request is not past.request:
+            records = self._records(user, name, _keys(request, pruned))
+        is_unsaved = past.is_unsaved or (
+            bool(self._uncommitted) and any((name, key) in self._uncommitted for key in records)
+        )
+        return replace(past, request=request, records=records, twins=twins, is_unsaved=is_unsaved)
+
+    def _records(self, user: str, conversation: str, keys: list[str]) -> dict[str, Record]:
+        found = self._recent.records(user, conversation, keys)
+        if self._store is None or len(found) == len(keys):
+            return found
+        try:
+            stored = self._store.records(user, conversation, [k for k in keys if k not in found])
+        except StoreError:
+            return found
+        self._recent.commit(Batch(user, conversation, records=stored))
+        return found | stored
+
+
+def _is_retry(
+    request: Request, first: ConversationState, warmth: Warmth | None, now: float
+) -> bool:
+    """Any other request with the same opening words begins another conversation."""
+    has_gone_on = warmth is None or warmth.sent_at != first.at
+    is_same_job = first.instructions == request.instructions
+    return is_same_job and not has_gone_on and now - first.at <= _RETRY_SECONDS
+
+
+def _facts_about(conversation: str) -> list[str]:
+    return [kind(conversation).name for kind in (facts.warmth, facts.refused, facts.account)]
+
+
+def _keys(request: Request, pruned: Collection[str]) -> list[str]:
+    results = (p.result for p in request.results if p.result.key in pruned) if pruned else ()
+    return [*request.leaf_keys, *(pruned_key(block.key) for r in results for block in r.leaves)]

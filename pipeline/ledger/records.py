@@ -1,0 +1,220 @@
+"""What the ledger keeps. A new field needs a default, so that older records still open."""
+
+import json
+from functools import cached_property
+from typing import Literal, NamedTuple, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from ...stages.history import Pruning
+from ...stages.text.kinds import Kind
+
+RECALL_ID_LENGTH = 12
+
+Group = Literal["holdout", "treated"]
+Stored = TypeVar("Stored", bound=BaseModel)
+
+
+def parsed(stored: str | bytes | None, shape: type[Stored]) -> Stored | None:
+    """A stored value, less any field that can't be read. None if too little is left."""
+    if stored is None:
+        return None
+    try:
+        return shape.model_validate_json(stored)
+    except ValidationError as error:
+        unreadable = {problem["loc"][0] for problem in error.errors() if problem["loc"]}
+    try:
+        fields = json.loads(stored).items()
+        return shape.model_validate({k: v for k, v in fields if k not in unreadable})
+    except (ValueError, AttributeError, RecursionError):
+        return None
+
+
+class Form(BaseModel, frozen=True):
+    literal: str  # the JSON string exactly as it is sent, quotes included
+    saved: dict[str, int] = {}  # tokens, by stage
+
+    @cached_property
+    def data(self) -> bytes:
+        return self.literal.encode()
+
+    @property
+    def text(self) -> str:
+        return _text_of(self.literal)
+
+
+def _text_of(literal: str) -> str:
+    if not isinstance(text := json.loads(literal), str):
+        raise ValueError("a form is a JSON string")
+    return text
+
+
+class Record(BaseModel, frozen=True):
+    """How one block was first sent. It never changes. With no form, the block went unchanged."""
+
+    form: Form | None = None
+    targets: tuple[str, ...] = ()  # the earlier texts that `form` points at
+    standalone: Form | None = None  # sent instead once a target has gone
+    observed: bool = False  # the forms were only measured, and the block went unchanged
+    cut: Kind | None = None
+    drift: float = 0
+    asked_back: int = 0  # its tokens, if it only fetched again what thinwire had withheld
+    freed: int = 0  # tokens, in the record of a pruning
+    made_for: str = ""  # a check on the block, for what its key leaves out
+    place: str = ""  # in the history, where the call has no id of its own
+    names_latest: bool = False  # False for a reference that counts calls back to its target
+
+    @classmethod
+    def parse(cls, stored: str | bytes) -> "Record":
+        """One that can't be read costs only its own block, which goes unchanged."""
+        record = parsed(stored, cls) or UNCHANGED
+        if record.form is None or record.observed:
+            return record
+        try:
+            for form in filter(None, (record.form, record.standalone)):
+                _text_of(form.literal)
+        except ValueError:
+            return UNCHANGED
+        # A reference whose targets are lost could not be checked.
+        return UNCHANGED if "content_hash" in record.form.saved and not record.targets else record
+
+    @property
+    def stored(self) -> str:
+        return "{}" if self is UNCHANGED else self.model_dump_json(exclude_defaults=True)
+
+
+UNCHANGED = Record()
+
+
+class Original(NamedTuple):
+    key: str
+    text: str
+    withheld: bool  # a marker names it, so the agent must be able to get it
+
+    @property
+    def recall_id(self) -> str:
+        return self.key[:RECALL_ID_LENGTH]
+
+
+class Pruned(BaseModel, frozen=True):
+    method: Pruning
+    keys: frozenset[str]
+
+
+class AddedMarks(BaseModel, frozen=True):
+    """What thinwire did to a request's cache marks."""
+
+    lifetime: int = 0
+    mark_preamble: bool = False
+    mark_previous_end: bool = False
+    mark_end: bool = False
+    long_ends: tuple[int, ...] = ()
+
+
+class ConversationState(BaseModel, frozen=True):
+    """The state of a conversation after one request. The next request inherits it."""
+
+    conversation: str
+    chain: str
+    model: str = ""
+    prefix: dict[str, str] = {}  # a hash of each field that the provider's cache depends on
+    lifetime: int = 0  # of the cache entry that the request asked for
+    pruned: Pruned | None = None
+    fallbacks: int = 0  # references that have lost their target
+    drift: float = 0
+    asked_back: dict[Kind, int] = {}
+    recall_failed: bool = False
+    group: Group | None = None  # if it began while a share of conversations was held out
+    at: float = 0
+    instructions: str = ""  # a hash of the system prompt, wherever the dialect has it
+    tail: tuple[str, ...] = ()  # hashes of the last results, where calls have no ids of their own
+    twins: dict[str, tuple[int, ...]] = {}
+    marks: AddedMarks | None = None
+    long_entries: int = 0  # how many of its first entries thinwire has cached for an hour
+    # After a fresh start: how many of the last replies keep their reasoning. Below 0, so many of
+    # the replies to come lose theirs too.
+    kept_replies: int | None = None
+
+
+class Warmth(BaseModel, frozen=True):
+    """When any branch of a conversation last used the provider's cache."""
+
+    sent_at: float
+    refreshed_at: float = 0
+    replica: str = ""  # the one that served it, which alone may keep it warm
+    pruned_at: float = 0  # a branch that is older has lost its cache too
+
+
+class Measured(BaseModel, frozen=True):
+    """The provider's counts for one request."""
+
+    prompt: int
+    cached: int
+    output: int
+    shared: int  # what the conversation's first request read: others keep that part warm
+    direct: int = 0  # the prompt without thinwire: an estimate
+    read: int = 0
+    awaits_tool: bool = False  # the reply ended in a call
+    reasoning_dropped: int = 0  # tokens, by fresh starts so far: an estimate
+    misses: int = 0  # requests in a row that found nothing of what the one before had written
+
+
+class Size(NamedTuple):
+    bytes: int
+    tokens: int  # by the provider's count
+
+
+class Account(BaseModel, frozen=True):
+    """A conversation's running totals, from which its bets on the cache are sized."""
+
+    usd: float = 0
+    direct_usd: float = 0
+    opening: Size | None = None  # of the first request that was priced
+    latest: Size | None = None
+
+
+class Lapses(BaseModel, frozen=True):
+    """How long a provider was seen to keep its cache, past the time that it promises."""
+
+    longest_hit: float = 0
+    shortest_miss: float | None = None
+
+
+class Refused(BaseModel, frozen=True):
+    """The provider refused a request to which thinwire had added marks or a field."""
+
+    request: str
+    until: float
+    is_cleared: bool = False  # the cause lay elsewhere, so only that request goes without them
+
+
+class Calibration(BaseModel, frozen=True):
+    """The provider's tokens against ours, over text that was added between two turns."""
+
+    theirs: float = 0
+    ours: float = 0
+
+    @property
+    def ratio(self) -> float:
+        return self.theirs / self.ours if self.ours else 1.0
+
+
+class Suspension(BaseModel, frozen=True):
+    """A provider contradicted what its documents say, so a model gets no new prunings."""
+
+    model: str
+    until: float
+    reason: str
+    edit_rejected: bool = False
+    marks_rejected: bool = False
+
+
+class Seen(BaseModel, frozen=True):
+    at: float
+
+
+class Spending(BaseModel, frozen=True):
+    """On keeping caches warm, by one caller in one day."""
+
+    day: int = 0
+    usd: float = 0

@@ -1,0 +1,91 @@
+"""What the ledger asks of a store, and a store that keeps everything in memory."""
+
+import threading
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from ..bounded import Bounded
+from .records import Original, Record
+
+_ROW_OVERHEAD = 250
+
+
+class StoreError(Exception):
+    """The store could not be read or written. The message holds no prompt text."""
+
+
+@dataclass(frozen=True, slots=True)
+class Batch:
+    """Written whole or not at all, and evicted with its conversation.
+
+    With the conversation "", each fact stands alone and is evicted by its own last write.
+    """
+
+    user: str
+    conversation: str
+    facts: Mapping[str, str] = field(default_factory=dict)  # the last writer wins
+    records: Mapping[str, Record] = field(default_factory=dict)  # the first writer wins
+    originals: Sequence[Original] = ()
+
+
+class Store(Protocol):
+    def facts(self, user: str, names: Collection[str]) -> dict[str, str]: ...
+
+    def records(self, user: str, conversation: str, keys: Collection[str]) -> dict[str, Record]: ...
+
+    def commit(self, batch: Batch) -> dict[str, Record]:
+        """Returns the records that an earlier writer had stored under the batch's keys."""
+
+
+@dataclass(slots=True)
+class _Held:
+    records: dict[str, Record] = field(default_factory=dict)
+    fact_sizes: dict[str, int] = field(default_factory=dict)
+    size: int = 0
+
+
+class MemoryStore:
+    """Keeps the conversations that were used last, up to `budget` bytes. It keeps no originals."""
+
+    def __init__(self, budget: int = 48 << 20) -> None:
+        self._held = Bounded[tuple[str, str], _Held](budget, self._forget_facts)
+        self._facts: dict[tuple[str, str], tuple[str, _Held]] = {}
+        self._lock = threading.Lock()
+
+    def facts(self, user: str, names: Collection[str]) -> dict[str, str]:
+        return {name: fact[0] for name in names if (fact := self._facts.get((user, name)))}
+
+    def records(self, user: str, conversation: str, keys: Collection[str]) -> dict[str, Record]:
+        held = self._held.get((user, conversation))
+        return {key: held.records[key] for key in keys if key in held.records} if held else {}
+
+    def commit(self, batch: Batch, overrule: Collection[str] = ()) -> dict[str, Record]:
+        """`overrule` names records that replace those held here."""
+        with self._lock:
+            for name, value in batch.facts.items():
+                scope = (batch.user, batch.conversation or name)
+                held, size = self._held.get(scope) or _Held(), len(value) + _ROW_OVERHEAD
+                held.size += size - held.fact_sizes.get(name, 0)
+                held.fact_sizes[name] = size
+                self._facts[batch.user, name] = (value, held)
+                self._held.put(scope, held, held.size)
+            return self._add_records(batch, overrule) if batch.records else {}
+
+    def _add_records(self, batch: Batch, overrule: Collection[str]) -> dict[str, Record]:
+        scope = (batch.user, batch.conversation)
+        held, earlier = self._held.get(scope) or _Held(), {}
+        for key, record in batch.records.items():
+            if key in held.records and key not in overrule:
+                earlier[key] = held.records[key]
+            else:
+                held.records[key] = record
+                forms = filter(None, (record.form, record.standalone))
+                held.size += _ROW_OVERHEAD + 2 * sum(len(form.literal) for form in forms)
+        self._held.put(scope, held, held.size)
+        return earlier
+
+    def _forget_facts(self, scope: tuple[str, str], held: _Held) -> None:
+        for name in held.fact_sizes:
+            if (fact := self._facts.get((scope[0], name))) and fact[1] is held:
+                del self._facts[scope[0], name]

@@ -1,0 +1,1 @@
+"""Read a request: its fields, and the entries of its history."""

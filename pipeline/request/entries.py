@@ -1,0 +1,191 @@
+"""One entry of a request's history, read once and recognised by its bytes on later turns."""
+
+import hashlib
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from ...stages.text.envelope import open_envelope
+from ...stages.tools.calls import Call
+from ..dialects.contract import Part, PartKind
+from ..wire.spans import Node, Path, spans_at
+
+_RANDOM_ID_LENGTH = 20  # a shorter id may be a count, which other conversations have too
+_MAX_PARALLEL = 256
+_MEASURED = (PartKind.SYSTEM, PartKind.USER, PartKind.ASSISTANT, PartKind.CALL, PartKind.RESULT)
+# Clients change or drop these between turns of one conversation.
+_NOT_IN_CHAIN = (PartKind.SYSTEM, PartKind.REASONING)
+
+
+def digest(*texts: str) -> str:
+    hasher = hashlib.sha256()
+    for text in texts:
+        hasher.update(text.encode(errors="surrogatepass"))
+        hasher.update(b"\xff")
+    return hasher.hexdigest()[:24]
+
+
+@dataclass(eq=False)
+class Asked:
+    """A call in the history."""
+
+    key: str  # empty for a call that the request does not hold
+    call: Call
+    by_program: bool = False  # the model's code made it, and gets the result
+
+    @property
+    def has_own_id(self) -> bool:
+        return len(self.call.id) >= _RANDOM_ID_LENGTH
+
+
+@dataclass(eq=False)
+class Block:
+    """One text of a tool result: the unit that has a form and a record."""
+
+    key: str
+    text: str
+    path: Path  # in its entry
+    check: str  # its record must be made for the same, since a key can come about in other ways
+
+    @cached_property
+    def body(self) -> str:
+        return open_envelope(self.text).body
+
+
+@dataclass(eq=False)
+class Result:
+    identity: str  # a hash of its call's id and its text
+    place: str  # a hash of the history up to it
+    part: Part
+    asked: Asked
+    number: int = 1  # among the results of that identity
+    key: str = field(init=False)  # also the key of its first leaf
+    leaves: list[Block] = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.key = key = digest(self.identity, str(self.number))
+        call = "" if self.asked.has_own_id else self.asked.key[:8]
+        self.leaves = [
+            Block(digest(key, str(n)) if n else key, text, path, f"{len(text)}:{call}")
+            for n, (path, text) in enumerate(self.part.leaves)
+        ]
+
+    def numbered(self, number: int) -> "Result":
+        return replace(self, number=number)
+
+    @cached_property
+    def output(self) -> Block | None:
+        """The leaf that holds all that the tool printed, if one does."""
+        filled = [block for block in self.leaves if block.body]
+        return filled[0] if len(filled) == 1 and self.part.only_text else None
+
+
+@dataclass(eq=False)
+class Entry:
+    raw: bytes
+    from_model: bool
+    parts: list[Part]
+    chain: str  # a hash of the conversation up to the end of this entry
+    calls: dict[str, Asked] = field(default_factory=dict)
+    results: list[Result] = field(default_factory=list)
+    occurrences: dict[str, int] = field(default_factory=dict)
+    kinds: frozenset[PartKind] = frozenset()
+    is_marked: bool = False
+    place: str = ""  # equal for two entries after which the same bytes would read the same
+    waiting: tuple[Asked, ...] = ()  # calls without an id that have no result yet
+
+    @cached_property
+    def sizes(self) -> tuple[int, ...]:
+        """Characters of system, user, assistant, call and result text."""
+        sizes = dict.fromkeys(_MEASURED, 0)
+        for part in self.parts:
+            if part.kind in sizes:
+                texts = (text for _, text in part.leaves) if part.leaves else (part.text,)
+                sizes[part.kind] += sum(map(len, texts)) if part.leaves or part.only_text else 0
+        return tuple(sizes.values())
+
+    @cached_property
+    def spans(self) -> dict[Path, tuple[int, int]]:
+        """Where each leaf's string stands in `raw`."""
+        return spans_at(
+            self.raw, [block.path for result in self.results for block in result.leaves]
+        )
+
+    @cached_property
+    def reasoning_spans(self) -> list[tuple[int, int]] | None:
+        """What to delete from `raw` to take its reasoning out. None if nothing else is in it."""
+        if self.kinds == {PartKind.REASONING}:
+            return None
+        paths = [part.reasoning_at for part in self.parts if part.reasoning_at]
+        return Node.of(self.raw).at(paths[0][:-1]).without({p[-1] for p in paths}) if paths else []
+
+    @cached_property
+    def instructions(self) -> str:
+        return digest(*(part.text for part in self.parts if part.kind is PartKind.SYSTEM))
+
+
+class EntryReader:
+    """Carries what an entry's keys depend on from one entry to the next."""
+
+    def __init__(self, chain: str) -> None:
+        self.chain = chain
+        self._calls: dict[str, Asked] = {}
+        self._occurrences: dict[str, int] = {}
+        self._waiting: list[Asked] = []
+        self._after_model = False
+
+    def copy(self) -> "EntryReader":
+        other = EntryReader(self.chain)
+        other._calls, other._occurrences = self._calls.copy(), self._occurrences.copy()
+        other._waiting, other._after_model = self._waiting.copy(), self._after_model
+        return other
+
+    def pass_over(self, entries: list[Entry]) -> None:
+        """Catches up with entries that were read on an earlier turn."""
+        for entry in entries:
+            self._calls |= entry.calls
+            self._occurrences |= entry.occurrences
+        if entries:
+            last = entries[-1]
+            self.chain, self._after_model = last.chain, last.from_model
+            self._waiting = list(last.waiting)
+
+    def read(self, raw: bytes, from_model: bool, parts: list[Part]) -> Entry:
+        entry = Entry(raw, from_model, parts, self.chain)
+        if from_model and not self._after_model:
+            self._waiting = []
+        for part in parts:
+            if part.kind in _NOT_IN_CHAIN:
+                continue
+            identity = digest(part.kind.name, part.call_id, part.text)
+            self.chain = entry.chain = digest(self.chain, identity)
+            if part.call:
+                asked = Asked(identity, part.call, part.for_program)
+                entry.calls[part.call.id or f"#{len(entry.calls)}"] = asked
+                if part.call.id:
+                    self._calls[part.call.id] = asked
+                else:
+                    self._waiting.append(asked)
+            elif part.kind is PartKind.RESULT:
+                entry.results.append(self._result(entry, part, identity))
+        entry.waiting, self._after_model = tuple(self._waiting[:_MAX_PARALLEL]), from_model
+        entry.place = f"{self.chain}:{len(self._waiting)}:{from_model:d}"
+        entry.kinds = frozenset(part.kind for part in parts)
+        entry.is_marked = any(part.marks for part in parts)
+        return entry
+
+    def _result(self, entry: Entry, part: Part, identity: str) -> Result:
+        # Some servers reuse call ids, so the same id and text can occur again.
+        count = entry.occurrences[identity] = self._occurrences.get(identity, 0) + 1
+        self._occurrences[identity] = count
+        asked = self._calls.get(part.call_id) or self._next_waiting(part)
+        if asked.by_program:  # it never enters the context, so it takes no cache mark
+            part.for_program, part.mark_at = True, None
+        return Result(identity, self.chain[:10], part, asked, count)
+
+    def _next_waiting(self, result: Part) -> Asked:
+        """Without ids, the results of one tool come in the order of its calls."""
+        for n, asked in enumerate(self._waiting[:_MAX_PARALLEL]):
+            if result.tool in ("", asked.call.name):
+                del self._waiting[n]
+                return asked
+        return Asked("", Call(result.call_id, result.tool))

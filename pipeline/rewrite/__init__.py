@@ -1,0 +1,1 @@
+"""Decide what changes in a request, and turn that into edits."""

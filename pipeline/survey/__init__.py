@@ -1,0 +1,1 @@
+"""Attribute the tokens of a request to what put them there, for a later audit."""

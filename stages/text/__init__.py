@@ -1,0 +1,1 @@
+"""What the stages know about text: its kinds, its shapes, and the words of markers."""

@@ -1,0 +1,1 @@
+"""What the stages know about tool calls: what each does, and where its output comes from."""

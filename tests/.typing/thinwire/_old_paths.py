@@ -1,0 +1,1 @@
+../../../library/_old_paths.py
