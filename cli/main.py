@@ -8,24 +8,41 @@ import click
 
 from ..gateway.errors import UserError
 
-COMMANDS = {
-    "exec": "Run a client through a gateway of its own.",
-    "serve": "Run the gateway.",
-    "demo": "Play the bundled corpus through a real gateway; no key needed.",
-    "traces": "List the latest requests.",
-    "trace": "Show what happened to one request.",
-    "stats": "Add up cost and savings.",
-    "dashboard": "Browse the stored traces without a gateway.",
-    "audit": "Show what fills the context, and what would remove it.",
-    "replay": "Price recorded conversations, direct and through thinwire.",
-    "corpus": "Freeze traffic as a corpus for `replay`.",
-    "optimize": "Shrink files, folders or standard input.",
-    "recall": "Print text that thinwire withheld.",
-    "mcp": "Serve recall, optimize, stats and trace over MCP.",
-    "doctor": "Check that thinwire and the installed clients work together.",
-    "config": "Print each setting with its source.",
-    "purge": "Delete stored data.",
+SECTIONS = {
+    "Everyday": {
+        "install": "Send your coding clients through thinwire in every new shell.",
+        "tune": "Price each lever on your own logs, and save those that you accept.",
+        "status": "Print one line about a session.",
+        "stats": "Add up cost and savings.",
+        "dashboard": "Browse the stored traces without a gateway.",
+    },
+    "Running": {
+        "exec": "Run a client through a gateway of its own.",
+        "serve": "Run the gateway.",
+        "users": "Add, list and revoke a team's users.",
+        "uninstall": "Take `install` back.",
+        "config": "Print each setting with its source.",
+        "purge": "Delete stored data.",
+    },
+    "Looking closer": {
+        "traces": "List the latest requests.",
+        "trace": "Show what happened to one request.",
+        "recall": "Print text that thinwire withheld.",
+        "audit": "Show what fills the context, and what would remove it.",
+    },
+    "Checking": {
+        "demo": "Play the bundled corpus through a real gateway; no key needed.",
+        "doctor": "Check that thinwire and the installed clients work together.",
+        "replay": "Price recorded conversations, direct and through thinwire.",
+        "trial": "Run your own tasks with and without thinwire, and compare.",
+        "corpus": "Freeze traffic as a corpus for `replay`.",
+    },
+    "Without a gateway": {
+        "optimize": "Shrink files, folders or standard input.",
+        "mcp": "Serve recall, optimize, stats and trace over MCP.",
+    },
 }
+COMMANDS = {name: summary for section in SECTIONS.values() for name, summary in section.items()}
 
 
 class _Commands(click.Group):
@@ -39,8 +56,10 @@ class _Commands(click.Group):
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        with formatter.section("Commands"):
-            formatter.write_dl(list(COMMANDS.items()))
+        width = max(map(len, COMMANDS))
+        for title, commands in SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name.ljust(width), text) for name, text in commands.items()])
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

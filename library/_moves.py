@@ -168,7 +168,7 @@ NAMES = {
     "gateway.mcp_tools:Stats": "features.mcp.tools:StatsTool",
     "gateway.mcp_tools:Trace": "features.mcp.tools:TraceTool",
     "gateway.optimizer:Optimizer": "gateway.worker:Worker",
-    "gateway.settings:Lever": "gateway.config.settings:SavedLever",
+    "gateway.settings:Lever": "gateway.config.saved_lever:SavedLever",
     "pipeline.audit.pieces:Tool": "pipeline.survey.pieces:ToolDefinition",
     "pipeline.audit.report:Report": "features.audit.report:AuditReport",
     "pipeline.audit.report:Row": "features.audit.report:AuditRow",

@@ -47,6 +47,9 @@ class Trace(BaseModel):
     dialect: str | None = None
     model: str | None = None
     conversation: str | None = None
+    client: str | None = None
+    session: str | None = None  # the client's own id, which its sub-agents share
+    project: str | None = None
     group: Group | None = None
     mode: str = ""
     outcome: Literal["optimized", "verbatim"] = "verbatim"
@@ -81,6 +84,8 @@ class Trace(BaseModel):
     direct_cost_usd: float | None = None  # an estimate
     cost_reason: str | None = None  # why the costs are null
     subscription: bool = False  # the costs are then the API-price equivalent
+    limits: dict[str, float] | None = None  # what the provider's rate-limit headers said
+    cache_expires_at: float | None = None  # Unix time, unless another request renews it
     cache_miss: CacheMiss | None = None
     suspension: Suspension | None = None
     warnings: list[str] = []

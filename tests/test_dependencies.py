@@ -10,7 +10,13 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 PROJECT = tomllib.loads((Path(__file__).parent.parent / "pyproject.toml").read_text())
-REQUIREMENTS = list(map(Requirement, PROJECT["project"]["dependencies"]))
+EXTRAS = [
+    line
+    for name, lines in PROJECT["project"]["optional-dependencies"].items()
+    for line in lines
+    if name != "dev"
+]
+REQUIREMENTS = list(map(Requirement, PROJECT["project"]["dependencies"] + EXTRAS))
 OF_LATER_PYTHONS = {"compression"}
 
 

@@ -7,7 +7,7 @@ from difflib import get_close_matches
 
 from pydantic import BaseModel
 
-from ...gateway.config.settings import SavedLever as Saved
+from ...gateway.config.saved_lever import SavedLever as Saved
 from ...gateway.config.sources import Config, load_config
 from ...gateway.errors import UserError
 from .bench import Bench

@@ -7,7 +7,7 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 
-from ...gateway.config.settings import SavedLever as Saved
+from ...gateway.config.saved_lever import SavedLever as Saved
 from ...gateway.errors import UserError
 from ..clients.arguments import take_option
 from ..clients.contract import Client

@@ -12,7 +12,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import IO
 
-from ...gateway.config.settings import SavedLever
+from ...gateway.config.saved_lever import SavedLever
 from ...pipeline.request.request import RequestReader
 from ...pipeline.survey.survey import Survey, survey_of
 from ...pipeline.wire.spans import Json, Unreadable

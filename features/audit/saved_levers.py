@@ -13,7 +13,7 @@ import tomlkit
 from tomlkit.items import InlineTable
 
 from ...gateway.config.home import make_private_folder, open_private
-from ...gateway.config.settings import SavedLever
+from ...gateway.config.saved_lever import SavedLever
 from ...gateway.config.sources import read_config_text
 from ...gateway.errors import UserError
 from ...pipeline.wire.spans import Json

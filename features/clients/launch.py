@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ...gateway.config.home import open_private
-from ...gateway.config.settings import SavedLever
+from ...gateway.config.saved_lever import SavedLever
 from ...gateway.errors import UserError
 from .contract import Client, Wiring
 

@@ -21,6 +21,7 @@ from ...pipeline.prices import ModelOverride, PriceList
 from ...stages.contract import Mode
 from ...stages.registry import STAGE_NAMES
 from ...stages.tools.calls import OwnTools
+from .saved_lever import SavedLever
 
 
 def _base_url(url: str) -> str:
@@ -73,17 +74,6 @@ Label = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.@-]{0,63}$")]
 UserPath = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
 
 
-class SavedLever(BaseModel, frozen=True, extra="forbid"):
-    """A change to how `exec` starts a client, as `audit apply` saved it."""
-
-    args: tuple[str, ...] = ()
-    env: dict[str, str] = {}
-    client_version: str = ""
-    applied_at: float | None = None
-    predicted_tokens: int | None = None
-    measured_tokens: int | None = None
-
-
 class Settings(BaseModel, frozen=True, extra="forbid"):
     host: str = Field(default="127.0.0.1", min_length=1)
     port: int = Field(default=8484, ge=0, le=65535)
@@ -99,6 +89,7 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
     gemini_upstream: BaseUrl = "https://generativelanguage.googleapis.com"
     upstreams: dict[Label, BaseUrl] = {}  # reached by the path prefix /u/NAME
     ca_file: UserPath | None = None
+    sign_bedrock: bool = False  # with this machine's AWS credentials
     max_body_mb: int = Field(default=64, gt=0)
 
     mode: Mode = Mode.BALANCED
@@ -113,6 +104,9 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
     levers: dict[str, dict[str, SavedLever]] = {}  # by client, then by name
     models: dict[str, ModelOverride] = {}
     aliases: dict[str, str] = {}
+
+    project: str | None = Field(default=None, max_length=200)  # what traces are booked to
+    status_line: bool = True  # under `exec`, where the user has none of their own
 
     capture: UserPath | None = None
     store: StoreUrl | None = None  # None is SQLite, in the home

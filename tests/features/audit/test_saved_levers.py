@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from thinwire.features.audit.saved_levers import ConfigEdit
-from thinwire.gateway.config.settings import SavedLever
+from thinwire.gateway.config.saved_lever import SavedLever
 from thinwire.gateway.config.sources import load_config
 from thinwire.gateway.errors import UserError
 

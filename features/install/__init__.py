@@ -1,0 +1,1 @@
+"""`thinwire install`: send the coding clients through thinwire in every new shell."""

@@ -1,0 +1,1 @@
+"""`thinwire doctor --live`: confirm the provider's rules with the user's own key."""

@@ -1,0 +1,1 @@
+"""`thinwire.wrap`: the engine inside a provider's SDK."""

@@ -1,0 +1,1 @@
+"""`thinwire trial`: paired live runs of the user's own tasks."""

@@ -1,0 +1,1 @@
+"""`thinwire tune`: price each lever on the user's own traffic."""

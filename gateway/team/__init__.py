@@ -1,0 +1,1 @@
+"""A gateway that several people share: their tokens and their budgets."""

@@ -1,0 +1,1 @@
+"""Relay WebSocket connections, and make an exchange of each response on one."""
