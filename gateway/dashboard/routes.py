@@ -13,6 +13,7 @@ from aiohttp import web
 
 from ...pipeline.trace import Trace
 from ..access import Visitor
+from ..config.home import Home
 from ..config.settings import Settings
 from ..recording.recorder import Recorder
 from ..stores.storage import Storage
@@ -26,7 +27,7 @@ HEALTH = f"{PREFIX}/health"
 # A browser asks for these by itself. Relayed, they would take its cookies to a provider.
 _BROWSERS_ASK = ("/favicon.ico", "/apple-touch-icon", "/.well-known/appspecific/")
 # The path can hold the token, and an answer can hold tool output, so neither may leave the page.
-_GUARDS = {
+GUARDS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self';"
         " connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none';"
@@ -45,10 +46,17 @@ def is_own(path: str) -> bool:
 
 
 class OwnRoutes:
-    def __init__(self, settings: Settings, storage: Storage, recorder: Recorder | None) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        storage: Storage,
+        recorder: Recorder | None,
+        home: Home | None = None,
+    ) -> None:
         """Without a recorder there is no gateway, only its stored traces."""
         self._settings = settings
         self._storage = storage
+        self._home = home
         self._is_gateway = recorder is not None
         self._metrics: Metrics | None = None
         self._loading = threading.Lock()
@@ -71,7 +79,7 @@ class OwnRoutes:
         else:
             loop = asyncio.get_running_loop()
             response = await loop.run_in_executor(self._readers, self._answer, request, visitor)
-        response.headers.update(_GUARDS)
+        response.headers.update(GUARDS)
         return response
 
     async def close(self) -> None:

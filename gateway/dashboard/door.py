@@ -1,0 +1,45 @@
+"""What a person's browser gets where a program would be relayed, or refused in JSON."""
+
+from aiohttp import web
+
+from ..access import Visitor
+from .routes import GUARDS, PREFIX
+
+_LOCKED = """<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<title>{title} · thinwire</title>
+<style>
+  :root {{ color-scheme: light dark; font: 15px/1.5 system-ui, sans-serif; }}
+  body {{ max-width: 34em; margin: 18vh auto; padding: 0 20px; }}
+  code {{ padding: 1px 5px; border-radius: 4px; background: #8882; }}
+</style>
+<h1>{title}</h1>
+<p>Open <code>/t/TOKEN/thinwire/</code> on this host, with your own token in place of TOKEN.
+The gateway's administrator gives out the tokens.</p>
+<p>Or set <code>THINWIRE_URL</code> and <code>THINWIRE_TOKEN</code>, and run
+<code>thinwire dashboard</code>. That keeps the token out of your browser's history.</p>
+</html>
+"""
+_ONLY_STYLE = "default-src 'none'; style-src 'unsafe-inline'; frame-ancestors 'none'"
+
+
+def door(request: web.Request, visitor: Visitor) -> web.Response | None:
+    """None unless a browser is opening the gateway's root, or a page that it has no token for."""
+    if request.method != "GET" or "text/html" not in request.headers.get("accept", ""):
+        return None
+    if not visitor.is_admitted and visitor.path in ("/", PREFIX, f"{PREFIX}/"):
+        is_wrong = request.raw_path.startswith("/t/")
+        title = "This token was not accepted" if is_wrong else "This dashboard needs a token"
+        headers = GUARDS | {"Content-Security-Policy": _ONLY_STYLE}
+        page = _LOCKED.format(title=title)
+        return web.Response(status=401, text=page, content_type="text/html", headers=headers)
+    return to_dashboard(request) if visitor.path == "/" else None
+
+
+def to_dashboard(request: web.Request) -> web.Response:
+    """From the root. The address is relative, since a proxy may have added a prefix."""
+    token = request.raw_path.partition("?")[0].rpartition("/")[2]
+    folder = f"./{token}" if token else "."
+    return web.Response(status=307, headers=GUARDS | {"Location": f"{folder}{PREFIX}/"})
