@@ -8,6 +8,9 @@ from multidict import CIMultiDict, MultiMapping
 TRACE_HEADER = "x-thinwire-trace"
 BYPASS_HEADER = "x-thinwire-bypass"
 TOKEN_HEADER = "x-thinwire-token"
+CLIENT_HEADER = "x-thinwire-client"
+SESSION_HEADER = "x-thinwire-session"
+PROJECT_HEADER = "x-thinwire-project"
 CHATGPT_HEADER = "chatgpt-account-id"
 CREDENTIALS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
 

@@ -50,6 +50,7 @@ class Trace(BaseModel):
     client: str | None = None
     session: str | None = None  # the client's own id, which its sub-agents share
     project: str | None = None
+    is_subagent: bool = False
     group: Group | None = None
     mode: str = ""
     outcome: Literal["optimized", "verbatim"] = "verbatim"
