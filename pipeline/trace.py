@@ -73,8 +73,10 @@ class Trace(BaseModel):
     saved_by_stage: dict[str, int] = {}
     saved_usd_by_stage: dict[str, float] = {}  # adds up to direct_cost_usd less cost_usd
     pruned_results: int = 0  # newly, in this request
+    cleared: list[str] = []  # keys of results that this request first pruned without a marker
     recalls: int = 0
     context: dict[str, int] = {}  # tokens by part of the prompt as it came, estimated from sizes
+    context_tokens: int | None = None  # the prompt's size; `usage` adds up every step of a reply
     repeated_calls: int = 0  # times in a row that the latest call has had the same result
     pause_seconds: float | None = None  # since the conversation's previous request
     would_save_tokens: int | None = None  # in `observe`
@@ -83,7 +85,7 @@ class Trace(BaseModel):
     cost: Cost | None = None
     cost_usd: float | None = None
     direct_cost_usd: float | None = None  # an estimate
-    cost_reason: str | None = None  # why the costs are null
+    cost_reason: str | None = None  # why the costs are null, or in doubt
     subscription: bool = False  # the costs are then the API-price equivalent
     limits: dict[str, float] | None = None  # what the provider's rate-limit headers said
     cache_expires_at: float | None = None  # Unix time, unless another request renews it
