@@ -41,6 +41,8 @@ async def _serve(config: Config) -> None:
         signal.signal(number, stop)
     async with running(config.settings, config.home, logger=logger) as gateway:
         tune_interpreter()
-        logger.info("listening", url=gateway.url, mode=config.settings.mode.value)
+        settings = config.settings
+        page = f"{gateway.url}{'/t/TOKEN' * bool(settings.token or settings.users)}/thinwire/"
+        logger.info("listening", url=gateway.url, mode=settings.mode.value, dashboard=page)
         await stopping.wait()
         logger.info("stopping once open requests have finished")

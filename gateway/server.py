@@ -17,6 +17,7 @@ from .assembly import MakeEngine, assemble
 from .clock import Clock, ReplayClock
 from .config.home import Home
 from .config.settings import Settings
+from .dashboard.door import door
 from .dashboard.routes import HEALTH, OwnRoutes, is_own
 from .errors import UserError
 from .keeper import Keeper
@@ -25,6 +26,7 @@ from .recording.log import Logger, make_logger, take_over_logging
 from .recording.recorder import Recorder
 from .recording.summaries import AuditObserver
 from .relay import Observer, Relay, drop_default_headers, refuse
+from .reports.sources import SourcesObserver
 from .stores.contract import NewerSchema
 from .stores.storage import Storage, open_storage
 from .upstream import MAX_HEADER_BYTES, Upstream
@@ -67,7 +69,7 @@ async def running(
         folder = home.recall / project if settings.recall == "file" else None
         engine = assemble(settings.options(folder), settings.prices(), storage.ledger, make_engine)
         relay = await stack.enter_async_context(_relay(settings, engine, storage, recorder))
-        own = OwnRoutes(settings, storage, recorder)
+        own = OwnRoutes(settings, storage, recorder, home)
         app = _application(relay, own)
         url = await stack.enter_async_context(listening(app, settings, logger))
         relay.worker.warm_up(engine)
@@ -84,6 +86,7 @@ async def _relay(
     if settings.replay_clock:
         clock = ReplayClock(lambda: asyncio.wrap_future(recorder.flushed()))
     observers: list[Observer] = [AuditObserver(engine.ledger).observe]
+    observers.append(SourcesObserver(engine.ledger).observe)
     if settings.capture:
         observers.append(Capture(settings.capture).write)
     upstream = Upstream(settings)
@@ -102,6 +105,8 @@ def _application(relay: Relay, own: OwnRoutes) -> web.Application:
         visitor = identify(request, relay.settings)
         if problem := foreign_page(request, visitor, relay.settings):
             return refuse(request, visitor.path, Refusal(403, problem))
+        if (page := door(request, visitor)) is not None:
+            return page
         if not visitor.is_admitted and visitor.path != HEALTH:
             advice = "send this gateway's token in x-thinwire-token, or as the path prefix /t/TOKEN"
             return refuse(request, visitor.path, Refusal(401, advice))
