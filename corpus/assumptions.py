@@ -21,6 +21,7 @@ class Assumptions:
     lifetime: int | None = None  # of an Anthropic client's marks, in place of the log's
     overrides: Mapping[str, ModelOverride] = field(default_factory=dict)
     aliases: Mapping[str, str] = field(default_factory=dict)
+    subscription: bool | None = None  # in place of what the log says
 
     def prices(self) -> PriceList:
         return PriceList(self.today, self.overrides, self.aliases)

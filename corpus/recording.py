@@ -1,5 +1,6 @@
 """A recorded conversation, in the one form that every importer produces."""
 
+import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from urllib.parse import quote
@@ -7,6 +8,8 @@ from urllib.parse import quote
 from ..gateway.recording.capture_format import shared_length
 from ..pipeline.dialects import Route, dialect_named, route_of
 from ..pipeline.dialects.contract import Dialect, as_objects
+from ..pipeline.request.entries import Entry
+from ..pipeline.survey.calls import called_in
 from ..pipeline.usage import Usage
 from ..pipeline.wire.spans import Json, read_value
 from ..pipeline.wire.splice import encode
@@ -41,6 +44,20 @@ class Turn:
     added: Sequence[bytes] = ()
 
 
+@dataclass(frozen=True, slots=True)
+class About:
+    """What is known of a conversation apart from its bill. None is where the log doesn't say."""
+
+    client: str = ""  # "claude" or "codex", for a client's own log
+    project: str = ""  # the name of the folder in which it ran
+    is_subagent: bool = False
+    is_dated: bool = False
+    subscription: bool | None = None
+    unattended: bool | None = None
+    calls: frozenset[str] = frozenset()  # the names of the tools that it called
+    ratio: float = 1  # the provider's tokens for each o200k token
+
+
 @dataclass(slots=True)
 class Recording:
     name: str
@@ -48,7 +65,10 @@ class Recording:
     is_dated: bool = False  # its times are on one clock with those of other recordings
     caller: str = ""
     is_subagent: bool = False
-    subscription: bool = False
+    subscription: bool | None = None
+    client: str = ""
+    project: str = ""
+    unattended: bool | None = None
     turns: list[Turn] = field(default_factory=list)
     _latest: list[bytes] = field(default_factory=list)
 
@@ -81,6 +101,22 @@ class Recording:
             read_value(encode(fields).decode("latin-1"), 0)
         for raw in {raw for turn in self.turns for raw in (*turn.added, *turn.reply)}:
             dialect.read_entry(read_value(raw.decode("latin-1"), 0)[0])
+
+    def about(self, ratio: float) -> About:
+        entries = []
+        for raw in (raw for turn in self.turns for raw in (turn.reply or turn.added)):
+            from_model, parts = self.dialect.read_entry(json.loads(raw))
+            entries.append(Entry(raw, from_model, list(parts), ""))
+        return About(
+            client=self.client,
+            project=self.project,
+            is_subagent=self.is_subagent,
+            is_dated=self.is_dated,
+            subscription=self.subscription,
+            unattended=self.unattended,
+            calls=frozenset(called_in(entries)),
+            ratio=ratio,
+        )
 
     def next_time(self, recorded: float | None) -> float:
         if recorded is not None:

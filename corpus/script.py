@@ -14,7 +14,7 @@ from ..pipeline.wire.splice import encode
 from .assumptions import Assumptions
 from .client_marks import marked_fields, marked_history
 from .lanes import Lane, Shelved
-from .recording import Recording, Turn, endpoint
+from .recording import About, Recording, Turn, endpoint
 from .simulation.cache import Scale, SimulatedCache
 from .sizing import FittedSize, sizes_of
 
@@ -26,6 +26,7 @@ class Cue:
     """One request, and what a provider needs to answer it."""
 
     name: str  # of its conversation
+    about: About
     path: str
     route: Route
     body: bytes
@@ -69,11 +70,13 @@ def _cues(shelved: Shelved, assumed: Assumptions, prices: PriceList) -> Iterator
     recording = shelved.load()
     dialect, sizes = recording.dialect, sizes_of(recording)
     offset = shelved.start - recording.turns[0].at
+    subscription = recording.subscription if assumed.subscription is None else assumed.subscription
     caller = Context(
         caller=recording.caller,
         is_subagent=recording.is_subagent,
-        subscription=recording.subscription,
+        subscription=bool(subscription),
     )
+    about = recording.about(sizes[0].scale.ratio)
     reader, filler = RequestReader(), _filler_tokens(recording, sizes)
     head, head_of = b"", (0, "", -1)
     for number, (turn, history) in enumerate(recording.histories()):
@@ -87,6 +90,7 @@ def _cues(shelved: Shelved, assumed: Assumptions, prices: PriceList) -> Iterator
         path, route = endpoint(dialect, model)
         yield Cue(
             name=shelved.name,
+            about=about,
             path=path,
             route=route,
             body=b"".join((head, b",".join(entries), b"]}")),

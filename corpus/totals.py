@@ -3,6 +3,7 @@
 import hashlib
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from ..pipeline.accounting.direct_cost import with_tokens
 from ..pipeline.prices import Model
@@ -10,6 +11,7 @@ from ..pipeline.trace import Trace
 from ..pipeline.usage import Usage
 from ..stages.contract import Mode
 from ..stages.registry import BLOCK_STAGES, HISTORY_STAGES
+from .recording import About
 from .script import Cue, Provider
 
 CACHE, KEEP_WARM = "cache", "keep_warm"  # they stand beside the stages in a breakdown
@@ -20,12 +22,24 @@ _WITHHOLDING = {
 }
 
 
+class TurnBill(NamedTuple):
+    """One counted request, or one of thinwire's refreshes."""
+
+    at: float
+    model: str
+    direct: Usage | None  # None for a refresh
+    sent: Usage
+    extra_usd: float = 0  # for fetching withheld text again
+
+
 @dataclass(slots=True)
 class ConversationBill:
     """One conversation. Money covers its priced turns only."""
 
     name: str
     dialect: str
+    about: About = field(default_factory=About)
+    turns: list[TurnBill] = field(default_factory=list)
     models: Counter[str] = field(default_factory=Counter)  # turns
     unpriced: Counter[str] = field(default_factory=Counter)  # turns, by model
     direct_tokens: int = 0
@@ -57,6 +71,7 @@ class LaneTotals:
         self._saved_before[cue.name] = saved
         if cue.is_copy:
             return
+        account.turns.append(TurnBill(cue.context.now, cue.model.name, direct, usage))
         account.models[cue.model.name] += 1
         account.direct_tokens += direct.prompt
         account.tokens += usage.prompt
@@ -85,6 +100,7 @@ class LaneTotals:
     def refresh(self, cue: Cue, sent: bytes, usage: Usage) -> None:
         """`cue` is the request whose cache thinwire kept warm."""
         account = self._account(cue, sent)
+        account.turns.append(TurnBill(cue.context.now, cue.model.name, None, usage))
         account.refreshes += 1
         account.tokens += usage.prompt
         account.usd += _usd(cue.model, usage)
@@ -93,7 +109,7 @@ class LaneTotals:
 
     def _account(self, cue: Cue, sent: bytes) -> ConversationBill:
         if cue.name not in self.accounts:
-            self.accounts[cue.name] = ConversationBill(cue.name, cue.route.dialect.name)
+            self.accounts[cue.name] = ConversationBill(cue.name, cue.route.dialect.name, cue.about)
         account = self.accounts[cue.name]
         hasher = hashlib.sha256(account.sent.encode())
         hasher.update(sent)

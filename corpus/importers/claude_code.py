@@ -205,6 +205,7 @@ def _recording(name: str, replies: list[_Reply], is_subagent: bool) -> Recording
     tools = [{"name": tool, "input_schema": {"type": "object"}} for tool in names]
     is_dated = replies[0].at is not None
     recording = Recording(name, ANTHROPIC.name, is_dated, "claude-code", is_subagent)
+    recording.client = "claude"
     for reply in replies:
         fields = {"model": reply.model, "max_tokens": 32_000, "system": "An agent.", "tools": tools}
         turn = Turn(recording.next_time(reply.at), reply.model, fields, reply.usage, [reply.entry])

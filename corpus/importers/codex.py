@@ -42,6 +42,7 @@ class _Rollout:
         self._source = source
         self._forks = forks
         self._recording = Recording(source.name, OPENAI_RESPONSES.name, caller="codex")
+        self._recording.client = "codex"
         self._meta: Json | None = None
         self._model = ""
         self._tools = {"exec_command"}
@@ -92,6 +93,8 @@ class _Rollout:
             if turn.usage:
                 turn.id = digest(*(raw.decode() for raw in turn.reply), repr(turn.usage))
         self._recording.is_subagent = "subagent" in as_object(meta.get("source"))
+        if not self._recording.is_subagent and (origin := meta.get("source")):
+            self._recording.unattended = origin == "exec"
         return self._recording
 
     def _start(self, line: int, meta: Json) -> None:
@@ -148,7 +151,8 @@ class _Rollout:
     def _add_count(self, event: Json, at: float | None) -> None:
         """The event repeats whenever the rate limits change, with the same total."""
         info = as_object(event.get("info"))
-        self._recording.subscription |= bool(as_object(event.get("rate_limits")).get("plan_type"))
+        if as_object(event.get("rate_limits")).get("plan_type"):
+            self._recording.subscription = True
         if info and not self._has_usage_records and info.get("total_token_usage") != self._total:
             self._total = info.get("total_token_usage")
             self._add_usage(as_object(info.get("last_token_usage")), at)
