@@ -30,3 +30,5 @@ class Context:
     is_subagent: bool = False
     subscription: bool = False
     is_through_cloud: bool = False  # to a cloud's host, and not to the model's maker
+    host: str = ""  # the upstream's name, by which live checks are found
+    is_continued: bool = False  # only the newest entries are sent, so the rest can't change

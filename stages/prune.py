@@ -10,7 +10,7 @@ from .text.wording import counted
 from .tools.calls import Call, Role
 from .tools.effects import only_reads
 
-_TURNS_KEPT = 2
+TURNS_KEPT = 2
 _MIN_RESULT_TOKENS = 120
 _MIN_TOKENS_FREED = 2000  # less is not worth any risk of a re-read
 _BOUNDARIES_TRIED = 40
@@ -26,7 +26,7 @@ def prune_cold_history(history: History) -> Plan | Unable | None:
     if isinstance(history.pruning, Unable):
         return history.pruning
     results = history.results()
-    old = [result for result in results if result.age >= _TURNS_KEPT]
+    old = [result for result in results if result.age >= TURNS_KEPT]
     allowed = {result.key for result in old if result.pruned or _may_go(result, history)}
     if history.pruning is Pruning.BY_PROVIDER:
         chosen = _before_best_boundary(results, allowed)
@@ -79,7 +79,7 @@ def _without_orphans(results: Sequence[OldResult], keys: set[str]) -> set[str]:
 
 def _before_best_boundary(results: Sequence[OldResult], allowed: set[str]) -> set[str]:
     """The provider clears every result before a boundary, and can spare only whole tools."""
-    ages = sorted({result.age for result in results if result.age >= _TURNS_KEPT})
+    ages = sorted({result.age for result in results if result.age >= TURNS_KEPT})
     already = {result.key for result in results if result.pruned}
     tokens = {result.key: result.tokens for result in results}
     options = (_cleared_from(results, allowed, age) for age in ages[:_BOUNDARIES_TRIED])

@@ -50,7 +50,7 @@ class NewBlocks:
         self._request = request
         self._options = options
         self._stages = stages
-        self._way_back = recall
+        self._way_to_recall = recall
         self._log = log
         self._observing = options.mode is Mode.OBSERVE
         self._decided = 0
@@ -130,8 +130,8 @@ class NewBlocks:
         return True
 
     def _obstacle_to_withholding(self, withheld: list[PlacedBlock]) -> str | None:
-        if self._way_back is None:
-            return "the agent has no way back to withheld text"
+        if self._way_to_recall is None:
+            return "the agent has no way to recall withheld text"
         if self.state.recall_failed:
             return "a recall failed in this conversation"
         if self.state.drift >= CONVERSATION_BUDGET:
@@ -152,7 +152,7 @@ class NewBlocks:
             earlier=self.view.earlier(self._observing) if may_refer else [],
             answered=self.view.answered(but=placed.result),
             user_request=self._request.user_request,
-            recall=self._way_back.words(block.key) if self._way_back else "",
+            recall=self._way_to_recall.words(block.key) if self._way_to_recall else "",
             spared=frozenset(k for k, n in self.state.asked_back.items() if n >= _ASKED_BACK_LIMIT),
         )
 

@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 
 from ...stages.contract import Mode, Unable
 from ...stages.history import OldResult, Pruning
-from ...stages.prune import is_repeatable
+from ...stages.prune import TURNS_KEPT, is_repeatable
 from ...stages.text.markers import pruned_marker
 from ...stages.tools.effects import file_printed
 from ..dialects.contract import PartKind
@@ -24,7 +24,6 @@ from .view import PlacedBlock, View
 
 STAGE = "prune"
 CONTEXT_EDITING_BETA = "context-management-2025-06-27"
-_TURNS_IN_USE = 5
 
 
 def method_for(
@@ -36,7 +35,7 @@ def method_for(
     suspension: Suspension | None,
 ) -> Pruning | Unable:
     if recall is None or state.recall_failed:
-        return Unable("the agent has no way back to withheld text")
+        return Unable("the agent has no way to recall withheld text")
     if suspension:
         return Unable(f"pruning is suspended for this model: {suspension.reason}")
     if request.traits.provider_trims:
@@ -96,7 +95,7 @@ def old_results(request: Request, view: View, options: Options) -> list[OldResul
 
 def _said_lately(request: Request) -> str:
     """The calls and words of the last turns, which name what the agent is working on."""
-    start = request.replies[-_TURNS_IN_USE:][0] if request.replies else 0
+    start = request.replies[-TURNS_KEPT:][0] if request.replies else 0
     kinds = (PartKind.CALL, PartKind.USER, PartKind.ASSISTANT)
     return "\n".join(p.text for e in request.entries[start:] for p in e.parts if p.kind in kinds)
 

@@ -111,6 +111,8 @@ class Rewrite:
         method = pruning.method_for(
             self.request, self.model, self.options.mode, self.state, back, self._suspension
         )
+        if self.context.is_continued:
+            method = Unable("the provider holds the history")
         has_stage = any(stage.name == pruning.STAGE for stage in stages.history)
         self.may_prune = has_stage and isinstance(method, Pruning)
         is_fresh_start = self.may_prune and pruning.starts_afresh(self.model, self.options.mode)

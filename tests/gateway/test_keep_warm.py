@@ -57,23 +57,23 @@ async def test_a_refresh_does_not_stream_and_refreshing_stops_when_it_no_longer_
     warm_gateway, provider
 ):
     gateway = await warm_gateway()
-    await gateway.send(Conversation(mark="5m", stream=True), KEY | at(0))
+    await gateway.send(Conversation(mark="5m", stream=True).chat(), KEY | at(0))
     found = await refreshes(gateway, provider, until=DAY)
     assert 1 <= len(found) <= 24 and not any(r.json()["stream"] for r in found)
 
 
 async def test_a_new_turn_replaces_the_timer(warm_gateway, provider):
-    gateway, conversation = await warm_gateway(), Conversation(mark="5m")
+    gateway, conversation = await warm_gateway(), Conversation(mark="5m").chat()
     await gateway.send(conversation, KEY | at(0))
     await gateway.send(conversation.chat(), KEY | at(200))
     (refresh,) = await refreshes(gateway, provider, until=500)
-    assert len(refresh.json()["messages"]) == 3
+    assert len(refresh.json()["messages"]) == 5
 
 
 async def test_a_caller_who_never_comes_back_is_given_up_on(warm_gateway, provider):
     gateway = await warm_gateway()
     for day in range(15):
-        await gateway.send(Conversation(prompt=f"{day}", mark="5m"), KEY | at(day * DAY))
+        await gateway.send(Conversation(prompt=f"{day}", mark="5m").chat(), KEY | at(day * DAY))
         found = await refreshes(gateway, provider, until=(day + 1) * DAY)
         assert found or day
     assert found == []
@@ -96,13 +96,13 @@ NEVER = {
 @pytest.mark.parametrize(("settings", "fields", "headers"), NEVER.values(), ids=list(NEVER))
 async def test_never(warm_gateway, provider, settings, fields, headers):
     gateway = await warm_gateway(**settings)
-    await gateway.send(Conversation(mark="5m", **fields), headers | at(0))
+    await gateway.send(Conversation(mark="5m", **fields).chat(), headers | at(0))
     assert await refreshes(gateway, provider, until=DAY) == []
 
 
 async def test_the_cap_counts_what_was_spent(warm_gateway, provider):
     gateway = await warm_gateway(keep_warm_usd_per_day=0.03)  # a refresh costs 0.02
-    await gateway.send(Conversation(mark="5m"), KEY | at(0))
+    await gateway.send(Conversation(mark="5m").chat(), KEY | at(0))
     assert len(await refreshes(gateway, provider, until=DAY)) == 1
 
 
@@ -111,7 +111,7 @@ async def test_a_refresh_that_fails_is_the_last(warm_gateway, provider):
         return web.Response(status=401)
 
     gateway = await warm_gateway()
-    await gateway.send(Conversation(mark="5m"), KEY | at(0))
+    await gateway.send(Conversation(mark="5m").chat(), KEY | at(0))
     provider.handler = refuse
     assert len(await refreshes(gateway, provider, until=DAY)) == 1
 

@@ -138,14 +138,11 @@ def test_importing_the_package_loads_no_engine():
     assert not {"pydantic", "tiktoken", "thinwire.pipeline"} & set(loaded)
 
 
-def test_max_mode_sends_a_skeleton_until_the_agent_reads_the_file_again(tmp_path):
+def test_max_mode_sends_code_whole(tmp_path):
     text = numbered(program())
     conversation = Conversation().read("shop.py", text)
 
     with Optimizer("max", home=tmp_path, recall_files=True) as optimizer:
-        (skeleton,) = results(optimizer, conversation)
-        first, second = results(optimizer, conversation.read("shop.py", text))
+        (shown,) = results(optimizer, conversation)
 
-    assert "shipping_cost" not in skeleton
-    assert first == skeleton
-    assert second.count("shipping_cost") == 50
+    assert shown.count("shipping_cost") == 50

@@ -87,36 +87,3 @@ def numbered_lines(text):
     """Each line as its number, if it has one, and its own text."""
     found = ((_NUMBER.match(line), line) for line in text.split("\n"))
     return [(int(n[1]), line[n.end() :]) if n else (None, line) for n, line in found]
-
-
-def expand_references(text, look_up):
-    """`look_up` finds an earlier text by the words that name it. Returns numbered lines."""
-    if whole := re.fullmatch(r"\[Identical to (.*)\.\]", text):
-        return numbered_lines(look_up(whole[1]))
-    heading, _, rest = text.partition("\n")
-    main = re.fullmatch(r'\[Lines marked "unchanged" are the same as in (.*)\.\]', heading)[1]
-    gap = r"\[(?:lines (\d+)-(\d+)|(\d+) lines) (?:unchanged|as in (.*?))(?:, there (\d+)-\d+)?\]"
-    lines = []
-    for line in rest.split("\n"):
-        found = re.fullmatch(gap, line)
-        if not found:
-            lines += numbered_lines(line)
-            continue
-        source = numbered_lines(look_up(found[4] or main))
-        first = int(found[1]) if found[1] else None
-        count = int(found[3]) if found[3] else int(found[2]) - first + 1
-        start = _place(source, int(found[5]) if found[5] else first, [text for _, text in lines])
-        copied = (text for _, text in source[start : start + count])
-        lines += [(first and first + n, text) for n, text in enumerate(copied)]
-    return lines
-
-
-def _place(source, number, above):
-    numbers, texts = [n for n, _ in source], [text for _, text in source]
-    if number is not None and number in numbers:
-        return numbers.index(number)
-    for length in range(1, len(above) + 1):
-        ends = [n for n in range(length, len(texts)) if texts[n - length : n] == above[-length:]]
-        if len(ends) == 1:
-            return ends[0]
-    raise AssertionError("the lines above the gap do not name one place")

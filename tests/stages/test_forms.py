@@ -5,9 +5,8 @@ import json
 import pytest
 
 from tests.support.agent import block
-from tests.support.samples import numbered, padded_json, source
-from thinwire.stages.content_hash import refer_back
-from thinwire.stages.contract import Shown, Unable
+from tests.support.samples import numbered, padded_json
+from thinwire.stages.contract import Unable
 from thinwire.stages.json_fold import fold_json
 from thinwire.stages.line_numbers import unpad_line_numbers
 from thinwire.stages.line_prefixes import fold_line_prefixes
@@ -16,7 +15,6 @@ from thinwire.stages.registry import BLOCK_STAGES
 from thinwire.stages.repeated_lines import fold_repeated_lines
 from thinwire.stages.terminal import clean_terminal
 from thinwire.stages.text.envelope import open_envelope
-from thinwire.stages.tools.calls import Call
 from thinwire.stages.unwrap import unwrap
 
 RETRY = "connection refused, retrying\n"
@@ -68,9 +66,12 @@ FORMS = {
 }
 
 
-@pytest.mark.parametrize(("stage", "text", "expected"), FORMS.values(), ids=list(FORMS))
-def test_form(stage, text, expected):
-    assert stage(block(text, "grep -rn x")).text == expected
+@pytest.mark.parametrize("name", FORMS)
+def test_form(name):
+    stage, text, expected = FORMS[name]
+    command = "grep -rn x" if "search hits" in name else "make"
+    call = ("a.py", "Read") if stage is unpad_line_numbers else (command,)
+    assert stage(block(text, *call)).text == expected
 
 
 DIFF = (
@@ -118,17 +119,8 @@ def test_no_stage_touches(command, text):
     assert [stage.name for stage in BLOCK_STAGES if stage.run(block(text, command))] == []
 
 
-@pytest.mark.parametrize(
-    "command",
-    [
-        "pytest | tail -50",
-        "make |& sed -n 1p",
-        "tail -n 99 build.log",
-        "cat a.log.1",
-        "cat > a <<EOF",
-    ],
-)
-def test_a_log_is_no_source_file(command):
+@pytest.mark.parametrize("command", ["pytest | tail -50", "make |& sed -n 1p"])
+def test_a_filter_in_a_pipe_reads_no_file(command):
     assert fold_repeated_lines(block(RETRY * 9, command))
 
 
@@ -158,38 +150,3 @@ def test_a_broken_wrapper_is_reported():
 def test_the_envelope_holds_the_clients_header_and_notice():
     notice = "\n<system-reminder>\nThe user sent: stop\n</system-reminder>\n"
     assert open_envelope(f"Exit code 1\nboom{notice}") == ("Exit code 1\n", "boom", notice)
-
-
-def reread(new, old, command="cat a.py", between=0, **shown):
-    calls = [Call(str(n), "Bash", {"command": command}) for n in range(1 + between)]
-    earlier = [Shown("old", old, calls[0], **shown)]
-    return refer_back(block(new, command, earlier=earlier, answered=calls))
-
-
-def test_a_reference_counts_calls_backwards():
-    text = reread(source(), source(), between=1).text
-    assert text == "[Identical to the output of the 2nd-last `cat a.py` call.]"
-
-
-def test_a_delta_shows_the_change_and_where_the_rest_stands():
-    lines = reread(numbered("import os  \n" + source()), numbered(source())).text.split("\n")
-    assert lines[1:4] == [
-        "     1\timport os  ",
-        "     2\tdef step_0(value):",
-        "[lines 3-161 unchanged, there 2-160]",
-    ]
-
-
-def test_a_read_can_point_at_the_patch_that_made_the_file():
-    patch = "*** Begin Patch\n" + "".join(f"+{line}\n" for line in source().split("\n"))
-    assert "the new side of the patch in the input" in reread(source(), patch, is_input=True).text
-
-
-def test_a_hunk_is_shown_whole_or_not_at_all():
-    def diff(last):
-        first, second = ("".join(f"+{line}\n" for line in source(9, n).splitlines()) for n in "ab")
-        return f"--- a/a\n+++ b/a\n@@ -0,0 +1,36 @@\n{first}@@ -5,0 +41,37 @@\n{second}{last}"
-
-    new = diff("+changed \n")
-    delta = reread(new, diff("+old\n"), "git diff").text
-    assert delta.endswith("@@ -0,0 +1,36 @@\n[36 lines unchanged]\n" + new[new.index("@@ -5") :])

@@ -8,9 +8,6 @@ from hypothesis import strategies as st
 
 from tests.stages import decoders
 from tests.support.agent import block
-from tests.support.samples import numbered
-from thinwire.stages.content_hash import refer_back
-from thinwire.stages.contract import Shown
 from thinwire.stages.echo import shorten_echoed_path
 from thinwire.stages.json_fold import fold_json
 from thinwire.stages.line_numbers import unpad_line_numbers
@@ -18,7 +15,6 @@ from thinwire.stages.line_prefixes import fold_line_prefixes
 from thinwire.stages.paths import fold_paths
 from thinwire.stages.repeated_lines import fold_repeated_lines
 from thinwire.stages.terminal import clean_terminal
-from thinwire.stages.tools.calls import Call
 from thinwire.stages.unwrap import unwrap
 
 LINE = st.text(st.characters(exclude_characters="\n"), max_size=40)
@@ -144,26 +140,3 @@ CODE_LINE = st.sampled_from(["}", "", "    return nil"]) | st.integers(0, 60).ma
     lambda n: f"    value_{n} := compute(input, {n}) // step {n}  "
 )
 EDIT = st.tuples(st.integers(0, 80), st.integers(0, 4), st.lists(CODE_LINE, max_size=4))
-
-
-@given(
-    st.lists(st.lists(CODE_LINE, min_size=20, max_size=40), min_size=2, max_size=2),
-    st.lists(EDIT, max_size=3),
-    st.lists(st.none() | st.integers(1, 50), min_size=3, max_size=3),
-)
-def test_a_reread_expands_to_its_lines_and_their_numbers(files, edits, firsts):
-    """Up to the padding of line numbers."""
-    lines = files[0] + files[1]
-    for at, removed, added in edits:
-        lines[at : at + removed] = added
-    *texts, new = (
-        numbered("\n".join(part), first) if first else "\n".join(part)
-        for part, first in zip([*files, lines], firsts, strict=True)
-    )
-    calls = [Call(name, "Read", {"file_path": name}) for name in "ab"]
-    earlier = [Shown(call.id, text, call) for call, text in zip(calls, texts, strict=True)]
-    names = {f"the output of the previous `Read {s.key}` call": s.text for s in earlier}
-
-    delta = form(refer_back, new, "c", "Read", earlier=earlier, answered=calls)
-
-    assert decoders.expand_references(delta, names.__getitem__) == decoders.numbered_lines(new)

@@ -41,7 +41,8 @@ class Wire:
         is_warm = pending and pending.suspect.by != "expiry"
         read = min(tokens, self._cached.get(outcome.trace.conversation, 0)) if is_warm else 0
         self._cached[outcome.trace.conversation] = tokens
-        return Usage(cache_read=read, cache_write=tokens - read)
+        long = tokens - read if pending and pending.state.lifetime == 3600 else 0
+        return Usage(cache_read=read, cache_write=tokens - read, cache_write_long=long)
 
 
 class FlakyStore(MemoryStore):
@@ -58,13 +59,13 @@ class FlakyStore(MemoryStore):
         return super().facts(user, names)
 
 
-def taught(pause, mark="5m", **options):
+def taught(pause, mark="5m", turns=4, **options):
     """A gateway that has seen a caller's conversations, each with pauses of this length."""
     wire = Wire(**options)
     for n in range(4):
         conversation = Conversation(prompt=f"{n} " + "Follow the house rules. " * 200, mark=mark)
         wire.send(conversation, after=86_400)
-        for _ in range(4):
+        for _ in range(turns):
             wire.send(conversation.chat(), after=pause)
     return wire
 

@@ -135,7 +135,7 @@ def test_a_smaller_form_that_turns_up_later_is_not_used():
 def test_joining_late_changes_nothing_that_was_sent_before(dialect):
     wire, conversation = (
         Wire(),
-        Conversation(dialect).run("a", padded_json()).run("b", padded_json(9)),
+        Conversation(dialect).run("curl a", padded_json()).run("curl b", padded_json(9)),
     )
     old, new = results_in(wire.send(conversation).body)
     assert old == padded_json() and new != padded_json(9)

@@ -1,4 +1,5 @@
 import json
+from random import Random
 
 import pytest
 from hypothesis import given, settings
@@ -8,6 +9,7 @@ from tests.support.agent import Wire, extends, lifetimes, stage_of, taught
 from tests.support.conversation import Conversation
 from thinwire.pipeline.usage import Reply
 from thinwire.stages.contract import Mode
+from thinwire.stages.history import MAX_LOSS
 
 LONG_TEXT = "Follow the house rules for every change. " * 100
 SHORT, LONG = {"type": "ephemeral"}, {"type": "ephemeral", "ttl": "1h"}
@@ -64,7 +66,7 @@ def test_no_marks_are_added_for(options, fields, context):
 def test_a_schema_property_named_cache_control_is_data():
     schema = {"type": "object", "properties": {"cache_control": {"type": "string"}, "title": {}}}
     tools = [{"name": "fetch", "input_schema": schema}]
-    wire, conversation = taught(pause=20 * MINUTE), Conversation(mark="5m", tools=tools)
+    wire, conversation = taught(20 * MINUTE, turns=20), Conversation(mark="5m", tools=tools)
     conversation.call("fetch", {"cache_control": {"type": "ephemeral"}}, "ok")
     wire.send(Conversation(mark="5m", tools=tools))
     sent = json.loads(wire.send(conversation).body)
@@ -97,15 +99,17 @@ def test_with_four_marks_taken_the_trace_says_that_it_could_not():
     ("pause", "expected"), [(10, "5m"), (20 * MINUTE, "1h"), (200 * MINUTE, "5m")]
 )
 def test_the_lifetime_follows_the_callers_pauses(pause, expected):
-    wire, conversation = taught(pause), Conversation(mark="5m")
+    wire, conversation = taught(pause, turns=20), Conversation(mark="5m")
     assert lifetimes(wire.send(conversation).body) == [expected]
     assert lifetimes(wire.send(conversation.chat()).body) == [expected]
 
 
-@pytest.mark.parametrize("context", [{"caller": "another"}, {"is_subagent": True}])
-def test_with_no_evidence_the_clients_lifetime_stays(context):
+@pytest.mark.parametrize(
+    "context", [{"caller": "another"}, {"is_subagent": True}, {"subscription": True}]
+)
+def test_without_evidence_or_an_api_key_the_clients_lifetime_stays(context):
     conversation = Conversation(mark="5m")
-    assert taught(20 * MINUTE).send(conversation, **context).body == conversation.body()
+    assert taught(20 * MINUTE, turns=20).send(conversation, **context).body == conversation.body()
 
 
 def test_the_lifetime_changes_only_when_the_prefix_is_being_written():
@@ -113,6 +117,19 @@ def test_the_lifetime_changes_only_when_the_prefix_is_being_written():
     assert lifetimes(wire.send(conversation).body) == ["5m"]  # joined late: it may be warm
     assert lifetimes(wire.send(conversation.chat()).body) == ["5m"]
     assert lifetimes(wire.send(conversation.chat(), after=6 * MINUTE).body) == ["1h"]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_wrong_bet_on_the_long_lifetime_loses_a_bounded_share(seed):
+    """The caller has always come back within the hour. This conversation mostly doesn't."""
+    random, wire = Random(seed), taught(20 * MINUTE)
+    conversation, traces = Conversation(prompt=LONG_TEXT * 5, mark="5m"), []
+    for _ in range(random.randrange(2, 25)):
+        pause = random.choices([10, 6 * MINUTE, 200 * MINUTE], [12, 1, 3])[0]
+        traces.append(wire.send(conversation, after=pause).trace)
+        conversation.chat(words=LONG_TEXT * random.choice([1, 1, 10]))
+    direct = sum(trace.direct_cost_usd for trace in traces)
+    assert sum(trace.cost_usd for trace in traces) <= (1 + MAX_LOSS + 0.01) * direct
 
 
 def test_marks_that_the_provider_rejects_are_not_added_again():

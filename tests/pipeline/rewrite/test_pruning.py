@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 from hypothesis import given, settings
@@ -94,7 +95,8 @@ def test_never_pruned(step):
 def test_the_provider_is_not_asked_to_clear_by_a_rule_that_nobody_has_checked():
     wire, conversation = worked()
     outcome = wire.send(conversation.chat(), after=COLD)
-    assert outcome.body == conversation.body() and "live check" in stage_of(outcome, "prune").note
+    assert not clearing(outcome) and not any(is_pruned(outcome))
+    assert "live check" in stage_of(outcome, "prune").note
 
 
 def already_cleared(**fields):
@@ -137,25 +139,60 @@ def test_a_client_with_its_own_clearing_is_left_to_it():
     assert json.loads(wire.send(conversation.chat(), after=COLD).body)["context_management"] == own
 
 
-def test_bound_reasoning_on_responses_is_pruned_only_by_max_and_in_whole_pairs():
-    wire, conversation = worked("openai-responses")
-    assert wire.send(conversation.chat(), after=COLD).body == conversation.body()
-
-    wire, conversation = worked(
-        "openai-responses", wire=Wire(mode=Mode.MAX, recall_folder=RECALL_FOLDER)
-    )
-    items = json.loads(wire.send(conversation.chat(), after=100 * COLD).body)["input"]
-
-    gone = {"call_2", "call_4", "call_6"}  # the others followed a reasoning item, or are recent
-    assert items == [item for item in conversation.history if item.get("call_id") not in gone]
+def test_a_file_that_the_last_turns_name_stays():
+    wire, conversation = worked(model=UNBOUND)
+    gone = is_pruned(wire.send(conversation.chat(words="Now tidy file_2.py."), after=COLD))
+    assert gone == [True, True, False, True, True, True, True, False]
 
 
-@pytest.mark.parametrize(("command", "goes"), [("terraform apply", False), ("cat state", True)])
-def test_without_a_marker_only_what_can_safely_be_called_again_goes(command, goes):
-    steps = [("Bash", {"command": command}, source())]
-    wire = Wire(mode=Mode.MAX, recall_folder=RECALL_FOLDER)
-    wire, conversation = worked("openai-responses", steps, wire, thinking=False)
-    assert (source() not in results_in(wire.send(conversation.chat(), 100 * COLD).body)) == goes
+def reasoning_in(outcome):
+    return re.findall(r'"(?:signature|encrypted_content)": "(\w+)"', outcome.body.decode())
+
+
+def at_max(dialect, store=None):
+    return worked(dialect, wire=Wire(store, mode=Mode.MAX, recall_folder=RECALL_FOLDER))
+
+
+BOUND = ["anthropic", "openai-responses"]
+
+
+@pytest.mark.parametrize("dialect", BOUND)
+def test_bound_reasoning_is_kept_except_by_max(dialect):
+    wire, conversation = worked(dialect)
+    outcome = wire.send(conversation.chat(), after=100 * COLD)
+    assert len(reasoning_in(outcome)) == 4 and not any(is_pruned(outcome))
+
+
+@pytest.mark.parametrize("dialect", BOUND)
+def test_max_starts_afresh_after_a_pause_and_keeps_later_reasoning(dialect):
+    wire, conversation = at_max(dialect)
+    assert len(reasoning_in(wire.send(conversation.chat()))) == 4
+
+    fresh = wire.send(conversation.call(*read(8)).chat(), after=100 * COLD)
+    later = wire.send(conversation.call(*read(9), thinking=True))
+    interrupted = wire.send(conversation.chat("Hm.", "No, wait.").call(*read(10), thinking=True))
+
+    assert reasoning_in(fresh) == [] and is_pruned(fresh) == [True] * 8 + [False]
+    assert reasoning_in(later) == ["call_10"] and extends(later.body, fresh.body)
+    assert reasoning_in(interrupted) == ["call_10", "call_11"]
+    assert extends(interrupted.body, later.body)
+
+
+@pytest.mark.parametrize("dialect", BOUND)
+def test_a_fresh_start_survives_an_edited_prompt_and_a_change_of_mode(dialect):
+    wire, conversation = at_max(dialect, store := MemoryStore())
+    fresh = wire.send(conversation.fork().chat(), after=100 * COLD)
+    restarted = Wire(store, mode=Mode.OBSERVE)
+    restarted.now = wire.now
+    edited = restarted.send(conversation.chat(words="Rather this."))
+    assert reasoning_in(edited) == [] and results_in(edited.body) == results_in(fresh.body)
+
+
+@pytest.mark.parametrize("dialect", BOUND)
+def test_no_fresh_start_in_the_middle_of_a_tool_loop(dialect):
+    wire, conversation = at_max(dialect)
+    outcome = wire.send(conversation.call(*read(8), thinking=True), after=100 * COLD)
+    assert len(reasoning_in(outcome)) == 5 and not any(is_pruned(outcome))
 
 
 def test_an_unknown_model_is_never_pruned():

@@ -1,5 +1,6 @@
 """Text is withheld only where there is a way back, and comes whole when it is asked for."""
 
+import json
 import re
 
 import pytest
@@ -89,9 +90,9 @@ def test_a_kind_that_keeps_being_asked_back_is_no_longer_cut(wire):
         cut = wire.send(conversation.run(f"make {name}", build_log(name=name)))
         wire.send(conversation.run(f"cat {recall_path(cut)}", build_log(name=name)))
     log = wire.send(conversation.run("make c", build_log(name="c")))
-    hits = "\n".join(f"src/m_{n // 30}.py:{n}:  value = load(key, {n % 7})" for n in range(400))
+    rows = json.dumps([{"id": n, "state": "shipped"} for n in range(900)])
     assert "keeps asking back" in stage_of(log, "cut").note
-    assert stage_of(wire.send(conversation.run("rg -n load", hits)), "cut").changed
+    assert stage_of(wire.send(conversation.run("curl api", rows)), "cut").changed
 
 
 @pytest.mark.parametrize(

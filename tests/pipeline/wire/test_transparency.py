@@ -72,7 +72,7 @@ def test_structured_content_stays_structured_and_only_results_change():
     image = {"type": "image", "source": {"type": "base64", "data": "AAAA"}}
     parts = [image, {"type": "text", "text": padded_json()}, {"type": "new", "text": padded_json()}]
     conversation = Conversation(prompt=padded_json(), system=padded_json())
-    conversation.run(padded_json(), parts, thinking=True)
+    conversation.run(f"curl -d '{padded_json()}' api", parts, thinking=True)
 
     sent = json.loads(optimize(conversation.body()).body)
 
