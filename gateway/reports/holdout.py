@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 
 from pydantic import BaseModel
 
+from ..stores.spending import END_OF_TIME
 from ..stores.sqlite_traces import SqliteTraces
 
 MIN_CONVERSATIONS = 30  # in each group
@@ -49,15 +50,17 @@ class Holdout(BaseModel):
     turns: Difference
 
 
-def compare_groups(traces: SqliteTraces, since: float, user: str | None) -> Holdout | None:
-    """Over whole conversations that began after `since`. None if no group was ever drawn."""
+def compare_groups(
+    traces: SqliteTraces, since: float, user: str | None, until: float = END_OF_TIME
+) -> Holdout | None:
+    """Over whole conversations that began in the period. None if no group was ever drawn."""
     priced = "FILTER (WHERE NOT unpriced_turns)"
     rows = traces.database.read(
         'SELECT "group", count(*), total(turns), total(turns * turns),'
         f" count(*) {priced}, total(cost_usd) {priced}, total(cost_usd * cost_usd) {priced}"
         ' FROM conversations WHERE "group" IS NOT NULL AND turns AND first_at >= ?'
-        " AND user = coalesce(?, user) GROUP BY 1",
-        (since, user),
+        " AND first_at < ? AND user = coalesce(?, user) GROUP BY 1",
+        (since, until, user),
     )
     if not rows:
         return None

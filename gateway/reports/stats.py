@@ -1,4 +1,4 @@
-"""Totals over the stored traces."""
+"""Totals over the traces, stored and expired."""
 
 import time
 from typing import Any
@@ -6,6 +6,8 @@ from typing import Any
 from pydantic import BaseModel
 
 from ...pipeline.ledger.records import Suspension
+from ..stores import expired
+from ..stores.spending import END_OF_TIME
 from ..stores.sqlite_traces import SqliteTraces
 from ..stores.trace_filter import TraceFilter
 from .holdout import Holdout, compare_groups
@@ -18,24 +20,36 @@ class Misses(BaseModel):
     cost_usd: float | None
 
 
-class Stats(BaseModel):
+class Totals(BaseModel):
     """Money covers the priced requests only. Savings are estimates, and can be negative."""
 
     requests: int = 0
     optimized: int = 0
-    conversations: int = 0
     priced_requests: int = 0
     unpriced_turns: int = 0
     subscription_requests: int = 0  # their money is the API-price equivalent
     usage: dict[str, int] | None = None
     cost_usd: float | None = None
-    cost_usd_by_tier: dict[str, float] | None = None
+    subscription_cost_usd: float | None = None  # a part of `cost_usd`
     direct_cost_usd: float | None = None
     saved_usd: float | None = None
     saved_percent: float | None = None
     cost_reason: str | None = None
     would_save_usd: float | None = None
     tokens_saved: int = 0
+
+    def model_post_init(self, _: object) -> None:
+        if self.cost_usd is None:
+            self.cost_reason = "no reply had both usage and a known price"
+        elif (direct := self.direct_cost_usd) is not None:
+            self.saved_usd = direct - self.cost_usd
+            self.saved_percent = 100 * self.saved_usd / direct if direct else None
+
+
+class Stats(Totals):
+    conversations: int = 0
+    requests_in_doubt: int = 0  # priced, but with a `cost_reason`
+    cost_usd_by_tier: dict[str, float] | None = None
     tokens_saved_by_stage: dict[str, int] = {}
     saved_usd_by_stage: dict[str, float] = {}
     recalls: int = 0
@@ -46,29 +60,28 @@ class Stats(BaseModel):
     holdout: Holdout | None = None
 
 
-def compute_stats(traces: SqliteTraces, since: float = 0, user: str | None = None) -> Stats:
-    """`user` None covers every user."""
+def compute_stats(
+    traces: SqliteTraces, since: float = 0, user: str | None = None, until: float | None = None
+) -> Stats:
+    """`user` None covers every user. Expired traces count, except for the holdout."""
+    end = END_OF_TIME if until is None else until
     ((conversations,),) = traces.database.read(
-        "SELECT count(*) FROM conversations WHERE last_at >= ? AND user = coalesce(?, user)",
-        (since, user),
+        "SELECT count(*) FROM conversations"
+        " WHERE last_at >= ? AND first_at < ? AND user = coalesce(?, user)",
+        (since, end, user),
     )
-    stats = Stats(
-        **_nested(traces.totals(since, user)),
-        conversations=conversations,
-        cache_misses=_misses(traces, TraceFilter(user, since, misses=True)),
+    fields = nested(traces.totals(since, user, until))
+    return Stats(
+        **fields,
+        conversations=conversations + fields.get(expired.CONVERSATIONS, 0),
+        cache_misses=_misses(traces, TraceFilter(user, since, until=until, misses=True), fields),
         suspensions=_suspensions(traces, user),
-        holdout=compare_groups(traces, since, user),
+        holdout=compare_groups(traces, since, user, end),
     )
-    if stats.cost_usd is None:
-        stats.cost_reason = "no reply had both usage and a known price"
-    elif (direct := stats.direct_cost_usd) is not None:
-        stats.saved_usd = direct - stats.cost_usd
-        stats.saved_percent = 100 * stats.saved_usd / direct if direct else None
-    return stats
 
 
-def _nested(totals: dict[str, float]) -> dict[str, Any]:
-    """Each table has its largest entry first."""
+def nested(totals: dict[str, float]) -> dict[str, Any]:
+    """Turns names with a dot into tables, each with its largest entry first."""
     fields: dict[str, Any] = {}
     for name, total in sorted(totals.items(), key=lambda item: -item[1]):
         table, _, entry = name.partition(".")
@@ -76,14 +89,15 @@ def _nested(totals: dict[str, float]) -> dict[str, Any]:
     return fields
 
 
-def _misses(traces: SqliteTraces, only: TraceFilter) -> dict[str, Misses]:
+def _misses(traces: SqliteTraces, only: TraceFilter, totals: dict[str, Any]) -> dict[str, Misses]:
+    counts, costs = dict(totals.get(expired.MISSES, {})), dict(totals.get(expired.MISSES_USD, {}))
     where, scope = only.where()
-    rows = traces.database.read(
-        f"SELECT miss_by, count(*), sum(miss_cost_usd) FROM traces WHERE {where}"
-        " GROUP BY 1 ORDER BY 3 DESC",
-        scope,
-    )
-    return {by: Misses(requests=count, cost_usd=usd) for by, count, usd in rows}
+    query = f"SELECT miss_by, count(*), sum(miss_cost_usd) FROM traces WHERE {where} GROUP BY 1"
+    for by, count, usd in traces.database.read(query, scope):
+        expired.add_up(counts, {by: count})
+        expired.add_up(costs, {} if usd is None else {by: usd})
+    dearest_first = sorted(counts, key=lambda by: -costs.get(by, 0))
+    return {by: Misses(requests=counts[by], cost_usd=costs.get(by)) for by in dearest_first}
 
 
 def _suspensions(traces: SqliteTraces, user: str | None) -> list[Suspension]:

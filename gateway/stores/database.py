@@ -68,6 +68,13 @@ class Database:
         with self._mending(), self._transaction() as connection:
             yield connection
 
+    @contextmanager
+    def snapshot(self) -> Iterator[sqlite3.Connection]:
+        """For several reads that must agree. It holds up no writer."""
+        with self._mending(), self._translated(), self._borrowed() as connection, connection:
+            connection.execute("BEGIN")
+            yield connection
+
     @property
     def size(self) -> int:
         names = ("page_count", "freelist_count", "page_size")

@@ -1,26 +1,35 @@
 """Traces that replicas share: a Redis stream, which each of them indexes in a local SQLite file.
 
-The stream is what is kept. The file only answers queries, and is rebuilt if it is deleted.
+The stream is what is kept, beside the totals of the traces that have left it. The file
+only answers queries, and is rebuilt if it is deleted.
 """
 
 import json
+import math
 import threading
+import time
 from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from pydantic import ValidationError
 
 from ...pipeline.ledger.store import StoreError
 from ...pipeline.trace import Trace
+from . import expired, trace_totals
+from .redis_expired import Horizon, SharedRemainders
 from .redis_link import PREFIX, RedisLink
 from .sqlite_traces import ALWAYS_KEPT, SqliteTraces
+from .trace_filter import TraceFilter
 
 _STREAM = f"{PREFIX}:traces"
 _AT_ONCE = 500
 _MAX_UNSENT = 2000
 _WAIT_MS = 500  # below the link's timeout
+_PER_MILLISECOND = 10**6  # positions, so that an id in the stream fits one integer
+_COVERED = "at < ? AND coalesce(position, 0) <= ?"
 
 Event = tuple[bytes, dict[bytes, bytes]]
 
@@ -29,6 +38,7 @@ class RedisTraces(SqliteTraces):
     def __init__(self, link: RedisLink, index: Path) -> None:
         super().__init__(index)
         self._link = link
+        self._remainders = SharedRemainders(link)
         self._unsent: deque[Trace] = deque(maxlen=_MAX_UNSENT)
         self._sending = threading.Lock()
         self._indexing = threading.Lock()
@@ -38,13 +48,15 @@ class RedisTraces(SqliteTraces):
         """While Redis is away they wait in memory, and show on this replica alone."""
         with self._sending:
             self._unsent += traces
+        positions = {}
         with suppress(StoreError):
-            self._send()
-        super().add(traces)
+            positions = self._send()
+        self._insert_live([(trace, positions.get(trace.id)) for trace in traces])
 
     def catch_up(self) -> None:
         while self._take(wait_ms=None):
             pass
+        self._copy_remainders()
 
     def follow(self) -> None:
         """Keeps the index up to date until it is closed."""
@@ -54,6 +66,7 @@ class RedisTraces(SqliteTraces):
                 try:
                     self._send()
                     self._take(_WAIT_MS)
+                    self._copy_remainders()
                 except (StoreError, ValueError, OSError, AttributeError):
                     self._closed.wait(_WAIT_MS / 1000)  # closing the link ends a read in these ways
 
@@ -64,27 +77,37 @@ class RedisTraces(SqliteTraces):
         with self._link.client() as client:
             return int(client.memory_usage(_STREAM) or 0)
 
+    @property
+    def lasting_size(self) -> int:
+        return 0  # `size` is the stream's alone
+
     def evict_before(self, moment: float) -> None:
-        super().evict_before(moment)
+        while self._expire_some(min(moment, time.time())):
+            pass
+        # What is left from before then is no trace: notices of purges, and traces sent twice.
+        ((oldest,),) = self.database.read("SELECT position FROM traces ORDER BY at LIMIT 1") or [
+            (None,)
+        ]
+        bounds = (int(moment * 1000) * _PER_MILLISECOND, oldest, _position(self._cursor()) + 1)
+        end = max(0, min(bound for bound in bounds if bound is not None))
         with self._link.client() as client:
-            client.xtrim(_STREAM, minid=max(0, int(moment * 1000)), approximate=False)
+            client.xtrim(_STREAM, minid=_stream_id(end), approximate=False)
 
     def evict_oldest(self) -> bool:
-        with self._link.client() as client:
-            kept = max(ALWAYS_KEPT, client.xlen(_STREAM) - _AT_ONCE)
-            return bool(client.xtrim(_STREAM, maxlen=kept, approximate=False))
+        self.catch_up()
+        query = "SELECT at FROM traces ORDER BY at DESC LIMIT 1 OFFSET ?"
+        kept = self.database.read(query, (ALWAYS_KEPT - 1,))
+        return bool(kept) and self._expire_some(min(kept[0][0], time.time()))
 
-    def tidy(self) -> None:
-        """The index lets go of what any replica has trimmed from the stream."""
-        with self._link.client() as client:
-            oldest = client.xrange(_STREAM, count=1) if client.xlen(_STREAM) >= ALWAYS_KEPT else []
-        if oldest and b"at" in oldest[0][1]:
-            super().evict_before(float(oldest[0][1][b"at"]))
-        super().tidy()
-
-    def purge(self, user: str | None, conversation: str | None) -> int:
-        wanted = {b"user": user, b"conversation": conversation}
+    def purge(self, user: str | None, conversation: str | None, session: str | None = None) -> int:
+        wanted = {b"user": user, b"conversation": conversation, b"session": session}
         wanted_bytes = {name: text.encode() for name, text in wanted.items() if text is not None}
+        # An earlier version knows only the first kind of notice, and passes over the second.
+        notice = (
+            {"purge": json.dumps([user, conversation])}
+            if session is None
+            else {"purge_session": json.dumps([user, conversation, session])}
+        )
         self.catch_up()
         with self._link.client() as client:
             start = b"-"
@@ -94,26 +117,33 @@ class RedisTraces(SqliteTraces):
                     client.xdel(_STREAM, *ids)
                 start = b"(" + events[-1][0]
             with self._indexing:
-                client.xadd(_STREAM, {"purge": json.dumps([user, conversation])})
-                return super().purge(user, conversation)
+                client.xadd(_STREAM, notice)
+                count = self._purge_traces(user, conversation, session)
+        while conversation is None and self._purge_some_remainders(user, session):
+            pass
+        return count
 
     def close(self) -> None:
         self._closed.set()
         with self._indexing:
             super().close()
 
-    def _send(self) -> None:
+    def _send(self) -> dict[str, int]:
+        """Returns the position of each trace that it sent, by id."""
         with self._sending:
             if not self._unsent:
-                return
+                return {}
             with self._link.client() as client, client.pipeline() as atomic:
                 for trace in self._unsent:
                     owner = {"user": trace.user, "conversation": trace.conversation or ""}
+                    owner["session"] = trace.session or ""
                     atomic.xadd(
                         _STREAM, {**owner, "at": trace.at, "trace": trace.model_dump_json()}
                     )
-                atomic.execute()
+                ids = atomic.execute()
+            positions = {t.id: _position(at) for t, at in zip(self._unsent, ids, strict=True)}
             self._unsent.clear()
+            return positions
 
     def _take(self, wait_ms: int | None) -> bool:
         with self._indexing:
@@ -132,19 +162,110 @@ class RedisTraces(SqliteTraces):
         return bytes(rows[0][0]) if rows else b"0"
 
     def _index(self, events: list[Event]) -> None:
-        traces: list[Trace] = []
-        for _, fields in events:
+        placed: list[tuple[Trace, int | None]] = []
+        for stream_id, fields in events:
             if b"trace" in fields:
                 with suppress(ValidationError):  # a later version's, which ours can't show
-                    traces.append(Trace.model_validate_json(fields[b"trace"]))
-            elif b"purge" in fields:
-                super().add(traces)
-                super().purge(*json.loads(fields[b"purge"]))
-                traces = []
-        super().add(traces)
+                    placed.append(
+                        (Trace.model_validate_json(fields[b"trace"]), _position(stream_id))
+                    )
+            elif notice := fields.get(b"purge") or fields.get(b"purge_session"):
+                self._insert_live(placed)
+                self._purge_traces(*json.loads(notice))
+                placed = []
+        self._insert_live(placed)
         with self.database.transaction() as db:
+            late = "UPDATE traces SET position = ? WHERE id = ? AND position IS NULL"
+            db.executemany(late, [(position, trace.id) for trace, position in placed])
             db.execute("INSERT OR REPLACE INTO meta VALUES ('cursor', ?)", (events[-1][0],))
+
+    def _insert_live(self, placed: Sequence[tuple[Trace, int | None]]) -> None:
+        """Leaves out those that the totals of expired traces have counted."""
+        horizon = self._horizon()
+        self._insert([(t, at) for t, at in placed if at is None or not horizon.covers(t.at, at)])
+
+    def _horizon(self) -> Horizon:
+        """As of the index's copy of the totals."""
+        rows = self.database.read("SELECT value FROM meta WHERE name = 'horizon'")
+        return Horizon.parse(rows[0][0] if rows else None)
+
+    def _copy_remainders(self) -> Horizon:
+        """Brings the index's copy up to date, and lets go of the traces that it now covers."""
+        with self._indexing:
+            if self._closed.is_set():
+                raise StoreError("the store is closed")
+            known, horizon = self._horizon(), self._remainders.horizon()
+            if horizon == known:
+                return horizon
+            while self._delete(_COVERED, horizon.moment, horizon.position):
+                pass
+            if horizon.version < known.version:  # Redis was emptied or restored, and it decides
+                known = Horizon()
+                with self.database.transaction() as db:
+                    expired.remove(db, "1", ())
+            for slots in self._remainders.changed_after(known.version):
+                with self.database.transaction() as db:
+                    for at, remainders in slots.items():
+                        expired.remove(db, "at = ?", (at,))
+                        expired.insert(db, remainders)
+            with self.database.transaction() as db:
+                db.execute("REPLACE INTO meta VALUES ('horizon', ?)", (json.dumps(horizon),))
+            return horizon
+
+    def _expire_some(self, moment: float) -> bool:
+        """Moves the oldest traces from the stream to the totals. False if none is that old."""
+        self._send()
+        known = self._copy_remainders()
+        while self._take(wait_ms=None):  # after the horizon, so that the index has all before it
+            pass
+        cursor = max(known.position, _position(self._cursor()))
+        with self.database.snapshot() as db:
+            read = trace_totals.reader(db)
+            uncovered = (known.moment, known.position)
+            times = f"SELECT at FROM traces WHERE at < ? AND NOT ({_COVERED}) ORDER BY at LIMIT ?"
+            oldest = read(times, (moment, *uncovered, _AT_ONCE))
+            if not oldest:
+                return False
+            new = Horizon(0, max(known.moment, math.nextafter(oldest[-1][0], math.inf)), cursor)
+            query = f"SELECT seq, position FROM traces WHERE {_COVERED} AND NOT ({_COVERED})"
+            rows = read(query, (new.moment, new.position, *uncovered))
+            more = expired.by_slot(expired.remainders_of(read, [seq for seq, _ in rows]))
+        earlier = self._remainders.read(list(more))
+        slots = {at: expired.merged([*earlier[at], *more[at]]) for at in more}
+
+        def leave_the_stream(atomic: Any) -> None:
+            if ids := [_stream_id(position) for _, position in rows if position]:
+                atomic.xdel(_STREAM, *ids)
+            if len(ids) < len(rows):  # an earlier version indexed them, and noted no position
+                atomic.xtrim(_STREAM, minid=int(new.moment * 1000), approximate=False)
+
+        if rows:
+            self._remainders.change(known, new, slots, leave_the_stream)
+            self._copy_remainders()
+        return bool(rows)
+
+    def _purge_some_remainders(self, user: str | None, session: str | None) -> bool:
+        known = self._copy_remainders()
+        where, parameters = TraceFilter(user=user, session=session).where()
+        query = f"SELECT DISTINCT at FROM expired WHERE {where} LIMIT {_AT_ONCE}"
+        found = self._remainders.read([at for (at,) in self.database.read(query, parameters)])
+        left = {
+            at: [remainder for remainder in remainders if not remainder.belongs_to(user, session)]
+            for at, remainders in found.items()
+        }
+        if left:
+            self._remainders.change(known, known, left, lambda _: None)
+        return bool(left)
 
 
 def _events(answer: list[tuple[bytes, list[Event]]]) -> list[Event]:
     return answer[0][1]
+
+
+def _position(stream_id: bytes) -> int:
+    milliseconds, _, number = stream_id.partition(b"-")
+    return int(milliseconds) * _PER_MILLISECOND + int(number or 0)
+
+
+def _stream_id(position: int) -> str:
+    return "{}-{}".format(*divmod(position, _PER_MILLISECOND))

@@ -6,14 +6,16 @@ from pathlib import Path
 from typing import Any
 
 from ...pipeline.trace import Trace
-from . import trace_tables, trace_totals
+from . import expired, spending, trace_tables, trace_totals
 from .database import IN_LIST, Database
+from .spending import END_OF_TIME
 from .trace_filter import EVERY_TRACE, TraceFilter
 from .trace_tables import MIGRATIONS, roll_up
 
 ALWAYS_KEPT = 1000
 
 _AT_ONCE = 500
+_PAGE_OVERHEAD = 1.5  # for the rows' index, their running sums, and pages that are not full
 _NEWEST_FIRST = "at DESC, seq DESC"
 _ADD_BODY = "INSERT INTO bodies (seq, summary, json) VALUES (?, ?, ?)"
 _ADD_SAVING = "INSERT INTO savings (seq, stage, tokens, usd) VALUES (?, ?, ?, ?)"
@@ -27,6 +29,13 @@ class SqliteTraces:
     def size(self) -> int:
         return self.database.size
 
+    @property
+    def lasting_size(self) -> int:
+        """About how much of `size` is the totals of expired traces, which no eviction frees."""
+        texts = "+".join(f"length(quote({name}))" for name in expired.Remainder._fields)
+        ((lasting,),) = self.database.read(f"SELECT total({texts}) FROM expired")
+        return int(lasting * _PAGE_OVERHEAD)
+
     def tidy(self) -> None:
         self.database.tidy()
 
@@ -35,7 +44,18 @@ class SqliteTraces:
 
     def add(self, traces: Sequence[Trace]) -> None:
         """A trace whose id is stored already is ignored."""
-        rows = [(t, trace_tables.figures(t), trace_tables.bodies(t)) for t in traces]
+        self._insert([(trace, None) for trace in traces])
+
+    def _insert(self, placed: Sequence[tuple[Trace, int | None]]) -> None:
+        """Each trace comes with its position in a shared stream, if it has one."""
+        rows = [
+            (
+                trace,
+                trace_tables.figures(trace) | {"position": position},
+                trace_tables.bodies(trace),
+            )
+            for trace, position in placed
+        ]
         with self.database.transaction() as db:
             earlier = self.newest_seq()
             for trace, figures, bodies in rows:
@@ -85,8 +105,13 @@ class SqliteTraces:
         )
         return [Trace.model_validate_json(body) for (body,) in rows]
 
-    def totals(self, since: float, user: str | None) -> dict[str, float]:
-        return trace_totals.totals(self.database.read, since, user)
+    def totals(
+        self, since: float, user: str | None, until: float | None = None
+    ) -> dict[str, float]:
+        """They include the traces that have been evicted."""
+        with self.database.snapshot() as db:
+            until = END_OF_TIME if until is None else until
+            return spending.totals(trace_totals.reader(db), since, until, user)
 
     def select(
         self, columns: Mapping[str, str], source: str, parameters: Sequence[object] = ()
@@ -96,17 +121,27 @@ class SqliteTraces:
         return [dict(zip(columns, row, strict=True)) for row in rows]
 
     def evict_before(self, moment: float) -> None:
-        while self._delete("at < ?", moment):
+        """An evicted trace stays in the totals."""
+        while self._delete("at < ?", moment, keeps_totals=True):
             pass
 
     def evict_oldest(self) -> bool:
         """False when only the newest few are left."""
         kept = "SELECT seq FROM traces ORDER BY seq DESC LIMIT 1 OFFSET ?"
-        return self._delete(f"seq <= ({kept})", ALWAYS_KEPT) > 0
+        return self._delete(f"seq <= ({kept})", ALWAYS_KEPT, keeps_totals=True) > 0
 
-    def purge(self, user: str | None, conversation: str | None) -> int:
-        """Deletes traces, and returns how many. None means any."""
-        chosen = {"user": user, "conversation": conversation}
+    def purge(self, user: str | None, conversation: str | None, session: str | None = None) -> int:
+        """Deletes traces with their totals, and returns how many. None means any."""
+        count = self._purge_traces(user, conversation, session)
+        if conversation is None:  # the totals of expired traces name none
+            with self.database.transaction() as db:
+                expired.remove(db, *TraceFilter(user=user, session=session).where())
+        return count
+
+    def _purge_traces(
+        self, user: str | None, conversation: str | None, session: str | None = None
+    ) -> int:
+        chosen = {"user": user, "conversation": conversation, "session": session}
         chosen = {name: value for name, value in chosen.items() if value is not None}
         condition = " AND ".join(f"{name} = ?" for name in chosen) or "1"
         total = 0
@@ -126,15 +161,18 @@ class SqliteTraces:
             found = dict(self.database.read(query, (json.dumps(some),)))
             yield from ((seq, found[seq]) for seq in some if seq in found)  # less any just evicted
 
-    def _delete(self, condition: str, *parameters: object) -> int:
+    def _delete(self, condition: str, *parameters: object, keeps_totals: bool = False) -> int:
         """A few at a time, so that new traces never wait long for their turn to be written."""
         query = f"SELECT seq, conversation, user FROM traces WHERE {condition} LIMIT {_AT_ONCE}"
         rows = self.database.read(query, parameters)
         if not rows:
             return 0
-        seqs = (json.dumps([seq for seq, _, _ in rows]),)
+        chosen = [seq for seq, _, _ in rows]
+        seqs = (json.dumps(chosen),)
         touched = {(conversation, user) for _, conversation, user in rows}
         with self.database.transaction() as db:
+            if keeps_totals:
+                expired.add(db, expired.remainders_of(trace_totals.reader(db), chosen))
             trace_totals.count_out(db, f"seq {IN_LIST}", seqs)
             for table in ("traces", "bodies", "savings"):
                 db.execute(f"DELETE FROM {table} WHERE seq {IN_LIST}", seqs)

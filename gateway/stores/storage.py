@@ -1,6 +1,5 @@
 """Everything that thinwire stores, and the bounds on it."""
 
-import hashlib
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -12,8 +11,10 @@ from ..config.settings import Settings
 from ..errors import UserError
 from .contract import LedgerStore, NewerSchema
 from .recall_files import sweep_recall_files
+from .sessions import traces_path
 from .sqlite_ledger import SqliteLedger
 from .sqlite_traces import SqliteTraces
+from .trace_filter import TraceFilter
 
 _DAY = 86_400
 
@@ -29,17 +30,27 @@ class Storage:
         now = time.time()
         self.traces.evict_before(now - settings.trace_days * _DAY)
         self.ledger.evict_before(now - settings.ledger_days * _DAY)
-        while self.traces.size + self.ledger.size > settings.max_store_mb * 2**20:
+        limit = settings.max_store_mb * 2**20
+        if self.traces.size + self.ledger.size > limit:
+            limit += self.traces.lasting_size  # or old totals would crowd out today's records
+        while self.traces.size + self.ledger.size > limit:
             if not (self.traces.evict_oldest() or self.ledger.evict_oldest()):
                 break
         sweep_recall_files(self.home.recall, self.ledger.has_original)
         self.traces.tidy()
         self.ledger.tidy()
 
-    def purge(self, user: str | None, conversation: str | None) -> tuple[int, int]:
+    def purge(
+        self, user: str | None, conversation: str | None, session: str | None = None
+    ) -> tuple[int, int]:
         """Returns how many conversations and traces went. None matches any."""
-        conversations = self.ledger.purge(user, conversation)
-        traces = self.traces.purge(user, conversation)
+        scopes = [(user, conversation)]
+        if session is not None:
+            where, parameters = TraceFilter(user=user, session=session).where()
+            query = f"SELECT DISTINCT user, conversation FROM traces WHERE {where}"
+            scopes = self.traces.database.read(f"{query} AND conversation IS NOT NULL", parameters)
+        conversations = sum(self.ledger.purge(*scope) for scope in scopes)
+        traces = self.traces.purge(user, conversation, session)
         self.traces.database.scrub()
         sweep_recall_files(self.home.recall, self.ledger.has_original, grace=0)
         return conversations, traces
@@ -70,8 +81,7 @@ def _shared(home: Home, settings: Settings, stack: ExitStack, wait_for_traces: b
     url = settings.store.get_secret_value()
     link = RedisLink(url)
     ledger = stack.enter_context(closing(RedisLedger(link, settings.ledger_days * _DAY)))
-    name = hashlib.sha256(url.rpartition("@")[2].encode()).hexdigest()[:8]
-    traces = stack.enter_context(closing(RedisTraces(link, home.state / f"traces-{name}.db")))
+    traces = stack.enter_context(closing(RedisTraces(link, traces_path(home.state, url))))
     if wait_for_traces:
         traces.catch_up()
     traces.follow()

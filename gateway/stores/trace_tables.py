@@ -2,7 +2,10 @@
 
 Figures stand apart from the full traces, so that adding them up reads little. `totals` and
 `conversations` are derived, and change in the same transaction as the traces behind them.
+`expired` holds the sums of the traces that have been evicted, and `totals` includes those.
 """
+
+import json
 
 from ...pipeline.trace import Trace
 from .database import Migration
@@ -41,6 +44,42 @@ MIGRATIONS = (
             ) WITHOUT ROWID""",
         )
     ),
+    Migration(
+        (
+            "ALTER TABLE traces ADD client TEXT",
+            "ALTER TABLE traces ADD session TEXT",
+            "ALTER TABLE traces ADD project TEXT",
+            "ALTER TABLE traces ADD limits TEXT",
+            "ALTER TABLE traces ADD is_subagent INTEGER",
+            "ALTER TABLE traces ADD has_tools INTEGER",
+            "ALTER TABLE traces ADD context_tokens INTEGER",
+            "ALTER TABLE traces ADD cache_expires_at REAL",
+            "ALTER TABLE traces ADD in_doubt INTEGER",
+            "ALTER TABLE traces ADD subscription_cost_usd REAL",
+            "ALTER TABLE traces ADD position INTEGER",  # in the stream, where there is Redis
+            "CREATE INDEX traces_by_session ON traces (session, at) WHERE session IS NOT NULL",
+            "UPDATE traces SET subscription_cost_usd = cost_usd WHERE subscription",
+            """INSERT INTO totals
+                SELECT CAST(at / 21600 AS INTEGER), user, 'subscription_cost_usd', count(*),
+                    sum(subscription_cost_usd)
+                FROM traces WHERE subscription_cost_usd IS NOT NULL GROUP BY 1, 2""",
+            "ALTER TABLE conversations ADD would_save_usd REAL",
+            """UPDATE conversations AS c SET would_save_usd = (
+                SELECT sum(would_save_usd) FROM traces t
+                WHERE t.conversation = c.id AND t.user = c.user
+            )""",
+            """CREATE TABLE expired (
+                at INTEGER NOT NULL, user TEXT NOT NULL, client TEXT, session TEXT, project TEXT,
+                model TEXT, figures TEXT NOT NULL
+            )""",
+            "CREATE INDEX expired_by_time ON expired (at)",
+            "ALTER TABLE bodies ADD packed BLOB",
+            """CREATE TABLE span_runs (
+                conversation TEXT, user TEXT, digest TEXT, spans TEXT NOT NULL,
+                UNIQUE (conversation, user, digest)
+            )""",
+        )
+    ),
 )
 
 _SUM = "coalesce({0} + excluded.{0}, {0}, excluded.{0})"
@@ -58,12 +97,15 @@ _ROLLUP = {
     "misses": ("count(miss_by)", _SUM),
     "cost_usd": ("sum(cost_usd)", _SUM),
     "direct_cost_usd": ("sum(direct_cost_usd)", _SUM),
+    "would_save_usd": ("sum(would_save_usd)", _SUM),
 }
 # What a list or a chart shows of a trace. It is small, whatever the length of the history.
 _SUMMARY = {
     "id", "at", "user", "kind", "method", "path", "model", "conversation", "outcome", "reason",
     "status", "error", "tokens_saved", "pruned_results", "recalls", "usage", "cost_usd",
-    "direct_cost_usd", "cache_miss", "context", "repeated_calls", "pause_seconds",
+    "direct_cost_usd", "cache_miss", "context", "repeated_calls", "pause_seconds", "client",
+    "session", "project", "is_subagent", "subscription", "would_save_usd", "would_save_tokens",
+    "context_tokens",
 }  # fmt: skip
 
 
@@ -83,9 +125,16 @@ def figures(trace: Trace) -> dict[str, object]:
     plain = (
         "id user at kind conversation model dialect group outcome tokens_saved recalls subscription"
         " cost_usd direct_cost_usd would_save_usd pause_seconds repeated_calls"
+        " client session project is_subagent context_tokens cache_expires_at"
     )
     row = {name: getattr(trace, name) for name in plain.split()}
     row |= {"is_turn": trace.kind == "turn" and is_answered(trace), "failed": has_failed(trace)}
+    row["has_tools"] = bool(trace.context.get("tools"))
+    if trace.limits:
+        row["limits"] = json.dumps(trace.limits)
+    if trace.cost_usd is not None:
+        row["in_doubt"] = trace.cost_reason is not None
+        row["subscription_cost_usd"] = trace.cost_usd if trace.subscription else None
     if trace.usage:
         row |= trace.usage.model_dump()
     if trace.cost:

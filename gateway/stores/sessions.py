@@ -1,0 +1,115 @@
+"""Read one session's figures quickly enough for a status bar.
+
+This imports only the standard library, changes nothing in the store, and reads by index.
+"""
+
+import json
+import sqlite3
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+_Read = Callable[[str, Sequence[object]], list[Any]]
+
+_WHOSE = "user = coalesce(?, user)"
+_LATEST = "ORDER BY at DESC LIMIT 1"
+_LOOKED_AT = 300  # a session's latest requests, among which its main agent's turn is sought
+_TOTALS = {
+    "requests": "count(*)",
+    "unpriced_turns": "coalesce(sum(is_turn AND cost_usd IS NULL), 0)",
+    "cost_usd": "sum(cost_usd)",
+    "saved_usd": "sum(direct_cost_usd - cost_usd)",
+    "subscription": "max(subscription)",
+    "last_at": "max(at)",
+}
+_TURN = {
+    **{name: name for name in ("client", "project", "conversation", "model", "dialect")},
+    "context_tokens": "coalesce(context_tokens, input + cache_read + cache_write)",
+    "cache_write_long": "cache_write_long",
+}
+
+
+def traces_path(state: Path, store_url: str | None) -> Path:
+    """The file that holds the traces, or with Redis this machine's index of them."""
+    if not store_url:
+        return state / "traces.db"
+    import hashlib  # it loads OpenSSL, which a status bar on SQLite is spared
+
+    return (
+        state / f"traces-{hashlib.sha256(store_url.rpartition('@')[2].encode()).hexdigest()[:8]}.db"
+    )
+
+
+def read_session(
+    path: Path, session: str | None = None, user: str | None = None, project: str | None = None
+) -> dict[str, Any] | None:
+    """Like `find_session`. It is also None until a gateway of this version has opened the file."""
+    if not path.exists():
+        return None
+    with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=rw", uri=True, timeout=1)) as db:
+        if db.execute("PRAGMA user_version").fetchone()[0] < 2:
+            return None
+        return find_session(lambda *query: db.execute(*query).fetchall(), session, user, project)
+
+
+def find_session(
+    read: _Read, session: str | None = None, user: str | None = None, project: str | None = None
+) -> dict[str, Any] | None:
+    """The totals of a session's stored traces, and the state of its main agent.
+
+    `session` is the start of its id, or of the id of one of its conversations or traces. Without
+    it, the latest session is taken. For a client that has no sessions, a conversation stands in.
+    """
+    found = _named(read, session, user) if session else _latest(read, user, project)
+    if not found:
+        return None
+    session, conversation, owner = found[0]
+    scope = (session or conversation, owner)
+    own = f"traces WHERE {'session' if session else 'conversation'} = ? AND user = ?"
+    recent = f"(SELECT * FROM {own} ORDER BY at DESC LIMIT {_LOOKED_AT})"
+    # A client's side requests, such as the one for a title, offer no tools.
+    rank = "is_turn DESC, is_subagent, has_tools DESC, input IS NULL, at DESC"
+    totals = _row(read, _TOTALS, own, scope)
+    turn = _row(read, _TURN, f"{recent} ORDER BY {rank} LIMIT 1", scope)
+    latest = "SELECT {0} FROM " + recent + " WHERE {0} IS NOT NULL AND {1} " + _LATEST
+    limits = read(latest.format("limits", "1"), scope)
+    expiry = read(
+        latest.format("cache_expires_at", "conversation = ?"), (*scope, turn["conversation"])
+    )
+    return {
+        "session": session,
+        **totals,
+        **turn,
+        "subscription": bool(totals["subscription"]),
+        "cache_expires_at": expiry[0][0] if expiry else None,
+        "limits": json.loads(limits[0][0]) if limits else None,
+    }
+
+
+def _named(read: _Read, start: str, user: str | None) -> list[Any]:
+    ways = (("session", start), ("conversation", start.lower()), ("id", start.lower()))
+    for column, text in ways:
+        query = (
+            f"SELECT session, conversation, user FROM traces WHERE {column} BETWEEN ? AND ?"
+            f" AND {_WHOSE} AND coalesce(session, conversation) IS NOT NULL ORDER BY {column} LIMIT 1"
+        )
+        if found := read(query, (text, text + "\U0010ffff", user)):
+            return found
+    return []
+
+
+def _latest(read: _Read, user: str | None, project: str | None) -> list[Any]:
+    return read(
+        "SELECT session, conversation, user FROM traces WHERE is_turn"
+        f" AND coalesce(session, conversation) IS NOT NULL AND {_WHOSE}"
+        f" AND project IS coalesce(?, project) {_LATEST}",
+        (user, project),
+    )
+
+
+def _row(
+    read: _Read, columns: dict[str, str], source: str, scope: Sequence[object]
+) -> dict[str, Any]:
+    rows = read(f"SELECT {', '.join(columns.values())} FROM {source}", scope)
+    return dict(zip(columns, rows[0], strict=True)) if rows else dict.fromkeys(columns)
