@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import os
+import socket
 import sys
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
@@ -32,6 +33,7 @@ from .stores.storage import Storage, open_storage
 from .upstream import MAX_HEADER_BYTES, Upstream
 from .worker import Worker
 
+_BACKLOG = 1024
 _HOUSEKEEPING_SECONDS = 60
 _READ_BUFFER = 1 << 20  # a body is collected whole anyway, so pausing its socket gains nothing
 _SHUTDOWN_SECONDS = 600  # for open streams to finish
@@ -58,8 +60,12 @@ async def running(
     project: str = "shared",
     logger: Logger | None = None,
     make_engine: MakeEngine = Engine,
+    listener: socket.socket | None = None,
 ) -> AsyncIterator[Gateway]:
-    """A gateway that is listening. `project` names its folder of recall files."""
+    """A gateway that is listening, on `listener` if the caller has bound one.
+
+    `project` names its folder of recall files.
+    """
     check_binding(settings)
     logger = logger or make_logger()
     async with AsyncExitStack() as stack:
@@ -71,7 +77,7 @@ async def running(
         relay = await stack.enter_async_context(_relay(settings, engine, storage, recorder))
         own = OwnRoutes(settings, storage, recorder, home)
         app = _application(relay, own)
-        url = await stack.enter_async_context(listening(app, settings, logger))
+        url = await stack.enter_async_context(listening(app, settings, logger, listener))
         relay.worker.warm_up(engine)
         await stack.enter_async_context(_housekeeping(storage, settings, logger))
         yield Gateway(url, storage, recorder)
@@ -126,7 +132,10 @@ def _application(relay: Relay, own: OwnRoutes) -> web.Application:
 
 @asynccontextmanager
 async def listening(
-    app: web.Application, settings: Settings, logger: Logger | None = None
+    app: web.Application,
+    settings: Settings,
+    logger: Logger | None = None,
+    listener: socket.socket | None = None,
 ) -> AsyncIterator[str]:
     """Every server of thinwire's starts here, so none leaves aiohttp's own log on."""
     take_over_logging(logger or make_logger())
@@ -143,7 +152,10 @@ async def listening(
     await runner.setup()
     try:
         try:
-            await web.TCPSite(runner, settings.host, settings.port, backlog=1024).start()
+            if listener:
+                await web.SockSite(runner, listener, backlog=_BACKLOG).start()
+            else:
+                await web.TCPSite(runner, settings.host, settings.port, backlog=_BACKLOG).start()
         except OSError as error:
             cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
             raise UserError(

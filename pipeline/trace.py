@@ -89,6 +89,7 @@ class Trace(BaseModel):
     subscription: bool = False  # the costs are then the API-price equivalent
     limits: dict[str, float] | None = None  # what the provider's rate-limit headers said
     cache_expires_at: float | None = None  # Unix time, unless another request renews it
+    cold_cost_usd: float | None = None  # of sending this context again once that has expired
     cache_miss: CacheMiss | None = None
     suspension: Suspension | None = None
     warnings: list[str] = []

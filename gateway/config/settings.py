@@ -19,7 +19,6 @@ from pydantic import (
 from ...pipeline.options import Options
 from ...pipeline.prices import ModelOverride, PriceList
 from ...stages.contract import Mode
-from ...stages.registry import STAGE_NAMES
 from ...stages.tools.calls import OwnTools
 from .saved_lever import SavedLever
 
@@ -34,6 +33,8 @@ def _base_url(url: str) -> str:
 
 
 def _stage_name(name: str) -> str:
+    from ...stages.registry import STAGE_NAMES  # `exec` starts its client before the stages load
+
     if name not in STAGE_NAMES:
         close = get_close_matches(name, STAGE_NAMES, n=1)
         hint = (

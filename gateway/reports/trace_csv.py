@@ -1,18 +1,25 @@
-"""Traces as CSV that is safe to open in a spreadsheet."""
+"""Traces and totals as CSV that is safe to open in a spreadsheet."""
 
 import csv
 import io
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 
 from ...pipeline.trace import Trace
 from ..stores.trace_totals import TIERS
+from .spend import SpendRow
 
 COLUMNS = (
     "id", "time", "user", "conversation", "group", "kind", "method", "path", "model", "status",
     "outcome", "reason", "error", "bytes_in", "bytes_out", *TIERS, "tokens_saved", "cost_usd",
     "direct_cost_usd", "subscription", "cache_miss", "cache_miss_usd", "engine_ms", "total_ms",
+    "client", "session", "project",
+)  # fmt: skip
+
+_SPEND_COLUMNS = (
+    "requests", "optimized", "unpriced_turns", *TIERS, "tokens_saved", "cost_usd",
+    "subscription_cost_usd", "direct_cost_usd", "saved_usd", "would_save_usd",
 )  # fmt: skip
 
 # A client chooses the model's name and the path. In many locales a spreadsheet splits at ";"
@@ -37,4 +44,16 @@ def trace_line(trace: Trace) -> str:
         **{tier: getattr(trace.usage, tier, None) for tier in TIERS},
     }
     cells = (derived[name] if name in derived else getattr(trace, name) for name in COLUMNS)
-    return csv_line(round(cell, 9) if isinstance(cell, float) else cell for cell in cells)
+    return csv_line(map(_rounded, cells))
+
+
+def spend_lines(rows: Iterable[SpendRow]) -> Iterator[str]:
+    """With the heading, and without line endings."""
+    yield csv_line(("key", *_SPEND_COLUMNS))
+    for row in rows:
+        cells = row.model_dump() | (row.usage or {})
+        yield csv_line((row.key, *(_rounded(cells.get(name)) for name in _SPEND_COLUMNS)))
+
+
+def _rounded(cell: object) -> object:
+    return round(cell, 9) if isinstance(cell, float) else cell

@@ -20,6 +20,7 @@ _TOTALS = {
     "unpriced_turns": "coalesce(sum(is_turn AND cost_usd IS NULL), 0)",
     "cost_usd": "sum(cost_usd)",
     "saved_usd": "sum(direct_cost_usd - cost_usd)",
+    "would_save_usd": "sum(would_save_usd)",
     "subscription": "max(subscription)",
     "last_at": "max(at)",
 }
@@ -27,6 +28,7 @@ _TURN = {
     **{name: name for name in ("client", "project", "conversation", "model", "dialect")},
     "context_tokens": "coalesce(context_tokens, input + cache_read + cache_write)",
     "cache_write_long": "cache_write_long",
+    "cold_cost_usd": "cold_cost_usd",
 }
 
 
@@ -92,7 +94,8 @@ def _named(read: _Read, start: str, user: str | None) -> list[Any]:
     for column, text in ways:
         query = (
             f"SELECT session, conversation, user FROM traces WHERE {column} BETWEEN ? AND ?"
-            f" AND {_WHOSE} AND coalesce(session, conversation) IS NOT NULL ORDER BY {column} LIMIT 1"
+            f" AND {_WHOSE} AND coalesce(session, conversation) IS NOT NULL"
+            f" ORDER BY {column} LIMIT 1"
         )
         if found := read(query, (text, text + "\U0010ffff", user)):
             return found

@@ -54,6 +54,7 @@ MIGRATIONS = (
             "ALTER TABLE traces ADD has_tools INTEGER",
             "ALTER TABLE traces ADD context_tokens INTEGER",
             "ALTER TABLE traces ADD cache_expires_at REAL",
+            "ALTER TABLE traces ADD cold_cost_usd REAL",
             "ALTER TABLE traces ADD in_doubt INTEGER",
             "ALTER TABLE traces ADD subscription_cost_usd REAL",
             "ALTER TABLE traces ADD position INTEGER",  # in the stream, where there is Redis
@@ -125,7 +126,7 @@ def figures(trace: Trace) -> dict[str, object]:
     plain = (
         "id user at kind conversation model dialect group outcome tokens_saved recalls subscription"
         " cost_usd direct_cost_usd would_save_usd pause_seconds repeated_calls"
-        " client session project is_subagent context_tokens cache_expires_at"
+        " client session project is_subagent context_tokens cache_expires_at cold_cost_usd"
     )
     row = {name: getattr(trace, name) for name in plain.split()}
     row |= {"is_turn": trace.kind == "turn" and is_answered(trace), "failed": has_failed(trace)}

@@ -36,9 +36,9 @@ def mixed_traffic(count):
             yield turn(usage, usd, saved_usd_by_stage={stage: usd}, **place, **saved)
 
 
-def assert_totals_match(store, traces):
-    for since, user in [(0, None), (START + 31.3 * HOUR, None), (START + 40.1 * HOUR, "bo")]:
-        chosen = [t for t in traces if t.at >= since and user in (None, t.user)]
+def assert_totals_match(store, traces, expired=()):
+    for since, user in [(0, None), (START + 31.25 * HOUR, None), (START + 80.1 * HOUR, "bo")]:
+        chosen = [t for t in (*expired, *traces) if t.at >= since and user in (None, t.user)]
         answered = [t for t in chosen if t.status == 200]
         stats = compute_stats(store, since, user)
         assert stats.requests == len(chosen)
@@ -63,26 +63,34 @@ def test_totals_follow_adding_eviction_and_purging(store):
     assert_totals_match(store, traces)
 
     store.evict_before(START + 10_100)
-    assert_totals_match(store, traces := [t for t in traces if t.at >= START + 10_100])
+    kept = [t for t in traces if t.at >= START + 10_100]
+    assert_totals_match(store, kept, traces[: -len(kept)])
 
     while store.evict_oldest():
         pass
-    assert_totals_match(store, traces := traces[-1000:])
+    assert_totals_match(store, kept := traces[-1000:], expired := traces[:-1000])
+
+    assert store.purge("ann", None) == sum(t.user == "ann" for t in kept)
+    kept, expired = ([t for t in some if t.user == "bo"] for some in (kept, expired))
+    assert_totals_match(store, kept, expired)
+
+
+def test_purging_a_conversation_takes_it_out_of_the_totals(store):
+    store.add(traces := list(mixed_traffic(1600)))
 
     left = [t for t in traces if (t.user, t.conversation) != ("ann", "c3")]
     assert store.purge("ann", "c3") == len(traces) - len(left) > 0
     assert_totals_match(store, left)
 
-    assert store.purge("ann", None) == sum(t.user == "ann" for t in left)
-    assert_totals_match(store, [t for t in left if t.user == "bo"])
-
 
 def test_purging_everything_leaves_no_row(store):
     store.add(list(mixed_traffic(600)))
 
-    assert store.purge(None, None) == 600
+    store.evict_before(START + 100 * 200)
 
-    for table in ("traces", "bodies", "savings", "totals", "conversations"):
+    assert store.purge(None, None) == 500
+
+    for table in ("traces", "bodies", "savings", "totals", "conversations", "expired"):
         assert store.database.read(f"SELECT * FROM {table}") == []
 
 
