@@ -1,6 +1,7 @@
 """Find an option among a client's arguments."""
 
 from collections.abc import Callable, Sequence
+from itertools import takewhile
 
 
 def take_option(
@@ -18,6 +19,11 @@ def take_option(
             rest += args[at : at + width]
         at += width
     return values, [*rest, *args[at:]]
+
+
+def has_option(args: Sequence[str], *names: str) -> bool:
+    options = takewhile(lambda word: word != "--", args)
+    return any(word.startswith("-") and word.partition("=")[0] in names for word in options)
 
 
 def last_value(args: Sequence[str], *names: str) -> str | None:

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
@@ -10,7 +11,7 @@ from functools import cached_property
 from pathlib import Path, PurePath
 
 from ...gateway.errors import UserError
-from .arguments import last_value, take_option
+from .arguments import has_option, last_value, take_option
 from .contract import (
     MCP_NAME,
     Changes,
@@ -25,6 +26,7 @@ from .contract import (
     vertex_origin,
 )
 from .launch import without_proxy
+from .project import project_folders
 from .settings_files import (
     Table,
     keys_matching,
@@ -36,6 +38,8 @@ from .settings_files import (
 )
 
 _BASE_URL = "ANTHROPIC_BASE_URL"
+_HEADERS = "ANTHROPIC_CUSTOM_HEADERS"
+_STATUS_SECONDS = 30  # how often the status line is drawn again, so that the cache counts down
 _PROVIDERS = ("BEDROCK", "VERTEX", "FOUNDRY", "MANTLE", "ANTHROPIC_AWS")
 _SWITCHES = tuple(f"CLAUDE_CODE_USE_{provider}" for provider in _PROVIDERS)
 _PROJECT_CHOICES = re.compile(
@@ -66,6 +70,15 @@ class Claude(Client):
     bare_subcommands = frozenset(
         ("attach", "daemon", "kill", "logs", "rc", "remote-control", "respawn", "rm", "stop")
     )
+    direct_subcommands = frozenset((
+        "accept-program", "agents", "auth", "auto-mode", "config", "doctor", "gateway", "import",
+        "install", "login", "logout", "mcp", "plugin", "plugins", "purge", "setup-token",
+        "ultrareview", "update", "upgrade",
+    ))  # fmt: skip
+    direct_flags = (
+        "-v", "--background", "--bg", "--cloud", "--desktop", "--environment", "--rc",
+        "--remote-control", "--tmux",
+    )  # fmt: skip
 
     def endpoints(self) -> list[Endpoint]:
         found = [from_variables(self._variables, _BASE_URL, "anthropic")]
@@ -88,10 +101,21 @@ class Claude(Client):
             files[wiring.scratch / "mcp.json"] = _mcp_config(wiring.mcp)
             flags.append(f"--mcp-config={wiring.scratch / 'mcp.json'}")
             allowed.append(f"mcp__{MCP_NAME}__recall")
-        ours = {
+        if wiring.headers:
+            lines = [own.get(_HEADERS), *(f"{name}: {v}" for name, v in wiring.headers.items())]
+            pinned[_HEADERS] = "\n".join(filter(None, lines))
+        ours: Table = {
             "env": pinned | without_proxy(own) | dict(wiring.urls),
             "permissions": {"allow": allowed},
         }
+        if wiring.status_command and not self.has_setting("statusLine"):
+            ours["statusLine"] = {
+                "type": "command",
+                "command": shlex.join(wiring.status_command),
+                "refreshInterval": _STATUS_SECONDS,
+            }
+            if wiring.mcp:  # `status` asks the team's gateway, which a project may not choose
+                ours["env"]["THINWIRE_URL"] = wiring.mcp.env["THINWIRE_URL"]
         # Of two --settings only the last counts, so the user's goes into ours.
         files[wiring.scratch / "settings.json"] = json.dumps(merged(self._flag_settings, ours))
         flags.append(f"--settings={wiring.scratch / 'settings.json'}")
@@ -102,11 +126,28 @@ class Claude(Client):
             env["ENABLE_TOOL_SEARCH"] = "true"
         return Changes((*flags, *args), env, files)
 
+    @property
+    def is_unattended(self) -> bool:
+        return has_option(self.invocation.args, "-p", "--print")
+
+    def has_setting(self, name: str) -> bool:
+        tables = [self._flag_settings]
+        for path in self._settings_files():
+            with suppress(UserError):  # Claude Code will say what is wrong with it
+                tables.append(read_table(path))
+        return (
+            super().has_setting(name)
+            or name in self._variables
+            or any(name in table or name in table_at(table, "env") for table in tables)
+        )
+
+    def resume_args(self, session: str | None) -> tuple[str, ...]:
+        return ("--resume", session) if session else ("--continue",)
+
     def project_choices(self, folder: Path) -> Iterator[tuple[Path, str]]:
         if folder != self.invocation.home.resolve() and folder / ".claude" != self._home.resolve():
-            for source, name in (("project", "settings.json"), ("local", "settings.local.json")):
-                if self._loads(source):
-                    yield from keys_matching(folder / ".claude" / name, _PROJECT_CHOICES)
+            for path in self._project_files(folder):
+                yield from keys_matching(path, _PROJECT_CHOICES)
 
     def obstacle(self) -> str | None:
         for path in reversed(_managed_files()):
@@ -164,6 +205,17 @@ class Claude(Client):
         for source, table in [*layers, ("the flag --settings", self._flag_settings)]:
             found |= {name: Chosen(str(v), source) for name, v in table_at(table, "env").items()}
         return found
+
+    def _project_files(self, folder: Path) -> list[Path]:
+        names = {"project": "settings.json", "local": "settings.local.json"}
+        return [folder / ".claude" / name for source, name in names.items() if self._loads(source)]
+
+    def _settings_files(self) -> Iterator[Path]:
+        yield from _managed_files()
+        if self._loads("user"):
+            yield self._home / "settings.json"
+        for folder in project_folders(self):
+            yield from self._project_files(folder)
 
     def _loads(self, source: str) -> bool:
         chosen = last_value(self.invocation.args, "--setting-sources")

@@ -5,17 +5,24 @@ import re
 import subprocess
 import tomllib
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
+from ...gateway.errors import UserError
 from ...gateway.headers import TOKEN_HEADER
 from .arguments import last_value, take_option
 from .contract import MCP_NAME, Changes, Chosen, Client, Endpoint, McpServer, Probe, Wiring
 from .launch import require_program
+from .project import project_folders
 from .settings_files import Table, keys_matching, read_table, table_at
 
 TOKEN_VARIABLE = "THINWIRE_TOKEN"
 _CONFIG = ("-c", "--config")
+_WITH_VALUE = (
+    "-m", "--model", "-p", "--profile", "-s", "--sandbox", "-a", "--ask-for-approval", "-C", "--cd",
+    "--enable", "--disable", "--add-dir",
+)  # fmt: skip
 _BASE_URL = "openai_base_url"
 _PROJECT_CHOICES = re.compile(
     r"(?:profiles\..+\.)?(?:openai_base_url|chatgpt_base_url|model_providers?)"
@@ -33,8 +40,13 @@ class Codex(Client):
         ("exec", "--skip-git-repo-check", "--disable", "plugins", "Say hello."),
         {"CODEX_API_KEY": "dummy"},
     )
-    caveats = ("Through thinwire, Codex uses HTTP in place of WebSocket.",)
     sends_token = True
+    direct_subcommands = frozenset((
+        "agents", "apply", "archive", "cloud", "completion", "debug", "delete", "doctor",
+        "exec-server", "features", "help", "login", "logout", "mcp", "migrate-nfs-db",
+        "migrate-rollouts", "plugin", "queue", "remote-control", "sandbox", "unarchive", "update",
+    ))  # fmt: skip
+    direct_flags = ("-V", "--cloud", "--remote")
 
     def endpoints(self) -> list[Endpoint]:
         provider = self._provider.value
@@ -52,7 +64,26 @@ class Codex(Client):
             self.invocation.args, *_CONFIG, only=lambda text: _override(text)[0] in overrides
         )
         flags = [word for key, value in overrides.items() for word in ("-c", f"{key}={value}")]
-        return Changes((*flags, *args), {TOKEN_VARIABLE: wiring.token} if wiring.token else {})
+        env = {_header_variable(name): value for name, value in wiring.headers.items()}
+        return Changes(
+            (*flags, *args), env | {TOKEN_VARIABLE: wiring.token} if wiring.token else {}
+        )
+
+    @property
+    def is_unattended(self) -> bool:
+        _, args = take_option(self.invocation.args, *_CONFIG, *_WITH_VALUE)
+        return next((word for word in args if not word.startswith("-")), "") in ("exec", "e")
+
+    def has_setting(self, name: str) -> bool:
+        *within, key = name.split(".")
+        tables = [table for _, table in self._layers]
+        for folder in project_folders(self):
+            with suppress(UserError):  # Codex will say what is wrong with it
+                tables.append(read_table(folder / ".codex" / "config.toml"))
+        return super().has_setting(name) or any(key in table_at(t, *within) for t in tables)
+
+    def resume_args(self, session: str | None) -> tuple[str, ...]:
+        return ("resume", session or "--last")
 
     @property
     def folder(self) -> Path:
@@ -75,12 +106,14 @@ class Codex(Client):
         ((key, url),) = wiring.urls.items()
         provider, overrides = key.removesuffix(".base_url"), {}
         fields = {"base_url": url, f"env_http_headers.{TOKEN_HEADER}": TOKEN_VARIABLE}
+        fields |= {f"env_http_headers.{name}": _header_variable(name) for name in wiring.headers}
         if key == _BASE_URL:
             provider, overrides = "model_providers.thinwire", {"model_provider": "thinwire"}
             fields |= {
-                "name": "OpenAI",
+                "name": "OpenAI",  # this name keeps web search
                 "requires_openai_auth": "true",
-            }  # the name keeps web search
+                "supports_websockets": "true",
+            }
             fields |= {f"env_http_headers.{name}": v for name, v in _OPENAI_HEADERS.items()}
             if version := "VERSION" if wiring.is_dry_run else self._version():
                 fields["http_headers.version"] = version
@@ -128,6 +161,11 @@ class Codex(Client):
         layers = [(str(path), read_table(path)) for path in paths]
         overrides, _ = take_option(args, *_CONFIG)
         return layers + [("the flag -c", _nested(*_override(text))) for text in overrides]
+
+
+def _header_variable(header: str) -> str:
+    """On the command line, a value such as 2024 would be taken for a number."""
+    return header.upper().replace("-", "_")
 
 
 def _override(text: str) -> tuple[str, object]:

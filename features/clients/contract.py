@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar
 
+from .arguments import has_option
+
 MCP_NAME = "thinwire"
 
 
@@ -61,6 +63,8 @@ class Wiring:
     mcp: McpServer | None = None
     token: str | None = None  # for a client that `sends_token`; others find it in their URLs
     is_dry_run: bool = False  # the client may not be started, even to ask it something
+    headers: Mapping[str, str] = field(default_factory=dict)  # ASCII, for every request
+    status_command: tuple[str, ...] = ()  # for a status line, where the user has none
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,6 +93,9 @@ class Client(ABC):
     caveats: ClassVar[tuple[str, ...]] = ()  # of running behind any gateway
     sends_token: ClassVar[bool] = False  # in a header, since its base URL is on its command line
     bare_subcommands: ClassVar[frozenset[str]] = frozenset()  # no flag may come before these
+    # These call no model from this process, or outlive it, so `install` leaves them alone.
+    direct_subcommands: ClassVar[frozenset[str]] = frozenset()
+    direct_flags: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, invocation: Invocation) -> None:
         self.invocation = invocation
@@ -105,6 +112,28 @@ class Client(ABC):
         return self.bare_subcommands.isdisjoint(self.invocation.args[:1])
 
     @property
+    def needs_gateway(self) -> bool:
+        args = self.invocation.args
+        return (
+            self.takes_flags
+            and self.direct_subcommands.isdisjoint(args[:1])
+            and not has_option(args, "--help", "-h", "--version", *self.direct_flags)
+        )
+
+    @property
+    def is_unattended(self) -> bool:
+        """Whether the arguments make the client run without a person."""
+        return False
+
+    def has_setting(self, name: str) -> bool:
+        """Whether the user or their project has set this flag, variable or key."""
+        return has_option(self.invocation.args, name) or name in self.invocation.env
+
+    def resume_args(self, session: str | None) -> tuple[str, ...]:
+        """The arguments that go on with a session, or with the latest. Empty if none do."""
+        return ()
+
+    @property
     def folder(self) -> Path:
         """Where the client will work."""
         return self.invocation.cwd
@@ -115,6 +144,10 @@ class Client(ABC):
 
     def obstacle(self) -> str | None:
         """Why no request will reach a gateway, with the fix, if the user's settings show it."""
+        return None
+
+    def isolation(self) -> str | None:
+        """Why the client can't reach a gateway on loopback, if the user's settings show it."""
         return None
 
     def warnings(self, on_loopback: bool) -> Iterator[str]:

@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from ...gateway.errors import UserError
+from .arguments import has_option
 from .contract import (
     Changes,
     Chosen,
@@ -22,6 +23,7 @@ from .contract import (
 from .settings_files import keys_matching, read_table, table_at
 
 _KEY_AUTH = '{"security": {"auth": {"selectedType": "gemini-api-key"}}}'
+_HEADERS = "GEMINI_CLI_CUSTOM_HEADERS"
 _PROJECT_VARIABLES = re.compile(
     r"GOOGLE_\w+_BASE_URL|CODE_ASSIST_ENDPOINT|GOOGLE_GENAI_USE_\w+|(?:GEMINI|GOOGLE)_API_KEY"
     r"|GOOGLE_APPLICATION_CREDENTIALS|GOOGLE_CLOUD_ACCESS_TOKEN|GEMINI_CLI_CUSTOM_HEADERS",
@@ -49,6 +51,7 @@ class Gemini(Client):
     bare_subcommands = frozenset(
         ("extension", "extensions", "gemma", "hook", "hooks", "mcp", "models", "skill", "skills")
     )
+    direct_flags = ("-v", "-l", "--delete-session", "--list-extensions", "--list-sessions")
 
     def endpoints(self) -> list[Endpoint]:
         variables = self._variables
@@ -66,7 +69,18 @@ class Gemini(Client):
         args = self.invocation.args
         if wiring.recall_folder and self.takes_flags:
             args = (f"--include-directories={wiring.recall_folder}", *args)
-        return Changes(args, wiring.urls)
+        env = dict(wiring.urls)
+        if wiring.headers:
+            ours = [f"{name}: {value}" for name, value in wiring.headers.items()]
+            env[_HEADERS] = ",".join(filter(None, [value_of(self._variables, _HEADERS), *ours]))
+        return Changes(args, env)
+
+    @property
+    def is_unattended(self) -> bool:
+        return has_option(self.invocation.args, "-p", "--prompt")
+
+    def resume_args(self, session: str | None) -> tuple[str, ...]:
+        return ("--resume", "latest")
 
     def project_choices(self, folder: Path) -> Iterator[tuple[Path, str]]:
         if folder != self._home.resolve():
@@ -87,19 +101,26 @@ class Gemini(Client):
         )
 
     def warnings(self, on_loopback: bool) -> Iterator[str]:
-        if not on_loopback or _HOST_NETWORK.search(value_of(self._variables, "SANDBOX_FLAGS")):
-            return
+        if on_loopback and (isolation := self.isolation()):
+            yield (
+                f"{isolation} Its requests will fail or go past thinwire. Turn the sandbox off, or"
+                " use a team's gateway."
+            )
+
+    def isolation(self) -> str | None:
+        if _HOST_NETWORK.search(value_of(self._variables, "SANDBOX_FLAGS")):
+            return None
         sandbox = self._sandbox()
         kind = sandbox.value.strip().lower() if sandbox else ""
         # Left to choose, it takes macOS's own sandbox there, and a container elsewhere.
         if sandbox and (
             kind in _CONTAINERS or (kind in ("1", "true") and sys.platform != "darwin")
         ):
-            yield (
+            return (
                 f"{sandbox.source} runs Gemini CLI in a container, which can't reach a gateway on"
-                " 127.0.0.1. Its requests will fail or go past thinwire. Turn the sandbox off, or"
-                " use a team's gateway."
+                " 127.0.0.1."
             )
+        return None
 
     def can_read(self, recall_folder: Path) -> bool:
         return "," not in str(recall_folder)  # the flag splits its value at commas

@@ -44,6 +44,11 @@ class Opencode(Client):
             "npm_config_offline": "true",
         },
     )
+    direct_subcommands = frozenset((
+        "agent", "attach", "auth", "completion", "db", "debug", "export", "import", "mcp", "models",
+        "plug", "plugin", "providers", "session", "stats", "uninstall", "upgrade",
+    ))  # fmt: skip
+    direct_flags = ("-v",)
 
     def endpoints(self) -> list[Endpoint]:
         """Only providers that are in use, since naming another could change the default model."""
@@ -60,7 +65,8 @@ class Opencode(Client):
         return list(found.values())
 
     def connect(self, wiring: Wiring) -> Changes:
-        providers = {name: {"options": {"baseURL": url}} for name, url in wiring.urls.items()}
+        headers = {"headers": dict(wiring.headers)} if wiring.headers else {}
+        providers = {n: {"options": {"baseURL": url, **headers}} for n, url in wiring.urls.items()}
         ours: Table = {"provider": providers} if providers else {}
         if wiring.recall_folder:
             # A table would replace the user's one rule for every path, so that is restated.
@@ -75,6 +81,13 @@ class Opencode(Client):
         if isinstance(inline.get("permission"), str):
             inline = inline | {"permission": {"*": inline["permission"]}}
         return Changes(self.invocation.args, {INLINE_CONFIG: json.dumps(merged(inline, ours))})
+
+    @property
+    def is_unattended(self) -> bool:
+        return self.invocation.args[:1] == ("run",)
+
+    def resume_args(self, session: str | None) -> tuple[str, ...]:
+        return ("--session", session) if session else ("--continue",)
 
     @property
     def folder(self) -> Path:

@@ -1,18 +1,21 @@
 """Everything that `exec` decides before it starts anything."""
 
+import os
 import secrets
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import quote
 
 from pydantic import SecretStr
 
 from ...gateway.config.sources import Config
 from ...gateway.errors import UserError
+from ...gateway.headers import PROJECT_HEADER
 from .contract import Chosen, Client, McpServer, Wiring
 from .launch import LOOPBACK, Launch, prepare, require_program, with_levers
-from .project import check_project, project_name
+from .project import check_project, project_label, project_name
 from .registry import client_for
 from .routes import Redirect, own_route, team_route
 
@@ -39,7 +42,11 @@ class LaunchPlan:
         if token and not (settings.url and self.client.sends_token):
             gateway_url, token = f"{gateway_url}/t/{token}", None
         urls = {route.key: route.url(gateway_url) for route in self.routes}
-        wiring = Wiring(urls, scratch, self.recall_folder, self._mcp_server(), token, is_dry_run)
+        headers = {}
+        if settings.url and is_used:
+            headers[PROJECT_HEADER] = quote(settings.project or project_label(self.client), safe="")
+        mcp = self._mcp_server()
+        wiring = Wiring(urls, scratch, self.recall_folder, mcp, token, is_dry_run, headers)
         return prepare(self.client, wiring)
 
     def _mcp_server(self) -> McpServer | None:
@@ -53,10 +60,14 @@ class LaunchPlan:
 
 
 def make_plan(
-    command: Sequence[str], config: Config, kind: type[Client] | None = None
+    command: Sequence[str],
+    config: Config,
+    kind: type[Client] | None = None,
+    env: Mapping[str, str] = os.environ,
+    cwd: Path | None = None,
 ) -> LaunchPlan:
     """`kind` is for a caller that knows the client, whatever its program is called."""
-    client = client_for(command, kind=kind)
+    client = client_for(command, env, cwd, kind)
     client = with_levers(client, config.settings.levers.get(client.name, {}).values())
     require_program(command[0], client.invocation.env)
     # An upstream in the config file was chosen before this project was seen.
@@ -76,6 +87,8 @@ def _own_plan(client: Client, config: Config, project: str) -> LaunchPlan:
     changes: dict[str, object] = {"host": LOOPBACK, "token": token, "users": {}, "url": None}
     if not _is_flag(config, "port"):
         changes["port"] = 0  # the setting is for `serve`; several runs can be open at once
+    if not settings.project:
+        changes["project"] = project_label(client)
     if not client.can_read(config.home.recall):
         changes["recall"] = "none"
     elif "recall" not in config.sources:

@@ -7,6 +7,8 @@ from pathlib import Path
 from ...gateway.errors import UserError
 from .contract import Client
 
+_MAX_LABEL = 200
+
 
 def project_folders(client: Client) -> list[Path]:
     """From where the client works up to its repository's root, or all the way without one."""
@@ -21,9 +23,12 @@ def project_folders(client: Client) -> list[Path]:
 
 def project_name(client: Client) -> str:
     """A digest, since the name goes into markers and a folder's own name could say anything."""
-    folders = project_folders(client)
-    root = folders[-1] if _is_root(folders[-1], client) else folders[0]
-    return hashlib.blake2b(os.fsencode(root), digest_size=5).hexdigest()
+    return hashlib.blake2b(os.fsencode(_root(client)), digest_size=5).hexdigest()
+
+
+def project_label(client: Client) -> str:
+    """The name of the repository's folder, which the run's traces are booked to."""
+    return "".join(filter(str.isprintable, _root(client).name))[:_MAX_LABEL] or "/"
 
 
 def check_project(client: Client) -> None:
@@ -40,6 +45,11 @@ def check_project(client: Client) -> None:
             f"{path} sets {key[:80]}, and a project may not choose the base URL, the provider or"
             f" the credential. {advice}"
         )
+
+
+def _root(client: Client) -> Path:
+    folders = project_folders(client)
+    return folders[-1] if _is_root(folders[-1], client) else folders[0]
 
 
 def _is_root(folder: Path, client: Client) -> bool:

@@ -26,8 +26,7 @@ class RunTotals:
     problems: Counter[str] = field(default_factory=Counter)
 
     def add(self, trace: Trace) -> None:
-        is_probe = trace.method == "HEAD" or trace.status == HTTPStatus.UPGRADE_REQUIRED
-        if is_probe:  # clients send these whether or not they go on to use the gateway
+        if _is_greeting(trace):
             return
         self.requests += 1
         self.problems.update(trace.warnings)
@@ -54,6 +53,12 @@ class RunTotals:
 
         logger: Logger = structlog.wrap_logger(structlog.ReturnLogger(), [keep]).bind()
         return logger
+
+
+def _is_greeting(trace: Trace) -> bool:
+    """A test of the connection, or the opening of a WebSocket whose every response is traced."""
+    opens = trace.status == HTTPStatus.SWITCHING_PROTOCOLS and trace.path.endswith("/responses")
+    return opens or trace.method == "HEAD" or trace.status == HTTPStatus.UPGRADE_REQUIRED
 
 
 def tally_between(before: Json, after: Json) -> RunTotals:
