@@ -4,6 +4,7 @@ The relay, the library and replay all work through an `Exchange`. Nothing here d
 own: the time comes in with each request, and the store is passed in.
 """
 
+import re
 import threading
 import time
 from collections.abc import Sequence
@@ -12,7 +13,7 @@ from dataclasses import replace
 from ..stages.contract import BlockStage, Mode
 from ..stages.history import HistoryStage
 from ..stages.registry import BLOCK_STAGES, HISTORY_STAGES
-from .accounting.accountant import Accountant, price
+from .accounting.accountant import Accountant
 from .accounting.describe import report
 from .accounting.keep_warm import IdleCache, WarmthPolicy, refresh_body
 from .accounting.pending import Pending
@@ -31,6 +32,9 @@ from .wire.spans import Unreadable
 from .wire.splice import Edit, splice
 from .wire.tap import Tap
 
+_TRACE_ID = re.compile(r"[0-9a-f]{12}")
+_TWO_GATEWAYS = "the upstream is a thinwire gateway too, so the request passed through two"
+
 
 class Engine:
     """What all exchanges share: the settings, the stages, the ledger and the prices."""
@@ -46,7 +50,7 @@ class Engine:
         self.options = options
         self.ledger = ledger
         self.prices = prices
-        self.accountant = Accountant(ledger)
+        self.accountant = Accountant(ledger, prices)
         self.warmth = WarmthPolicy(ledger, options.keep_warm_usd_per_day, options.ends_with_client)
         self.reader = RequestReader(options.own_tools)
         mode = Mode.BALANCED if options.mode is Mode.OBSERVE else options.mode
@@ -79,6 +83,7 @@ class Exchange:
     def __init__(self, engine: Engine, trace: Trace) -> None:
         self.id = trace.id
         self.body = b""  # for the wire; the very object that came in, if nothing has changed
+        self.edits: Sequence[Edit] = ()  # that turn `original` into what is sent
         self.betas: tuple[str, ...] = ()  # to add to the `anthropic-beta` header
         self.route: Route | None = None
         self.request: Request | None = None  # as it came, if it could be read
@@ -117,6 +122,7 @@ class Exchange:
             edits = rewrite.edits()
             self._sent = splice(plain, edits)
             self.body = encodings.encode(self._sent, encoding) if edits else body
+            self.edits = edits
             self.betas = (CONTEXT_EDITING_BETA,) if rewrite.expected_clearing else ()
             self._undescribed, trace.bytes_out = (rewrite, edits), len(self._sent)
             self._is_at_stake = rewrite.depends_on_reply
@@ -155,6 +161,15 @@ class Exchange:
         if self.route and self.route.generates:
             self._tap = Tap(self.route.dialect, status, content_type, encoding)
 
+    def share_id(self, upstream_id: str | None) -> None:
+        """Takes the id of the trace that another thinwire gateway, upstream, has begun.
+
+        A store keeps one trace for an id, so two gateways that share one count the request once.
+        """
+        if upstream_id and _TRACE_ID.fullmatch(upstream_id):
+            self.id = self._trace.id = upstream_id
+            self._trace.warnings.append(_TWO_GATEWAYS)
+
     def feed(self, chunk: bytes) -> None:
         if self._tap:
             self._tap.feed(chunk)
@@ -183,8 +198,10 @@ class Exchange:
             trace.reason = trace.reason or trace.error or ""
             if self._refreshes:
                 self._finish_refresh(self._refreshes, reply)
-            else:
+            elif self._pending:
                 self._engine.accountant.settle(trace, self._pending, reply)
+            else:
+                self._engine.accountant.settle_unread(trace, self.route, reply)
         return trace
 
     @property
@@ -216,7 +233,12 @@ class Exchange:
 
     def _rewrite(self, request: Request, context: Context) -> Rewrite:
         engine = self._engine
-        model = engine.prices.model(self._trace.model or "", request.dialect.on_bedrock)
+        model = engine.prices.model(
+            self._trace.model or "",
+            request.dialect.on_bedrock,
+            tier=request.traits.tier,
+            region=request.traits.region or (self.route.region if self.route else ""),
+        )
         rewrite = Rewrite(request, context, engine.options, engine.ledger, model)
         if self._trace.kind == "turn":
             try:
@@ -235,12 +257,6 @@ class Exchange:
                 self._pending = report(self._trace, *undescribed)
 
     def _finish_refresh(self, idle: IdleCache, reply: Reply) -> None:
-        trace = self._trace
-        trace.status = reply.status
-        if reply.status is None:
-            reply.no_usage_reason = "the refresh failed"
-        price(trace, idle.pending.model, reply)
-        if trace.cost_usd is not None:  # it is all our own doing
-            trace.direct_cost_usd, trace.saved_usd_by_stage = 0, {"keep_warm": -trace.cost_usd}
+        self._engine.accountant.settle_refresh(self._trace, idle.pending, reply, idle.used_at)
         if self._engine.warmth.refreshed(idle.pending, idle.used_at, reply.usage):
             self._idle = idle

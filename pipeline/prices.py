@@ -4,22 +4,27 @@ Prices come from genai-prices' bundled data, then from the corrections here, the
 user's own. Cache rules come from the providers' documentation.
 """
 
-import re
 import threading
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, date, datetime, time
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from pydantic import BaseModel, NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from ..stages.history import LONG_MARK, SHORT_MARK, Quote
 from .bounded import Bounded
-from .usage import Usage
+from .listings import Listing, find_listing
+from .listings import Rates as Rates
+from .model_names import Version, claude_version, gpt_version, read_name
+from .usage import Billing, Usage
 
 _HOUR = 3600
 _DAY = 24 * _HOUR
 _REMEMBERED = 1000
+_PRICE_STEP = 1800  # seconds. Prices that depend on the time of day change on the half hour.
+_ANYWHERE = ("global", "not_available")
+_REGIONAL = 1.1  # what Claude costs from 4.5 on, when it has to run in one region
 
 
 class ModelOverride(BaseModel, frozen=True, extra="forbid"):
@@ -38,12 +43,13 @@ class ModelOverride(BaseModel, frozen=True, extra="forbid"):
     takes_marks: bool | None = None
 
 
-class Rates(NamedTuple):
-    input: float
-    output: float
-    cache_read: float
-    cache_write: float
-    cache_write_long: float
+class Terms(NamedTuple):
+    """What a price depends on, beside the model and the time."""
+
+    on_bedrock: bool = False
+    tier: str = ""  # such as `flex`, `priority` or `fast`; empty for the standard one
+    region: str = ""
+    host: str | None = None  # whose list applies, where the model's maker has none
 
 
 class Cost(BaseModel, frozen=True):
@@ -57,6 +63,9 @@ class Cost(BaseModel, frozen=True):
     @property
     def total(self) -> float:
         return self.input + self.cache_read + self.cache_write + self.output
+
+    def __add__(self, other: "Cost") -> "Cost":
+        return Cost(**{tier: usd + getattr(other, tier) for tier, usd in self})
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,6 +85,17 @@ class Model:
     instructions_come_last: bool = False  # after the history, where no cache reaches
     cache_step: int = 128  # tokens, where writing is free and any earlier prefix is found
     kept_at_most: int = 0  # where the lifetime is only a minimum: when to presume the cache gone
+    terms: Terms = field(default_factory=Terms)  # on which the rates hold
+    listed_as: str = ""  # the same for all the names of a model
+    fees: Mapping[str, float] = field(default_factory=dict, hash=False)  # for a use of each tool
+    searches_billed_once: bool = False  # however many a request makes
+    media: tuple[str, ...] = ()  # kinds of token whose price is not that of text
+    has_stated_prices: bool = False  # the user's own
+    doubt: str = ""  # why the rates may be wrong
+
+    @property
+    def has_known_lifetime(self) -> bool:
+        return self.lifetime != _DAY
 
     def cost(self, usage: Usage) -> Cost | None:
         rates = self.rates
@@ -113,19 +133,6 @@ class Model:
         )
 
 
-# Models that genai-prices lacks, and a model with the same prices and rules.
-_PRICED_AS = {
-    "claude-opus-5-6": "claude-opus-5-5",
-    "claude-sonnet-5-6": "claude-sonnet-5-5",
-    "claude-mythos-5-1": "claude-fable-5-1",
-    "claude-mythos-5": "claude-fable-5",
-}
-_CLAUDE = re.compile(r"claude-(?:([a-z]+)-)?(\d+)(?:[-.](\d{1,2})(?!\d))?")
-_GPT = re.compile(r"gpt-(\d+)(?:\.(\d+))?")
-_HOST_DECORATION = re.compile(r"^.*/|^(?:[a-z]+\.)?anthropic\.|\[1m\]$|@.*$|-v\d+(?::\d+)?$")
-_OPENAI_LONG_WRITE = 2.5
-
-
 class PriceList:
     """Finds the `Model` for a name, however a host has decorated it."""
 
@@ -135,72 +142,112 @@ class PriceList:
         overrides: Mapping[str, ModelOverride] | None = None,
         aliases: Mapping[str, str] | None = None,
     ) -> None:
-        self._today = (
-            today if callable(today) else lambda: today
-        )  # some prices change on a set date
+        self._today = today if callable(today) else lambda: today
         self._overrides = overrides or {}
         self._aliases = aliases or {}
-        self._known = Bounded[tuple[str, bool, date], Model](_REMEMBERED)
+        self._known = Bounded[tuple[str, Terms, datetime], Model](_REMEMBERED)
         self._loading = threading.Lock()
 
     @property
     def today(self) -> date:
+        """The day whose prices apply. Some prices change on a set date."""
         return self._today()
 
-    def model(self, name: str, on_bedrock: bool = False) -> Model:
-        key = (name, on_bedrock, self.today)
+    def model(
+        self,
+        name: str,
+        on_bedrock: bool = False,
+        *,
+        tier: str = "",
+        region: str = "",
+        at: float | None = None,
+    ) -> Model:
+        """`at` is a Unix time, for prices that depend on the hour. Without it, it is noon in UTC.
+
+        A tier that has no listed price gets the usual one, and the model's `doubt` says so.
+        """
+        return self._model(name, Terms(on_bedrock, tier, region), at)
+
+    def serving(self, asked: Model, billing: Billing, at: float) -> Model:
+        """The model that a reply says has served it, on the terms that the reply states."""
+        terms = asked.terms._replace(
+            tier=asked.terms.tier if billing.tier is None else billing.tier,
+            region=billing.region or asked.terms.region,
+        )
+        requested = self._model(asked.name, terms, at)
+        name = billing.model or asked.name
+        if asked.name in self._aliases or requested.has_stated_prices:
+            # The user has said what this name costs, and only another model's step is not that.
+            name = name if billing.steps else asked.name
+        served = self._model(name, terms, at)
+        if served.rates and served.listed_as != requested.listed_as:
+            return served
+        if requested.rates is None and billing.reported_usd is not None:
+            return self._model(name, terms._replace(host="openrouter"), at)
+        if served.rates is None and _is_another_model(name, asked.name):
+            doubt = "the reply names a model of unknown price, so this is the requested one's"
+            return replace(requested, doubt=doubt)
+        return requested  # whose name may say more than the reply's, such as a region
+
+    def _model(self, name: str, terms: Terms, at: float | None) -> Model:
+        key = (name, terms, self._moment(at))
         found = self._known.get(key)
         if found is None:
             with self._loading:
-                self._known.put(key, found := self._look_up(name, on_bedrock))
+                self._known.put(key, found := self._look_up(*key))
         return found
 
-    def _look_up(self, name: str, on_bedrock: bool) -> Model:
+    def _moment(self, at: float | None) -> datetime:
+        noon = datetime.combine(self.today, time(12), UTC)
+        if at is None:
+            return noon
+        if abs(at - noon.timestamp()) > 2 * _DAY:  # another day's request, at today's prices
+            at = noon.timestamp() - _DAY / 2 + at % _DAY
+        return datetime.fromtimestamp(at - at % _PRICE_STEP, UTC)
+
+    def _look_up(self, name: str, terms: Terms, at: datetime) -> Model:
         real = self._aliases.get(name, name)
-        bare = _HOST_DECORATION.sub("", real.lower())
-        if bare.startswith("claude"):
-            bare = bare.replace(".", "-")
-        model = _priced(name, _PRICED_AS.get(bare, bare), self.today)
-        model = _with_cache_rules(model, bare, on_bedrock or "anthropic.claude" in real)
-        override = self._overrides.get(name) or self._overrides.get(real)
-        return _overridden(model, override) if override else model
+        listing = _listing(real, terms, at)
+        model = Model(name, terms=terms)
+        if listing:
+            model = replace(model, rates=listing.rates, surcharge=listing.surcharge)
+            model = replace(model, listed_as=listing.id, fees=listing.fees, media=listing.media)
+            model = replace(model, doubt=listing.doubt)
+            on_bedrock = terms.on_bedrock or "anthropic.claude" in real
+            model = _with_cache_rules(model, read_name(real).bare, on_bedrock)
+        if override := self._overrides.get(name) or self._overrides.get(real):
+            standard = _listing(real, terms._replace(tier=""), at)
+            model = _overridden(model, override, _tier_factor(listing, standard))
+        return model
 
 
-def _priced(name: str, reference: str, today: date) -> Model:
-    import genai_prices  # it takes half a second, which commands that price nothing are spared
-
-    moment = datetime.combine(today, time(12), UTC)
-    try:
-        usage = genai_prices.Usage(input_tokens=1)
-        prices = genai_prices.calc_price(usage, reference, genai_request_timestamp=moment)
-    except (LookupError, ValueError):
-        return Model(name)
-    names = ("input", "output", "cache_read", "cache_write", "cache_write_1h")
-    listed: list[Any] = [getattr(prices.model_price, f"{name}_mtok", None) for name in names]
-    if listed[0] is None or listed[1] is None:
-        return Model(name)
-    steps = [price.tiers[0].start for price in listed if getattr(price, "tiers", None)]
-    surcharge = (min(steps), _rates(listed, tier=True)) if steps else None
-    return Model(name, _rates(listed, tier=False), surcharge)
+def _listing(name: str, terms: Terms, at: datetime) -> Listing | None:
+    named = read_name(name)
+    claude, tier = claude_version(named.bare), terms.tier or named.tier
+    if host := terms.host or ("aws" if terms.on_bedrock and not claude else None):
+        return find_listing(name, at, terms.tier, host) or find_listing(named.bare, at, tier)
+    listing = None if named.is_local else find_listing(named.bare, at, tier)
+    region = named.bedrock_region if named.bedrock_region is not None else terms.region or "global"
+    if listing is None or claude is None or region in _ANYWHERE:
+        return listing
+    doubt = "GovCloud's prices are not listed" if region.startswith("us-gov") else ""
+    return listing.times(_REGIONAL if claude >= (4, 5) else 1, doubt)
 
 
-def _rates(listed: list[Any], tier: bool) -> Rates:
-    def amount(price: Any, otherwise: float) -> float:
-        if tiers := getattr(price, "tiers", None):
-            return float(tiers[0].price if tier else price.base)
-        return otherwise if price is None else float(getattr(price, "base", price))
+def _tier_factor(listing: Listing | None, standard: Listing | None) -> float:
+    if listing is None or standard is None or not standard.rates.input:
+        return 1
+    return listing.rates.input / standard.rates.input
 
-    plain = amount(listed[0], 0)
-    write = amount(listed[3], plain)
-    long_write = amount(listed[4], plain * _OPENAI_LONG_WRITE if write > plain else plain)
-    return Rates(plain, amount(listed[1], 0), amount(listed[2], plain), write, long_write)
+
+def _is_another_model(served: str, asked: str) -> bool:
+    """A name with no version in it is a host's label, and a longer one a dated snapshot."""
+    served, asked = read_name(served).bare, read_name(asked).bare
+    return any(map(str.isdigit, served)) and not served.startswith(asked)
 
 
 def _with_cache_rules(model: Model, name: str, on_bedrock: bool) -> Model:
-    if model.rates is None:
-        return model
-    if claude := _CLAUDE.match(name):
-        version = (int(claude[2]), int(claude[3] or 0))
+    if version := claude_version(name):
         return replace(
             model,
             lifetime=SHORT_MARK,
@@ -210,8 +257,7 @@ def _with_cache_rules(model: Model, name: str, on_bedrock: bool) -> Model:
             may_drop_reasoning=True,
             takes_marks=True,
         )
-    if gpt := _GPT.match(name):
-        version = (int(gpt[1]), int(gpt[2] or 0))
+    if version := gpt_version(name):
         model = replace(model, kept_at_most=_DAY, may_drop_reasoning=True)
         if version >= (5, 6):
             binds = version >= (6, 2)
@@ -220,11 +266,12 @@ def _with_cache_rules(model: Model, name: str, on_bedrock: bool) -> Model:
         step = 2048 if version == (5, 5) else model.cache_step
         return replace(model, lifetime=_HOUR, binds_reasoning=False, cache_step=step)
     if name.startswith("gemini"):
-        return replace(model, minimum_tokens=4096, binds_reasoning=False)
+        once = name.startswith(("gemini-1", "gemini-2"))
+        return replace(model, minimum_tokens=4096, binds_reasoning=False, searches_billed_once=once)
     return model
 
 
-def _claude_minimum(name: str, version: tuple[int, int]) -> int:
+def _claude_minimum(name: str, version: Version) -> int:
     if "sonnet" in name:
         return 512 if version >= (5, 5) else 1024
     if version >= (5, 0):
@@ -234,15 +281,19 @@ def _claude_minimum(name: str, version: tuple[int, int]) -> int:
     return 4096 if version >= (4, 0) else 2048
 
 
-def _overridden(model: Model, override: ModelOverride) -> Model:
+def _overridden(model: Model, override: ModelOverride, tier_factor: float) -> Model:
+    """A user's prices are those of the standard tier."""
     stated = override.model_dump(exclude_none=True)
-    prices = {name: stated.pop(name) for name in Rates._fields if name in stated}
+    prices = {name: stated.pop(name) * tier_factor for name in Rates._fields if name in stated}
     if prices and model.rates:
         model = replace(model, rates=model.rates._replace(**prices), surcharge=None)
     elif {"input", "output"} <= prices.keys():
         model = replace(
             model, rates=Rates(*(prices.get(n, prices["input"]) for n in Rates._fields))
         )
+    if prices and model.rates:
+        doubt = model.doubt if model.terms.tier else ""
+        model = replace(model, listed_as=model.name, has_stated_prices=True, doubt=doubt)
     if "lifetime" in stated:  # the user knows when the cache is gone
         stated["kept_at_most"] = 0
     return replace(model, **stated)

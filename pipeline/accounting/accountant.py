@@ -1,13 +1,15 @@
 """Finish a trace once the reply is in, and learn from it. This runs off the hot path."""
 
 from ...stages.habits import Course, Habits
+from ..dialects import Route
 from ..ledger import facts
 from ..ledger.ledger import Ledger
 from ..ledger.records import Account, Calibration, Lapses, Measured, Size
-from ..prices import Model
+from ..prices import Model, PriceList
 from ..tokens import count_tokens
 from ..trace import Trace
 from ..usage import Reply, Usage
+from .bill import Bill, bill_for
 from .direct_cost import direct_usage, tokens_missed, with_tokens
 from .pending import Pending
 from .suspension import refusal_of, suspension_for
@@ -19,52 +21,71 @@ _MAX_SAMPLE_CHARACTERS = 200_000
 _DECAY = 0.98
 
 
-def price(trace: Trace, model: Model, reply: Reply) -> None:
-    """Sets what the provider charged, or why that is not known."""
-    trace.usage = reply.usage
-    trace.cost = model.cost(reply.usage) if reply.usage else None
-    if trace.cost:
-        trace.cost_usd = trace.cost.total
-    elif reply.usage:
-        trace.cost_reason = "the model's prices are unknown"
-    else:
-        trace.cost_reason = reply.no_usage_reason
-
-
 class Accountant:
     """Prices each reply, and keeps in the ledger what later requests can learn from it."""
 
-    def __init__(self, ledger: Ledger) -> None:
+    def __init__(self, ledger: Ledger, prices: PriceList) -> None:
         self._ledger = ledger
+        self._prices = prices
 
-    def settle(self, trace: Trace, pending: Pending | None, reply: Reply) -> None:
+    def price(self, trace: Trace, model: Model, reply: Reply, at: float) -> Bill | None:
+        """Sets what the provider charged, or why that is not known."""
+        trace.status, trace.usage = reply.status, reply.usage
+        if reply.usage is None:
+            trace.cost_reason = reply.no_usage_reason
+            return None
+        bill = bill_for(self._prices, model, reply.usage, reply.billing, at)
+        trace.cost, trace.cost_reason = bill.cost, bill.reason
+        trace.cost_usd = bill.cost.total if bill.cost else None
+        trace.context_tokens = bill.usage.prompt
+        return bill
+
+    def settle_unread(self, trace: Trace, route: Route | None, reply: Reply) -> None:
+        """A request that went upstream as it came cost what it would have cost direct."""
+        route_model = route.model if route else ""
+        trace.model = trace.model or route_model or reply.billing.model or None
+        model = Model("")
+        if route and reply.usage:
+            on_bedrock = route.dialect.on_bedrock
+            model = self._prices.model(trace.model or "", on_bedrock, region=route.region)
+        self.price(trace, model, reply, trace.at)
+        trace.direct_cost_usd = trace.cost_usd
+
+    def settle_refresh(self, trace: Trace, pending: Pending, reply: Reply, at: float) -> None:
+        """A refresh is all thinwire's own doing, so its whole cost counts against the saving."""
+        if reply.status is None:
+            reply.no_usage_reason = "the refresh failed"
+        self.price(trace, pending.model, reply, at)
+        if trace.cost_usd is not None:
+            trace.direct_cost_usd, trace.saved_usd_by_stage = 0, {"keep_warm": -trace.cost_usd}
+        if reply.usage and reply.usage.cache_read + reply.usage.cache_write:
+            trace.cache_expires_at = at + pending.state.lifetime
+
+    def settle(self, trace: Trace, pending: Pending, reply: Reply) -> None:
         """Call it for each request in the order in which the replies ended."""
-        trace.status = reply.status
-        if pending is None:
-            trace.usage = reply.usage
-            trace.cost_reason = "the request was not read" if reply.usage else reply.no_usage_reason
-            return
-        price(trace, pending.model, reply)
+        bill = self.price(trace, pending.model, reply, pending.context.now)
         self.watch(pending, reply)
         if found := pending.suspension:
             trace.suspension = found
             stopped = "prunings or cache marks" if found.marks_rejected else "prunings"
             trace.warnings.append(f"no new {stopped} for {found.model} for a day: {found.reason}")
-        if reply.usage is None:
+        if bill is None:
             return
-        user = pending.context.user
+        user, usage = pending.context.user, bill.usage
         before = self._ledger.fact(user, facts.measured(pending.parent)) if pending.parent else None
-        ratio = self._calibrate(pending, reply.usage, before)
-        if dropped := _reasoning_dropped(trace, pending, reply.usage, before, ratio):
+        ratio = self._calibrate(pending, usage, before)
+        if dropped := _reasoning_dropped(trace, pending, usage, before, ratio):
             _count_as_pruned(trace, round(dropped / ratio))
-        self._compare(trace, pending, reply.usage, before, ratio)
-        measured = _measured(pending, reply.usage, before, round(trace.tokens_saved * ratio))
+        self._compare(trace, pending, bill, before, ratio)
+        measured = _measured(pending, usage, before, round(trace.tokens_saved * ratio))
         changes = {"awaits_tool": reply.awaits_tool, "reasoning_dropped": dropped}
         self._ledger.note(user, facts.measured(pending.state), measured.model_copy(update=changes))
+        if measured.cached and pending.state.lifetime and pending.model.has_known_lifetime:
+            trace.cache_expires_at = pending.context.now + pending.state.lifetime
         if before and pending.model.kept_at_most and pending.is_same_prefix:
-            self._note_lapse(pending, reply.usage, before)
+            self._note_lapse(pending, usage, before)
         if pending.model.takes_marks:
-            self._learn_habits(trace, pending, reply.usage, before, reply.awaits_tool)
+            self._learn_habits(trace, pending, usage, before, reply.awaits_tool)
 
     def watch(self, pending: Pending, reply: Reply) -> None:
         """Notes what the next request must not repeat. Unlike the trace, that can't wait."""
@@ -87,28 +108,28 @@ class Accountant:
             pending.suspension = found
 
     def _compare(
-        self, trace: Trace, pending: Pending, usage: Usage, before: Measured | None, ratio: float
+        self, trace: Trace, pending: Pending, bill: Bill, before: Measured | None, ratio: float
     ) -> None:
-        model, missed = pending.model, tokens_missed(usage, before)
+        model, usage, missed = bill.model, bill.usage, tokens_missed(bill.usage, before)
         if missed and (model.quote is None or model.quote.read < 1) and not pending.is_first_turn:
             hit = with_tokens(with_tokens(usage, missed, 0, True), 0, -missed, True)
-            extra = _difference(model, usage, hit)
+            extra = _saving(bill, hit)
             trace.cache_miss = pending.suspect.model_copy(
                 update={"tokens": missed, "cost_usd": extra}
             )
         new = round(pending.new_tokens_saved * ratio)
         old = round(trace.tokens_saved * ratio) - new
-        direct = model.cost(direct_usage(usage, pending, before, old, new))
-        trace.direct_cost_usd = direct.total if direct else None
-        same_text = model.cost(direct_usage(usage, pending, before, 0, 0))
-        if direct and same_text and trace.cost:
-            by_cache, by_text = same_text.total - trace.cost.total, direct.total - same_text.total
+        direct = bill.cost_with(direct_usage(usage, pending, before, old, new))
+        same_text = bill.cost_with(direct_usage(usage, pending, before, 0, 0))
+        trace.direct_cost_usd = direct
+        if direct is not None and same_text is not None and trace.cost:
+            by_cache, by_text = same_text - trace.cost.total, direct - same_text
             trace.saved_usd_by_stage = _shares(trace, pending, by_cache, by_text)
         if trace.would_save_tokens is not None:
             new = round(pending.new_observed_tokens * ratio)
             old = round(trace.would_save_tokens * ratio) - new
             smaller = with_tokens(usage, -old, -new, usage.cache_read > 0 and not missed)
-            trace.would_save_usd = _difference(model, usage, smaller)
+            trace.would_save_usd = _saving(bill, smaller)
 
     def _calibrate(self, pending: Pending, usage: Usage, before: Measured | None) -> float:
         """On growth between turns: totals hold text that only the provider sees."""
@@ -228,6 +249,6 @@ def _shares(trace: Trace, pending: Pending, by_cache: float, by_text: float) -> 
     return {stage: usd for stage, usd in shares.items() if abs(usd) > 1e-12}
 
 
-def _difference(model: Model, usage: Usage, other: Usage) -> float | None:
-    cost, other_cost = model.cost(usage), model.cost(other)
-    return cost.total - other_cost.total if cost and other_cost else None
+def _saving(bill: Bill, other: Usage) -> float | None:
+    cost = bill.cost_with(other) if bill.model.rates else None
+    return bill.cost.total - cost if bill.cost and cost is not None else None

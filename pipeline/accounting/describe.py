@@ -37,6 +37,8 @@ def report(trace: Trace, rewrite: Rewrite, edits: list[Edit]) -> Pending | None:
     trace.conversation_drift = rewrite.state.drift
     trace.fallbacks = view.fallbacks
     trace.pruned_results = rewrite.newly_pruned
+    cleared = (key for key, record in new.items() if record.freed and not record.form)
+    trace.cleared = [key.removesuffix("-pruned") for key in cleared]
     trace.recalls = sum(record.asked_back > 0 for record in new.values())
     trace.reason = _reason(trace, rewrite)
     if rewrite.options.mode is Mode.OBSERVE:

@@ -25,6 +25,7 @@ class Route(NamedTuple):
     dialect: Dialect
     generates: bool  # False where recorded forms are repeated and nothing is recorded
     model: str = ""  # where the path names it, and the body does not
+    region: str = ""
 
 
 def dialect_named(name: object) -> Dialect:
@@ -41,5 +42,6 @@ def route_of(path: str) -> Route | None:
             if pattern and (found := pattern.search(path)):
                 model = unquote(found.groupdict().get("model") or "")[:200]
                 generates = pattern is dialect.generates
-                return Route(dialect, generates, model if model.isprintable() else "")
+                region = found.groupdict().get("region") or ""
+                return Route(dialect, generates, model if model.isprintable() else "", region)
     return None

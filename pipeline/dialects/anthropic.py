@@ -5,8 +5,9 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ...stages.history import LONG_MARK, SHORT_MARK, Pruning
-from ..usage import Usage
+from ..usage import Billing, Step, Usage
 from ..wire.spans import UNKNOWN_SHAPE, Json, Path, Unreadable
+from .billing import as_model, as_tier, as_word, note_names, note_reported_cost
 from .contract import (
     Dialect,
     Part,
@@ -26,6 +27,9 @@ from .contract import (
 _VERTEX = r"/publishers/anthropic/models/"
 _MARKABLE = ("tool_use", "tool_result", "image", "document")
 _ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 413: "request_too_large"}
+_OWN_STEPS = (None, "message", "fallback_message")  # not an advisor's, or a compaction's
+_BILLED_REFUSALS = ("bio", "frontier_llm", "reasoning_extraction")  # others are free until output
+_FREE_TOOLS = ("web_fetch", "tool_search")
 _USAGE_FIELDS = {
     "input": "input_tokens",
     "cache_read": "cache_read_input_tokens",
@@ -102,6 +106,8 @@ def read_traits(fields: Mapping[str, Any]) -> Traits:
         provider_trims=trims,
         provider_clears=any(str(edit.get("type")).startswith("clear_tool_uses") for edit in edits),
         end_mark=_lifetime(fields),
+        tier=as_tier(fields.get("speed")) or "",
+        region=as_word(fields.get("inference_geo")) or "",
     )
 
 
@@ -111,7 +117,10 @@ def read_usage(event: Json, so_far: Usage | None) -> Usage | None:
     if not reported:
         return so_far
     # With compaction, the totals leave its tokens out, and only the iterations have them all.
-    steps = as_objects(reported.get("iterations")) or [reported]
+    return _sum_of(as_objects(reported.get("iterations")) or [reported], so_far)
+
+
+def _sum_of(steps: list[Json], so_far: Usage | None = None) -> Usage | None:
     figures = {
         ours: sum(as_count(step.get(theirs)) for step in steps)
         for ours, theirs in _USAGE_FIELDS.items()
@@ -121,6 +130,47 @@ def read_usage(event: Json, so_far: Usage | None) -> Usage | None:
         long = (as_count(split.get("ephemeral_1h_input_tokens")) for split in splits)
         figures["cache_write_long"] = sum(long)
     return (so_far or Usage()).model_copy(update=figures) if figures else so_far
+
+
+def read_billing(event: Json, billing: Billing) -> None:
+    message = as_object(event.get("message")) or event
+    ending = as_object(event.get("delta")) or message
+    blocks = [as_object(event.get("content_block")), *as_objects(message.get("content"))]
+    refusals = [ending.get("stop_details"), *(block.get("trigger") for block in blocks)]
+    categories = [as_object(refusal).get("category") for refusal in refusals]
+    billing.billed_refusals += sum(category in _BILLED_REFUSALS for category in categories)
+    if not (reported := as_object(message.get("usage"))):
+        return
+    billing.is_partial = event.get("type") == "message_start"
+    # Anthropic's priority is capacity that was bought in advance, and no multiple of the price.
+    service = as_tier(reported.get("service_tier")) or None
+    service = "committed" if service == "priority" else service
+    note_names(billing, message.get("model"), reported.get("speed"), service)
+    note_reported_cost(billing, reported)
+    billing.region = as_word(reported.get("inference_geo")) or billing.region
+    for name, count in as_object(reported.get("server_tool_use")).items():
+        if (tool := as_word(name.removesuffix("_requests"))) and tool not in _FREE_TOOLS:
+            billing.tool_uses[tool] = as_count(count)
+    was_declined = ending.get("stop_reason") == "refusal"
+    steps = as_objects(reported.get("iterations"))
+    if steps or (was_declined and not reported.get("output_tokens")):
+        _read_steps(steps or [reported], was_declined, billing)
+
+
+def _read_steps(steps: list[Json], was_declined: bool, billing: Billing) -> None:
+    has_refusals = was_declined or any(step.get("type") == "fallback_message" for step in steps)
+    last_own = next((step for step in reversed(steps) if step.get("type") in _OWN_STEPS), None)
+    found, billed = [], billing.billed_refusals
+    for step in steps:
+        usage = _sum_of([step]) or Usage()
+        may_be_refusal = step.get("type") in _OWN_STEPS and (was_declined or step is not last_own)
+        is_refusal = has_refusals and may_be_refusal and not usage.output
+        found.append(Step(usage, as_model(step.get("model")), is_free=is_refusal and billed <= 0))
+        billed -= is_refusal
+    billing.steps = tuple(found)
+    if last_own is not None:
+        billing.own_usage = _sum_of([last_own])
+        billing.model = as_model(last_own.get("model")) or billing.model
 
 
 def error_body(status: int, message: str) -> Json:
@@ -134,13 +184,15 @@ ANTHROPIC = Dialect(
     history_key="messages",
     generates=re.compile(
         r"(?:^|/v1|/anthropic)/messages$"
-        rf"|{_VERTEX}(?!count-tokens:)(?P<model>[^/:]+):(?:rawPredict|streamRawPredict)$"
+        rf"|(?:/locations/(?P<region>[a-z0-9-]+))?{_VERTEX}"
+        r"(?!count-tokens:)(?P<model>[^/:]+):(?:rawPredict|streamRawPredict)$"
     ),
     repeats_only=re.compile(rf"/messages/count_tokens$|{_VERTEX}count-tokens:rawPredict$"),
     read_entry=read_entry,
     read_traits=read_traits,
     read_usage=read_usage,
     error_body=error_body,
+    read_billing=read_billing,
     bound_pruning=Pruning.BY_PROVIDER,
     takes_marks=True,
     cache_settings=("speed",),

@@ -9,7 +9,7 @@ from typing import Any
 
 from ...stages.history import Pruning
 from ...stages.tools.calls import Call
-from ..usage import Usage
+from ..usage import Billing, Usage
 from ..wire.spans import Json, Path
 
 _MAX_TOOL_NAME = 200  # longer than any provider allows
@@ -62,6 +62,8 @@ class Traits:
     provider_clears: bool = False  # the client has its own rule for clearing tool results
     long_lifetime: bool = False
     end_mark: int = 0  # the lifetime of a top-level cache mark
+    tier: str = ""  # of service or speed, as asked for; empty for the standard one
+    region: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,12 +73,13 @@ class Dialect:
     name: str
     provider: str  # the built-in upstream that speaks it, if one does
     history_key: str
-    generates: re.Pattern[str]  # paths on which the model answers; may capture `model`
+    generates: re.Pattern[str]  # paths on which the model answers; may capture `model`, `region`
     repeats_only: re.Pattern[str] | None  # token counting and compaction: nothing is recorded
     read_entry: Callable[[Json], tuple[bool, Iterable[Part]]]  # whether the model wrote it
     read_traits: Callable[[Mapping[str, Any]], Traits]
     read_usage: Callable[[Json, Usage | None], Usage | None]  # a reply, or one event of a stream
     error_body: Callable[[int, str], Json]
+    read_billing: Callable[[Json, Billing], None] = lambda _event, _billing: None
     bound_pruning: Pruning | None = None  # how the first release pruned where reasoning is bound
     takes_marks: bool = False
     wrappers: tuple[str, ...] = ()  # objects whose members count as fields of the request

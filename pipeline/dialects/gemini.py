@@ -3,8 +3,9 @@
 import re
 from collections.abc import Iterable, Iterator
 
-from ..usage import Usage
+from ..usage import Billing, Usage
 from ..wire.spans import UNKNOWN_SHAPE, Json, Path, Unreadable
+from .billing import as_tier, as_word, note_names
 from .contract import (
     Dialect,
     Part,
@@ -102,6 +103,28 @@ def read_usage(event: Json, so_far: Usage | None) -> Usage | None:
     )
 
 
+def read_billing(event: Json, billing: Billing) -> None:
+    reply = as_object(event.get("response")) or event
+    reported, candidates = (
+        as_object(reply.get("usageMetadata")),
+        as_objects(reply.get("candidates")),
+    )
+    traffic = (as_word(reported.get("trafficType")) or "").removeprefix("traffic_type_")
+    tiers = (reported.get("serviceTier"), traffic.removeprefix("on_demand_"))
+    note_names(billing, reply.get("modelVersion"), *tiers)
+    if reported.get("promptTokenCount") is not None or any(
+        c.get("finishReason") for c in candidates
+    ):
+        billing.is_partial = not all(candidate.get("finishReason") for candidate in candidates)
+    for candidate in candidates:
+        queries = as_object(candidate.get("groundingMetadata")).get("webSearchQueries")
+        if queries and isinstance(queries, list):
+            billing.tool_uses["web_search"] = len(queries)
+    for side, name in (("input", "promptTokensDetails"), ("output", "candidatesTokensDetails")):
+        kinds = (as_word(part.get("modality")) for part in as_objects(reported.get(name)))
+        billing.media |= {f"{side}_{kind}" for kind in kinds if kind in ("audio", "image", "video")}
+
+
 def error_body(status: int, message: str) -> Json:
     name = _STATUSES.get(status, "INTERNAL" if status >= 500 else "INVALID_ARGUMENT")
     return {"error": {"code": status, "message": message, "status": name}}
@@ -114,9 +137,10 @@ GEMINI = Dialect(
     generates=re.compile(rf"{_MODEL}(?::|%3[Aa])(?:generateContent|streamGenerateContent)$"),
     repeats_only=re.compile(rf"{_MODEL}(?::|%3[Aa])countTokens$"),
     read_entry=read_entry,
-    read_traits=lambda _: Traits(),
+    read_traits=lambda fields: Traits(tier=as_tier(fields.get("serviceTier")) or ""),
     read_usage=read_usage,
     error_body=error_body,
+    read_billing=read_billing,
     system_fields=("systemInstruction", "system_instruction"),
     drops_reasoning=False,  # a call needs its signature
     wrappers=("request", "generateContentRequest"),

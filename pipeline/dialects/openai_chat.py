@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from ..wire.spans import UNKNOWN_SHAPE, Json, Unreadable
+from .billing import as_tier
 from .contract import (
     Dialect,
     Part,
@@ -17,7 +18,7 @@ from .contract import (
     result_part,
     role_kind,
 )
-from .openai_common import asks_long_lifetime, error_body, read_usage
+from .openai_common import asks_long_lifetime, error_body, read_billing, read_usage
 
 _REASONING_FIELDS = (
     "reasoning",
@@ -53,6 +54,7 @@ def read_traits(fields: Mapping[str, Any]) -> Traits:
     return Traits(
         provider_trims=bool(fields.get("transforms")),  # OpenRouter's middle-out
         long_lifetime=asks_long_lifetime(fields),
+        tier=as_tier(fields.get("service_tier")) or "",
     )
 
 
@@ -66,6 +68,7 @@ OPENAI_CHAT = Dialect(
     read_traits=read_traits,
     read_usage=read_usage,
     error_body=error_body,
+    read_billing=read_billing,
     cache_settings=("prompt_cache_key", "parallel_tool_calls", "reasoning"),
     history_settings=("tool_choice", "thinking"),
 )

@@ -6,6 +6,7 @@ from typing import Any
 
 from ...stages.history import Pruning
 from ..wire.spans import Json
+from .billing import as_tier
 from .contract import (
     Dialect,
     Part,
@@ -20,7 +21,7 @@ from .contract import (
     tool_names,
     typed_tool_names,
 )
-from .openai_common import asks_long_lifetime, error_body, read_usage
+from .openai_common import asks_long_lifetime, error_body, read_billing, read_usage
 
 
 def read_entry(item: Json) -> tuple[bool, Iterable[Part]]:
@@ -65,6 +66,7 @@ def read_traits(fields: Mapping[str, Any]) -> Traits:
         server_holds_history=bool(fields.get("previous_response_id") or fields.get("conversation")),
         provider_trims=fields.get("truncation") == "auto" or bool(fields.get("context_management")),
         long_lifetime=asks_long_lifetime(fields),
+        tier=as_tier(fields.get("service_tier")) or "",
     )
 
 
@@ -78,6 +80,7 @@ OPENAI_RESPONSES = Dialect(
     read_traits=read_traits,
     read_usage=read_usage,
     error_body=error_body,
+    read_billing=read_billing,
     system_fields=("instructions",),
     cache_settings=("prompt_cache_key", "parallel_tool_calls", "text", "reasoning"),
     history_settings=("tool_choice",),

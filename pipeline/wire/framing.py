@@ -1,5 +1,6 @@
 """Cut a reply into its JSON documents as it arrives, in bounded memory."""
 
+import re
 import struct
 from typing import Protocol
 
@@ -10,6 +11,8 @@ TOO_LARGE = "the reply is too large to read"
 
 _PRELUDE = struct.Struct(">III")  # the sizes of a message and of its headers, and a checksum
 _CHECKSUM = 4
+# Ollama's counts, a handover to another model, and the use of a tool that has a fee.
+_BILLED = re.compile(rb'eval_count"|"fallback"|search_call"|webSearchQueries"')
 
 
 class Framing(Protocol):
@@ -37,7 +40,7 @@ class Whole:
 
 
 class Lines:
-    """Server-sent events, or a document to a line. Only lines that may report usage are kept."""
+    """Server-sent events, or a document to a line. Only lines that may bear on cost are kept."""
 
     def __init__(self) -> None:
         self._pending = bytearray()
@@ -54,7 +57,7 @@ class Lines:
         if len(self._pending) > LIMIT:
             self._pending.clear()
             self._skipping = True
-        return [line.removeprefix(b"data:") for line in lines if _may_have_usage(line)]
+        return [line.removeprefix(b"data:") for line in lines if _may_bear_on_cost(line)]
 
     def rest(self) -> bytes:
         return bytes(self._pending).removeprefix(b"data:")
@@ -94,7 +97,7 @@ def framing_of(content_type: str, opening: bytes) -> Framing:
     return Lines() if is_lines or opening not in b"{[" else Whole()
 
 
-def _may_have_usage(line: bytes) -> bool:
+def _may_bear_on_cost(line: bytes) -> bool:
     if b'"usage' in line:
         return line.count(b'"usage') > line.count(b'"usage":null')
-    return b'eval_count"' in line
+    return _BILLED.search(line) is not None

@@ -6,7 +6,7 @@ from base64 import b64decode
 from ..dialects.contract import Dialect, as_count, as_object, as_objects
 from ..usage import Reply
 from .encodings import stream_decoder
-from .framing import LIMIT, Framing, framing_of
+from .framing import LIMIT, Framing, Whole, framing_of
 from .spans import Json, Unreadable
 
 _MAX_KEPT_DOCUMENTS = 8
@@ -44,8 +44,10 @@ class Tap:
         self.feed(b"")  # a framing reports damage only after the sound documents before it
         if self._framing:
             self._documents.append(self._framing.rest())
-        self._framing, self._stopped = None, True
         self._read_documents()
+        if isinstance(self._framing, Whole):  # it could not have been parsed without its end
+            self._reply.billing.is_partial = False
+        self._framing, self._stopped = None, True
         return self._reply
 
     def _read_documents(self) -> None:
@@ -57,6 +59,7 @@ class Tap:
     def _read(self, event: Json) -> None:
         reply = self._reply
         reply.usage = self._dialect.read_usage(event, reply.usage)
+        self._dialect.read_billing(event, reply.billing)
         message = as_object(event.get("error")).get("message")
         if (reply.status or 0) >= 400:  # Bedrock's errors have no wrapper
             message = message or event.get("message") or event.get("Message")

@@ -1,0 +1,83 @@
+"""What one reply cost: each step at its own model, tier and hour, and the provider's fees."""
+
+from dataclasses import dataclass, replace
+
+from ..prices import Cost, Model, PriceList
+from ..usage import Billing, Usage
+
+UNKNOWN_PRICES = "the model's prices are unknown"
+
+_NOTHING = Cost(input=0, cache_read=0, cache_write=0, output=0)
+
+
+@dataclass(frozen=True, slots=True)
+class Bill:
+    model: Model  # that served the conversation, at the prices that applied
+    usage: Usage  # of the conversation's own last step
+    cost: Cost | None  # of all the steps and fees
+    reason: str | None = None  # why the cost is unknown, or in doubt
+
+    def cost_with(self, usage: Usage) -> float | None:
+        """What the reply would have cost, had the conversation's own step used this."""
+        actual, other = self.model.cost(self.usage), self.model.cost(usage)
+        if self.cost is None:
+            return None
+        if actual is None or other is None:  # the provider stated a cost, and no price is known
+            return self.cost.total
+        # What a provider charges less than its list, it would have charged less for this too.
+        share = self.cost.total / actual.total if self.cost.total < actual.total else 1
+        return self.cost.total + share * (other.total - actual.total)
+
+
+def bill_for(prices: PriceList, asked: Model, usage: Usage, billing: Billing, at: float) -> Bill:
+    """`asked` is the request's model, and `at` its Unix time. What the reply says counts more."""
+    model = prices.serving(asked, billing, at)
+    steps = [
+        (
+            prices.serving(asked, replace(billing, model=step.model), at) if step.model else model,
+            step,
+        )
+        for step in billing.steps
+    ]
+    charged = [(by, step.usage) for by, step in steps if not step.is_free]
+    if not steps:
+        charged = [(model, usage)]
+    costs = [by.cost(used) for by, used in charged]
+    listed = sum(filter(None, costs), _NOTHING + _fees(model, billing))
+    own = billing.own_usage or usage
+    if billing.reported_usd is not None and not model.has_stated_prices:
+        return Bill(model, own, _shared_out(billing.reported_usd, listed, usage))
+    if costs and not any(costs):
+        return Bill(model, own, None, UNKNOWN_PRICES)
+    doubts = [
+        by.doubt if by.rates else "a step ran on a model of unknown price" for by, _ in charged
+    ]
+    doubts += _doubts(model, billing)
+    return Bill(model, own, listed, "; ".join(dict.fromkeys(filter(None, doubts))) or None)
+
+
+def _fees(model: Model, billing: Billing) -> Cost:
+    """The model asks for each search, so fees count with its output."""
+    uses = dict(billing.tool_uses)
+    if model.searches_billed_once and uses.get("web_search"):
+        uses["web_search"] = 1
+    usd = sum(model.fees.get(tool, 0) * count for tool, count in uses.items())
+    return _NOTHING.model_copy(update={"output": usd})
+
+
+def _doubts(model: Model, billing: Billing) -> list[str]:
+    tools = [tool for tool, count in billing.tool_uses.items() if count and tool not in model.fees]
+    media = [kind.partition("_")[2] for kind in model.media if kind in billing.media]
+    return [
+        "the reply ended before its output was counted" if billing.is_partial else "",
+        *(f"the provider's fee for {tool.replace('_', ' ')} is not included" for tool in tools),
+        *(f"{kind} tokens are priced as text" for kind in media),
+    ]
+
+
+def _shared_out(usd: float, listed: Cost, usage: Usage) -> Cost:
+    """A stated total, divided as the list price is, or else as the tokens are."""
+    weights = dict(listed) if listed.total else usage.model_dump(include=set(Cost.model_fields))
+    if not (whole := sum(weights.values())):
+        return _NOTHING.model_copy(update={"output": usd})
+    return Cost(**{tier: usd * weight / whole for tier, weight in weights.items()})
