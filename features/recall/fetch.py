@@ -5,14 +5,15 @@ import re
 from ...gateway.config.sources import Config
 from ...gateway.errors import UserError
 from ...gateway.stores.storage import open_storage
+from ...gateway.stores.trace_filter import SHOWN_DIGITS
 from ...pipeline.ledger.records import RECALL_ID_LENGTH
 
-_ID = re.compile(rf"(?:^|[/\\])([0-9a-f]{{{RECALL_ID_LENGTH},24}})(?:\.txt)?$")
+_ID = re.compile(rf"(?:^|[/\\])([0-9a-f]{{{SHOWN_DIGITS},24}})(?:\.txt|-pruned)?$")
 
 
 def parse_recall_id(text: str) -> str:
-    """Takes a recall file's path too."""
-    found = _ID.search(text.strip())
+    """Takes a recall file's path too, and the start of the id that the dashboard shows."""
+    found = _ID.search(text.strip().lower())
     if found is None:
         raise UserError(f'"{text}" is not a recall id, which has {RECALL_ID_LENGTH} hex digits')
     return found[1]

@@ -72,6 +72,7 @@ StoreUrl = Annotated[SecretStr, AfterValidator(_store_url)]  # it can hold a pas
 StageName = Annotated[str, AfterValidator(_stage_name)]
 Names = Annotated[frozenset[str], BeforeValidator(_listed)]
 Label = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.@-]{0,63}$")]
+Dollars = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 UserPath = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
 
 
@@ -106,6 +107,8 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
     models: dict[str, ModelOverride] = {}
     aliases: dict[str, str] = {}
 
+    budget_usd_per_day: Dollars | None = None
+    budgets: dict[Label, Dollars] = {}  # for a day, by user
     project: str | None = Field(default=None, max_length=200)  # what traces are booked to
     status_line: bool = True  # under `exec`, where the user has none of their own
 

@@ -9,6 +9,7 @@ from contextlib import suppress
 
 from ...pipeline.ledger.store import StoreError
 from ...pipeline.trace import Trace
+from ..attribution import RefreshAttribution
 from ..stores.sqlite_traces import SqliteTraces
 from .log import Logger, log_request
 
@@ -18,13 +19,17 @@ _BEHIND, _BEHIND_BYTES = 64, 16 << 20
 _BATCH = 200
 
 Job = Callable[[], Trace]
+Listener = Callable[[Trace], None]
 
 
 class Recorder:
     """A queue of finished exchanges, and the thread that turns them into stored traces."""
 
     def __init__(self, traces: SqliteTraces, logger: Logger) -> None:
-        self.listeners: list[Callable[[Trace], None]] = []  # called on the recorder's thread
+        # All three are called on the recorder's thread.
+        self.amenders: list[Listener] = [RefreshAttribution().amend]  # before it is logged
+        self.on_loss: list[Listener] = []  # if it could not be stored
+        self.listeners: list[Listener] = []  # last
         self._traces = traces
         self._logger = logger
         self._jobs: queue.SimpleQueue[Job | Future[None] | None] = queue.SimpleQueue()
@@ -89,6 +94,7 @@ class Recorder:
         except Exception as error:
             self._warn("a trace could not be finished", error=type(error).__name__)
             return None
+        self._tell(self.amenders, [trace])
         with suppress(OSError, ValueError):  # a closed log must not stop the traces
             log_request(self._logger, trace)
         return trace
@@ -103,7 +109,11 @@ class Recorder:
             self._traces.add(traces)
         except (StoreError, ValueError) as error:
             self._warn("traces could not be stored", count=len(traces), error=type(error).__name__)
-        for listener in self.listeners:
+            self._tell(self.on_loss, traces)
+        self._tell(self.listeners, traces)
+
+    def _tell(self, listeners: list[Listener], traces: list[Trace]) -> None:
+        for listener in listeners:
             for trace in traces:
                 try:
                     listener(trace)

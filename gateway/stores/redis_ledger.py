@@ -75,7 +75,10 @@ class RedisLedger:
 
     def original(self, user: str | None, key_prefix: str) -> str | None:
         with self._link.client() as client:
-            for holder in sorted(client.smembers(_holders(key_prefix))):
+            sets = [_holders(key_prefix)]
+            if len(key_prefix) < RECALL_ID_LENGTH and key_prefix.isalnum():  # as a person typed it
+                sets = list(client.scan_iter(f"{sets[0]}*", count=5000))
+            for holder in sorted(client.sunion(sets) if sets else ()):
                 owner, conversation, key = holder.decode().rsplit(":", 2)
                 if user in (None, owner) and key.startswith(key_prefix):
                     text = client.hget(f"{PREFIX}:originals:{owner}:{conversation}", key)

@@ -3,13 +3,13 @@
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from ...pipeline.trace import Trace
 from . import expired, spending, trace_tables, trace_totals
 from .database import IN_LIST, Database
 from .spending import END_OF_TIME
-from .trace_filter import EVERY_TRACE, TraceFilter
+from .trace_filter import EVERY_TRACE, TraceFilter, starting
 from .trace_tables import MIGRATIONS, roll_up
 
 ALWAYS_KEPT = 1000
@@ -19,6 +19,8 @@ _PAGE_OVERHEAD = 1.5  # for the rows' index, their running sums, and pages that 
 _NEWEST_FIRST = "at DESC, seq DESC"
 _ADD_BODY = "INSERT INTO bodies (seq, summary, json) VALUES (?, ?, ?)"
 _ADD_SAVING = "INSERT INTO savings (seq, stage, tokens, usd) VALUES (?, ?, ?, ?)"
+
+IdKind = Literal["conversation", "session"]
 
 
 class SqliteTraces:
@@ -104,6 +106,35 @@ class SqliteTraces:
             (prefix, prefix + "g", user),
         )
         return [Trace.model_validate_json(body) for (body,) in rows]
+
+    def named(self, start: str, user: str | None = None) -> list[Trace]:
+        """Like `starting_with`. The id of a conversation or a session names its latest trace."""
+        if found := self.starting_with(start.lower(), user):
+            return found
+        scopes = (
+            TraceFilter(user, session=name) if kind == "session" else TraceFilter(user, None, name)
+            for kind, name in self.ids(start, user)
+        )
+        return [trace for only in scopes for trace in self.latest(1, only)][:2]
+
+    def ids(self, start: str, user: str | None = None) -> list[tuple[IdKind, str]]:
+        """The conversations and sessions whose id starts so: a whole match, or else a few."""
+        searches: list[tuple[IdKind, str, str]] = [
+            ("conversation", "traces", start.lower()),
+            ("session", "traces", start),
+            ("session", "expired", start),
+        ]
+        found: dict[tuple[IdKind, str], None] = {}
+        for kind, table, text in searches:
+            query = (
+                f"SELECT DISTINCT {kind} FROM {table} WHERE {kind} BETWEEN ? AND ?"
+                " AND user = coalesce(?, user) ORDER BY 1 LIMIT 2"
+            )
+            for (name,) in self.database.read(query, (*starting(text), user)):
+                if name == text:
+                    return [(kind, name)]
+                found[kind, name] = None
+        return list(found)
 
     def totals(
         self, since: float, user: str | None, until: float | None = None

@@ -1,0 +1,157 @@
+"""Daily limits on what the gateway, and each of its users, may spend.
+
+The spending is read from the traces' store, so it holds across restarts, runs and replicas. A
+reply's cost is known only at its end, so the requests that are open can take a day past its limit.
+"""
+
+import asyncio
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import date, datetime
+from typing import NamedTuple
+
+from ...pipeline.ledger.store import StoreError
+from ...pipeline.trace import Trace
+from ..access import Refusal
+from ..config.settings import Settings
+from ..recording.recorder import Recorder
+from ..stores import spending, trace_totals
+from ..stores.sqlite_traces import SqliteTraces
+
+# Every SDK retries a 429, and Codex retries a 402 and a 403 too.
+OVER_BUDGET = 400
+WARNING_SHARE = 0.8
+
+_RECOUNT_SECONDS = 10  # in between only new traces are read, which misses a purge
+_PRICING_SECONDS = 2
+_ROUNDING = 1e-9  # ten times $0.10 has spent $1
+
+
+class _Budget(NamedTuple):
+    name: str
+    setting: str
+    limit: float
+    spent: float
+
+    def has_reached(self, share: float, more: float = 0) -> bool:
+        return self.spent + more >= share * self.limit - _ROUNDING
+
+
+class Budgets:
+    """Refuses new requests once a limit is reached, and warns before that."""
+
+    def __init__(
+        self, settings: Settings, traces: SqliteTraces, recorder: Recorder | None = None
+    ) -> None:
+        self.settings = settings
+        self._today = _Today(traces)
+        self._recorder = recorder
+        if recorder:
+            recorder.amenders.append(self.warn)
+            recorder.on_loss.append(self._today.count_unstored)
+
+    async def check(self, trace: Trace) -> None:
+        """Like `check_now`, once the replies that have just ended have been priced."""
+        if not self._applies_to(trace.user):
+            return
+        if self._recorder:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_PRICING_SECONDS):
+                    await asyncio.wrap_future(self._recorder.flushed())
+        await asyncio.to_thread(self.check_now, trace)
+
+    def check_now(self, trace: Trace) -> None:
+        """Raises `Refusal` if the trace's user may not start a request that costs money."""
+        for budget in self._budgets(trace.user):
+            if budget.has_reached(1):
+                raise Refusal(
+                    OVER_BUDGET,
+                    f"{budget.name} is spent, so this request was not sent. It starts again at"
+                    f" midnight ({time.strftime('%Z')}). The setting is {budget.setting}.",
+                )
+
+    def warn(self, trace: Trace) -> None:
+        """Adds warnings to a trace that has been priced, and is not stored yet."""
+        if trace.kind != "turn" or trace.status != 200:
+            return
+        for budget in self._budgets(trace.user):
+            if trace.cost_usd is None:
+                trace.warnings.append(f"a reply without a cost does not count toward {budget.name}")
+            elif budget.has_reached(WARNING_SHARE, trace.cost_usd):
+                trace.warnings.append(f"at least {WARNING_SHARE:.0%} of {budget.name} is spent")
+
+    def _applies_to(self, user: str) -> bool:
+        return self.settings.budget_usd_per_day is not None or user in self.settings.budgets
+
+    def _budgets(self, user: str) -> Iterator[_Budget]:
+        if not self._applies_to(user):
+            return
+        settings, spent = self.settings, self._today.by_user()
+        if (limit := settings.budgets.get(user)) is not None:
+            name = f"{user}'s daily budget of {_dollars(limit)}"
+            yield _Budget(name, f"budgets.{user}", limit, spent.get(user, 0))
+        if (limit := settings.budget_usd_per_day) is not None:
+            name = f"the daily budget of {_dollars(limit)}"
+            yield _Budget(name, "budget_usd_per_day", limit, sum(spent.values()))
+
+
+class _Today:
+    """What each user has spent since this machine's midnight."""
+
+    def __init__(self, traces: SqliteTraces) -> None:
+        self._traces = traces
+        self._lock = threading.Lock()
+        self._midnight = 0.0
+        self._recount_at = 0.0
+        self._seq = 0
+        self._stored = defaultdict[str, float](float)
+        self._unstored = defaultdict[str, float](float)
+
+    def by_user(self) -> dict[str, float]:
+        """While the store can't be read, the last reading stands."""
+        with self._lock:
+            self._turn_the_day()
+            with suppress(StoreError):
+                self._read()
+            users = {*self._stored, *self._unstored}
+            return {user: self._stored[user] + self._unstored[user] for user in users}
+
+    def count_unstored(self, trace: Trace) -> None:
+        """So that a full disk does not lift the limit."""
+        with self._lock:
+            self._turn_the_day()
+            if trace.at >= self._midnight:
+                self._unstored[trace.user] += trace.cost_usd or 0
+
+    def _turn_the_day(self) -> None:
+        midnight = datetime.combine(
+            date.fromtimestamp(time.time()), datetime.min.time()
+        ).timestamp()
+        if midnight != self._midnight:
+            self._midnight, self._recount_at = midnight, 0
+            self._stored.clear()
+            self._unstored.clear()
+
+    def _read(self) -> None:
+        with self._traces.database.snapshot() as db:
+            read = trace_totals.reader(db)
+            ((newest,),) = read("SELECT coalesce(max(seq), 0) FROM traces", ())
+            if time.monotonic() < self._recount_at:
+                query = "SELECT user, cost_usd FROM traces WHERE seq > ? AND +at >= ?"
+                costs = read(query, (self._seq, self._midnight))
+            else:
+                day = (self._midnight, spending.END_OF_TIME, None)
+                found = spending.grouped(read, "user", ["cost_usd"], *day)
+                costs = [(user, figures.get("cost_usd")) for user, figures in found]
+                self._stored.clear()
+                self._recount_at = time.monotonic() + _RECOUNT_SECONDS
+        self._seq = newest
+        for user, usd in costs:
+            self._stored[user] += usd or 0
+
+
+def _dollars(usd: float) -> str:
+    return f"${usd:,.2f}" if usd == round(usd, 2) else f"${usd:f}".rstrip("0")
