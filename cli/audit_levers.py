@@ -1,23 +1,32 @@
 """`thinwire audit levers`, `apply` and `undo`."""
 
 import asyncio
-import shlex
 import sys
+from importlib.metadata import version
 
 import click
 
-from ..features.audit.apply import Applied, carry_out, check_writable, client_with, look_up, plan
+from ..features.audit.apply import (
+    Applied,
+    carry_out,
+    check_writable,
+    client_with,
+    look_up,
+    plan,
+    unmeasured_edit,
+)
 from ..features.audit.bench import Bench
-from ..features.audit.levers import CATALOGUE, CHECKED_ON, INCOMPLETE, find_lever
+from ..features.audit.levers import CATALOGUE, CHECKED_ON, INCOMPLETE, Lever, find_lever
 from ..features.audit.saved_levers import ConfigEdit
 from ..features.audit.single import Auditor
+from ..features.clients.contract import Client
 from ..features.clients.registry import client_for
 from ..gateway.config.sources import Config, load_config
 from ..gateway.errors import UserError
 from .audit_output import count
 from .output import harmless, json_option, print_json, print_table
 
-_yes_option = click.option("--yes", "-y", is_flag=True, help="Don't ask first.")
+yes_option = click.option("--yes", "-y", is_flag=True, help="Don't ask first.")
 
 
 class WithClient(click.Command):
@@ -50,8 +59,9 @@ def _levers(as_json: bool) -> None:
             "client": client,
             "name": lever.name,
             "summary": lever.summary.replace("{}", subject := lever.name.partition(":")[2]),
-            "passes": shlex.join([*map("=".join, lever.env.items()), *lever.of(subject).args]),
-            "checked_on": CHECKED_ON[client],
+            "passes": lever.of(subject).spelling,
+            "checked_on": CHECKED_ON.get(client) or version("thinwire"),
+            "measured_by": lever.measured_by,
         }
         for client, levers in CATALOGUE.items()
         for lever in levers
@@ -61,9 +71,10 @@ def _levers(as_json: bool) -> None:
         rows = [{"client": c, "name": n} | lever.model_dump(mode="json") for c, n, lever in saved]
         print_json({"catalogue": catalogue, "applied": rows, "caveats": [INCOMPLETE]})
         return
-    columns = ("client", "name", "checked_on", "passes")
+    columns = ("client", "name", "checked_on", "measured_by", "passes")
     print_table(
-        ("client", "lever", "checked on", "passes"), ([r[c] for c in columns] for r in catalogue)
+        ("client", "lever", "checked on", "measured by", "passes"),
+        ([row[column] for column in columns] for row in catalogue),
     )
     if saved:
         click.echo()
@@ -79,7 +90,7 @@ def _levers(as_json: bool) -> None:
 
 @click.command("apply", cls=WithClient)
 @click.argument("names", metavar="LEVER...", nargs=-1, required=True)
-@_yes_option
+@yes_option
 @click.option("--force", is_flag=True, help="Apply it even if it makes the request larger.")
 @click.option("--undo", is_flag=True, help="The same as `thinwire audit undo`.")
 @json_option
@@ -96,23 +107,20 @@ def _apply(
     if undo:
         _take_out(config, names, client, yes, as_json)
         return
-    chosen = client_for(client or [client_with(names)])
-    applied = config.settings.levers.get(chosen.name, {})
-    levers = [look_up(chosen.name, name) for name in dict.fromkeys(names) if name not in applied]
-    result = Applied(client=chosen.name)
-    if levers:
-        tell(f"Running {chosen.title} against an embedded provider, at no cost.")
-        with asyncio.Runner() as runner:
-            planned = runner.run(plan(Bench(chosen, Auditor(config.settings)), levers, config))
-            for row in planned.predictions:
-                tell(f"{row.name}: {row.verdict}, predicted saving {count(row.tokens)} tokens")
-            if len(levers) > 1:
-                tell(f"Together they save {planned.together:,} tokens.")
-            if planned.backfires and not force:
-                tell(f"Not applied: it adds {-planned.together:,} tokens. Pass --force to insist.")
-                sys.exit(1)
-            _confirm(planned.edit, yes)
-            result = runner.run(carry_out(planned))
+    owner = client_for(client).name if client else client_with(names)
+    applied = config.settings.levers.get(owner, {})
+    levers = [look_up(owner, name) for name in dict.fromkeys(names) if name not in applied]
+    measured = [lever for lever in levers if lever.measured_by == "audit"]
+    others = [lever for lever in levers if lever not in measured]
+    result = Applied(client=owner)
+    if measured:
+        chosen = client_for(client or [owner])
+        result = _measure_and_save(chosen, measured, others, config, yes, force)
+    elif others:
+        edit = unmeasured_edit(owner, others, config)
+        confirm(edit, yes)
+        edit.save()
+    result.not_measured = [lever.name for lever in others]
     result.already_applied = [name for name in names if name in applied]
     if as_json:
         print_json(result.model_dump(mode="json"))
@@ -120,9 +128,26 @@ def _apply(
         _print_applied(result)
 
 
+def _measure_and_save(
+    client: Client, levers: list[Lever], others: list[Lever], config: Config, yes: bool, force: bool
+) -> Applied:
+    tell(f"Running {client.title} against an embedded provider, at no cost.")
+    with asyncio.Runner() as runner:
+        planned = runner.run(plan(Bench(client, Auditor(config.settings)), levers, config, others))
+        for row in planned.predictions:
+            tell(f"{row.name}: {row.verdict}, predicted saving {count(row.tokens)} tokens")
+        if len(levers) > 1:
+            tell(f"Together they save {planned.together:,} tokens.")
+        if planned.backfires and not force:
+            tell(f"Not applied: it adds {-planned.together:,} tokens. Pass --force to insist.")
+            sys.exit(1)
+        confirm(planned.edit, yes)
+        return runner.run(carry_out(planned))
+
+
 @click.command("undo", cls=WithClient)
 @click.argument("names", metavar="LEVER...", nargs=-1, required=True)
-@_yes_option
+@yes_option
 @json_option
 def _undo(names: tuple[str, ...], client: list[str], yes: bool, as_json: bool) -> None:
     """Take levers out of thinwire's config: of every client, or of the one after `--`."""
@@ -144,7 +169,7 @@ def _take_out(
         raise UserError(f'there is no lever "{unknown[0]}". `thinwire audit levers` lists them.')
     if found:
         edit = ConfigEdit.of(config.home.config, dict.fromkeys(found))
-        _confirm(edit, yes)
+        confirm(edit, yes)
         edit.save()
     if as_json:
         undone = [{"client": client, "name": name} for client, name in found]
@@ -156,7 +181,7 @@ def _take_out(
         click.echo(harmless(f"{name} was not applied; nothing changed."))
 
 
-def _confirm(edit: ConfigEdit, yes: bool) -> None:
+def confirm(edit: ConfigEdit, yes: bool) -> None:
     tell(f"\n{edit.diff}\n")
     try:
         is_wanted = yes or click.confirm("Make this change?", err=True)
@@ -173,6 +198,9 @@ def _confirm(edit: ConfigEdit, yes: bool) -> None:
 def _print_applied(result: Applied) -> None:
     for name in result.already_applied:
         click.echo(harmless(f"{name} is applied already; nothing changed."))
+    for name in result.not_measured:
+        command = look_up(result.client, name).measured_by
+        click.echo(f"{name} is applied. `thinwire {command}` can tell what it saves.")
     if not result.levers:
         return
     rows = [

@@ -2,16 +2,16 @@
 
 import asyncio
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 
 from pydantic import BaseModel
 
-from ...gateway.config.saved_lever import SavedLever as Saved
 from ...gateway.config.sources import Config, load_config
 from ...gateway.errors import UserError
 from .bench import Bench
-from .levers import CATALOGUE, DENY, Lever, find_lever
+from .levers import CATALOGUE, CHECKED_ON, COMPACT, COMPACTING, DENY, Lever, find_lever
 from .probe import NoRequest
 from .report import LeverRow
 from .saved_levers import ConfigEdit
@@ -24,6 +24,7 @@ class Applied(BaseModel):
     client: str
     levers: list[LeverRow] = []
     already_applied: list[str] = []
+    not_measured: list[str] = []  # saved too, but only `tune` or `trial` can price them
     predicted_tokens: int | None = None  # the sum of the levers, each measured alone
     measured_tokens: int | None = None  # of all together, through the saved config
     reason: str | None = None  # why that is null
@@ -57,20 +58,42 @@ def look_up(client: str, name: str) -> Lever:
     if lever := find_lever(client, name):
         return lever
     if client not in CATALOGUE:
-        raise UserError(f"the catalogue has levers only for {' and '.join(CATALOGUE)}")
+        raise UserError(f"the catalogue has levers only for {' and '.join(CHECKED_ON)}")
+    if name.startswith(f"{COMPACT}:") and (limits := COMPACTING.get(client)):
+        raise UserError(
+            f"{COMPACT}:TOKENS takes a whole number for {client}, from {limits.earliest} to just"
+            f" under its default of {limits.default}"
+        )
     names = [lever.name for lever in CATALOGUE[client]]
     close = get_close_matches(name, [known for known in names if ":" not in known], n=1)
     hint = f'Did you mean "{close[0]}"?' if close else f"Its levers are {', '.join(names)}."
     raise UserError(f'{client} has no lever "{name}". {hint}')
 
 
-def check_writable(config: Config) -> None:
-    source = config.sources.get("levers", str(config.home.config))
-    if source != str(config.home.config):
-        raise UserError(f"{source} overrides the levers in {config.home.config}. Unset it first.")
+def overridden(config: Config, *settings: str) -> str | None:
+    """Why saving one of these settings in the config file would have no effect."""
+    for name in settings:
+        source = config.sources.get(name, str(config.home.config))
+        if source != str(config.home.config):
+            return f"{source} overrides the {name} in {config.home.config}"
+    return None
 
 
-async def plan(bench: Bench, levers: list[Lever], config: Config) -> LeverPlan:
+def check_writable(config: Config, *levers: Lever) -> None:
+    if reason := overridden(config, "levers", *(key for lever in levers for key in lever.settings)):
+        raise UserError(f"{reason}. Unset it first.")
+
+
+def unmeasured_edit(client: str, levers: list[Lever], config: Config) -> ConfigEdit:
+    """For levers whose saving no single request shows."""
+    check_writable(config, *levers)
+    saved = {(client, lever.name): lever.saved(applied_at=round(time.time())) for lever in levers}
+    return ConfigEdit.of(config.home.config, saved)
+
+
+async def plan(
+    bench: Bench, levers: list[Lever], config: Config, unmeasured: Sequence[Lever] = ()
+) -> LeverPlan:
     baseline = await bench.baseline()
     for lever in levers:
         _check_subject(bench, baseline, lever)
@@ -85,15 +108,14 @@ async def plan(bench: Bench, levers: list[Lever], config: Config) -> LeverPlan:
             )
         except NoRequest as error:
             raise UserError(f"cannot apply these levers together: {error}") from None
+    predicted = {row.name: row.tokens for row in predictions}
     saved = {
-        (bench.client.name, row.name): Saved(
-            args=row.args,
-            env=row.env,
+        (bench.client.name, lever.name): lever.saved(
             client_version=bench.version,
             applied_at=round(time.time()),
-            predicted_tokens=row.tokens,
+            predicted_tokens=predicted.get(lever.name),
         )
-        for row in predictions
+        for lever in (*levers, *unmeasured)
     }
     edit = ConfigEdit.of(config.home.config, saved)
     return LeverPlan(bench, baseline, levers, predictions, together, edit)
@@ -103,7 +125,9 @@ async def carry_out(plan: LeverPlan) -> Applied:
     """Each lever's saving afterwards is what leaving it alone out would cost."""
     plan.edit.save()
     bench, client = plan.bench, plan.bench.client.name
-    bench.applied = load_config().settings.levers[client]
+    saved_now = load_config().settings.levers[client]
+    measurable = (*bench.applied, *(lever.name for lever in plan.levers))
+    bench.applied = {name: saved_now[name] for name in measurable}
     result = Applied(client=client, levers=plan.predictions, predicted_tokens=plan.predicted)
     try:
         after = await bench.run(list(bench.applied.values()))

@@ -48,7 +48,7 @@ class Bench:
 
     async def run(self, levers: Sequence[Lever | Saved]) -> Sent:
         """Raises `NoRequest`."""
-        passed = [Saved(args=lever.args, env=dict(lever.env)) for lever in levers]
+        passed = [lever.saved() if isinstance(lever, Lever) else lever for lever in levers]
         async with self._slots:
             received = await first_request(self.client, passed)
         sent = Sent.of(

@@ -43,8 +43,10 @@ def _candidates(bench: Bench, baseline: Sent) -> list[Lever]:
     found = {lever.name: lever for lever in levers_for(name, tools, bench.servers(baseline))}
     for label, saved in bench.applied.items():
         known = find_lever(name, label)
+        if known and known.measured_by != "audit":
+            continue
         summary = known.summary if known else "From your config"
-        found[label] = Lever(label, summary, saved.args, saved.env)
+        found[label] = Lever(label, summary, saved.args, saved.env, unless=saved.unless)
     return list(found.values())
 
 

@@ -1,4 +1,4 @@
-"""Edit the levers in the user's config file, and nothing else in it."""
+"""Edit the levers in the user's config file, the settings that they stand for, and no more."""
 
 import difflib
 import os
@@ -30,11 +30,7 @@ class ConfigEdit:
         """`levers` are by client and name. None takes one out."""
         after = before = read_config_text(path)
         for (client, name), lever in levers.items():
-            values = lever.model_dump(mode="json", exclude_defaults=True) if lever else None
-            wanted = _changed(tomllib.loads(after), client, name, values)
-            # tomlkit puts a new table among dotted keys, where it would swallow those after it.
-            drafts = (_edited(after, client, name, values), _appended(after, client, name, values))
-            if (draft := next((d for d in drafts if _means(d) == wanted), None)) is None:
+            if (draft := _with_lever(after, client, name, lever)) is None:
                 raise UserError(
                     f"cannot edit the levers as {path} writes them. Use [levers] tables."
                 )
@@ -50,20 +46,75 @@ class ConfigEdit:
         return "\n".join(lines)
 
     def save(self) -> None:
-        """Whole or not at all. A config file that is a link stays one."""
         if read_config_text(self.path) != self.before:
             raise UserError(f"{self.path} changed meanwhile, so nothing was saved. Try again.")
-        target = self.path.resolve()
-        draft = target.with_name(f"{target.name}.{os.getpid()}.tmp")
-        try:
-            make_private_folder(target.parent)
-            with os.fdopen(open_private(draft, os.O_WRONLY | os.O_TRUNC), "wb") as file:
-                file.write(self.after.encode())
-            draft.replace(target)
-        except OSError as error:
-            with suppress(OSError):
-                draft.unlink()
-            raise UserError(f"cannot write {self.path}: {error.strerror}") from error
+        write_whole(self.path, self.after)
+
+
+def write_whole(path: Path, text: str) -> None:
+    """Privately, and whole or not at all. A file that is a link stays one."""
+    target = path.resolve()
+    draft = target.with_name(f"{target.name}.{os.getpid()}.tmp")
+    try:
+        make_private_folder(target.parent)
+        with os.fdopen(open_private(draft, os.O_WRONLY | os.O_TRUNC), "wb") as file:
+            file.write(text.encode())
+        draft.replace(target)
+    except OSError as error:
+        with suppress(OSError):
+            draft.unlink()
+        raise UserError(f"cannot write {path}: {error.strerror}") from error
+
+
+def _with_lever(text: str, client: str, name: str, lever: SavedLever | None) -> str | None:
+    """None where the file is written in a way that can't be edited safely."""
+    if lever is None:
+        return _with_table(_with_settings_restored(text, client, name), client, name, None)
+    # Two levers can't hold one setting, so the earlier one is taken back first.
+    for other, saved in _saved_in(text, client).items():
+        if saved.settings.keys() & lever.settings.keys():
+            if (draft := _with_lever(text, client, other, None)) is None:
+                return None
+            text = draft
+    own = tomllib.loads(text)
+    replaced = {key: own[key] for key in lever.settings if key in own}
+    for key, value in lever.settings.items():
+        text = _with_setting(text, key, value)
+    values = lever.model_copy(update={"replaced": replaced})
+    return _with_table(text, client, name, values.model_dump(mode="json", exclude_defaults=True))
+
+
+def _saved_in(text: str, client: str) -> dict[str, SavedLever]:
+    tables = tomllib.loads(text).get("levers", {}).get(client, {})
+    return {name: SavedLever.model_validate(table) for name, table in tables.items()}
+
+
+def _with_settings_restored(text: str, client: str, name: str) -> str:
+    """A setting that the user has changed since is theirs, and stays."""
+    saved = _saved_in(text, client)[name]
+    for key, value in saved.settings.items():
+        if tomllib.loads(text).get(key) == value:
+            text = _with_setting(text, key, saved.replaced.get(key))
+    return text
+
+
+def _with_setting(text: str, key: str, value: object) -> str:
+    """None takes it out. A new one goes on the first line, where no table can claim it."""
+    document = tomlkit.parse(text)
+    if key not in document:
+        return tomlkit.dumps({key: value}).rstrip() + (_line_end(text) or "\n") + text
+    if value is None:
+        del document[key]
+    else:
+        document[key] = value
+    return tomlkit.dumps(document)
+
+
+def _with_table(text: str, client: str, name: str, values: Json | None) -> str | None:
+    wanted = _changed(tomllib.loads(text), client, name, values)
+    # tomlkit puts a new table among dotted keys, where it would swallow those after it.
+    drafts = (_edited(text, client, name, values), _appended(text, client, name, values))
+    return next((draft for draft in drafts if _means(draft) == wanted), None)
 
 
 def _changed(document: Any, client: str, name: str, values: Json | None) -> Any:

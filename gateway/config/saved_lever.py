@@ -2,13 +2,21 @@
 
 from pydantic import BaseModel
 
+THINWIRE = "thinwire"  # stands in a client's place, for the levers that are thinwire's own settings
+
 
 class SavedLever(BaseModel, frozen=True, extra="forbid"):
-    """A change to how `exec` starts a client, as `audit apply` saved it."""
+    """A change to how `exec` starts a client, or the record of a change to thinwire's settings."""
 
     args: tuple[str, ...] = ()
     env: dict[str, str] = {}
+    unless: tuple[str, ...] = ()  # the client's settings that switch it off, if the user has one
+    unattended: bool = False  # it is only for runs with no person at the terminal
+    settings: dict[str, str | bool] = {}  # what it wrote at the top of the config file
+    replaced: dict[str, str | bool] = {}  # what stood there before
+    saved_by: str = ""  # "tune", or else `audit apply` or the user
     client_version: str = ""
     applied_at: float | None = None
     predicted_tokens: int | None = None
     measured_tokens: int | None = None
+    predicted_percent: float | None = None  # of the bill

@@ -1,15 +1,17 @@
-"""The one setting that would have saved most, among those that traces alone can price."""
+"""Advice on settings: what `thinwire tune` last found, and what traces alone can price."""
 
 from collections import defaultdict
 from collections.abc import Iterator
 from math import ceil
-from typing import NamedTuple
+from pathlib import Path
+from typing import Literal, NamedTuple
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
 from ...pipeline.accounting.keep_warm import interval
 from ...stages.history import LONG_MARK, SHORT_MARK
 from ...stages.registry import STAGE_NAMES
+from ..config.home import Home
 from ..config.settings import Settings
 from ..stores.sqlite_traces import SqliteTraces
 from ..stores.trace_filter import TraceFilter
@@ -18,6 +20,44 @@ from .stats import Stats
 _WORTH_SAYING = 0.005  # of the cost
 _MAX_REFRESHES = 48
 _REFRESHABLE = "dialect = 'anthropic' AND NOT subscription"
+
+
+LeverState = Literal["recommended", "applied", "not recommended", "needs a trial"]
+
+
+class PricedLever(BaseModel):
+    """Figures are percent of the direct bill. They are simulated."""
+
+    name: str
+    client: str
+    summary: str
+    state: LeverState
+    bill_saved: float | None = None
+    worst_saved: float | None = None  # of the bill of the conversation that fares worst
+    reason: str | None = None  # why it has no figure, or is not recommended
+    risk: str
+    could_touch: float | None = None  # for a lever that changes the agent
+    command: str | None = None  # that would measure it
+
+
+class Tuning(BaseModel):
+    made_at: float
+    source: str
+    subscription: bool = False  # some of the money is then the API-price equivalent
+    bill_usd: float | None = None  # direct
+    bill_saved: float | None = None  # by the recommended and the applied levers together
+    levers: list[PricedLever] = []
+
+
+def tuning_file(home: Home) -> Path:
+    return home.state / "tune.json"
+
+
+def latest_tuning(home: Home) -> Tuning | None:
+    try:
+        return Tuning.model_validate_json(tuning_file(home).read_bytes())
+    except (OSError, ValidationError):
+        return None
 
 
 class Advice(BaseModel):
@@ -58,7 +98,7 @@ def _candidates(
             yield Advice(setting=f'disabled_stages = ["{names}"]', saving_usd=-usd, why=why)
     if "expiry" in stats.cache_misses and not (settings.keep_warm or stats.keep_warm_requests):
         why = "Anthropic caches expired during pauses. This is a best case, net of the refreshes."
-        saving = keep_warm_saving(list(_idle_caches(traces, only)))
+        saving = keep_warm_saving(list(idle_caches(traces, only)))
         yield Advice(setting="keep_warm = true", saving_usd=saving, why=why)
 
 
@@ -77,7 +117,7 @@ def keep_warm_saving(caches: list[Idle]) -> float:
     )
 
 
-def _idle_caches(traces: SqliteTraces, only: TraceFilter) -> Iterator[Idle]:
+def idle_caches(traces: SqliteTraces, only: TraceFilter) -> Iterator[Idle]:
     read, (where, scope) = traces.database.read, only.where()
     expired = read(
         "SELECT model, miss_tokens, cache_write_long > 0, pause_seconds, miss_cost_usd FROM traces"

@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from thinwire.features.audit.levers import find_lever
 from thinwire.features.audit.saved_levers import ConfigEdit
 from thinwire.gateway.config.saved_lever import SavedLever
 from thinwire.gateway.config.sources import load_config
@@ -39,6 +40,35 @@ def test_a_lever_is_saved_and_undone_and_the_rest_stays(home, text):
     ConfigEdit.of(home.config, {KEY: None}).save()
     assert load_config().settings == before
     assert home.config.read_text().split() == text.split()
+
+
+def own(*names):
+    return {("thinwire", name): find_lever("thinwire", name).saved() for name in names}
+
+
+@pytest.mark.parametrize("text", CONFIGS.values(), ids=list(CONFIGS))
+def test_a_setting_of_thinwires_is_saved_and_the_earlier_one_comes_back(home, text):
+    home.create()
+    home.config.write_bytes(text.encode())
+
+    ConfigEdit.of(home.config, own("mode:balanced", "keep-warm")).save()
+    ConfigEdit.of(home.config, own("mode:lossless")).save()
+    settings = load_config().settings
+    assert (settings.mode, settings.keep_warm) == ("lossless", True)
+    assert set(settings.levers["thinwire"]) == {"mode:lossless", "keep-warm"}
+
+    ConfigEdit.of(home.config, dict.fromkeys(own("mode:lossless", "keep-warm"))).save()
+    assert home.config.read_text().split() == text.split()
+
+
+def test_a_setting_that_the_user_has_changed_since_is_left_alone(home):
+    home.create()
+    ConfigEdit.of(home.config, own("mode:max")).save()
+    home.config.write_text(home.config.read_text().replace('"max"', '"lossless"', 1))
+
+    ConfigEdit.of(home.config, dict.fromkeys(own("mode:max"))).save()
+
+    assert home.config.read_text().strip() == 'mode = "lossless"'
 
 
 def test_a_change_made_meanwhile_is_not_overwritten(home):
