@@ -1,14 +1,18 @@
 """Every private name of aiohttp that thinwire uses. They are why its minor version is capped."""
 
+import asyncio
 import re
 from contextlib import suppress
 
 import aiohttp
 from aiohttp import http_writer
+from aiohttp._websocket.reader import WebSocketDataQueue
+from aiohttp.base_protocol import BaseProtocol
 from multidict import CIMultiDict
 
 _aiohttp_serialize = http_writer._serialize_headers
 _ENDS_A_LINE = re.compile(r"[\r\n\0]")
+_QUEUED_BYTES = 64 << 10
 
 
 class WholeBody(aiohttp.BytesPayload):
@@ -22,6 +26,11 @@ class WholeBody(aiohttp.BytesPayload):
 def never_retry(session: aiohttp.ClientSession) -> None:
     """It would send a GET, PUT or DELETE again when the connection dies, and has no option."""
     session._retry_connection = False
+
+
+def message_queue(protocol: BaseProtocol) -> WebSocketDataQueue:
+    """Where a `WebSocketReader` puts its messages. When it is full, the socket is not read."""
+    return WebSocketDataQueue(protocol, _QUEUED_BYTES, loop=asyncio.get_running_loop())
 
 
 def keep_header_bytes() -> None:

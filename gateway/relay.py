@@ -1,11 +1,10 @@
 """Carry one request upstream and its response back, unchanged and as it arrives."""
 
 import asyncio
-import secrets
-import time
-from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
 from functools import cache, partial
+from http import HTTPStatus
 
 import aiohttp
 from aiohttp import web
@@ -13,112 +12,99 @@ from aiohttp.http import HttpProcessingError
 from multidict import CIMultiDict
 from yarl import URL
 
-from ..pipeline.engine import Engine, Exchange
-from ..pipeline.options import Context
-from ..pipeline.request.request import Request
-from ..pipeline.trace import Trace
+from ..pipeline.dialects import OPENAI_RESPONSES
+from ..pipeline.engine import Exchange
 from ..pipeline.wire.encodings import TooLarge
 from . import headers
 from .access import Refusal, Visitor
-from .clock import REPLAY_HEADER, Clock
-from .config.settings import Settings
-from .credentials import without_keys
-from .keeper import Keeper
-from .recording.recorder import Recorder
-from .routing import Destination, destination, error_dialect
-from .upstream import Upstream, cause_of
-from .worker import Worker
+from .attribution import limits_of
+from .clock import REPLAY_HEADER
+from .routing import error_dialect
+from .upstream import cause_of
+from .visit import Observer as Observer
+from .visit import Services, Visit
+from .websocket.peer import Peer, ask_for_upgrade, grant_upgrade, wants_websocket
+from .websocket.responses import Responses
+from .websocket.tunnel import Tunnel
 
 STALLED_UPLOAD_SECONDS = 60
 _DEFAULTED = web.ResponseKey("defaulted", list[str])
 _AIOHTTP_DEFAULTS = ("Content-Type", "Date", "Server")
 
-# Called on the recorder's thread after each turn, with the request as it came.
-Observer = Callable[[Trace, Request, Context], None]
-
 
 @dataclass(frozen=True, slots=True)
-class Relay:
+class Relay(Services):
     """Moves an exchange's bytes between a client and its provider."""
 
-    settings: Settings
-    engine: Engine
-    worker: Worker
-    upstream: Upstream
-    recorder: Recorder
-    clock: Clock
-    keeper: Keeper | None
-    observers: Sequence[Observer]
-    salt: bytes
+    _stopping: asyncio.Event = field(default_factory=asyncio.Event, init=False)
 
     async def handle(self, request: web.Request, visitor: Visitor) -> web.StreamResponse:
-        start = Trace(
-            id=secrets.token_hex(6), at=time.time(), user=visitor.user, method=request.method
-        )
-        exchange = self.engine.begin(start)
+        visit = Visit(self, request, visitor)
         try:
-            return await self._forward(request, visitor, exchange)
+            return await self._forward(visit)
         except Refusal as refusal:
-            exchange.fail(str(refusal), refusal.status)
+            visit.exchange.fail(str(refusal), refusal.status)
             response = refuse(request, visitor.path, refusal)
-            response.headers[headers.TRACE_HEADER] = exchange.id
+            response.headers[headers.TRACE_HEADER] = visit.exchange.id
             return response
         except (asyncio.CancelledError, ConnectionError):
-            exchange.fail("the client left")
+            if visit.trace.status != HTTPStatus.SWITCHING_PROTOCOLS:  # that is how those end
+                visit.exchange.fail("the client left")
             raise asyncio.CancelledError from None
         finally:
-            self._record(exchange, visitor.path, time.time() - start.at)
+            visit.record()
 
-    async def _forward(
-        self, request: web.Request, visitor: Visitor, exchange: Exchange
-    ) -> web.StreamResponse:
+    async def stop(self) -> None:
+        """Closes each WebSocket once it has no response under way."""
+        self._stopping.set()
+
+    async def _forward(self, visit: Visit) -> web.StreamResponse:
+        request, exchange = visit.request, visit.exchange
         try:
             await self.clock.advance(request.headers)
         except ValueError:
             raise Refusal(400, f"{REPLAY_HEADER} is not a number of seconds") from None
-        if request.headers.get("upgrade", "").lower() == "websocket":
-            raise Refusal(426, "WebSocket is not relayed; use HTTP")
-        target = destination(visitor.path, visitor.query, request.headers, self.settings)
+        target, is_upgrade = visit.target, wants_websocket(request)
         try:
-            await self._prepare(request, visitor, target, exchange)
+            body = await _read_body(request, self.engine.options.max_body)
+            if is_upgrade:
+                exchange.pass_on(body, None, "the handshake of a WebSocket")
+            else:
+                await visit.prepare(body, target.route if request.method == "POST" else None)
         except TooLarge:
             limit = self.settings.max_body_mb
             raise Refusal(413, f"the request body is larger than {limit} MiB") from None
         outgoing = headers.for_upstream(request.headers)
         headers.add_betas(outgoing, exchange.betas)
+        if is_upgrade:
+            ask_for_upgrade(outgoing)
         reply = await self.upstream.send(request.method, target.url, outgoing, exchange.body)
+        visit.trace.limits = limits_of(reply.headers)
         watch = cache(partial(self._start_watching, exchange, target.url, outgoing))
         try:
             async with reply:
+                if is_upgrade and reply.status == HTTPStatus.SWITCHING_PROTOCOLS:
+                    return await self._tunnel(visit, reply)
                 return await self._relay(request, reply, exchange, watch)
         finally:
             if exchange.must_watch:  # also when the client has left before the end
                 watch()
 
-    async def _prepare(
-        self, request: web.Request, visitor: Visitor, target: Destination, exchange: Exchange
-    ) -> None:
-        body = await _read_body(request, self.engine.options.max_body)
-        route = target.route if request.method == "POST" else None
-        bypass = request.headers.get(headers.BYPASS_HEADER, "").strip().lower()
-        if headers.is_signed(request.headers, visitor.query):
-            exchange.pass_on(body, route, "the request is signed (SigV4 or a body digest)")
-        elif route is None:
-            exchange.pass_on(body, route, "not a route that thinwire optimises")
-        elif bypass == "raw":
-            exchange.pass_on(body, route, "the client asked for a raw bypass")
-        else:
-            context = Context(
-                now=self.clock.now(),
-                user=visitor.user,
-                caller=visitor.user or headers.caller_of(request.headers, self.salt),
-                bypass=bypass not in ("", "0", "false"),
-                is_subagent=headers.is_subagent(request.headers),
-                subscription=headers.is_subscription(request.headers),
-                is_through_cloud=target.is_cloud,
-            )
-            encoding = headers.content_encoding(request.headers)
-            await self.worker.run(partial(exchange.optimize, body, route, context, encoding))
+    async def _tunnel(self, visit: Visit, reply: aiohttp.ClientResponse) -> web.StreamResponse:
+        request, route, limit = visit.request, visit.target.route, self.engine.options.max_body
+        provider, relayed = Peer.provider(reply, limit), headers.end_to_end(reply.headers)
+        grant_upgrade(relayed)
+        visit.exchange.respond(reply.status)
+        visit.exchange.share_id(reply.headers.get(headers.TRACE_HEADER))
+        response = _mirror(reply, relayed, visit.exchange.id)
+        response.force_close()
+        await response.prepare(request)
+        responses, is_read = None, route and route.dialect is OPENAI_RESPONSES and route.generates
+        if is_read and headers.TRACE_HEADER not in reply.headers:  # or two gateways would count it
+            begin = partial(Visit, self, request, visit.visitor)
+            responses = Responses(begin, self.worker, limit, visit.trace.limits)
+        await Tunnel(Peer.client(request, limit), provider, responses).run(self._stopping)
+        return response
 
     async def _relay(
         self,
@@ -128,6 +114,7 @@ class Relay:
         watch: Callable[[], Awaitable[None]],
     ) -> web.StreamResponse:
         exchange.respond(reply.status, reply.content_type, headers.content_encoding(reply.headers))
+        exchange.share_id(reply.headers.get(headers.TRACE_HEADER))
         response = _mirror(reply, headers.end_to_end(reply.headers), exchange.id)
         await response.prepare(request)
         is_over = False
@@ -151,21 +138,6 @@ class Relay:
         watching = self.worker.run(exchange.watch)
         watching.add_done_callback(keep_warm)
         return watching
-
-    def _record(self, exchange: Exchange, path: str, seconds: float) -> None:
-        def finish() -> Trace:
-            trace = exchange.finish()
-            trace.path = ascii(without_keys(path[:300]))[1:-1]
-            trace.total_ms = round(seconds * 1000, 3)
-            for observe in self.observers:
-                try:
-                    if exchange.request and exchange.pending:
-                        observe(trace, exchange.request, exchange.pending.context)
-                except OSError as error:
-                    trace.warnings.append(f"the request could not be captured: {error.strerror}")
-            return trace
-
-        self.recorder.submit(finish, len(exchange.original or exchange.body))
 
 
 def refuse(request: web.Request, path: str, refusal: Refusal) -> web.Response:

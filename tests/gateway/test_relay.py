@@ -219,12 +219,6 @@ async def test_an_unreachable_provider_gives_a_502_that_names_the_cause(start_ga
     assert response.status == 502 and "refused" in message and "secret" not in message
 
 
-async def test_a_websocket_upgrade_gets_426(gateway, provider):
-    with pytest.raises(aiohttp.WSServerHandshakeError) as refusal:
-        await gateway.client.ws_connect(gateway.url + "/v1/responses")
-    assert refusal.value.status == 426 and not provider.requests
-
-
 PING = b'event: ping\ndata: {"type": "ping"}\n\n'
 
 

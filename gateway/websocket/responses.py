@@ -1,0 +1,186 @@
+"""Make an exchange of each response on a WebSocket of OpenAI's Responses API.
+
+Requests carry no id that their events repeat. The provider answers each lane (`stream_id`) in
+order, so that is how they are paired. If the pairing is ever in doubt, the connection's history is
+no longer followed, and its later results go as they came.
+"""
+
+import asyncio
+import json
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+
+from ...pipeline.dialects import OPENAI_RESPONSES
+from ...pipeline.dialects.contract import as_count, as_id, as_object, as_objects
+from ...pipeline.wire.spans import Json
+from ...pipeline.wire.splice import encode, splice
+from ..access import Refusal
+from ..visit import Visit
+from ..worker import Worker
+from .history import Histories, Items
+
+MAX_WAITING = 256  # requests on one connection; each holds its whole history until it is answered
+
+_ANSWERED = ("response.completed", "response.incomplete")
+_LAST_EVENTS = (*_ANSWERED, "response.failed")
+
+
+class Declined(Exception):
+    """The gateway answers a request itself, with an error event."""
+
+    def __init__(self, refusal: Refusal, lane: str) -> None:
+        error = OPENAI_RESPONSES.error_body(refusal.status, f"thinwire: {refusal}")
+        on_lane = {"stream_id": lane} if lane else {}
+        self.event = encode({"type": "error", "status": refusal.status, **error, **on_lane})
+
+
+@dataclass(slots=True)
+class _Response:
+    visit: Visit
+    is_warm_up: bool
+    asked: Items | None = None  # None where the history is not known
+    output: list[Json] = field(default_factory=list)
+
+
+class Responses:
+    """Reads one connection's messages in both directions."""
+
+    def __init__(
+        self,
+        begin: Callable[[], Visit],
+        worker: Worker,
+        max_body: int,
+        limits: dict[str, float] | None,
+    ) -> None:
+        self._begin_visit, self._worker = begin, worker
+        self._limits = limits  # of the handshake, so they are true only of the first response
+        self._histories = Histories(max_body)
+        self._waiting: dict[str, deque[_Response]] = {}  # by lane, as is the next
+        self._running: dict[str, _Response] = {}
+        self._open: dict[Visit, _Response] = {}  # all that have no trace yet
+        self._has_ended = asyncio.Event()
+        self._is_in_doubt = False
+
+    async def request(self, message: bytes) -> bytes:
+        """What to send for a message of the client's. Raises `Declined`."""
+        fields = await self._worker.run(partial(_parsed, message))
+        if fields.get("type") == "response.steer":
+            self._histories.steer(as_id(fields.get("previous_response_id")), fields.get("input"))
+        if fields.get("type") != "response.create":
+            return message
+        lane, response = as_id(fields.get("stream_id")), self._begin(fields)
+        try:
+            if len(self._open) > MAX_WAITING:
+                raise Refusal(429, f"{MAX_WAITING} requests on this WebSocket await their answer")
+            message = await self._optimize(response, message, fields)
+        except Refusal as refusal:
+            response.visit.exchange.fail(str(refusal), refusal.status)
+            self._end(response)
+            raise Declined(refusal, lane) from None
+        self._waiting.setdefault(lane, deque()).append(response)
+        return message
+
+    async def event(self, message: bytes) -> None:
+        """Takes note of a message of the provider's."""
+        event = _parsed(message)
+        kind, lane = event.get("type"), as_id(event.get("stream_id"))
+        reported = as_object(event.get("response"))
+        if kind == "response.created":
+            await self._start(lane, reported)
+        elif kind == "response.output_item.done" and lane in self._running:
+            self._running[lane].output.append(as_object(event.get("item")))
+        elif kind in _LAST_EVENTS:
+            if lane not in self._running:
+                await self._start(lane, reported)
+            response = self._running.pop(lane)
+            if kind in _ANSWERED and response.asked is not None and not self._is_in_doubt:
+                # ChatGPT's backend lists the items only as they are done.
+                output = as_objects(reported.get("output")) or response.output
+                self._histories.remember(as_id(reported.get("id")), response.asked, output)
+            await self._answer(response, 200, message)
+        elif kind == "error":
+            await self._fail(lane, as_count(event.get("status")) or 400, message)
+        elif kind == "response.steer.failed":
+            steered = as_object(event.get("steer")).get("previous_response_id")
+            self._histories.withdraw_steering(as_id(steered))
+
+    async def idle(self) -> None:
+        while self._open:
+            self._has_ended.clear()
+            await self._has_ended.wait()
+
+    def close(self) -> None:
+        for response in list(self._open.values()):
+            response.visit.exchange.fail("the WebSocket closed before the response was complete")
+            self._end(response)
+
+    def _begin(self, fields: Json) -> _Response:
+        visit = self._begin_visit()
+        visit.trace.limits, self._limits = self._limits, None
+        self._open[visit] = _Response(visit, fields.get("generate") is False)
+        return self._open[visit]
+
+    async def _optimize(self, response: _Response, message: bytes, fields: Json) -> bytes:
+        visit, exchange = response.visit, response.visit.exchange
+        whole = await self._worker.run(partial(self._histories.whole, message, fields))
+        if whole is None:
+            await visit.prepare(message, visit.target.route)
+            return splice(message, exchange.edits)
+        await visit.prepare(whole.body, visit.target.route, whole.is_continued)
+        if exchange.request:
+            response.asked = whole.items
+        return whole.edited(exchange.edits)
+
+    async def _start(self, lane: str, reported: Json) -> None:
+        if unfinished := self._running.pop(lane, None):
+            unfinished.visit.exchange.fail("the provider did not complete the response")
+            self._end(unfinished)
+        previous, waiting = as_id(reported.get("previous_response_id")), self._waiting.get(lane)
+        # Words that steer a response start its successor, unless a request has taken them along.
+        is_successor = self._histories.is_steered(previous)
+        if waiting and not is_successor:
+            response = self._next_waiting(lane)
+        else:
+            self._is_in_doubt |= not is_successor
+            fields: Json = {"model": reported.get("model"), "input": []}
+            fields["previous_response_id"] = previous
+            response = self._begin(fields)
+            await self._optimize(response, encode(fields), fields)
+        response.visit.exchange.respond(200, "application/json")
+        self._running[lane] = response
+
+    async def _fail(self, lane: str, status: int, message: bytes) -> None:
+        """An error does not say whose it is. One in a running response may be followed by usage."""
+        if lane in self._waiting:
+            self._is_in_doubt |= lane in self._running or len(self._waiting[lane]) > 1
+            await self._answer(self._next_waiting(lane), status, message)
+        elif lane in self._running:
+            self._running[lane].visit.exchange.fail("the provider reported an error")
+
+    def _next_waiting(self, lane: str) -> _Response:
+        response = self._waiting[lane].popleft()
+        if not self._waiting[lane]:
+            del self._waiting[lane]
+        return response
+
+    async def _answer(self, response: _Response, status: int, message: bytes) -> None:
+        exchange = response.visit.exchange
+        exchange.respond(status, "application/json")
+        exchange.feed(message)
+        if exchange.must_watch:
+            await self._worker.run(exchange.watch)
+        self._end(response)
+
+    def _end(self, response: _Response) -> None:
+        del self._open[response.visit]
+        response.visit.record(response.is_warm_up)
+        self._has_ended.set()
+
+
+def _parsed(message: bytes) -> Json:
+    try:
+        return as_object(json.loads(message))
+    except (ValueError, RecursionError):
+        return {}
