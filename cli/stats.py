@@ -1,34 +1,86 @@
 """`thinwire stats`."""
 
-import time
 from collections.abc import Callable, Iterator
+from typing import get_args
 
 import click
 
+from ..features.traffic import open_traffic
 from ..gateway.config.sources import load_config
+from ..gateway.errors import UserError
 from ..gateway.reports.holdout import Difference, Holdout
-from ..gateway.reports.stats import DAY, Stats, compute_stats
-from ..gateway.stores.storage import open_storage
+from ..gateway.reports.spend import Grouping, SpendRow
+from ..gateway.reports.stats import Stats, Totals
+from ..gateway.reports.trace_csv import spend_lines
+from ..gateway.stores.trace_filter import EVERY_TRACE, TraceFilter
 from ..stages.text.wording import counted
 from .output import json_option, money, print_json, print_table
-from .traces import days_option, no_requests, user_option
+from .stats_period import Bounds, period, period_options
+from .traces import csv_option, no_requests, print_csv, user_option
 
 
 @click.command("stats")
-@days_option
+@click.option("--by", type=click.Choice(get_args(Grouping)), help="Print a row for each.")
+@period_options
 @user_option
+@csv_option
 @json_option
-def command(days: float | None, user: str | None, as_json: bool) -> None:
-    """Add up cost and savings over the stored traces."""
-    config = load_config()
-    with open_storage(config.home, config.settings) as storage:
-        stats = compute_stats(storage.traces, time.time() - days * DAY if days else 0, user)
-    if as_json:
-        print_json(stats.model_dump(mode="json"))
+def command(
+    by: Grouping | None,
+    days: float | None,
+    since: Bounds | None,
+    until: Bounds | None,
+    user: str | None,
+    as_csv: bool,
+    as_json: bool,
+) -> None:
+    """Add up cost and savings, also of requests whose traces have expired.
+
+    With THINWIRE_URL set, it asks that gateway.
+    """
+    if as_csv and as_json:
+        raise UserError("choose one of --csv and --json")
+    start, end = period(days, since, until)
+    only, config = TraceFilter(user, start, until=end), load_config()
+    with open_traffic(config) as traffic:
+        stats = traffic.stats(only)
+        rows = traffic.spend(by, only) if by else [SpendRow(key="total", **stats.model_dump())]
+    if as_csv:
+        print_csv(spend_lines(rows))
+    elif as_json:
+        groups = {"by": by, "rows": [row.model_dump() for row in rows]} if by else {}
+        print_json(groups | stats.model_dump(mode="json"))
     elif not stats.requests:
-        click.echo(no_requests(filtered=bool(days or user)))
+        click.echo(no_requests(config, filtered=only != EVERY_TRACE))
+    elif by:
+        _print_groups(by, rows, stats)
     else:
         print_table(("", ""), _lines(stats))
+
+
+def _print_groups(by: Grouping, rows: list[SpendRow], total: Stats) -> None:
+    def cells(name: str, totals: Totals) -> tuple[str, ...]:
+        share = "-" if totals.saved_percent is None else f"{totals.saved_percent:.1f}%"
+        return name, f"{totals.requests:,}", money(totals.cost_usd), money(totals.saved_usd), share
+
+    lines = [*(cells(row.key or "(none)", row) for row in rows), cells("total", total)]
+    print_table((by, ">requests", ">cost", ">saved", ">of direct"), lines)
+    click.echo("\nThe cost is from the provider's usage, and the saving is an estimate.")
+    for name, note in _caveats(total):
+        click.echo(f"{name.capitalize()}: {note}.")
+
+
+def _caveats(stats: Stats) -> Iterator[tuple[str, str]]:
+    if stats.unpriced_turns:
+        turns = counted(stats.unpriced_turns, "turn")
+        yield "not priced", f"{turns} had no usage or no known price"
+    if stats.requests_in_doubt:
+        requests = counted(stats.requests_in_doubt, "request")
+        yield "in doubt", f"the cost of {requests}; `thinwire trace` says why"
+    if stats.subscription_requests:
+        requests = counted(stats.subscription_requests, "request")
+        cost = money(stats.subscription_cost_usd)
+        yield "subscription", f"{requests}, counted at the API-price equivalent of {cost}"
 
 
 def _lines(stats: Stats) -> Iterator[tuple[str, str]]:
@@ -44,14 +96,7 @@ def _lines(stats: Stats) -> Iterator[tuple[str, str]]:
         yield from ((f"  {name}", money(usd)) for name, usd in stats.saved_usd_by_stage.items())
     if stats.would_save_usd is not None:
         yield "observed", f"balanced would have saved {money(stats.would_save_usd)} (estimate)"
-    if stats.unpriced_turns:
-        yield (
-            "not priced",
-            f"{counted(stats.unpriced_turns, 'turn')} had no usage or no known price",
-        )
-    if stats.subscription_requests:
-        count = stats.subscription_requests
-        yield "subscription", f"{counted(count, 'request')}, counted at the API-price equivalent"
+    yield from _caveats(stats)
     yield "tokens saved", f"{stats.tokens_saved:,} (estimate, over every prompt sent)"
     yield from ((f"  {name}", f"{count:,}") for name, count in stats.tokens_saved_by_stage.items())
     if stats.recalls:

@@ -4,33 +4,31 @@ from collections.abc import Iterator
 
 import click
 
+from ..features.traffic import open_traffic
 from ..gateway.config.sources import load_config
-from ..gateway.errors import UserError
-from ..gateway.reports.changes import Change, changes_of, diff_lines
+from ..gateway.reports.changes import Change, diff_lines
 from ..gateway.reports.conversations import LOOP_CALLS
-from ..gateway.stores.storage import open_storage
 from ..pipeline.trace import Trace
 from .output import harmless, json_option, moment, money, print_json, print_table
+from .traces import typed_id
 
 _COLOURS = {"-": "red", "+": "green", "@": "cyan"}
 
 
 @click.command("trace")
-@click.argument("trace_id", metavar="ID")
+@click.argument("trace_id", metavar="ID", callback=typed_id)
 @click.option("--diff", is_flag=True, help="Show each tool result as it came and as it went.")
 @click.option("--new", is_flag=True, help="Like --diff, for what this request changed first.")
 @json_option
 def command(trace_id: str, diff: bool, new: bool, as_json: bool) -> None:
-    """Show what happened to one request. The start of its ID is enough."""
+    """Show what happened to one request. The start of its ID is enough.
+
+    The id of a conversation, or of a client's session, shows its latest request.
+    """
     diff = diff or new
-    config = load_config()
-    with open_storage(config.home, config.settings) as storage:
-        found = storage.traces.starting_with(trace_id.lower())
-        if len(found) != 1:
-            problem = "more than one trace starts with" if found else "no trace has the id"
-            raise UserError(f'{problem} "{trace_id}". `thinwire traces` lists them.')
-        trace = found[0]
-        changes = changes_of(trace, storage.ledger) if diff else []
+    with open_traffic(load_config()) as traffic:
+        trace = traffic.trace(trace_id)
+        changes = traffic.changes(trace) if diff else []
     changes = [change for change in changes if change.is_new or not new]
     if as_json:
         extra = {"changes": [change.model_dump() for change in changes]} if diff else {}
@@ -50,6 +48,9 @@ def command(trace_id: str, diff: bool, new: bool, as_json: bool) -> None:
 def _facts(trace: Trace) -> Iterator[tuple[str, str]]:
     yield "trace", f"{trace.id}, {moment(trace.at)}"
     yield "request", f"{trace.method} {trace.path}, status {trace.status or 'none'}"
+    names = ((name, getattr(trace, name)) for name in ("user", "client", "project", "session"))
+    if known := [f"{name} {value}" for name, value in names if value]:
+        yield "from", ", ".join(known + ["a sub-agent"] * trace.is_subagent)
     if trace.model:
         yield "model", f"{trace.model}, conversation {trace.conversation}"
     yield "outcome", f"{trace.outcome} in {trace.mode} mode: {trace.reason}"
@@ -77,6 +78,10 @@ def _facts(trace: Trace) -> Iterator[tuple[str, str]]:
     else:
         label = " (API-price equivalent)" if trace.subscription else ""
         yield "cost", f"{money(trace.cost_usd)}; about {money(trace.direct_cost_usd)} direct{label}"
+        if trace.cost_reason:
+            yield "in doubt", trace.cost_reason
+    if trace.limits:
+        yield "limits", ", ".join(_limit(*figure) for figure in trace.limits.items())
     if miss := trace.cache_miss:
         yield "cache miss", f"{miss.tokens:,} tokens, {money(miss.cost_usd)}: {miss.cause}"
     if trace.error:
@@ -84,6 +89,11 @@ def _facts(trace: Trace) -> Iterator[tuple[str, str]]:
     if trace.repeated_calls >= LOOP_CALLS:
         yield "warning", f"a loop: {trace.repeated_calls} calls in a row, with the same result"
     yield from (("warning", warning) for warning in trace.warnings)
+
+
+def _limit(name: str, number: float) -> str:
+    is_time = name.endswith("_at") and 0 < number < 2**32
+    return f"{name.replace('_', ' ')} {moment(number) if is_time else f'{number:,.10g}'}"
 
 
 def print_change(change: Change) -> None:

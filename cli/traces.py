@@ -6,57 +6,65 @@ import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import click
 
-from ..gateway.config.sources import load_config
+from ..features.traffic import Traffic, open_traffic
+from ..gateway.config.sources import Config, load_config
 from ..gateway.errors import UserError
-from ..gateway.reports.stats import DAY
 from ..gateway.reports.trace_csv import COLUMNS, csv_line, trace_line
-from ..gateway.stores.sqlite_traces import SqliteTraces
-from ..gateway.stores.storage import open_storage
 from ..gateway.stores.trace_filter import EVERY_TRACE, TraceFilter
 from ..pipeline.trace import Trace
 from .output import harmless, json_option, moment, money, print_json, print_table
+from .stats_period import Bounds, period, period_options
+from .stats_period import days_option as days_option
 
 _HEADINGS = ("id", "time", "request", ">status", "outcome", ">tokens saved", ">cost", "reason")
 _FOLLOWED_ROW = "{:12}  {:14}  {:22}  {:>6}  {:9}  {:>12}  {:>8}  {}"
 _POLL_SECONDS = 0.25
 _EVERY = 2**31
 
-
-def _positive(_: click.Context, __: click.Parameter, days: float | None) -> float | None:
-    """click's own ranges let "nan" through."""
-    if days is not None and not days > 0:
-        raise click.BadParameter("expected a number above 0")
-    return days
-
-
-days_option = click.option(
-    "--days", type=float, callback=_positive, metavar="N", help="Only the last N days."
-)
 user_option = click.option("--user", metavar="NAME", help="Only this user of a team's gateway.")
+csv_option = click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
+
+
+def typed_id(_: click.Context, __: click.Parameter, text: str | None) -> str | None:
+    """An empty id is the start of every id, and usually an unset variable."""
+    if text is not None and not (text := harmless(text.strip().removesuffix("…"))):
+        raise click.BadParameter("the id is empty")
+    return text
 
 
 @click.command("traces")
 @click.option("--last", type=click.IntRange(0, _EVERY), metavar="N", help="How many. [default: 20]")
 @click.option("--all", "every", is_flag=True, help="Every one that matches.")
-@days_option
+@period_options
 @user_option
-@click.option("--conversation", metavar="ID", type=str.lower, help="The start of its id is enough.")
+@click.option(
+    "--conversation",
+    "--session",
+    metavar="ID",
+    callback=typed_id,
+    help="One conversation, or a client's session. The start of its id is enough.",
+)
+@click.option("--project", metavar="NAME", help="Only this project.")
+@click.option("--client", metavar="NAME", help="Only this client, such as claude.")
 @click.option("--model", metavar="TEXT", help="Only models with this in their name.")
 @click.option("--kind", type=click.Choice(["turn", "keep_warm", "other"]))
 @click.option("--outcome", type=click.Choice(["optimized", "verbatim"]))
 @click.option("--errors", is_flag=True, help="Only requests that failed or broke off.")
 @click.option("--misses", is_flag=True, help="Only cache misses.")
 @click.option("--follow", "-f", is_flag=True, help="Oldest first, then each new one as it ends.")
-@click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
+@csv_option
 @json_option
 def command(
     last: int | None,
     every: bool,
     days: float | None,
+    since: Bounds | None,
+    until: Bounds | None,
     follow: bool,
     as_csv: bool,
     as_json: bool,
@@ -68,13 +76,13 @@ def command(
     if every and last is not None:
         raise UserError("choose one of --all and --last")
     count = _EVERY if every else 20 if last is None else last
-    only = TraceFilter(since=time.time() - days * DAY if days else None, **filters)
+    start, end = period(days, since, until)
+    only = TraceFilter(since=start, until=end, **filters)
     config = load_config()
-    with open_storage(config.home, config.settings) as storage, suppress(KeyboardInterrupt):
-        store = storage.traces
-        traces = _followed(store, count, only) if follow else store.each_latest(count, only)
+    with open_traffic(config) as traffic, suppress(KeyboardInterrupt):
+        traces = _followed(traffic, count, only) if follow else traffic.latest(count, only)
         if as_csv:
-            _print_csv(traces)
+            print_csv(chain([csv_line(COLUMNS)], map(trace_line, traces)))
         elif follow:
             _print_as_they_come(traces, as_json)
         elif as_json:
@@ -82,37 +90,38 @@ def command(
         elif rows := [_row(trace) for trace in traces]:
             print_table(_HEADINGS, rows)
         else:
-            click.echo(no_requests(filtered=only != EVERY_TRACE or not count))
+            click.echo(no_requests(config, filtered=only != EVERY_TRACE or not count))
 
 
-def no_requests(filtered: bool) -> str:
+def no_requests(config: Config, filtered: bool) -> str:
     if filtered:
         return "No request matches."
-    return "No requests yet. Run `thinwire serve`, and point a client's base URL at it."
+    if config.settings.url:
+        return "No requests yet on the team's gateway. Run a client with `thinwire exec -- claude`."
+    return (
+        "No requests yet. Run `thinwire install`, and use your coding client as usual."
+        " Run `thinwire serve` for any other program."
+    )
 
 
-def _followed(store: SqliteTraces, count: int, only: TraceFilter) -> Iterator[Trace]:
+def _followed(traffic: Traffic, count: int, only: TraceFilter) -> Iterator[Trace]:
     """Where to follow from is fixed by this call, before any heading is printed."""
 
     def traces(seen: int) -> Iterator[Trace]:
-        yield from reversed(store.latest(count, replace(only, before=seen + 1)))
+        yield from reversed(list(traffic.latest(count, replace(only, before=seen + 1))))
         while True:
             time.sleep(_POLL_SECONDS)
-            if (newest := store.newest_seq()) > seen:
-                yield from store.in_order_stored(replace(only, after=seen, before=newest + 1))
+            if (newest := traffic.newest_seq()) > seen:
+                yield from traffic.in_order_stored(replace(only, after=seen, before=newest + 1))
                 seen = newest
 
-    return traces(store.newest_seq())
+    return traces(traffic.newest_seq())
 
 
-def _print_csv(traces: Iterable[Trace]) -> None:
-    def write(line: str) -> None:  # as bytes, or Windows would change the encoding and the endings
+def print_csv(lines: Iterable[str]) -> None:
+    for line in lines:  # as bytes, or Windows would change the encoding and the endings
         sys.stdout.buffer.write(f"{harmless(line)}\r\n".encode(errors="backslashreplace"))
         sys.stdout.buffer.flush()
-
-    write(csv_line(COLUMNS))
-    for trace in traces:
-        write(trace_line(trace))
 
 
 def _print_as_they_come(traces: Iterable[Trace], as_json: bool) -> None:

@@ -3,9 +3,12 @@
 import asyncio
 import json
 from contextlib import suppress
+from typing import TypeVar
+from urllib.parse import quote
 
 import aiohttp
 from multidict import CIMultiDict
+from pydantic import TypeAdapter
 from yarl import URL
 
 from ..gateway.access import Refusal
@@ -16,6 +19,8 @@ from ..gateway.upstream import Upstream, cause_of
 from ..pipeline.wire.spans import Json
 
 _SECONDS = 30
+
+_T = TypeVar("_T")
 
 
 class Remote:
@@ -48,6 +53,14 @@ class Remote:
             return next((str(summary["id"]) for summary in json.loads(body)), None)
         raise self._failure(status, body)
 
+    def read(self, kind: type[_T], *path: str, **query: str | int) -> _T:
+        """The answer of any route, checked against its type."""
+        status, _, body = self._get(*path, **query)
+        with suppress(ValueError):
+            if status == 200:
+                return TypeAdapter(kind).validate_json(body)
+        raise self._failure(status, body)
+
     def _json(self, *path: str) -> Json:
         status, _, body = self._get(*path)
         with suppress(ValueError):
@@ -55,9 +68,11 @@ class Remote:
                 return answer
         raise self._failure(status, body)
 
-    def _get(self, *path: str, **query: int) -> tuple[int, str, bytes]:
+    def _get(self, *path: str, **query: str | int) -> tuple[int, str, bytes]:
+        steps = (quote(step, safe="", errors="replace") for step in path)
+        url = self._api.joinpath(*steps, encoded=True).with_query(query)
         try:
-            return asyncio.run(self._fetch(self._api.joinpath(*path).with_query(query)))
+            return asyncio.run(self._fetch(url))
         except Refusal as refusal:
             raise UserError(f"{refusal}. Check THINWIRE_URL.") from refusal
         except (aiohttp.ClientError, TimeoutError) as error:

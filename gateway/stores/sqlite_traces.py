@@ -144,6 +144,11 @@ class SqliteTraces:
             until = END_OF_TIME if until is None else until
             return spending.totals(trace_totals.reader(db), since, until, user)
 
+    def expired_requests(self, user: str | None, session: str | None) -> int:
+        where, parameters = TraceFilter(user=user, session=session).where()
+        query = f"SELECT total(json_extract(figures, '$.requests')) FROM expired WHERE {where}"
+        return int(self.database.read(query, parameters)[0][0])
+
     def select(
         self, columns: Mapping[str, str], source: str, parameters: Sequence[object] = ()
     ) -> list[dict[str, Any]]:

@@ -63,6 +63,13 @@ class Budgets:
                     await asyncio.wrap_future(self._recorder.flushed())
         await asyncio.to_thread(self.check_now, trace)
 
+    async def is_spent(self, user: str) -> bool:
+        try:
+            await self.check(Trace(user=user))
+        except Refusal:
+            return True
+        return False
+
     def check_now(self, trace: Trace) -> None:
         """Raises `Refusal` if the trace's user may not start a request that costs money."""
         for budget in self._budgets(trace.user):
