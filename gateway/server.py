@@ -26,11 +26,12 @@ from .recording.capture import Capture
 from .recording.log import Logger, make_logger, take_over_logging
 from .recording.recorder import Recorder
 from .recording.summaries import AuditObserver
-from .relay import Observer, Relay, drop_default_headers, refuse
+from .relay import Relay, drop_default_headers, refuse
 from .reports.sources import SourcesObserver
 from .stores.contract import NewerSchema
 from .stores.storage import Storage, open_storage
 from .upstream import MAX_HEADER_BYTES, Upstream
+from .visit import Observer
 from .worker import Worker
 
 _BACKLOG = 1024
@@ -69,7 +70,9 @@ async def running(
     check_binding(settings)
     logger = logger or make_logger()
     async with AsyncExitStack() as stack:
-        storage = stack.enter_context(open_storage(home, settings, wait_for_traces=False))
+        # A new replica has to know what the others have spent today.
+        has_budget = settings.budget_usd_per_day is not None or bool(settings.budgets)
+        storage = stack.enter_context(open_storage(home, settings, wait_for_traces=has_budget))
         recorder = Recorder(storage.traces, logger)
         stack.callback(recorder.close)
         folder = home.recall / project if settings.recall == "file" else None
@@ -126,6 +129,7 @@ def _application(relay: Relay, own: OwnRoutes) -> web.Application:
     app = web.Application()
     app.router.add_route("*", r"/{path:[\s\S]*}", dispatch)
     app.on_response_prepare.append(drop_default_headers)
+    app.on_shutdown.append(lambda _: relay.stop())  # or an idle WebSocket would hold it up
     app.on_shutdown.append(lambda _: own.close())
     return app
 
