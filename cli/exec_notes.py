@@ -1,22 +1,28 @@
 """What `exec` tells the user before and after a run."""
 
-from collections.abc import Iterable, Iterator
+import shlex
+import subprocess
+import sys
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from urllib.parse import urlsplit
 
 import click
 
+from ..features.clients.nesting import origin_of
 from ..features.clients.plan import LaunchPlan
 from ..features.clients.routes import DEFAULT
 from ..features.clients.sdk import SdkProgram
 from ..features.clients.totals import RunTotals
-from ..gateway.access import is_loopback
 from ..gateway.config.home import make_private_folder
 from ..gateway.errors import UserError
 from ..stages.text.wording import counted
 from .config import without_tokens
 from .output import harmless, money
 
+SUBSCRIPTION_TERMS = (
+    "A subscription login works, but its terms may restrict proxies. Anthropic's don't say"
+    " whether your own counts. An API key raises no such question."
+)
 _MAX_PROBLEMS = 3
 
 
@@ -26,53 +32,87 @@ def say(lines: Iterable[str]) -> None:
             click.echo(f"thinwire: {harmless(line)}", err=True)
 
 
-def first_run_notes(plan: LaunchPlan) -> list[str]:
+def first_run_notes(plan: LaunchPlan, is_installed: bool = False) -> list[str]:
     """Once for each client."""
-    client, seen = plan.client, plan.config.home.state / "introduced"
-    try:
-        make_private_folder(seen)
-        (seen / client.name).touch(exist_ok=False)
-    except FileExistsError:
+    client = plan.client
+    notes = [*client.caveats]
+    if not isinstance(client, SdkProgram):  # which hears of it once it has used a login
+        notes.append(SUBSCRIPTION_TERMS)
+    if not is_installed:
+        notes.append(
+            "Resume a conversation through thinwire too. Without it, the cache is written again"
+            " and earlier reasoning is lost."
+        )
+    if not _is_first_time(plan, client.name):
         return []
-    except OSError:
-        pass
-    notes = [
-        *client.caveats,
-        "A subscription login works, but its terms may restrict proxies. Anthropic's don't say"
-        " whether your own counts. An API key raises no such question.",
-        "Resume a conversation through thinwire too. Without it, the cache is written again"
-        " and earlier reasoning is lost.",
-    ]
     return [f"first run with {client.title}, so this is said once:", *(f"- {n}" for n in notes)]
 
 
 def warnings(plan: LaunchPlan) -> Iterator[str]:
-    team = plan.config.settings.url
-    yield from plan.client.warnings(not team or is_loopback(urlsplit(team).hostname or ""))
+    yield from plan.client.warnings(plan.is_on_loopback)
     for route in plan.routes:
         if route.path is None and route.upstream.source != DEFAULT:
             yield (
                 f"{route.key}, from {route.upstream.source}, names an upstream of your own,"
                 " so that traffic does not go through the team's gateway."
             )
+    for route in plan.chained[:1]:
+        yield (
+            f"the upstream {origin_of(route.upstream.value)}, from {route.upstream.source}, looks"
+            " like a thinwire gateway already, so requests would pass through two. Remove that"
+            " URL, or set THINWIRE_URL to use that gateway alone."
+        )
 
 
 def summary(plan: LaunchPlan, tally: RunTotals | UserError, status: int) -> Iterator[str]:
+    if isinstance(tally, RunTotals) and tally.requests <= 0:
+        yield f"no request came through. Likely cause: {_likely_cause(plan, status)}"
+    yield from brief_summary(plan, tally)
+    if isinstance(tally, RunTotals) and tally.requests > 0:
+        yield "details: `thinwire traces`, `thinwire stats` or `thinwire dashboard`"
+        if resume := _resume_command(plan, tally):
+            yield f"to resume through thinwire: {resume}"
+
+
+def brief_summary(plan: LaunchPlan, tally: RunTotals | UserError) -> Iterator[str]:
+    """Nothing, after a run in which nothing happened."""
     if isinstance(tally, UserError):
         yield f"no figures for this run: {tally}"
         return
-    if tally.requests <= 0:
-        yield f"no request came through. Likely cause: {_likely_cause(plan, status)}"
-    else:
-        yield f"{counted(tally.requests, 'request')}, {_figures(tally)}."
+    if tally.requests > 0:
+        whose = " That is all your traffic during this run." if plan.config.settings.url else ""
+        yield f"{counted(tally.requests, 'request')}, {_figures(tally)}.{whose}"
     for problem, count in tally.problems.most_common(_MAX_PROBLEMS):
         yield f"{problem} ({counted(count, 'time')})"
-    if tally.requests <= 0:
-        return
-    if url := plan.config.settings.url:
-        yield f"that is all your traffic during this run; details: {without_tokens(url)}/thinwire/"
-    else:
-        yield "details: `thinwire traces`, `thinwire stats` or `thinwire dashboard`"
+    is_program = isinstance(plan.client, SdkProgram)
+    if tally.subscription_requests and is_program and _is_first_time(plan, "subscription"):
+        yield SUBSCRIPTION_TERMS
+
+
+def as_typed(words: Sequence[str]) -> str:
+    return (subprocess.list2cmdline if sys.platform == "win32" else shlex.join)(words)
+
+
+def _is_first_time(plan: LaunchPlan, topic: str) -> bool:
+    seen = plan.config.home.state / "introduced"
+    try:
+        make_private_folder(seen)
+        (seen / topic).touch(exist_ok=False)
+    except OSError as error:
+        return not isinstance(error, FileExistsError)
+    return True
+
+
+def _resume_command(plan: LaunchPlan, tally: RunTotals) -> str | None:
+    """With the flags that chose where this run's requests went, and how they were rewritten."""
+    client, config = plan.client, plan.config
+    if not (args := client.resume_args(tally.sessions.get(client.name))):
+        return None
+    flags = []
+    for name in ("upstream", "mode", "recall"):
+        if config.sources.get(name) == f"the flag --{name}":
+            flags += [f"--{name}", without_tokens(str(getattr(config.settings, name)))]
+    return as_typed(["thinwire", "exec", *flags, "--", *client.invocation.program, *args])
 
 
 def _figures(tally: RunTotals) -> str:

@@ -1,9 +1,6 @@
 """`thinwire exec --dry-run`: what a run would use, and where each part came from."""
 
 import os
-import shlex
-import subprocess
-import sys
 
 import click
 
@@ -12,7 +9,7 @@ from ..features.clients.opencode import INLINE_CONFIG
 from ..features.clients.plan import LaunchPlan
 from ..features.clients.scratch import runs_folder
 from .config import describe, print_settings, without_tokens
-from .exec_notes import say, warnings
+from .exec_notes import as_typed, say, warnings
 from .output import harmless, print_json, print_table
 
 _NOT_SHOWN = {INLINE_CONFIG: "(yours, merged with the above)", TOKEN_VARIABLE: "(your token)"}
@@ -44,5 +41,4 @@ def preview(plan: LaunchPlan, as_json: bool) -> None:
     print_table(("base URL", "source", "leads to"), [tuple(route.values()) for route in routes])
     click.echo()
     print_table(("variable", "value"), list(env.items()))
-    join = subprocess.list2cmdline if sys.platform == "win32" else shlex.join
-    click.echo(harmless(f"\nrecall folder: {folder or '-'}\ncommand: {join(words)}"))
+    click.echo(harmless(f"\nrecall folder: {folder or '-'}\ncommand: {as_typed(words)}"))

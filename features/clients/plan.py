@@ -4,17 +4,20 @@ import os
 import secrets
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
 
 from pydantic import SecretStr
 
+from ...gateway.config.settings import Settings
 from ...gateway.config.sources import Config
 from ...gateway.errors import UserError
 from ...gateway.headers import PROJECT_HEADER
+from ...gateway.stores.sessions import traces_path
 from .contract import Chosen, Client, McpServer, Wiring
 from .launch import LOOPBACK, Launch, prepare, require_program, with_levers
+from .nesting import RUN_VARIABLE, looks_like_gateway, origin_of
 from .project import check_project, project_label, project_name
 from .registry import client_for
 from .routes import Redirect, own_route, team_route
@@ -28,6 +31,15 @@ class LaunchPlan:
     config: Config  # with `url` only if the run uses a team's gateway
     routes: Sequence[Redirect]
     project: str
+    chained: Sequence[Redirect] = ()  # routes whose upstream seems to be a gateway itself
+
+    @property
+    def is_on_loopback(self) -> bool:
+        if not (url := self.config.settings.url):
+            return True
+        from ...gateway.access import is_loopback  # it loads aiohttp
+
+        return is_loopback(urlsplit(url).hostname or "")
 
     @property
     def recall_folder(self) -> Path | None:
@@ -45,9 +57,21 @@ class LaunchPlan:
         headers = {}
         if settings.url and is_used:
             headers[PROJECT_HEADER] = quote(settings.project or project_label(self.client), safe="")
-        mcp = self._mcp_server()
-        wiring = Wiring(urls, scratch, self.recall_folder, mcp, token, is_dry_run, headers)
-        return prepare(self.client, wiring)
+        mcp, status = self._mcp_server(), self._status_command()
+        wiring = Wiring(urls, scratch, self.recall_folder, mcp, token, is_dry_run, headers, status)
+        launch = prepare(self.client, wiring)
+        return replace(launch, env=launch.env | {RUN_VARIABLE: origin_of(gateway_url)})
+
+    def _status_command(self) -> tuple[str, ...]:
+        settings = self.config.settings
+        if not settings.status_line:
+            return ()
+        # -E and -P keep the project's own modules from shadowing ours.
+        command = (sys.executable, "-E", "-P", "-m", "thinwire.cli", "status")
+        if settings.url:
+            return command
+        store = settings.store.get_secret_value() if settings.store else None
+        return (*command, "--traces", str(traces_path(self.config.home.state, store)))
 
     def _mcp_server(self) -> McpServer | None:
         if not (url := self.config.settings.url):
@@ -96,8 +120,10 @@ def _own_plan(client: Client, config: Config, project: str) -> LaunchPlan:
     if named := {route.name: route.upstream.value for route in routes if route.name}:
         changes["upstreams"] = settings.upstreams | named
     changed = {name: _EXEC for name, value in changes.items() if value != getattr(settings, name)}
+    serve_port = Settings().port if _is_flag(config, "port") else settings.port
+    chained = [route for route in routes if looks_like_gateway(route.upstream.value, serve_port)]
     config = Config(settings.model_copy(update=changes), config.sources | changed, config.home)
-    return LaunchPlan(client, config, routes, project)
+    return LaunchPlan(client, config, routes, project, chained)
 
 
 def _team_plan(client: Client, config: Config, project: str) -> LaunchPlan:

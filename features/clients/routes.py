@@ -8,7 +8,6 @@ from pydantic import TypeAdapter, ValidationError
 from ...gateway.config.settings import BaseUrl
 from ...gateway.config.sources import Config
 from ...gateway.errors import UserError
-from ...gateway.routing import PROVIDERS
 from .contract import Chosen, Endpoint
 
 DEFAULT = "default"
@@ -49,6 +48,8 @@ def own_route(endpoint: Endpoint, config: Config, number: int) -> Redirect:
 
 def team_route(endpoint: Endpoint, team: Chosen) -> Redirect:
     """A team's gateway has its own upstreams, so what is meant for any other goes past it."""
+    from ...gateway.routing import PROVIDERS  # it loads aiohttp, which only this way needs early
+
     own = endpoint.own
     if own and f"{own.value}/".startswith(f"{team.value}/"):
         path = re.sub(r"^/t/[^/]*", "", own.value.removeprefix(team.value))

@@ -3,14 +3,15 @@
 from collections import Counter
 from dataclasses import dataclass, field
 from http import HTTPStatus
-from typing import NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
-import structlog
-from structlog.typing import EventDict
+if TYPE_CHECKING:  # a client starts before these are loaded
+    from structlog.typing import EventDict
 
-from ...gateway.recording.log import Logger
-from ...pipeline.trace import Trace
-from ...pipeline.wire.spans import Json
+    from ...gateway.recording.log import Logger
+    from ...pipeline.trace import Trace
+
+_NO_FIGURES = ("problems", "sessions", "was_served")
 
 
 @dataclass(slots=True)
@@ -24,11 +25,15 @@ class RunTotals:
     direct_cost_usd: float = 0
     would_save_usd: float = 0
     problems: Counter[str] = field(default_factory=Counter)
+    sessions: dict[str | None, str] = field(default_factory=dict)  # each client's latest
+    was_served: bool = False  # whether this run's own gateway came up
 
-    def add(self, trace: Trace) -> None:
+    def add(self, trace: "Trace") -> None:
         if _is_greeting(trace):
             return
         self.requests += 1
+        if trace.session and trace.kind == "turn":
+            self.sessions[trace.client] = trace.session
         self.problems.update(trace.warnings)
         status = trace.status or 0
         if status >= HTTPStatus.BAD_REQUEST and (trace.error or trace.kind == "turn"):
@@ -43,10 +48,11 @@ class RunTotals:
             self.direct_cost_usd += trace.direct_cost_usd or 0
             self.would_save_usd += trace.would_save_usd or 0
 
-    def logger(self) -> Logger:
+    def logger(self) -> "Logger":
         """Keeps the gateway's warnings for the end, since the terminal is the child's."""
+        import structlog
 
-        def keep(_: object, level: str, event: EventDict) -> NoReturn:
+        def keep(_: object, level: str, event: "EventDict") -> NoReturn:
             if level != "info" and "trace" not in event:
                 self.problems[event["event"]] += 1
             raise structlog.DropEvent
@@ -55,14 +61,16 @@ class RunTotals:
         return logger
 
 
-def _is_greeting(trace: Trace) -> bool:
+def _is_greeting(trace: "Trace") -> bool:
     """A test of the connection, or the opening of a WebSocket whose every response is traced."""
     opens = trace.status == HTTPStatus.SWITCHING_PROTOCOLS and trace.path.endswith("/responses")
     return opens or trace.method == "HEAD" or trace.status == HTTPStatus.UPGRADE_REQUIRED
 
 
-def tally_between(before: Json, after: Json) -> RunTotals:
+def tally_between(before: dict[str, Any], after: dict[str, Any]) -> RunTotals:
     """From two readings of a team gateway's stats."""
-    names = (name for name in RunTotals.__dataclass_fields__ if name != "problems")
-    growth: Json = {name: (after.get(name) or 0) - (before.get(name) or 0) for name in names}
+    names = (name for name in RunTotals.__dataclass_fields__ if name not in _NO_FIGURES)
+    growth: dict[str, Any] = {
+        name: (after.get(name) or 0) - (before.get(name) or 0) for name in names
+    }
     return RunTotals(**growth)

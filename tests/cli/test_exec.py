@@ -118,7 +118,7 @@ async def test_input_output_and_status_are_the_childs_and_notes_come_once(run):
     first, second = await run(*echo, stdin=b"in"), await run(*python("pass"))
 
     assert (first.status, first.stdout) == (7, "in ['--mode', '--']\n")
-    assert "terms" in first.stderr
+    assert "terms" not in first.stderr  # it used no subscription
     assert "Resume a conversation through thinwire" in first.stderr
     assert "no request came through. Likely cause: this program failed (status 7)" in first.stderr
     (line,) = second.stderr.splitlines()

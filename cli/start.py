@@ -1,0 +1,33 @@
+"""Where the `thinwire` command starts.
+
+A status bar asks for `status` many times a minute, and loading click would take a third of its
+time. So its plain forms are answered here. All else, mistakes included, goes to `main`.
+"""
+
+import sys
+
+from ..gateway.errors import UserError
+
+
+def main() -> None:
+    if sys.argv[1:2] == ["status"] and _answer_status(sys.argv[2:]):
+        return
+    from .main import main as commands
+
+    commands(prog_name="thinwire")
+
+
+def _answer_status(words: list[str]) -> bool:
+    from .status_line import print_status
+    from .wording import harmless
+
+    rest = [word for word in words if word != "--json"]
+    options = dict(zip(rest[::2], rest[1::2], strict=False))
+    if len(rest) % 2 or options.keys() - {"--session", "--traces"}:
+        return False
+    try:
+        print_status(options.get("--session"), options.get("--traces"), as_json=rest != words)
+    except UserError as error:
+        print(f"thinwire: {harmless(str(error))}", file=sys.stderr)
+        sys.exit(2)
+    return True

@@ -1,0 +1,81 @@
+"""Find a session's figures for the status bar.
+
+The settings take several times as long to load as all the rest. So they are loaded only where
+they might name another store than the usual one.
+"""
+
+import json
+import os
+import re
+import select
+import sqlite3
+import sys
+from pathlib import Path
+from typing import Any
+
+from ...gateway.errors import UserError
+from ...gateway.stores.sessions import read_session, traces_path
+
+_MAX_INPUT = 1 << 20
+_OTHER_STORE = re.compile(rb"""\b(?:url|store)["']?\s*=""")
+
+
+def find_figures(session: str | None, traces: str | None = None) -> dict[str, Any] | None:
+    """Of the latest session, if none is named. `traces` is a file to read in any case."""
+    if traces:
+        return _read(Path(traces), session)
+    from ...gateway.config.home import Home
+
+    home = Home.find()
+    if not _may_name_another_store(home.config):
+        return _read(home.traces, session)
+    from ...gateway.config.sources import load_config
+
+    settings = load_config().settings
+    if settings.url:
+        from ..remote import Remote
+
+        return Remote(settings).read(dict[str, Any], "session", **{"session": session or ""})
+    store = settings.store.get_secret_value() if settings.store else None
+    return _read(traces_path(home.state, store), session)
+
+
+def session_on_stdin() -> str | None:
+    """Claude Code gives its status line a JSON object. Other bars give nothing."""
+    if not _has_input() or not (given := sys.stdin.buffer.read(_MAX_INPUT)).strip():
+        return None
+    try:
+        session = json.loads(given)["session_id"]
+        if session and session.isprintable():
+            return str(session)
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        pass
+    raise UserError(
+        "the input is not Claude Code's status-line JSON with a session_id."
+        " Give no input for the latest session, or pass --session."
+    )
+
+
+def _has_input() -> bool:
+    """A bar may leave its pipe open and silent, so only Claude Code is waited for."""
+    if sys.stdin is None or sys.stdin.isatty():
+        return False
+    if sys.platform == "win32" or "CLAUDE_PROJECT_DIR" in os.environ:
+        return True
+    return bool(select.select([sys.stdin], [], [], 0.02)[0])
+
+
+def _may_name_another_store(config: Path) -> bool:
+    if os.environ.get("THINWIRE_URL") or os.environ.get("THINWIRE_STORE"):
+        return True
+    try:
+        return bool(_OTHER_STORE.search(config.read_bytes().replace(b"\0", b"")))  # UTF-16 too
+    except OSError as error:
+        return not isinstance(error, FileNotFoundError)
+
+
+def _read(path: Path, session: str | None) -> dict[str, Any] | None:
+    try:
+        return read_session(path, session)
+    except (sqlite3.Error, OSError) as error:
+        raise UserError(f"cannot read {path}: {error}") from error
