@@ -15,6 +15,7 @@ from ..features.doctor.clients import check_client
 from ..gateway.config.settings import Settings
 from ..gateway.config.sources import load_config
 from ..gateway.errors import UserError
+from .doctor_live import check_live
 from .output import harmless, json_option, print_json
 
 _COLOURS = {"ok": "green", "failed": "red", "not checked": "yellow"}
@@ -23,13 +24,22 @@ _STATUS_WIDTH, _NAME_WIDTH = 13, 20
 
 @click.command("doctor")
 @click.option("--online", is_flag=True, help="Also contact each upstream. No key is sent.")
-@click.option("--upstream", metavar="URL", help="With --online, contact this upstream alone.")
+@click.option("--live", is_flag=True, help="Instead, check the provider's rules with your API key.")
+@click.option("--model", metavar="NAME", help="With --live, the model to check.")
+@click.option("--upstream", metavar="URL", help="With --online or --live, contact this one alone.")
+@click.option("--yes", is_flag=True, help="With --live, spend without asking.")
 @json_option
-def command(online: bool, upstream: str | None, as_json: bool) -> None:
+def command(
+    online: bool, live: bool, model: str | None, upstream: str | None, yes: bool, as_json: bool
+) -> None:
     """Check that thinwire and the installed clients work together.
 
     Each client is run once against a stand-in provider. The exit status is 1 if a check fails.
     """
+    if live:
+        return check_live(model, upstream, yes, as_json)
+    if model:
+        raise click.UsageError("--model goes with --live")
 
     async def collect() -> list[Check]:
         checks = []

@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from ..pipeline.engine import Engine
@@ -9,15 +10,26 @@ from ..pipeline.ledger.ledger import Ledger
 from ..pipeline.ledger.store import Store
 from ..pipeline.options import Options
 from ..pipeline.prices import PriceList
+from .config.home import Home
+from .config.verdicts import load_findings
 from .stores.recall_files import WithRecallFiles
 
 MakeEngine = Callable[[Options, Ledger, PriceList], Engine]
 
 
 def assemble(
-    options: Options, prices: PriceList, store: Store | None = None, make: MakeEngine = Engine
+    options: Options,
+    prices: PriceList,
+    store: Store | None = None,
+    make: MakeEngine = Engine,
+    home: Home | None = None,
 ) -> Engine:
-    """Without a store, the ledger is in memory and no recall file is written."""
+    """Without a store, the ledger is in memory and no recall file is written.
+
+    `home` holds the verdicts of `doctor --live`.
+    """
+    if home:
+        options = replace(options, findings=load_findings(home))
     if store and options.recall_folder:
         store = WithRecallFiles(store, Path(options.recall_folder))
     return make(options, Ledger(store, replica=secrets.token_hex(4)), prices)

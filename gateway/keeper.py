@@ -21,6 +21,7 @@ from .access import Refusal
 from .clock import Clock
 from .credentials import without_keys
 from .recording.recorder import Recorder
+from .team.budgets import Budgets
 from .upstream import Upstream, cause_of
 from .worker import Worker
 
@@ -40,13 +41,20 @@ class Keeper:
     """Holds each idle conversation's last request, and sends it again when a refresh is due."""
 
     def __init__(
-        self, engine: Engine, worker: Worker, upstream: Upstream, recorder: Recorder, clock: Clock
+        self,
+        engine: Engine,
+        worker: Worker,
+        upstream: Upstream,
+        recorder: Recorder,
+        clock: Clock,
+        budgets: Budgets | None = None,
     ) -> None:
         self._engine = engine
         self._worker = worker
         self._upstream = upstream
         self._recorder = recorder
         self._clock = clock
+        self._budgets = budgets
         self._held = Bounded[str, _Watched](_MAX_HELD_BYTES, lambda name, _: clock.cancel(name))
 
     def watch(self, idle: IdleCache, url: URL, headers: CIMultiDict[str]) -> None:
@@ -73,6 +81,8 @@ class Keeper:
         )
         exchange = self._engine.begin(start)
         try:
+            if self._budgets and await self._budgets.is_spent(watched.idle.pending.context.user):
+                return
             if await self._worker.run(partial(exchange.refresh, watched.idle, self._clock.now())):
                 await self._send(watched, exchange)
                 trace = await self._worker.run(exchange.finish)

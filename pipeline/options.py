@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from ..stages.contract import Mode
 from ..stages.tools.calls import OwnTools
+from .rules import FindingsByModel
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,6 +19,7 @@ class Options:
     own_tools: OwnTools = field(default_factory=OwnTools)
     keep_warm_usd_per_day: float = 5
     ends_with_client: bool = False  # as under `exec`, so a client that is there may yet go on
+    findings: FindingsByModel = field(default_factory=dict)  # of `doctor --live`
     max_body: int = 64 << 20  # bytes, once decompressed
 
 

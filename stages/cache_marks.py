@@ -5,7 +5,7 @@ bounds what it can lose, and as much of the prompt is cached for an hour as that
 """
 
 from .contract import Unable
-from .history import LONG_MARK, MAX_MARKS, SHORT_MARK, History, Marks, Plan
+from .history import LONG_MARK, SHORT_MARK, History, Marks, Plan
 from .text.wording import counted
 
 _MARGIN = 1.2  # by which the long lifetime must have won on the caller's past
@@ -18,7 +18,8 @@ def plan_cache_marks(history: History) -> Plan | Unable | None:
         return None
     if marks.lifetimes:
         return _improve(history, marks)
-    return _add(history, marks) if marks.tokens >= history.quote.minimum_tokens else None
+    is_cacheable = marks.may_add and marks.tokens >= history.quote.minimum_tokens
+    return _add(history, marks) if is_cacheable else None
 
 
 def _add(history: History, marks: Marks) -> Plan | None:
@@ -54,9 +55,9 @@ def _improve(history: History, marks: Marks) -> Plan | Unable | None:
     is_whole = marks.whole.entries in ends
     ends = tuple(end for end in ends if end != marks.whole.entries)
     misses = marks.end_is_marked and _would_miss(history, marks)
-    mend = misses and len(marks.lifetimes) + len(ends) < MAX_MARKS
+    mend = misses and len(ends) < marks.free
     if not (is_whole or ends or mend):
-        return Unable("the look-back will miss, and all four marks are taken") if misses else None
+        return Unable("the look-back will miss, and no mark can be added") if misses else None
     lengthened = marks.lifetimes.count(SHORT_MARK) if is_whole else 0
     done = [f"lengthened {counted(lengthened, 'mark')} to {LONG_MARK} s"] if is_whole else []
     done += [f"marked the first {max(ends)} entries for {LONG_MARK} s"] if ends else []
@@ -74,7 +75,7 @@ def _long_ends(history: History, marks: Marks) -> tuple[int, ...]:
     """Where 1-hour marks go: to find what is held so already, and to hold more."""
     if marks.end_lifetime != SHORT_MARK or not _may_be_long(history, marks):
         return ()
-    whole, held, free = marks.whole, marks.held_long, MAX_MARKS - len(marks.lifetimes)
+    whole, held, free = marks.whole, marks.held_long, marks.free
     if not marks.is_expired:
         # A long mark can't build on a short entry, so a bet that has stopped waits for a write.
         is_opening = history.is_first_turn and history.idle is None

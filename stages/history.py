@@ -68,11 +68,17 @@ class Marks:
     history_can_hit: bool = True
     keeps_missing: bool = False  # what was written lately was never read
     end_lifetime: int = 0  # of the client's last mark in the history
+    may_add: bool = True
     may_lengthen: bool = True
     is_expired: bool = False  # the end of the previous request is no longer cached
     whole: Prefix = Prefix(0, 0)  # noqa: RUF009
     held_long: Prefix | None = None  # what thinwire has cached for an hour, and is still there
     earlier_ends: Callable[[], Sequence[Prefix]] = tuple  # of earlier requests, latest first
+
+    @property
+    def free(self) -> int:
+        """How many more the request can take."""
+        return MAX_MARKS - len(self.lifetimes) if self.may_add else 0
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,7 +8,6 @@ from .history import History, OldResult, Plan, Pruning
 from .text.patterns import USERS_WORDS
 from .text.wording import counted
 from .tools.calls import Call, Role
-from .tools.effects import only_reads
 
 TURNS_KEPT = 2
 _MIN_RESULT_TOKENS = 120
@@ -44,8 +43,8 @@ def prune_cold_history(history: History) -> Plan | Unable | None:
 
 
 def _may_go(result: OldResult, history: History) -> bool:
-    """Without a marker there is no way back but the call, so that must be safe to make again."""
-    if history.pruning is not Pruning.MARKER and not only_reads(result.call):
+    """Without a marker the agent can only call again, so the tool must be one that just reads."""
+    if history.pruning is not Pruning.MARKER and result.call.role not in (Role.READ, Role.SEARCH):
         return False
     if result.is_in_use:
         return False

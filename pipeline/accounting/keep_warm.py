@@ -22,9 +22,9 @@ _DAY = 86_400
 _MAX_REFRESHES = 48
 _SPREAD = 1.3  # the next pause will be near those seen, not equal to one
 _FIRST_REFRESHES = 3  # that a conversation may lose, however short it has been
-# Until a caller has a record: half of idle conversations come back, most of them soon, and most
-# of those in which a tool is running.
-_PRIOR = ((420, 0.5), (840, 0.3), (1680, 0.2))
+# Until a caller has a record: two in three idle conversations come back, most of them soon, and
+# more of those in which a tool is running.
+_PRIOR = ((420, 0.9), (840, 0.5), (1680, 0.4), (3360, 0.2))
 _ENDINGS_IN_A_CALL = 0.2
 # The share of clients that stay open so long after their last reply, in 42 public logs.
 _STAY_OPEN = ((600, 1.0), (3600, 0.31), (inf, 0.19))

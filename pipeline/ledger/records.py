@@ -8,6 +8,7 @@ from pydantic import BaseModel, ValidationError
 
 from ...stages.history import Pruning
 from ...stages.text.kinds import Kind
+from ..rules import KeepCount
 
 RECALL_ID_LENGTH = 12
 
@@ -99,6 +100,7 @@ class Original(NamedTuple):
 class Pruned(BaseModel, frozen=True):
     method: Pruning
     keys: frozenset[str]
+    keep: KeepCount | None = None  # as confirmed; the first release took it to count everything
 
 
 class AddedMarks(BaseModel, frozen=True):

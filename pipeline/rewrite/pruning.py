@@ -11,12 +11,14 @@ from ...stages.text.markers import pruned_marker
 from ...stages.tools.effects import file_printed
 from ..dialects.contract import PartKind
 from ..ledger.ledger import pruned_key
-from ..ledger.records import ConversationState, Form, Original, Pruned, Record, Suspension
+from ..ledger.records import ConversationState, Form, Original, Pruned, Record
 from ..options import Options
 from ..prices import Model
 from ..request.outline import Placed
 from ..request.request import Request
+from ..rules import SHORT_RESULT, Findings, KeepCount, Rule
 from ..tokens import BYTES_PER_TOKEN, count_tokens
+from ..wire.spans import Json
 from ..wire.splice import Edit, append, encode, set_member
 from .new_blocks import is_exempt
 from .recall import Recall
@@ -31,35 +33,45 @@ def method_for(
     model: Model,
     mode: Mode,
     state: ConversationState,
-    recall: Recall | None,
-    suspension: Suspension | None,
+    findings: Findings,
 ) -> Pruning | Unable:
-    if recall is None or state.recall_failed:
-        return Unable("the agent has no way to recall withheld text")
-    if suspension:
-        return Unable(f"pruning is suspended for this model: {suspension.reason}")
     if request.traits.provider_trims:
         return Unable("the provider trims the history")
-    if state.pruned and state.pruned.method is not Pruning.MARKER:
-        return Unable("the conversation was pruned by other rules")
-    if not model.binds_reasoning or (
-        starts_afresh(model, mode) and request.dialect.drops_reasoning
-    ):
+    method = _method_allowed(request, model, mode, findings)
+    keep = findings.keep if method is Pruning.BY_PROVIDER else None
+    if state.pruned and (state.pruned.method, state.pruned.keep) != (method, keep):
+        return method if isinstance(method, Unable) else Unable("it was pruned by other rules")
+    return method
+
+
+def _method_allowed(
+    request: Request, model: Model, mode: Mode, findings: Findings
+) -> Pruning | Unable:
+    dialect, traits = request.dialect, request.traits
+    if not model.binds_reasoning or starts_afresh(request, model, mode, findings):
         return Pruning.MARKER
-    if request.dialect.bound_pruning is Pruning.BY_PROVIDER:
-        return Unable("no live check has confirmed how this provider clears results")
+    if dialect.bound_pruning is Pruning.BY_PROVIDER:
+        if findings.keep is None:
+            return Unable("no live check has confirmed how this provider clears results")
+        if traits.provider_clears or traits.takes_no_edits:
+            return Unable("the request takes no context edit of thinwire's")
+        return Pruning.BY_PROVIDER
     has_reasoning = any(PartKind.REASONING in entry.kinds for entry in request.entries)
-    if request.dialect.bound_pruning or has_reasoning:
+    if dialect.bound_pruning or has_reasoning:
         return Unable("this model binds its reasoning to the history")
     return Pruning.MARKER
 
 
-def starts_afresh(model: Model, mode: Mode) -> bool:
+def starts_afresh(request: Request, model: Model, mode: Mode, findings: Findings) -> bool:
     """Whether a pruning takes the reasoning so far with it."""
-    return mode is Mode.MAX and model.binds_reasoning and model.may_drop_reasoning
+    can = model.binds_reasoning and model.may_drop_reasoning and request.dialect.drops_reasoning
+    return can and mode is Mode.MAX and Rule.FRESH_START not in findings.refuted
 
 
-def old_results(request: Request, view: View, options: Options) -> list[OldResult]:
+def old_results(
+    request: Request, view: View, options: Options, keep: KeepCount | None
+) -> list[OldResult]:
+    """Without those that a provider which counts by `keep` would pass over."""
     items: dict[str, list[PlacedBlock]] = {}
     owners: dict[str, str] = {}
     for item in view.items:
@@ -90,7 +102,19 @@ def old_results(request: Request, view: View, options: Options) -> list[OldResul
             is_in_use=bool(file) and file in lately,
         )
 
-    return [describe(placed) for placed in request.results]
+    unseen = _short_results(request, view) if keep and not keep.short_results else set()
+    return [describe(placed) for placed in request.results if placed.result.key not in unseen]
+
+
+def _short_results(request: Request, view: View) -> set[str]:
+    """As they are sent."""
+    sizes = {
+        p.result.key: len(p.result.part.text) for p in request.results if p.result.part.only_text
+    }
+    for item in view.items:
+        if item.form and not item.record.observed and item.placed.result.key in sizes:
+            sizes[item.placed.result.key] += len(item.form.text) - len(item.block.text)
+    return {key for key, size in sizes.items() if size < SHORT_RESULT}
 
 
 def _said_lately(request: Request) -> str:
@@ -149,12 +173,12 @@ def tokens_freed(view: View, records: Mapping[str, Record]) -> int:
     return sum(records[key].freed for key in keys if key in records)
 
 
-def pruning_edits(request: Request, pruned: Pruned) -> Iterator[Edit]:
+def pruning_edits(request: Request, view: View, pruned: Pruned) -> Iterator[Edit]:
     """Markers are forms like any other, so they need no edits here."""
     gone = [placed for placed in request.results if placed.result.key in pruned.keys]
     if pruned.method is Pruning.BY_PROVIDER:
         if expected_clearing(request, pruned):
-            yield _ask_provider(request, pruned)
+            yield _ask_provider(request, _clearing(request, view, pruned))
     elif pruned.method is Pruning.WHOLE_PAIRS:
         calls = _call_places(request)
         indexes = {p.position for p in gone} | {calls.get(p.result.asked.key, -1) for p in gone}
@@ -168,18 +192,30 @@ def expected_clearing(request: Request, pruned: Pruned) -> int:
     return sum(placed.result.key in pruned.keys for placed in request.results)
 
 
-def _ask_provider(request: Request, pruned: Pruned) -> Edit:
+def _clearing(request: Request, view: View, pruned: Pruned) -> Json:
     """`keep` grows with the conversation, which pins the boundary."""
-    results = request.results
-    last = max(placed.position for placed in results if placed.result.key in pruned.keys)
-    keep = sum(placed.position > last for placed in results)
-    cleared = {p.result.asked.call.name for p in results if p.result.key in pruned.keys}
-    clearing = {
+    results, rule = request.results, pruned.keep or KeepCount()
+    gone = [placed for placed in results if placed.result.key in pruned.keys]
+    cleared = {placed.result.asked.call.name for placed in gone}
+    short = set() if rule.short_results else _short_results(request, view)
+    later = (placed.result for placed in results if placed.position > gone[-1].position)
+    keep = sum(rule.counts(r.asked.call.name not in cleared, r.key in short) for r in later)
+    edit = context_edit(keep, {placed.result.asked.call.name for placed in results} - cleared)
+    if pruned.keep is None:  # as the first release worded it
+        edit["trigger"] = {"type": "tool_uses", "value": max(1, keep)}
+    return edit
+
+
+def context_edit(keep: int, excluded_tools: set[str]) -> Json:
+    return {
         "type": "clear_tool_uses_20250919",
-        "trigger": {"type": "tool_uses", "value": max(1, keep)},
+        "trigger": {"type": "input_tokens", "value": 1},
         "keep": {"type": "tool_uses", "value": keep},
-        "exclude_tools": sorted({p.result.asked.call.name for p in results} - cleared),
+        "exclude_tools": sorted(excluded_tools),
     }
+
+
+def _ask_provider(request: Request, clearing: Json) -> Edit:
     own = request.fields.get("context_management")
     if own is None:
         member = b',"context_management":' + encode({"edits": [clearing]})

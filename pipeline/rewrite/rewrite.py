@@ -28,15 +28,18 @@ from ..options import Context, Options
 from ..prices import Model
 from ..request.entries import digest
 from ..request.request import Request
+from ..rules import NOTHING_FOUND, KeepCount, Rule
 from ..wire.splice import Edit
 from . import pruning
 from .cache_marks import MarkMap
 from .cache_outlook import stake_of, with_outlook
 from .new_blocks import NewBlocks
 from .reasoning import is_users_turn, reasoning_edits
-from .recall import recall_for
+from .recall import Recall, recall_for
 from .stage_log import StageLog
 from .view import View
+
+_REFUTED = "a live check has refuted that this provider takes a rewritten history"
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,6 +62,7 @@ class Rewrite:
         self.options = options
         self._ledger = ledger
         self.model = model
+        self._findings = options.findings.get((context.host, model.name), NOTHING_FOUND)
         self.habits = facts.habits(context, has_tools=bool(request.tool_names))
         wanted = (
             self.habits.name,
@@ -107,16 +111,11 @@ class Rewrite:
 
     def decide(self, stages: Stages) -> None:
         """Pruning comes first, so that no new block is made to point at what it takes."""
-        back = recall_for(self.request, self.options.recall_folder, self.options.own_tools)
-        method = pruning.method_for(
-            self.request, self.model, self.options.mode, self.state, back, self._suspension
-        )
-        if self.context.is_continued:
-            method = Unable("the provider holds the history")
+        recall = recall_for(self.request, self.options.recall_folder, self.options.own_tools)
+        method = self._pruning_method(recall)
         has_stage = any(stage.name == pruning.STAGE for stage in stages.history)
         self.may_prune = has_stage and isinstance(method, Pruning)
-        is_fresh_start = self.may_prune and pruning.starts_afresh(self.model, self.options.mode)
-        if is_fresh_start and not is_users_turn(self.request):
+        if self.may_prune and self._starts_afresh and not is_users_turn(self.request):
             method = Unable("a fresh start waits for the user's turn")
         records: dict[str, Record] = {}
         originals: list[Original] = []
@@ -130,13 +129,17 @@ class Rewrite:
             elif plan := self.log.run(stage.name, stage.run, history):
                 self.log.applied(stage.name, plan.note, plan.metrics)
                 self._add_marks(_marks_of(plan))
-                if plan.prune and back and isinstance(method, Pruning):
-                    records, originals = pruning.record_pruning(self.view, plan.prune, method, back)
-                    keys = plan.prune | (self.state.pruned.keys if self.state.pruned else set())
-                    self._update(pruned=Pruned(method=method, keys=keys))
-                    if is_fresh_start:
-                        self._update(kept_replies=0)
-        blocks = NewBlocks(self.request, self.state, self.options, stages.block, back, self.log)
+                if plan.prune and recall and isinstance(method, Pruning):
+                    records, originals = pruning.record_pruning(
+                        self.view, plan.prune, method, recall
+                    )
+                    self._add_pruning(plan.prune, method)
+        block_stages = stages.block
+        if Rule.REWRITTEN_HISTORY in self._findings.refuted:
+            block_stages = ()
+            for each in stages.block:
+                self.log.unable(each.name, _REFUTED)
+        blocks = NewBlocks(self.request, self.state, self.options, block_stages, recall, self.log)
         blocks.decide(self.records)
         self.state, self._view = blocks.state, blocks.view
         self._update(fallbacks=len(blocks.view.fallbacks))
@@ -145,7 +148,7 @@ class Rewrite:
     def edits(self) -> list[Edit]:
         edits = [*self.view.edits(self.records), *self.mark_edits]
         if self.state.pruned:
-            edits += pruning.pruning_edits(self.request, self.state.pruned)
+            edits += pruning.pruning_edits(self.request, self.view, self.state.pruned)
         if self.state.kept_replies is not None:
             edits += reasoning_edits(self.request, self.state.kept_replies)
         return edits
@@ -161,6 +164,33 @@ class Rewrite:
     def newly_pruned(self) -> int:
         now, before = self.state.pruned, self.inherited.pruned
         return len(now.keys if now else ()) - len(before.keys if before else ())
+
+    def _pruning_method(self, recall: Recall | None) -> Pruning | Unable:
+        if recall is None or self.state.recall_failed:
+            return Unable("the agent has no way to recall withheld text")
+        if self._suspension:
+            return Unable(f"pruning is suspended for this model: {self._suspension.reason}")
+        if self.context.is_continued:
+            return Unable("the provider holds the history")
+        if Rule.REWRITTEN_HISTORY in self._findings.refuted:
+            return Unable(_REFUTED)
+        mode = self.options.mode
+        method = pruning.method_for(self.request, self.model, mode, self.state, self._findings)
+        is_refused = self.was_refused and method is Pruning.BY_PROVIDER
+        return Unable("the provider refused the request before") if is_refused else method
+
+    @property
+    def _starts_afresh(self) -> bool:
+        return pruning.starts_afresh(self.request, self.model, self.options.mode, self._findings)
+
+    def _add_pruning(self, keys: frozenset[str], method: Pruning) -> None:
+        keys |= self.state.pruned.keys if self.state.pruned else frozenset()
+        self._update(pruned=Pruned(method=method, keys=keys, keep=self._keep_for(method)))
+        if self._starts_afresh:
+            self._update(kept_replies=0)
+
+    def _keep_for(self, method: Pruning | Unable) -> KeepCount | None:
+        return self._findings.keep if method is Pruning.BY_PROVIDER else None
 
     def _current_suspension(self) -> Suspension | None:
         found = self.past.fact(facts.suspension(self.model.name))
@@ -217,6 +247,7 @@ class Rewrite:
     def is_kept_warm(self) -> bool:
         wanted = self.options.keep_warm and self.options.mode is not Mode.OBSERVE
         wanted = wanted and self.model.takes_marks and not self.why_left_alone
+        wanted = wanted and Rule.REFRESH not in self._findings.refuted
         return wanted and can_refresh(self.request, self.context)
 
     @property
@@ -234,7 +265,9 @@ class Rewrite:
             habits = habits.after(idle, self._before.prompt, 0)
 
         def results() -> list[OldResult]:
-            return pruning.old_results(self.request, self.view, self.options)
+            return pruning.old_results(
+                self.request, self.view, self.options, self._keep_for(method)
+            )
 
         return History(
             mode=self.options.mode,
@@ -263,7 +296,9 @@ class Rewrite:
         tokens = before.prompt if before and not self.marks.lifetimes else 0
         lifetime = parent.lifetime if parent else 0
         marks = self.marks.describe(self.past.is_unbroken, reused, lifetime, tokens)
-        marks = replace(marks, may_lengthen=not self.context.subscription)
+        refuted = self._findings.refuted
+        may_lengthen = not self.context.subscription and Rule.LENGTHENED_MARKS not in refuted
+        marks = replace(marks, may_lengthen=may_lengthen, may_add=Rule.ADDED_MARKS not in refuted)
         return with_outlook(marks, self.past, self.state, self.cache, habits, before)
 
     @cached_property

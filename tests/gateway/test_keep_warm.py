@@ -72,11 +72,12 @@ async def test_a_new_turn_replaces_the_timer(warm_gateway, provider):
 
 async def test_a_caller_who_never_comes_back_is_given_up_on(warm_gateway, provider):
     gateway = await warm_gateway()
-    for day in range(15):
-        await gateway.send(Conversation(prompt=f"{day}", mark="5m").chat(), KEY | at(day * DAY))
-        found = await refreshes(gateway, provider, until=(day + 1) * DAY)
-        assert found or day
-    assert found == []
+    provider.extra = {"usage": {"input_tokens": 1, "cache_creation_input_tokens": 100_000}}
+    counts = []
+    for day in range(20):
+        await gateway.send(Conversation(prompt=f"{day}", mark="5m"), KEY | at(day * DAY))
+        counts.append(len(await refreshes(gateway, provider, until=(day + 1) * DAY)))
+    assert counts[0] and not any(counts[-3:])
 
 
 NEVER = {

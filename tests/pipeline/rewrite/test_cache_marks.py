@@ -5,8 +5,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.support.agent import Wire, extends, lifetimes, stage_of, taught
+from tests.support.agent import PRICES, Wire, extends, lifetimes, stage_of, taught
 from tests.support.conversation import Conversation
+from thinwire.corpus.simulation.cache import Scale, SimulatedCache
+from thinwire.pipeline.dialects import route_of
+from thinwire.pipeline.options import Context
+from thinwire.pipeline.request.request import RequestReader
 from thinwire.pipeline.usage import Reply
 from thinwire.stages.contract import Mode
 from thinwire.stages.history import MAX_LOSS
@@ -123,13 +127,23 @@ def test_the_lifetime_changes_only_when_the_prefix_is_being_written():
 def test_a_wrong_bet_on_the_long_lifetime_loses_a_bounded_share(seed):
     """The caller has always come back within the hour. This conversation mostly doesn't."""
     random, wire = Random(seed), taught(20 * MINUTE)
-    conversation, traces = Conversation(prompt=LONG_TEXT * 5, mark="5m"), []
+    conversation, ours, direct = Conversation(prompt=LONG_TEXT * 5, mark="5m"), 0, 0
+    route, model = route_of(conversation.path), PRICES.model("claude-opus-5-5")
+    cache, plain_cache = SimulatedCache(), SimulatedCache()
+
+    def bill(provider, body):
+        request = RequestReader().read(body, route.dialect, "")
+        return provider.answer(request, model, wire.now, Scale())
+
     for _ in range(random.randrange(2, 25)):
         pause = random.choices([10, 6 * MINUTE, 200 * MINUTE], [12, 1, 3])[0]
-        traces.append(wire.send(conversation, after=pause).trace)
+        wire.now += pause
+        sent = wire.engine.optimize(conversation.body(), route, Context(now=wire.now))
+        reply = bill(cache, sent.body)
+        ours += model.cost(sent.finish(reply).usage).total
+        direct += model.cost(bill(plain_cache, conversation.body()).usage).total
         conversation.chat(words=LONG_TEXT * random.choice([1, 1, 10]))
-    direct = sum(trace.direct_cost_usd for trace in traces)
-    assert sum(trace.cost_usd for trace in traces) <= (1 + MAX_LOSS + 0.01) * direct
+    assert ours <= (1 + MAX_LOSS + 0.01) * direct
 
 
 def test_marks_that_the_provider_rejects_are_not_added_again():

@@ -170,7 +170,8 @@ def test_max_starts_afresh_after_a_pause_and_keeps_later_reasoning(dialect):
 
     fresh = wire.send(conversation.call(*read(8)).chat(), after=100 * COLD)
     later = wire.send(conversation.call(*read(9), thinking=True))
-    interrupted = wire.send(conversation.chat("Hm.", "No, wait.").call(*read(10), thinking=True))
+    wire.send(conversation.chat("Hm.", "No, wait."))
+    interrupted = wire.send(conversation.call(*read(10), thinking=True))
 
     assert reasoning_in(fresh) == [] and is_pruned(fresh) == [True] * 8 + [False]
     assert reasoning_in(later) == ["call_10"] and extends(later.body, fresh.body)

@@ -41,7 +41,7 @@ class Client:
     def step(self, history):
         choice, text = self.random.choice, self.random.choice(FILES)
         call = choice([
-            ("Read", {"file_path": choice(["a.py", "a.py", "b.py"])}, numbered(text)),
+            ("Read", {"file_path": choice(["a.py", "a.py", "b.py", "c.py"])}, numbered(text)),
             ("Read", {"file_path": "a.py"}, numbered(text)),
             ("Write", {"file_path": "a.py", "content": text}, "ok"),
             ("Bash", {"command": "make test"}, choice(RUNS)),
