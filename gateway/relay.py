@@ -21,7 +21,6 @@ from .attribution import limits_of
 from .clock import REPLAY_HEADER
 from .routing import error_dialect
 from .upstream import cause_of
-from .visit import Observer as Observer
 from .visit import Services, Visit
 from .websocket.peer import Peer, ask_for_upgrade, grant_upgrade, wants_websocket
 from .websocket.responses import Responses
@@ -66,11 +65,7 @@ class Relay(Services):
             raise Refusal(400, f"{REPLAY_HEADER} is not a number of seconds") from None
         target, is_upgrade = visit.target, wants_websocket(request)
         try:
-            body = await _read_body(request, self.engine.options.max_body)
-            if is_upgrade:
-                exchange.pass_on(body, None, "the handshake of a WebSocket")
-            else:
-                await visit.prepare(body, target.route if request.method == "POST" else None)
+            await self._prepare(visit, is_upgrade)
         except TooLarge:
             limit = self.settings.max_body_mb
             raise Refusal(413, f"the request body is larger than {limit} MiB") from None
@@ -78,7 +73,7 @@ class Relay(Services):
         headers.add_betas(outgoing, exchange.betas)
         if is_upgrade:
             ask_for_upgrade(outgoing)
-        reply = await self.upstream.send(request.method, target.url, outgoing, exchange.body)
+        reply = await visit.send(outgoing)
         visit.trace.limits = limits_of(reply.headers)
         watch = cache(partial(self._start_watching, exchange, target.url, outgoing))
         try:
@@ -90,8 +85,20 @@ class Relay(Services):
             if exchange.must_watch:  # also when the client has left before the end
                 watch()
 
+    async def _prepare(self, visit: Visit, is_upgrade: bool) -> None:
+        body = await _read_body(visit.request, self.engine.options.max_body)
+        if is_upgrade:
+            if not _carries_responses(visit):  # each of those is checked as it comes
+                await visit.check_budget()
+            visit.exchange.pass_on(body, None, "the handshake of a WebSocket")
+        else:
+            route = visit.target.route if visit.request.method == "POST" else None
+            if route and route.generates:
+                await visit.check_budget()
+            await visit.prepare(body, route)
+
     async def _tunnel(self, visit: Visit, reply: aiohttp.ClientResponse) -> web.StreamResponse:
-        request, route, limit = visit.request, visit.target.route, self.engine.options.max_body
+        request, limit = visit.request, self.engine.options.max_body
         provider, relayed = Peer.provider(reply, limit), headers.end_to_end(reply.headers)
         grant_upgrade(relayed)
         visit.exchange.respond(reply.status)
@@ -99,8 +106,9 @@ class Relay(Services):
         response = _mirror(reply, relayed, visit.exchange.id)
         response.force_close()
         await response.prepare(request)
-        responses, is_read = None, route and route.dialect is OPENAI_RESPONSES and route.generates
-        if is_read and headers.TRACE_HEADER not in reply.headers:  # or two gateways would count it
+        responses = None
+        # If the upstream is a gateway too, it counts them.
+        if _carries_responses(visit) and headers.TRACE_HEADER not in reply.headers:
             begin = partial(Visit, self, request, visit.visitor)
             responses = Responses(begin, self.worker, limit, visit.trace.limits)
         await Tunnel(Peer.client(request, limit), provider, responses).run(self._stopping)
@@ -150,6 +158,11 @@ async def drop_default_headers(_: web.Request, response: web.StreamResponse) -> 
     """aiohttp fills in headers that the provider did not send."""
     for name in response.get(_DEFAULTED, ()):
         response.headers.popall(name, None)
+
+
+def _carries_responses(visit: Visit) -> bool:
+    route = visit.target.route
+    return route is not None and route.dialect is OPENAI_RESPONSES and route.generates
 
 
 def _mirror(

@@ -15,6 +15,7 @@ from yarl import URL
 from ..pipeline.dialects import ANTHROPIC, GEMINI, OPENAI_CHAT, Route, route_of
 from ..pipeline.dialects.contract import Dialect
 from .access import Refusal
+from .bedrock_hosts import BEDROCK, is_bedrock, runtime_origin, scope_of, serving
 from .config.settings import Settings
 from .credentials import Issuer, has_azure_key, issuers_of, owner_of
 from .headers import CHATGPT_HEADER
@@ -43,6 +44,7 @@ _ADVICE = (
 class Destination:
     url: URL
     route: Route | None  # None where thinwire reads nothing
+    bedrock_path: str | None = None  # as the client gave it, where the upstream is Bedrock
 
     @property
     def is_cloud(self) -> bool:
@@ -73,13 +75,17 @@ def destination(
         _check_owner(issuers_of(headers, query), base)
     elif name is None or name in PROVIDERS:
         base, path = _built_in(name, route, path, issuers_of(headers, query), headers, settings)
+    elif name == BEDROCK and (scope := scope_of(headers)):
+        base = runtime_origin(scope.region)
     else:
         known = ", ".join(sorted({*PROVIDERS, *settings.upstreams}))
         raise Refusal(404, f"the path prefix /u/NAME names no upstream; the names are {known}")
     if has_azure_key(headers, query) and _sole_owner(base):
         raise _wrong_host("Azure", base)
     # Requoting would turn a %2F in a model's name into another route.
-    return Destination(URL(_join(base, path) + query, encoded=True), route)
+    url = URL(_join(serving(base, path), path) + query, encoded=True)
+    is_declared = bool(settings.upstream) or name == BEDROCK
+    return Destination(url, route, path if is_bedrock(base, is_declared) else None)
 
 
 def _split_prefix(path: str) -> tuple[str | None, str]:

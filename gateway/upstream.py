@@ -13,6 +13,7 @@ from .aiohttp_internals import WholeBody, keep_header_bytes, never_retry
 from .config.settings import Settings
 from .errors import UserError
 from .proxies import Proxies
+from .signing import Signer
 
 MAX_HEADER_BYTES = 64 << 10
 _CONNECT_SECONDS = 30
@@ -25,6 +26,7 @@ class Upstream:
 
     def __init__(self, settings: Settings) -> None:
         keep_header_bytes()
+        self.signer = Signer(settings) if settings.sign_bedrock else None
         self._proxies = Proxies()
         trust = _trusting(settings.ca_file) if settings.ca_file else True
         self._session = aiohttp.ClientSession(

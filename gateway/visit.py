@@ -5,8 +5,11 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from http import HTTPStatus
 
+import aiohttp
 from aiohttp import web
+from multidict import CIMultiDict
 
 from ..pipeline.dialects import Route
 from ..pipeline.engine import Engine
@@ -16,14 +19,19 @@ from ..pipeline.trace import Trace
 from . import headers
 from .access import Visitor
 from .attribution import attribute
+from .bedrock_hosts import Scope, is_bedrock_operation, scope_of
 from .clock import Clock
 from .config.settings import Settings
 from .credentials import without_keys
 from .keeper import Keeper
 from .recording.recorder import Recorder
 from .routing import Destination, destination
+from .signing import without_signature
+from .team.budgets import Budgets
 from .upstream import Upstream
 from .worker import Worker
+
+_OTHER_KEY = "the client signed with another AWS key than the one that the gateway signs with"
 
 # Called on the recorder's thread after each turn, with the request as it came.
 Observer = Callable[[Trace, Request, Context], None]
@@ -42,6 +50,7 @@ class Services:
     keeper: Keeper | None
     observers: Sequence[Observer]
     salt: bytes
+    budgets: Budgets | None = None
 
 
 class Visit:
@@ -61,9 +70,27 @@ class Visit:
         visitor, settings = self.visitor, self._services.settings
         return destination(visitor.path, visitor.query, self.request.headers, settings)
 
+    @cached_property
+    def signed_for(self) -> Scope | None:
+        """The client's signature, if the gateway is to put the user's own in its place."""
+        path, visitor = self.target.bedrock_path, self.visitor
+        is_owner = visitor.is_admitted and not visitor.user  # a signer's gateway has a token
+        if self._services.upstream.signer and is_owner and path is not None:
+            is_wanted = is_bedrock_operation(self.request.method, path)
+            return scope_of(self.request.headers) if is_wanted else None
+        return None
+
+    async def check_budget(self) -> None:
+        """Raises `Refusal` if the caller may start nothing more that costs money."""
+        if self._services.budgets:
+            await self._services.budgets.check(self.trace)
+
     async def prepare(self, body: bytes, route: Route | None, is_continued: bool = False) -> None:
         """Works out what the exchange sends. Raises `TooLarge`."""
-        exchange, received = self.exchange, self.request.headers
+        exchange = self.exchange
+        received = (
+            without_signature(self.request.headers) if self.signed_for else self.request.headers
+        )
         bypass = received.get(headers.BYPASS_HEADER, "").strip().lower()
         if headers.is_signed(received, self.visitor.query):
             exchange.pass_on(body, route, "the request is signed (SigV4 or a body digest)")
@@ -79,13 +106,27 @@ class Visit:
                 bypass=bypass not in ("", "0", "false"),
                 is_subagent=headers.is_subagent(received),
                 subscription=headers.is_subscription(received),
-                is_through_cloud=self.target.is_cloud,
+                is_through_cloud=self.target.is_cloud or bool(self.signed_for),
                 host=self.target.url.host or "",
                 is_continued=is_continued,
             )
             encoding = headers.content_encoding(received)
             optimize = partial(exchange.optimize, body, route, context, encoding)
             await self._services.worker.run(optimize)
+
+    async def send(self, outgoing: CIMultiDict[str]) -> aiohttp.ClientResponse:
+        """Sends what was prepared. Raises `Refusal`."""
+        upstream, method = self._services.upstream, self.request.method
+        url, body = self.target.url, self.exchange.body
+        if not (upstream.signer and self.signed_for):
+            return await upstream.send(method, url, outgoing, body)
+        signed, is_other = await upstream.signer.sign(method, url, outgoing, body, self.signed_for)
+        if is_other:
+            self.trace.warnings.append(_OTHER_KEY)
+        reply = await upstream.send(method, url, signed, body)
+        if reply.status == HTTPStatus.FORBIDDEN:
+            upstream.signer.forget()
+        return reply
 
     def record(self, is_warm_up: bool = False) -> None:
         """Hands the exchange to the recorder. A warm-up is priced, but is no turn."""

@@ -74,11 +74,12 @@ class Responses:
         try:
             if len(self._open) > MAX_WAITING:
                 raise Refusal(429, f"{MAX_WAITING} requests on this WebSocket await their answer")
-            message = await self._optimize(response, message, fields)
+            await response.visit.check_budget()
         except Refusal as refusal:
             response.visit.exchange.fail(str(refusal), refusal.status)
             self._end(response)
             raise Declined(refusal, lane) from None
+        message = await self._optimize(response, message, fields)
         self._waiting.setdefault(lane, deque()).append(response)
         return message
 

@@ -4,9 +4,10 @@ import re
 from collections.abc import Iterable
 from dataclasses import replace
 
-from ..usage import Usage
+from ..usage import Billing, Usage
 from ..wire.spans import UNKNOWN_SHAPE, Json, Path, Unreadable
 from .anthropic import ANTHROPIC
+from .billing import note_names
 from .contract import (
     Dialect,
     Part,
@@ -63,6 +64,11 @@ def read_usage(event: Json, so_far: Usage | None) -> Usage | None:
     )
 
 
+def read_billing(event: Json, billing: Billing) -> None:
+    latency = as_object(event.get("performanceConfig")).get("latency")
+    note_names(billing, None, as_object(event.get("serviceTier")).get("type"), latency)
+
+
 def error_body(_: int, message: str) -> Json:
     return {"message": message}
 
@@ -87,6 +93,7 @@ BEDROCK_CONVERSE = Dialect(
     read_entry=read_entry,
     read_traits=lambda _: Traits(),
     read_usage=read_usage,
+    read_billing=read_billing,
     error_body=error_body,
     wrappers=("toolConfig",),
     on_bedrock=True,

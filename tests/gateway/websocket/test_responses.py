@@ -2,14 +2,16 @@
 
 import asyncio
 import json
+import signal
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 
 import openai
 import pytest
-from aiohttp import web
+from aiohttp import WSMsgType, web
 
 from tests.support.conversation import Conversation, results_in
+from tests.support.gateway import serving
 from tests.support.samples import build_log, numbered, padded_json, source
 from tests.support.socket_model import SocketModel
 from thinwire.gateway.websocket import responses
@@ -259,6 +261,17 @@ async def test_too_many_unanswered_requests_are_declined(gateway, dial, monkeypa
     assert (event["type"], event["status"], event["stream_id"]) == ("error", 429, "b")
     await line.answer("r0", [])
     assert "Three." in await line.create("Three.")
+
+
+async def test_a_gateway_that_stops_lets_the_response_finish(gateway, provider, dial):
+    async with serving(provider.url) as (url, process):
+        busy, idle = [await dial(gateway, job(), url) for _ in range(2)]
+        await busy.create("Hello.")
+        process.send_signal(signal.SIGTERM)
+        assert (await idle.client.receive(60))[:2] == (WSMsgType.CLOSE, 1001)
+        await busy.answer("r0", [])
+        assert (await busy.client.receive(60))[:2] == (WSMsgType.CLOSE, 1001)
+        await asyncio.wait_for(process.wait(), 60)
 
 
 async def test_the_sdk_runs_a_tool_loop(start_gateway, aiohttp_server):

@@ -1,0 +1,102 @@
+"""Sign a request for Bedrock again, with the AWS credentials of the user who runs the gateway.
+
+A client's signature covers the gateway's address and the original body, so Bedrock would refuse
+it. Whoever gets a new one acts as that user. So it takes all of these:
+
+- The user has asked for it, by `exec` or by the setting `sign_bedrock`.
+- The caller has shown the gateway's own token. A team member's is not enough.
+- The request came signed for Bedrock, and goes to Bedrock (`bedrock_hosts`).
+"""
+
+import asyncio
+import hashlib
+import threading
+from collections.abc import Mapping
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
+
+from multidict import CIMultiDict
+from yarl import URL
+
+from .access import Refusal
+from .bedrock_hosts import BEDROCK, Scope
+from .config.settings import Settings
+from .errors import UserError
+
+if TYPE_CHECKING:
+    from botocore.credentials import Credentials, ReadOnlyCredentials
+
+BODY_HASH = "x-amz-content-sha256"
+_SIGNATURE = ("authorization", "x-amz-date", "x-amz-security-token")
+_ADVICE = "Sign in to AWS as you would for the AWS CLI, where the gateway runs, and try again."
+
+
+def without_signature(headers: Mapping[str, str]) -> CIMultiDict[str]:
+    dropped = (*_SIGNATURE, BODY_HASH)
+    return CIMultiDict(item for item in headers.items() if item[0].lower() not in dropped)
+
+
+class Signer:
+    """Holds botocore's credentials, in memory only. botocore is loaded at the first request."""
+
+    def __init__(self, settings: Settings) -> None:
+        if not settings.token:
+            raise UserError(
+                "sign_bedrock needs a token: without one, every program on this machine could use"
+                " your AWS credentials. Pass --token, or set THINWIRE_TOKEN."
+            )
+        if find_spec("botocore") is None:
+            raise UserError("sign_bedrock needs botocore: pip install 'thinwire[bedrock]'")
+        self._credentials: Credentials | None = None
+        self._lock = threading.Lock()
+
+    async def sign(
+        self, method: str, url: URL, headers: CIMultiDict[str], body: bytes, client: Scope
+    ) -> tuple[CIMultiDict[str], bool]:
+        """The headers to send, and whether they are plainly another identity's than the client's.
+
+        It runs on a thread, since finding credentials can mean a request or a program.
+        """
+        return await asyncio.to_thread(self._sign, method, url, headers, body, client)
+
+    def forget(self) -> None:
+        """After a refusal. The user may since have signed in again, which botocore won't notice."""
+        self._credentials = None
+
+    def _sign(
+        self, method: str, url: URL, headers: CIMultiDict[str], body: bytes, client: Scope
+    ) -> tuple[CIMultiDict[str], bool]:
+        from botocore.auth import SigV4Auth
+        from botocore.awsrequest import AWSRequest
+
+        credentials, signed = self._current(), without_signature(headers)
+        if BODY_HASH in headers:
+            signed[BODY_HASH] = hashlib.sha256(body).hexdigest()
+        request = AWSRequest(method, str(url), data=body)
+        for name, value in signed.items():
+            if name.lower() == "content-type" or name.lower().startswith("x-amz"):
+                request.headers[name] = value
+        try:
+            SigV4Auth(credentials, BEDROCK, client.region).add_auth(request)
+        except UnicodeError:
+            raise Refusal(400, "a header that has to be signed is not valid UTF-8") from None
+        signed.update(
+            {name: request.headers[name] for name in _SIGNATURE if name in request.headers}
+        )
+        # Two programs with one login get different temporary keys.
+        are_temporary = credentials.token and "x-amz-security-token" in headers
+        return signed, credentials.access_key != client.key_id and not are_temporary
+
+    def _current(self) -> "ReadOnlyCredentials":
+        from botocore.session import Session
+
+        with self._lock:
+            try:
+                found = self._credentials = self._credentials or Session().get_credentials()
+                if found:
+                    return found.get_frozen_credentials()
+            except Exception as error:  # its message can quote a file of secrets
+                self.forget()
+                cause = f"the AWS credentials could not be loaded ({type(error).__name__})"
+                raise Refusal(403, f"{cause}. {_ADVICE}") from None
+        raise Refusal(403, f"no AWS credentials were found to sign with. {_ADVICE}")
