@@ -1,16 +1,18 @@
 """`thinwire dashboard`."""
 
 import asyncio
+import secrets
 import sys
 import threading
 import webbrowser
 from contextlib import suppress
 
 import click
+from pydantic import SecretStr
 
 from ..gateway.config.sources import Config, load_config
 from ..gateway.dashboard.routes import PREFIX
-from ..gateway.dashboard.standalone import running_dashboard
+from ..gateway.dashboard.standalone import running_dashboard, running_for_member
 
 
 # Its address is its own: on the gateway's, it would catch clients and keep `serve` from starting.
@@ -25,21 +27,31 @@ from ..gateway.dashboard.standalone import running_dashboard
     help="Open it in a browser. [default: in a terminal, unless there is a token]",
 )
 def command(opens: bool | None, **flags: object) -> None:
-    """Browse the stored traces without a gateway. It shows new ones live, from any process."""
+    """Browse the stored traces without a gateway. It shows new ones live, from any process.
+
+    With THINWIRE_URL, it shows your own traffic on that gateway.
+    """
     with suppress(KeyboardInterrupt):
         asyncio.run(_serve(load_config(flags), opens))
 
 
 async def _serve(config: Config, opens: bool | None) -> None:
     settings = config.settings
-    async with running_dashboard(settings, config.home, load_config().settings.port) as url:
-        is_guarded = bool(settings.token or settings.users)
-        click.echo(f"{url}{'/t/TOKEN' * is_guarded}{PREFIX}/")
+    is_guarded = bool(settings.token or settings.users)
+    if settings.url:
+        # The page gets a token for this run alone, so the team's never reaches the browser.
+        token = secrets.token_urlsafe(16)
+        local = settings.model_copy(update={"token": SecretStr(token), "users": {}})
+        running, is_guarded = running_for_member(local, settings), False
+    else:
+        token = settings.token.get_secret_value() if settings.token else ""
+        running = running_dashboard(settings, config.home, load_config().settings.port)
+    async with running as url:
+        page = f"{url}{f'/t/{token}' if token else ''}{PREFIX}/"
+        click.echo(f"{url}/t/TOKEN{PREFIX}/" if is_guarded else page)
         advice = "Put your token in place of TOKEN. " * is_guarded
         click.echo(f"{advice}Press Ctrl-C to stop.", err=True)
-        # Only on request with a token, since other users can read a browser's command line.
+        # Only on request with a lasting token, since others can read a browser's command line.
         if opens or (opens is None and sys.stdout.isatty() and not is_guarded):
-            prefix = f"/t/{settings.token.get_secret_value()}" if settings.token else ""
-            page = f"{url}{prefix}{PREFIX}/"
             threading.Thread(target=webbrowser.open, args=(page,), daemon=True).start()
         await asyncio.Event().wait()

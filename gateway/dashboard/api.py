@@ -1,56 +1,36 @@
 """The JSON API under /thinwire/api/. It reads the store, so it runs off the event loop."""
 
 import re
-import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, TypeVar
+from urllib.parse import unquote
 
 from aiohttp import web
-from pydantic import BaseModel, Field, ValidationError
 from pydantic_core import to_json
 
-from ...pipeline.ledger.records import RECALL_ID_LENGTH
 from ...pipeline.ledger.store import StoreError
 from ...pipeline.trace import Trace
+from ..config.home import Home
 from ..config.settings import Settings
-from ..reports import conversations
+from ..reports import context, conversations, trace_csv, trials
+from ..reports.advice import latest_tuning
 from ..reports.changes import change_of, changed_keys, changes_of, side_by_side
+from ..reports.misses import explained
 from ..reports.overview import overview
-from ..reports.stats import DAY, compute_stats
+from ..reports.spend import SpendRow, spend_by
+from ..reports.stats import compute_stats
+from ..reports.titles import titles_of
+from ..stores.sessions import find_session
 from ..stores.storage import Storage
-from ..stores.trace_filter import TraceFilter
+from ..stores.trace_filter import SHOWN_DIGITS
+from .query import ApiError, Query
 
-_MAX_INTEGER = 2**53
+__all__ = ["Api", "ApiError", "Query"]
 
+_MAX_CSV_ROWS = 20_000  # each is a whole trace to read, in the process that is also proxying
 
-class ApiError(Exception):
-    def __init__(self, status: int, message: str) -> None:
-        super().__init__(message)
-        self.status = status
-
-
-class Query(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
-    """Every parameter of the API. A route ignores those that mean nothing to it."""
-
-    user: str | None = None
-    days: float | None = Field(default=None, gt=0, le=100_000)
-    conversation: str | None = None
-    model: str | None = None
-    kind: Literal["turn", "keep_warm", "other"] | None = None
-    outcome: Literal["optimized", "verbatim"] | None = None
-    errors: bool = False
-    misses: bool = False
-    after: int | None = Field(default=None, ge=0, le=_MAX_INTEGER)
-    before: int | None = Field(default=None, ge=0, le=_MAX_INTEGER)
-    last: int = Field(default=50, ge=1, le=1000)
-    skip: int = Field(default=0, ge=0, le=_MAX_INTEGER)
-    sort: conversations.Order = "recent"
-    utc_offset: int = Field(default=0, ge=-DAY, le=DAY)  # seconds, so that a day is the reader's
-
-    @property
-    def since(self) -> float:
-        return time.time() - self.days * DAY if self.days else 0
+Found = TypeVar("Found")
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,62 +40,113 @@ class Api:
     is_gateway: bool
     visible: str | None  # the one user whose traffic the visitor may see; None is everyone's
     parameters: Mapping[str, str]
+    home: Home | None = None
 
     def answer(self, path: str) -> web.Response:
         for pattern, route in _ROUTES.items():
             if found := re.fullmatch(pattern, path):
+                query = Query.of(self.parameters, self.visible)
                 try:
-                    result = route(self, self._query(), *found.groups())
+                    result = route(self, query, *map(unquote, found.groups()))
                 except StoreError as error:
                     raise ApiError(503, f"the store cannot be read: {error}") from error
-                if isinstance(result, str):
-                    body = result.encode(errors="backslashreplace")
-                    return web.Response(body=body, content_type="text/plain", charset="utf-8")
+                if isinstance(result, web.Response):
+                    return result
                 return web.json_response(body=to_json(result, inf_nan_mode="null"))
         raise ApiError(404, "no such route")
 
     def status(self, query: Query) -> object:
-        settings = self.settings
+        settings, home = self.settings, self._own_home
         return {
             "seq": self.storage.traces.newest_seq(query.user),
             "is_gateway": self.is_gateway,
             "mode": settings.mode if self.is_gateway else None,
             "port": settings.port,
             "user": self.visible,
+            "users": self._users() if self.visible is None else [],
+            "needs_token": bool(self.visible or settings.token or settings.users),
+            "trials_at": trials.last_written(home) if home else None,
             "loop_calls": conversations.LOOP_CALLS,
         }
 
     def stats(self, query: Query) -> object:
-        return compute_stats(self.storage.traces, query.since, query.user)
+        return compute_stats(self.storage.traces, query.start, query.user, query.until)
 
     def overview(self, query: Query) -> object:
-        only = TraceFilter(query.user, query.since or None)
-        return overview(self.storage.traces, self.settings, only, query.utc_offset)
+        found = overview(self.storage, self.settings, query.only("user"), query.utc_offset)
+        return found | {"tuning": latest_tuning(home) if (home := self._own_home) else None}
 
-    def conversations(self, query: Query) -> object:
-        traces, page = self.storage.traces, slice(query.skip, query.skip + query.last)
-        return conversations.listed(traces, query.since, query.user, query.sort, page)
+    def spend(self, query: Query) -> object:
+        return {"by": query.by, "rows": self._spend(query)}
 
-    def conversation(self, query: Query, conversation_id: str) -> object:
-        found = conversations.with_requests(self.storage.traces, conversation_id, query.user)
-        if found is None:
-            raise ApiError(404, f"no conversation has the id {conversation_id}")
+    def spend_csv(self, query: Query) -> object:
+        return _csv(trace_csv.spend_lines(self._spend(query)))
+
+    def session(self, query: Query) -> object:
+        read = self.storage.traces.database.read
+        if (found := find_session(read, query.session, query.user, query.project)) is None:
+            raise ApiError(404, "no such session is stored")
         return found
 
+    def titles(self, query: Query) -> object:
+        return titles_of(query.sessions.split(",")) if self.visible is None else {}
+
+    def trials(self, _: Query) -> object:
+        return trials.trial_reports(home) if (home := self._own_home) else []
+
+    def find(self, query: Query) -> object:
+        traces, start = self.storage.traces, query.id
+        requests = [("request", t.id) for t in traces.starting_with(start.lower(), query.user)]
+        found = [*traces.ids(start, query.user), *requests]
+        kind, whole = _the_one(found, "request, conversation or session", start)
+        return {"kind": kind, "id": whole}
+
+    def conversations(self, query: Query) -> object:
+        only = query.only("project", "client", "session")
+        page = slice(query.skip, query.skip + query.last)
+        return conversations.listed(self.storage.traces, only, query.sort, page, query.in_period)
+
+    def conversation(self, query: Query, start: str) -> object:
+        return conversations.with_requests(self.storage.traces, self._conversation(query, start))
+
+    def conversation_context(self, query: Query, start: str) -> object:
+        found = self._conversation(query, start)
+        return context.by_turn(self.storage, found["user"], found["id"])
+
     def traces(self, query: Query) -> object:
-        chosen = query.model_dump(include=set(TraceFilter.__slots__))
-        only = TraceFilter(**chosen, since=query.since or None)
-        return self.storage.traces.summaries(query.last, only, order="seq DESC")
+        cost = "miss_cost_usd" if query.misses else "cost_usd"
+        order = f"{cost} DESC" if query.sort == "cost" else "seq DESC"
+        found = self.storage.traces.summaries(query.last, query.only(), order)
+        if query.full:
+            whole = ((self.storage.traces.starting_with(one["id"]), one["seq"]) for one in found)
+            return [traces[0].as_json() | {"seq": seq} for traces, seq in whole if traces]
+        return [explained(self.storage, self.settings, summary) for summary in found]
 
-    def trace(self, query: Query, trace_id: str) -> object:
-        return self._trace(query, trace_id).as_json()
+    def traces_csv(self, query: Query) -> object:
+        traces, only = self.storage.traces, query.only()
+        where, scope = only.where()
+        ((count,),) = traces.database.read(f"SELECT count(*) FROM traces WHERE {where}", scope)
+        if count > _MAX_CSV_ROWS:
+            advice = "choose a shorter period, or run `thinwire traces --csv`"
+            raise ApiError(400, f"{count:,} requests are more than {_MAX_CSV_ROWS:,}: {advice}")
+        lines = map(trace_csv.trace_line, traces.in_order_stored(only))
+        return _csv([trace_csv.csv_line(trace_csv.COLUMNS), *lines])
 
-    def changes(self, query: Query, trace_id: str) -> object:
-        changes = changes_of(self._trace(query, trace_id), self.storage.ledger, texts=False)
-        return [change.model_dump(exclude={"before", "after", "reason"}) for change in changes]
+    def trace(self, query: Query, start: str) -> object:
+        return self._trace(query, start).as_json()
 
-    def change(self, query: Query, trace_id: str, key: str) -> object:
-        trace = self._trace(query, trace_id)
+    def trace_context(self, query: Query, start: str) -> object:
+        trace = self._trace(query, start)
+        miss = explained(self.storage, self.settings, trace.as_json())["cache_miss"]
+        return context.of_request(self.storage, trace) | {"cache_miss": miss}
+
+    def changes(self, query: Query, start: str) -> object:
+        changes = changes_of(self._trace(query, start), self.storage.ledger, texts=query.full)
+        left_out = None if query.full else {"before", "after", "reason"}
+        return [change.model_dump(exclude=left_out) for change in changes]
+
+    def change(self, query: Query, start: str, key: str) -> object:
+        trace = self._trace(query, start)
         if key not in changed_keys(trace):
             raise ApiError(404, f"this request changed nothing with the key {key}")
         change = change_of(trace, self.storage.ledger, key)
@@ -127,41 +158,64 @@ class Api:
         text = self.storage.ledger.original(query.user, recall_id)
         if text is None:
             raise ApiError(404, f"the text with id {recall_id} is gone, or was never stored here")
-        return text
+        return _text(text, "text/plain")
 
-    def _trace(self, query: Query, trace_id: str) -> Trace:
-        found = self.storage.traces.starting_with(trace_id, query.user)
-        if len(found) != 1:
-            problem = "more than one trace starts with" if found else "no trace has the id"
-            raise ApiError(404, f"{problem} {trace_id}")
-        return found[0]
+    @property
+    def _own_home(self) -> Home | None:
+        """What `tune` and `trial` left there is the administrator's, and no member's."""
+        return self.home if self.visible is None else None
 
-    def _query(self) -> Query:
-        """Its `user` is what scopes every route."""
-        try:
-            query = Query.model_validate(dict(self.parameters))
-        except ValidationError as error:
-            problem = error.errors()[0]
-            name = ".".join(map(str, problem["loc"]))
-            unknown = problem["type"] == "extra_forbidden"
-            why = "there is no such parameter" if unknown else problem["msg"]
-            raise ApiError(400, f'bad parameter "{name}": {why}') from None
-        if self.visible is None:
-            return query
-        if query.user not in (None, self.visible):
-            raise ApiError(403, "this token sees only its own user's traffic")
-        return query.model_copy(update={"user": self.visible})
+    def _users(self) -> list[str]:
+        rows = self.storage.traces.database.read("SELECT DISTINCT user FROM totals ORDER BY 1")
+        return [user for (user,) in rows]
+
+    def _spend(self, query: Query) -> list[SpendRow]:
+        traces, zone = self.storage.traces, query.time_zone()
+        return spend_by(traces, query.by, query.start, query.until, query.user, zone)
+
+    def _conversation(self, query: Query, start: str) -> dict[str, Any]:
+        found = conversations.named(self.storage.traces, start, query.user)
+        return _the_one(found, "conversation", start)
+
+    def _trace(self, query: Query, start: str) -> Trace:
+        return _the_one(self.storage.traces.named(start, query.user), "trace", start)
 
 
+def _the_one(found: Sequence[Found], kind: str, start: str) -> Found:
+    if len(found) != 1:
+        problem = f"more than one {kind} starts with" if found else f"no {kind} has the id"
+        raise ApiError(404, f"{problem} {start}")
+    return found[0]
+
+
+def _csv(lines: Iterable[str]) -> web.Response:
+    return _text("".join(f"{line}\r\n" for line in lines), "text/csv")
+
+
+def _text(text: str, content_type: str) -> web.Response:
+    body = text.encode(errors="backslashreplace")
+    return web.Response(body=body, content_type=content_type, charset="utf-8")
+
+
+_ID = "([^/]+)"
 _ROUTES: dict[str, Callable[..., object]] = {
     "status": Api.status,
     "stats": Api.stats,
     "overview": Api.overview,
+    "spend": Api.spend,
+    r"spend\.csv": Api.spend_csv,
+    "session": Api.session,
+    "titles": Api.titles,
+    "trials": Api.trials,
+    "find": Api.find,
     "conversations": Api.conversations,
-    "conversations/([0-9a-f]+)": Api.conversation,
+    f"conversations/{_ID}": Api.conversation,
+    f"conversations/{_ID}/context": Api.conversation_context,
     "traces": Api.traces,
-    "traces/([0-9a-f]+)": Api.trace,
-    "traces/([0-9a-f]+)/changes": Api.changes,
-    r"traces/([0-9a-f]+)/changes/([0-9a-z-]+)": Api.change,
-    f"recall/([0-9a-f]{{{RECALL_ID_LENGTH},}})": Api.recall,
+    r"traces\.csv": Api.traces_csv,
+    f"traces/{_ID}": Api.trace,
+    f"traces/{_ID}/context": Api.trace_context,
+    f"traces/{_ID}/changes": Api.changes,
+    f"traces/{_ID}/changes/([0-9a-z-]+)": Api.change,
+    f"recall/([0-9a-f]{{{SHOWN_DIGITS},}})": Api.recall,
 }

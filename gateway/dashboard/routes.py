@@ -67,15 +67,12 @@ class OwnRoutes:
             recorder.listeners.append(self._count)
 
     async def handle(self, request: web.Request, visitor: Visitor) -> web.StreamResponse:
-        if request.method not in ("GET", "HEAD"):
-            response = _error(405, "these routes only answer GET")
-            response.headers["Allow"] = "GET, HEAD"
+        if (early := outside_the_folder(request, visitor)) is not None:
+            response = early
         elif visitor.path == HEALTH and self._is_gateway:
             response = web.json_response({"status": "ok", "mode": self._settings.mode})
-        elif visitor.path == PREFIX:
-            response = web.Response(status=307, headers={"Location": f".{PREFIX}/"})
         elif self._closed:
-            response = _error(503, "the gateway is shutting down")
+            response = error_response(503, "the gateway is shutting down")
         else:
             loop = asyncio.get_running_loop()
             response = await loop.run_in_executor(self._readers, self._answer, request, visitor)
@@ -99,12 +96,12 @@ class OwnRoutes:
             body = self._loaded_metrics().render(user)
             return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE})
         if not path.startswith("api/"):
-            return page(path) or _error(404, "no such route")
-        api = Api(self._settings, self._storage, self._is_gateway, user, request.query)
+            return page(path) or error_response(404, "no such route")
+        api = Api(self._settings, self._storage, self._is_gateway, user, request.query, self._home)
         try:
             return api.answer(path.removeprefix("api/"))
         except ApiError as error:
-            return _error(error.status, str(error))
+            return error_response(error.status, str(error))
 
     def _count(self, trace: Trace) -> None:
         self._loaded_metrics().observe(trace)
@@ -118,5 +115,16 @@ class OwnRoutes:
             return self._metrics
 
 
-def _error(status: int, message: str) -> web.Response:
+def outside_the_folder(request: web.Request, visitor: Visitor) -> web.Response | None:
+    """The answer to anything but a GET under /thinwire/."""
+    if request.method not in ("GET", "HEAD"):
+        response = error_response(405, "these routes only answer GET")
+        response.headers["Allow"] = "GET, HEAD"
+        return response
+    if visitor.path == PREFIX:
+        return web.Response(status=307, headers={"Location": f".{PREFIX}/"})
+    return None
+
+
+def error_response(status: int, message: str) -> web.Response:
     return web.json_response({"error": message}, status=status)

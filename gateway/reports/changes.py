@@ -1,15 +1,19 @@
 """What a traced request changed, looked up in the ledger: traces hold no prompt text."""
 
 import json
+import re
 from collections.abc import Iterator
 from itertools import zip_longest
 
 from pydantic import BaseModel
 
+from ...pipeline.ledger.ledger import pruned_key
 from ...pipeline.ledger.records import Record
+from ...pipeline.rewrite.pruning import STAGE as PRUNE
 from ...pipeline.trace import Trace
+from ...stages.text.patterns import LINE_NUMBER
 from ..stores.contract import LedgerStore
-from .alignment import equal_lines, unpaired
+from .alignment import Pair, equal_lines, unpaired
 
 _CONTEXT = 2
 _MAX_LINES = 20_000
@@ -17,6 +21,16 @@ _MIN_SHARED = 4
 _LOOK_AHEAD = 100
 _GONE = "the ledger no longer holds this text"
 _SWITCHED_OFF = "showing text was switched off for this request, by the setting `trace_text`"
+_CLEARED = (
+    "this result was pruned whole and without a marker, so the model no longer sees any of it"
+)
+_ASKS_PROVIDER = (
+    "this request asks the provider to clear old results. They go out unchanged, and the provider"
+    " removes them before the model reads the prompt"
+)
+_LEAVES_OUT = "pruning also changed this request outside its tool results, such as old reasoning"
+_REFERENCE = re.compile(r'\[Lines marked "unchanged" ')
+_GAP = re.compile(r"\[lines (\d{1,7})-(\d{1,7}) (?:of this output )?unchanged.*\]")
 
 Row = tuple[int | None, int | None]  # the index of a line on the left, and of one on the right
 
@@ -34,7 +48,9 @@ class Change(BaseModel):
 def changed_keys(trace: Trace) -> dict[str, bool]:
     """The ledger's key of each change, and whether this request was the first to make it."""
     spans = {span.record: span.is_new for span in trace.spans if span.record}
-    return spans | dict.fromkeys(trace.observed, True)
+    new = dict.fromkeys([*trace.observed, *map(pruned_key, trace.cleared)], True)
+    is_pruned_elsewhere = any(span.cause == PRUNE and not span.record for span in trace.spans)
+    return spans | new | ({PRUNE: trace.pruned_results > 0} if is_pruned_elsewhere else {})
 
 
 def changes_of(trace: Trace, ledger: LedgerStore, texts: bool = True) -> list[Change]:
@@ -49,9 +65,17 @@ def _changes(trace: Trace, ledger: LedgerStore, keys: dict[str, bool], texts: bo
     records = ledger.records(trace.user, trace.conversation or "", keys)
     texts = texts and trace.has_text
     sent = {span.record for span in trace.spans}
+    cleared = set(map(pruned_key, trace.cleared))
 
     def change(key: str) -> Change:
         record = records.get(key, Record())
+        if key in cleared:
+            return _without_form(key, keys[key], {PRUNE: record.freed}, _CLEARED)
+        if key == PRUNE:
+            asks = any(span.cause == PRUNE and span.start == span.end for span in trace.spans)
+            return _without_form(
+                key, keys[key], {PRUNE: 0}, _ASKS_PROVIDER if asks else _LEAVES_OUT
+            )
         form = record.standalone if key in trace.fallbacks else record.form
         before = ledger.original(trace.user, key.removesuffix("-pruned")) if texts else None
         after = json.loads(form.literal) if form and texts else None
@@ -67,6 +91,12 @@ def _changes(trace: Trace, ledger: LedgerStore, keys: dict[str, bool], texts: bo
         )
 
     return [change(key) for key in keys]
+
+
+def _without_form(key: str, is_new: bool, saved: dict[str, int], reason: str) -> Change:
+    return Change(
+        key=key, is_new=is_new, sent=True, saved=saved, before=None, after=None, reason=reason
+    )
 
 
 def _printable(text: str | None) -> str | None:
@@ -95,22 +125,39 @@ def _abridged(same: list[str]) -> list[str]:
 
 
 def side_by_side(before: str, after: str) -> list[Row]:
-    """Lines that differ only in spacing, or in a start that was folded away, share a row."""
-    old, new = (["".join(line.split()) for line in text.split("\n")] for text in (before, after))
-    same: list[tuple[int, int]] = []
-    if len(old) + len(new) <= _MAX_LINES:
-        same = equal_lines(old, new)
-        same += [pair for gap in unpaired(same, old, new) for pair in _shortened(*gap, old, new)]
-    paired = sorted(same)
+    """Lines share a row if they differ only in spacing, numbering or a start that was folded."""
+    old, new = before.split("\n"), after.split("\n")
+    paired = _around_gaps(len(old), new) or _alike(old, new)
     rows: list[Row] = []
     for gap, pair in zip_longest(unpaired(paired, old, new), paired):
         rows += [*zip_longest(*gap), *filter(None, [pair])]
     return rows
 
 
-def _shortened(
-    left: range, right: range, old: list[str], new: list[str]
-) -> Iterator[tuple[int, int]]:
+def _around_gaps(length: int, form: list[str]) -> list[Pair]:
+    """A reference says how many lines each gap hides. Nothing, unless that adds up to `length`."""
+    pairs, position = [], 0
+    for index, line in enumerate(form):
+        if gap := _GAP.fullmatch(line):
+            position += max(0, int(gap[2]) - int(gap[1]) + 1)
+        elif not _REFERENCE.match(line):
+            pairs.append((position, index))
+            position += 1
+    return pairs if len(pairs) < position == length else []
+
+
+def _alike(before: list[str], after: list[str]) -> list[Pair]:
+    if len(before) + len(after) > _MAX_LINES:
+        return []
+    old, new = (
+        ["".join(LINE_NUMBER.sub(r"\1", line).split()) for line in side] for side in (before, after)
+    )
+    same = equal_lines(old, new)
+    shortened = (pair for gap in unpaired(same, old, new) for pair in _shortened(*gap, old, new))
+    return sorted([*same, *shortened])
+
+
+def _shortened(left: range, right: range, old: list[str], new: list[str]) -> Iterator[Pair]:
     for b in (b for b in right if len(new[b]) >= _MIN_SHARED):
         a = next((a for a in left[:_LOOK_AHEAD] if old[a].endswith(new[b])), None)
         if a is not None:

@@ -5,10 +5,13 @@ from typing import Any
 
 from ..config.settings import Settings
 from ..stores.sqlite_traces import SqliteTraces
+from ..stores.storage import Storage
 from ..stores.trace_filter import TraceFilter
 from ..stores.trace_totals import TIERS
 from . import conversations
 from .advice import best_setting
+from .misses import explained
+from .quota import quota
 from .stats import DAY, compute_stats
 
 _LISTED = 6
@@ -18,15 +21,17 @@ _STEPS = (1, 2, 5, 15, 30, 60, 300, 900, 1800, 3600, 3 * 3600, 6 * 3600, DAY, 7 
 
 
 def overview(
-    traces: SqliteTraces, settings: Settings, only: TraceFilter, utc_offset: int
+    storage: Storage, settings: Settings, only: TraceFilter, utc_offset: int
 ) -> dict[str, object]:
-    since, dearest = only.since or 0, slice(0, _LISTED)
-    stats = compute_stats(traces, since, only.user)
+    traces, dearest = storage.traces, slice(0, _LISTED)
+    stats = compute_stats(traces, only.since or 0, only.user, only.until)
+    misses = traces.summaries(_LISTED, replace(only, misses=True), "miss_cost_usd DESC")
     return {
         "stats": stats,
         "timeline": _timeline(traces, only, utc_offset),
-        "misses": traces.summaries(_LISTED, replace(only, misses=True), "miss_cost_usd DESC"),
-        "conversations": conversations.listed(traces, since, only.user, "cost", dearest),
+        "quota": quota(traces, only, utc_offset),
+        "misses": [explained(storage, settings, trace) for trace in misses],
+        "conversations": conversations.listed(traces, only, "cost", dearest, in_period=True),
         "advice": best_setting(traces, settings, stats, only),
     }
 

@@ -1,19 +1,30 @@
 // URLs of the API and of the views. All are relative, since the path can begin with the token.
 
-export async function get(path, parameters = {}) {
+export const get = async (path, parameters) => (await answer(path, parameters)).json();
+export const getFile = async (path, parameters) => (await answer(path, parameters)).blob();
+
+async function answer(path, parameters = {}) {
   const response = await fetch(`api/${path}${search(parameters)}`);
+  if (response.ok) return response;
   const body = await response.json().catch(() => null);
-  if (!response.ok) {
-    throw new Error(body?.error?.message ?? body?.error ?? `status ${response.status}`);
-  }
-  return body;
+  throw new Error(body?.error?.message ?? body?.error ?? `status ${response.status}`);
 }
+
+/** The reader's, so that a day begins at their midnight. */
+export const timeZone = () => ({
+  zone: Intl.DateTimeFormat().resolvedOptions().timeZone,
+  utc_offset: String(-60 * new Date().getTimezoneOffset()),
+});
 
 export const link = (path, parameters = {}) => `#/${path}${search(parameters)}`;
 export const requestLink = (trace) => link(`requests/${trace.id}`);
-export const conversationLink = (id, user) => link(`conversations/${id}`, { user });
+export const conversationLink = (id, user) => link(`conversations/${id}`, { user: user || null });
 
+/** The period and the user, which stay chosen from one view to the next. */
+export const scopeOf = ({ days, user }) => ({ days, user });
+
+/** An empty `user` is kept, since it stands for the administrator's own traffic. */
 function search(parameters) {
-  const given = Object.entries(parameters).filter(([, value]) => value);
+  const given = Object.entries(parameters).filter(([name, value]) => value || (name === "user" && value === ""));
   return given.length ? `?${new URLSearchParams(given)}` : "";
 }

@@ -1,6 +1,6 @@
 // Shows the view that the URL's fragment names, and keeps it current.
 
-import { get } from "./api.js";
+import { get, link, scopeOf } from "./api.js";
 import { conversation } from "./conversation.js";
 import { conversations } from "./conversations.js";
 import { fill, h } from "./dom.js";
@@ -8,15 +8,19 @@ import { sentence } from "./format.js";
 import { overview } from "./overview.js";
 import { request } from "./request.js";
 import { requests } from "./requests.js";
-import { heading } from "./widgets.js";
+import { spend } from "./spend.js";
+import { trials } from "./trials.js";
+import { heading, prose } from "./widgets.js";
 
-const LISTS = new Map(Object.entries({ "": overview, conversations, requests }));
+const LISTS = new Map(Object.entries({ "": overview, spend, conversations, requests, trials, find }));
 const ITEMS = new Map(Object.entries({ conversations: conversation, requests: request }));
+const SCOPED = [overview, spend, conversations, requests];
 const THEMES = ["auto", "light", "dark"];
 const POLL_MS = 1000;
 const REST_FACTOR = 10; // a view that was slow to load waits this much longer to load again
 
 const main = document.querySelector("main");
+let scope = {};
 let loads = 0;
 let isLoading = false;
 let shown = { path: null, state: null, restsUntil: 0 };
@@ -24,9 +28,19 @@ let shown = { path: null, state: null, restsUntil: 0 };
 function currentRoute() {
   const [path, search] = location.hash.replace(/^#\/?/, "").split("?");
   const [section, id] = path.split("/");
-  const view = id ? /^[0-9a-f]+$/.test(id) && ITEMS.get(section) : LISTS.get(section);
+  const view = id ? /^[\w-]+$/.test(id) && ITEMS.get(section) : LISTS.get(section);
   return { path, section, id, view, parameters: Object.fromEntries(new URLSearchParams(search)) };
 }
+
+/** Leads on to whatever has this id. */
+async function find({ parameters }) {
+  const { kind, id } = await get("find", { id: parameters.id });
+  location.replace(kind === "session" ? link("conversations", { session: id }) : link(`${kind}s/${id}`));
+  return heading("Opening");
+}
+
+/** Changes whenever there may be something new to show. */
+const versionOf = (status) => `${status.seq} ${status.trials_at}`;
 
 async function load(knownStatus) {
   const [route, ticket, began] = [currentRoute(), ++loads, performance.now()];
@@ -36,10 +50,10 @@ async function load(knownStatus) {
   try {
     if (!route.view) throw new Error("there is no such page");
     const status = knownStatus ?? (await fetchStatus());
-    content = await route.view(route, status);
-    state = route.view === request ? "final" : status.seq;
+    content = await route.view({ ...route, scope }, status);
+    state = route.view === request ? "final" : versionOf(status);
   } catch (error) {
-    content = heading("Nothing to show", `${sentence(error.message)}.`, h("a.button", { href: "#/" }, "Overview"));
+    content = heading("Nothing to show", prose(`${sentence(error.message)}.`), h("a.button", { href: link("", scope) }, "Overview"));
   }
   if (ticket !== loads) return;
   isLoading = false;
@@ -51,9 +65,13 @@ async function load(knownStatus) {
 function present(route, content) {
   const keyOf = (element) => element.dataset.key ?? element.getAttribute("href");
   const focused = main.contains(document.activeElement) && keyOf(document.activeElement);
+  const unfolded = route.path === shown.path ? [...main.querySelectorAll("details[data-key][open]")].map(keyOf) : [];
   fill(main, content);
+  for (const details of main.querySelectorAll("details[data-key]")) details.open = unfolded.includes(keyOf(details));
+  if (SCOPED.includes(route.view)) scope = scopeOf(route.parameters);
   document.title = `${main.querySelector("h1").textContent} · thinwire`;
   for (const tab of document.querySelectorAll("nav a")) {
+    tab.href = link(tab.dataset.section, scope);
     tab.ariaCurrent = tab.dataset.section === route.section ? "page" : null;
   }
   if (route.path !== shown.path) {
@@ -74,6 +92,7 @@ async function fetchStatus() {
   try {
     const status = await get("status");
     show("live", ["Live", status.mode ?? "stored traces", status.user].filter(Boolean).join(" · "));
+    document.querySelector('[data-section="trials"]').hidden = !status.trials_at;
     return status;
   } catch (error) {
     show("lost", "Not connected");
@@ -84,13 +103,14 @@ async function fetchStatus() {
 /** Drawing again would take away what the reader is pointing at, typing or selecting. */
 function isInUse() {
   const typing = [...main.querySelectorAll("input")].some((input) => input.value !== input.defaultValue);
-  return typing || !getSelection().isCollapsed || main.querySelector(".tip:not([hidden]), a:active") !== null;
+  const choosing = CSS.supports("selector(:open)") && main.querySelector("select:open") !== null;
+  return typing || choosing || !getSelection().isCollapsed || main.querySelector(".tip:not([hidden]), a:active") !== null;
 }
 
 // Polling the store finds requests from every process that writes to it, not only this one's.
 async function poll() {
   const status = document.hidden ? null : await fetchStatus().catch(() => null);
-  const isStale = status && shown.state !== "final" && shown.state !== status.seq;
+  const isStale = status && shown.state !== "final" && shown.state !== versionOf(status);
   if (isStale && !isLoading && !isInUse() && performance.now() >= shown.restsUntil) await load(status);
   setTimeout(poll, POLL_MS);
 }
@@ -110,6 +130,10 @@ function setUpThemes() {
   apply(localStorage.getItem("thinwire-theme") ?? "auto");
 }
 
+document.getElementById("find").addEventListener("change", ({ target }) => {
+  if (target.value.trim()) location.hash = link("find", { id: target.value.trim() });
+  target.value = "";
+});
 addEventListener("hashchange", () => load());
 load();
 setTimeout(poll, POLL_MS);

@@ -17,9 +17,9 @@ const MARK_SHAPES = {
 /**
  * Each of `points` has `values` by series key, a `tick` and a `title`, and may have an `href` and
  * `marks` ({key, text}), and a `number` whose round values get the ticks. `marks` gives
- * the legend's label for each key.
+ * the legend's label for each key. The scale reaches `ceiling` at least.
  */
-export function chart({ label, series, points, format, tickFormat, marks = {}, height = 260 }) {
+export function chart({ label, series, points, format, tickFormat, marks = {}, height = 260, ceiling = 0 }) {
   const used = series.filter(({ key }) => points.some((point) => point.values[key]));
   const picture = svg("svg", { height, "aria-hidden": "true" });
   const cursor = h("div.cursor", { hidden: true });
@@ -66,15 +66,15 @@ export function chart({ label, series, points, format, tickFormat, marks = {}, h
   });
   new ResizeObserver(() => {
     if (!frame.clientWidth) return;
-    layout = layOut(points, used, frame.clientWidth, height);
+    layout = layOut(points, used, frame.clientWidth, height, ceiling);
     fill(picture, axes(layout, points, tickFormat), bars(layout, points, used), markers(layout, points));
   }).observe(frame);
   return [frame, legend(used, marks, points)];
 }
 
-function layOut(points, series, width, height) {
+function layOut(points, series, width, height, ceiling) {
   const reach = (point, side) => sum(series.map(({ key }) => side(0, point.values[key] ?? 0)));
-  const high = Math.max(...points.map((point) => reach(point, Math.max))) || 1;
+  const high = Math.max(ceiling, ...points.map((point) => reach(point, Math.max))) || 1;
   const low = Math.min(...points.map((point) => reach(point, Math.min)));
   const top = 10 + MARK_ROW * Math.max(...points.map((point) => point.marks?.length ?? 0));
   const step = roundStep((high - low) / (height / 36));
@@ -143,7 +143,7 @@ const markIcon = (key) => svg("svg.icon", { width: 12, height: 12, "aria-hidden"
 function describe(point, series, format) {
   const rows = series
     .filter(({ key }) => point.values[key])
-    .map(({ key, label }) => h("div.line", swatch(key), label, h("b", format(point.values[key]))));
+    .map(({ key, label }) => h("div.line", swatch(key), h("span.clipped", label), h("b", format(point.values[key]))));
   const notes = (point.marks ?? []).map(({ key, text }) => h("div.line.note", markIcon(key), h("span", text)));
   return [h("strong", point.title), rows.reverse(), notes];
 }
@@ -152,7 +152,7 @@ function legend(series, marks, points) {
   const present = new Set(points.flatMap((point) => point.marks ?? []).map(({ key }) => key));
   return h(
     "ul.legend",
-    series.map(({ key, label, total }) => h("li", swatch(key), label, total && h("b", total))),
+    series.map(({ key, label, title, total }) => h("li", { title }, swatch(key), h("span.clipped", label), total && h("b", total))),
     Object.entries(marks).map(([key, label]) => present.has(key) && h("li", markIcon(key), label)),
   );
 }

@@ -4,11 +4,15 @@ import { get, link, requestLink } from "./api.js";
 import { chart } from "./chart.js";
 import { h } from "./dom.js";
 import * as f from "./format.js";
+import { missTable } from "./misses.js";
+import { conversationName, withTitles } from "./names.js";
 import { requestTable } from "./requests.js";
-import { PARTS, SAVINGS, contextOf, savingValues } from "./series.js";
+import { PARTS, SAVINGS, contextOf, savingValues, sourceSeries, sourcesOf } from "./series.js";
 import * as w from "./widgets.js";
 
 const LISTED = 15;
+const MISSES_LISTED = 5;
+const SPLITS = { "": "By part", tools: "By tool", files: "By file" };
 const MARKS = { miss: "Cache miss", prune: "Pruning", recall: "Recall", loop: "Repeated call" };
 const COSTS = [
   { key: "cost", label: "Cost" },
@@ -16,18 +20,26 @@ const COSTS = [
   ...SAVINGS,
 ];
 
-export async function conversation({ id, parameters: { user } }, status) {
-  const found = await get(`conversations/${id}`, { user });
+export async function conversation(route, status) {
+  const [found] = await withTitles([await get(`conversations/${route.id}`, { user: route.parameters.user })]);
+  const own = { conversation: found.id, user: found.user || null };
+  const split = ["tools", "files"].find((name) => name === route.parameters.split);
+  const [missed, sources] = await Promise.all([
+    found.misses ? get("traces", { ...own, misses: true, sort: "cost", last: MISSES_LISTED }) : [],
+    split && get(`conversations/${found.id}/context`, { user: own.user }),
+  ]);
   const turns = found.requests.filter(({ kind, status }) => kind === "turn" && status && status < 400);
   turns.forEach((trace, index) => (trace.turn = found.turns - turns.length + index + 1));
-  const facts = [found.model, found.user, `began ${f.moment(found.first_at)}`];
-  const all = h("a", { href: link("requests", { conversation: id, user }) }, "All its requests");
-  const source = w.costSource(found.subscription);
+  const { name, facts } = conversationName(found);
+  const source = w.costSource(found.cost_usd, found.subscription_cost_usd);
+  const listLink = (text, filter) => h("a", { href: link("requests", { ...route.scope, conversation: found.id, ...filter }) }, text);
   return [
     w.heading(
-      ["Conversation ", h("span.id", f.shortId(found.id))],
-      facts.filter(Boolean).join(" · "),
+      name,
+      w.dotted(facts, found.model !== name && found.model, found.user, w.copyable(found.id, "conversation's id", f.shortId(found.id))),
       found.group && w.badge(found.group === "holdout" ? "holdout: left alone" : "treated"),
+      found.session && h("a.button", { href: link("conversations", { ...route.scope, session: found.session }) }, "Its session"),
+      w.download("CSV", `thinwire-${found.id}.csv`, "traces.csv", own),
     ),
     loopWarning(turns, status.loop_calls),
     w.tiles(
@@ -36,8 +48,12 @@ export async function conversation({ id, parameters: { user } }, status) {
       w.tile("Turns", f.count(found.turns), `with ${f.plural(found.misses, "cache miss", "cache misses")}`),
       w.tile("Context", f.compact(found.context_tokens), "tokens in the last prompt"),
     ),
-    turns.length > 0 && charts(turns, found.turns, status.loop_calls),
-    w.card("Latest requests", all, requestTable(found.requests.slice(-LISTED).reverse(), status, { alone: true })),
+    turns.length > 0 && [
+      contextCard(route, turns, found.turns, status.loop_calls, sources && { ...sources[split], split }),
+      costCard(turns),
+    ],
+    missed.length > 0 && w.card("Dearest cache misses", listLink("All its misses", { show: "misses" }), missTable(missed)),
+    w.card("Latest requests", listLink("All its requests"), requestTable(found.requests.slice(-LISTED).reverse(), status, { alone: true })),
   ];
 }
 
@@ -58,25 +74,40 @@ function loopWarning(turns, threshold) {
   );
 }
 
-function charts(turns, total, threshold) {
-  const point = (trace) => ({
-    number: trace.turn,
-    tick: String(trace.turn),
-    title: `Turn ${trace.turn}${trace.pause_seconds >= 60 ? ` · after a pause of ${f.duration(trace.pause_seconds)}` : ""}`,
-    href: requestLink(trace),
-  });
-  const contexts = turns.map((trace) => ({ ...point(trace), values: contextOf(trace), marks: marksOf(trace, threshold) }));
-  const costs = turns.map((trace) => {
-    const miss = Math.max(0, trace.cache_miss?.cost_usd ?? 0);
-    return { ...point(trace), values: { cost: trace.cost_usd - miss, miss, ...savingValues(f.savedUsd(trace)) } };
-  });
-  const part = turns.length < total ? `the last ${f.count(turns.length)} turns, in ` : "";
-  const context = { label: "Context by turn", series: PARTS, points: contexts, marks: MARKS, height: 280 };
-  const cost = { label: "Cost by turn", series: COSTS, points: costs, height: 150 };
-  return [
-    w.card(context.label, `${part}tokens; the split is estimated from sizes`, chart({ ...context, format: f.count, tickFormat: f.compact })),
-    turns.some((trace) => trace.cost_usd) && w.card(cost.label, null, chart({ ...cost, format: f.money, tickFormat: f.moneyTick })),
+const pointOf = (trace) => ({
+  number: trace.turn,
+  tick: String(trace.turn),
+  title: `Turn ${trace.turn}${trace.pause_seconds >= 60 ? ` · after a pause of ${f.duration(trace.pause_seconds)}` : ""}`,
+  href: requestLink(trace),
+});
+
+/** With `sources`, the tool results are split among its tools or files. */
+function contextCard(route, turns, total, threshold, sources) {
+  const valuesOf = sources ? (trace) => sourcesOf(trace, sources.tokens[trace.id]) : contextOf;
+  const points = turns.map((trace) => ({ ...pointOf(trace), values: valuesOf(trace), marks: marksOf(trace, threshold) }));
+  const series = sources ? sourceSeries(sources.names, sources.split === "files" ? f.shortPath : String) : PARTS;
+  const label = "Context by turn";
+  const notes = [
+    turns.length < total && `These are the last ${f.count(turns.length)} turns.`,
+    sources ? "Tokens as the client sent them, before thinwire's changes." : "The solid part of a bar is the provider's count of tokens.",
+    sources?.names.length === 0 ? `No ${sources.split} were noted for this conversation.` : "The split is estimated from sizes.",
   ];
+  return w.card(
+    label,
+    w.choice("Split", route, "split", SPLITS),
+    chart({ label, series, points, marks: MARKS, height: 280, format: f.count, tickFormat: f.compact }),
+    h("p.footnote", notes.filter(Boolean).join(" ")),
+  );
+}
+
+function costCard(turns) {
+  const points = turns.map((trace) => {
+    const miss = Math.max(0, trace.cache_miss?.cost_usd ?? 0);
+    return { ...pointOf(trace), values: { cost: trace.cost_usd - miss, miss, ...savingValues(f.savedUsd(trace)) } };
+  });
+  const label = "Cost by turn";
+  const picture = () => chart({ label, series: COSTS, points, height: 150, format: f.money, tickFormat: f.moneyTick });
+  return turns.some((trace) => trace.cost_usd) && w.card(label, null, picture());
 }
 
 function marksOf(trace, threshold) {

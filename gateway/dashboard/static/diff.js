@@ -3,9 +3,10 @@
 import { get } from "./api.js";
 import { fill, h } from "./dom.js";
 import * as f from "./format.js";
-import { badge, nothing, prose } from "./widgets.js";
+import { badge, copyButton, nothing, prose, saveAs } from "./widgets.js";
 
 const OPEN_AT_FIRST = 3;
+const RECALL_ID = 12;
 const CONTEXT = 3;
 const LONGEST_RUN = 24;
 const EXPANDED_AT_ONCE = 500;
@@ -16,13 +17,14 @@ const HIDDEN = /[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]/g;
 
 const tokensSaved = (change) => f.sum(Object.values(change.saved));
 
-export function changeList(trace, changes) {
+/** `blocks` has the tool and the file of each block, by the start of its key. */
+export function changeList(trace, changes, blocks) {
   if (!changes.length) return nothing("No tool result was rewritten.");
   const largestFirst = changes.toSorted((a, b) => tokensSaved(b) - tokensSaved(a));
   const fresh = largestFirst.filter((change) => change.is_new);
   const repeated = largestFirst.filter((change) => !change.is_new);
   const earlier = `${f.plural(repeated.length, "result")} sent again in the form decided on an earlier turn`;
-  const list = (some, open) => some.map((change, index) => panel(trace, change, index < open));
+  const list = (some, open) => some.map((change, index) => panel(trace, change, blocks[change.key.slice(0, RECALL_ID)], index < open));
   return [
     list(fresh, OPEN_AT_FIRST),
     repeated.length > 0 && disclosure("details.earlier", earlier, !fresh.length, () => list(repeated, fresh.length ? 0 : 1)),
@@ -44,10 +46,12 @@ function disclosure(selector, summary, open, content) {
   return details;
 }
 
-function panel(trace, change, open) {
+function panel(trace, change, source, open) {
   const tokens = tokensSaved(change);
   const summary = [
-    h("span.id", f.shortId(change.key)),
+    source?.tool && h("strong", source.tool),
+    source?.file && h("span", { title: source.file }, f.shortPath(source.file)),
+    /^[0-9a-f]{12}/.test(change.key) && h("span.id.muted", change.key.slice(0, RECALL_ID)),
     Object.keys(change.saved).map((stage) => badge(stage, "good")),
     !change.sent && badge("measured, not sent"),
     tokens > 0 && h("span.muted.last", `about ${f.plural(tokens, "token")} fewer`),
@@ -55,7 +59,7 @@ function panel(trace, change, open) {
   return disclosure("details.change", summary, open, async () => diff(await get(`traces/${trace.id}/changes/${change.key}`)));
 }
 
-function diff({ before, after, rows, sent, reason }) {
+function diff({ key, before, after, rows, sent, reason }) {
   if (!rows) return nothing(prose(`${f.sentence(reason)}.`));
   const sides = [before.split("\n"), after.split("\n")];
   const runs = [];
@@ -65,11 +69,16 @@ function diff({ before, after, rows, sent, reason }) {
     if (runs.at(-1)?.kind !== kind) runs.push({ kind, rows: [] });
     runs.at(-1).rows.push({ kind, indices, left, right });
   }
-  const title = (text, lines) => h("th", { colspan: 2, scope: "colgroup" }, text, h("span.muted", f.plural(lines.length, "line")));
+  const title = (name, side) => {
+    const text = [before, after][side];
+    const save = h("button.small", { type: "button", onclick: () => saveAs(`${key}-${side ? "out" : "in"}.txt`, new Blob([text])) }, "Download");
+    const size = h("span.muted", f.plural(sides[side].length, "line"));
+    return h("th", { colspan: 2, scope: "colgroup" }, name, size, copyButton(text, "Copy", `Copy what ${name.toLowerCase()}`), save);
+  };
   return h(
     "table.diff",
     h("colgroup", h("col.gutter"), h("col"), h("col.gutter"), h("col")),
-    h("thead", h("tr", title("Came in", sides[0]), title(sent ? "Went out" : "Would have gone out", sides[1]))),
+    h("thead", h("tr", title("Came in", 0), title(sent ? "Went out" : "Would have gone out", 1))),
     h("tbody", inPages(runs.flatMap(shortened))),
   );
 }

@@ -16,6 +16,7 @@ export const percent = known((value) => `${decimal(value)}%`);
 export const change = known((value) => `${value > 0 ? "+" : ""}${percent(value)}`);
 export const plural = (number, noun, nouns = `${noun}s`) => `${count(number)} ${number === 1 ? noun : nouns}`;
 export const shortId = (id) => id.slice(0, 8);
+export const shortPath = (path) => path.replace(/^.+[/\\](?=[^/\\]+[/\\][^/\\]+$)/, "…/");
 
 export const money = known((usd, digits = Math.abs(usd) >= 0.1 ? 2 : 4) => {
   if (isNothing(usd)) return "$0";
@@ -56,11 +57,12 @@ const clock = (options) => {
 };
 
 export const moment = clock({ ...DATE, ...SECOND });
+export const minute = clock({ ...DATE, ...MINUTE });
 
 /** As much of a time as tells apart points that are `step` seconds from each other. */
 export function timeLabel(step) {
   if (step >= 86400) return clock(DATE);
-  if (step >= 1800) return clock({ ...DATE, ...MINUTE });
+  if (step >= 1800) return minute;
   return clock(step >= 60 ? MINUTE : SECOND);
 }
 
@@ -76,3 +78,4 @@ export function savedPercent(item) {
 export const promptTokens = (usage) => usage && usage.input + usage.cache_read + usage.cache_write;
 export const sum = (values) => values.reduce((total, value) => total + (value ?? 0), 0);
 export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+export const fullSentence = (text) => sentence(text).replace(/\.?$/, ".");

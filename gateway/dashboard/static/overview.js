@@ -1,35 +1,50 @@
 // Where the money went, and what would have saved more of it.
 
-import { get, link, requestLink } from "./api.js";
+import { advice } from "./advice.js";
+import { get, link, requestLink, scopeOf, timeZone } from "./api.js";
 import { chart } from "./chart.js";
 import { conversationTable } from "./conversations.js";
 import { h } from "./dom.js";
 import * as f from "./format.js";
-import { SAVINGS, TIERS, savingValues } from "./series.js";
+import { missTable } from "./misses.js";
+import { userName, withTitles } from "./names.js";
+import { quota } from "./quota.js";
+import { SAVINGS, TIERS, savingValues, withGaps } from "./series.js";
+import { spendCard } from "./spend.js";
 import { welcome } from "./welcome.js";
 import * as w from "./widgets.js";
 
-const STAGES_SHOWN = 7;
+const STAGES_SHOWN = 6;
 const CAUSES = { expiry: "Expiry", client: "The client", thinwire: "thinwire", unknown: "Unknown" };
 
 export async function overview(route, status) {
-  if (!status.seq) return welcome(status);
-  const { days, user } = route.parameters;
-  const data = await get("overview", { days, user, utc_offset: -60 * new Date().getTimezoneOffset() });
+  const scope = scopeOf(route.parameters);
+  const groupings = ["project", status.users.some(Boolean) && scope.user === undefined ? "user" : "model"];
+  const [data, ...spent] = await Promise.all([
+    get("overview", { ...scope, ...timeZone() }),
+    ...groupings.map((by) => get("spend", { ...scope, by })),
+  ]);
   const { stats } = data;
-  const scope = `${f.plural(stats.requests, "request")} in ${f.plural(stats.conversations, "conversation")}`;
-  const head = w.heading("Overview", user ? `${scope}, of ${user}` : scope, w.rangeChoice(route));
+  if (!status.seq && !stats.requests) return welcome(status);
+  const size = `${f.plural(stats.requests, "request")} in ${f.plural(stats.conversations, "conversation")}`;
+  const head = w.heading("Overview", scope.user === undefined ? size : `${size}, of ${userName(scope.user)}`, w.scopeControls(route, status));
   if (!stats.requests) return [head, w.nothing("No requests in this period.")];
-  const all = h("a", { href: link("conversations", { days, user, sort: "cost" }) }, "All conversations");
+  const dearest = await withTitles(data.conversations);
+  const all = h("a", { href: link("conversations", { ...scope, sort: "cost" }) }, "All conversations");
+  // A project's card says nothing until some request has named one.
+  const shares = spent.filter(({ rows }) => rows.some((row) => row.key)).map(({ by, rows }) => spendCard(by, rows, scope));
   return [
     head,
     headline(stats),
-    advice(data.advice),
     caveats(stats),
     w.card("Spend and net saving", data.timeline && `per ${stepName(data.timeline.step)}`, spend(data)),
-    h("div.pair", stages(stats), misses(data, route)),
+    quota(data.quota),
+    h("div.pair", shares),
+    status.user === null && advice(data.tuning),
+    dearest.length > 0 && w.card("Dearest conversations", all, conversationTable(dearest, status)),
+    misses(data, scope),
+    stages(stats),
     stats.holdout && holdout(stats.holdout),
-    data.conversations.length > 0 && w.card("Dearest conversations", all, conversationTable(data.conversations, status)),
   ];
 }
 
@@ -41,21 +56,12 @@ function headline(stats) {
     ? f.sum(misses.map((miss) => miss.cost_usd))
     : null;
   const hitRate = prompt ? (100 * stats.usage.cache_read) / prompt : null;
-  const onlyObserved = stats.would_save_usd !== null && !stats.optimized;
   return w.tiles(
-    w.tile("Spend", f.money(stats.cost_usd), stats.cost_reason ?? w.costSource(stats.subscription_requests)),
-    onlyObserved
-      ? w.tile("Would have saved", f.money(stats.would_save_usd), "estimate, for balanced mode", "good")
-      : w.savingTile(stats),
+    w.tile("Spend", f.money(stats.cost_usd), stats.cost_reason ?? w.costSource(stats.cost_usd, stats.subscription_cost_usd)),
+    w.savingTile(stats),
     w.tile("Read from cache", f.percent(hitRate), prompt ? `of ${f.compact(prompt)} prompt tokens` : "no usage reported"),
     w.tile("Lost to cache misses", f.money(missCost), `in ${f.plural(missed, "request")}`),
   );
-}
-
-function advice(best) {
-  if (!best) return null;
-  const title = [h("code", best.setting), ` would have saved about ${f.money(best.saving_usd)}.`];
-  return w.notice("good", title, best.why);
 }
 
 function caveats(stats) {
@@ -63,6 +69,7 @@ function caveats(stats) {
   const remedy = "They are left out of the money. The setting `models` can state a model's prices.";
   return [
     stats.unpriced_turns > 0 && w.notice("warn", unpriced, w.prose(remedy)),
+    stats.requests_in_doubt > 0 && w.notice("warn", `The cost of ${f.plural(stats.requests_in_doubt, "request")} is in doubt.`, "Each one's page says why."),
     stats.suspensions.map(({ model, reason }) =>
       w.notice("warn", `Pruning is suspended for ${model} for a day.`, `${f.sentence(reason)}.`),
     ),
@@ -76,15 +83,8 @@ function stepName(step) {
   return step === size ? unit : f.plural(step / size, unit);
 }
 
-function withGaps({ step, points }) {
-  if (step === null) return points;
-  const found = new Map(points.map((point) => [point.at, point]));
-  const times = Array.from({ length: 1 + (points.at(-1).at - points[0].at) / step }, (_, n) => points[0].at + n * step);
-  return times.map((at) => found.get(at) ?? { at });
-}
-
 function spend({ timeline, stats }) {
-  if (!timeline) return w.nothing(`Nothing to draw: ${stats.cost_reason}.`);
+  if (!timeline) return w.nothing(`Nothing to draw: ${stats.cost_reason ?? "the traces of these requests have expired"}.`);
   const label = f.timeLabel(timeline.step ?? 1);
   const points = withGaps(timeline).map(({ at, id, requests = 0, saved = 0, ...costs }) => ({
     values: { ...costs, ...savingValues(saved) },
@@ -115,7 +115,7 @@ function stages(stats) {
   const largest = Math.max(...rows.map((row) => Math.abs(row.weight)));
   const columns = {
     Stage: (row) => h("span", { title: row.title }, row.name),
-    Share: (row) => w.meter(row.weight, largest, row.weight < 0 ? "bad" : "good"),
+    "Share?": (row) => w.meter(row.weight, largest, row.weight < 0 ? "bad" : "good"),
     ">Tokens": (row) => f.compact(row.tokens),
     ">Saved": (row) => w.saving(row.usd, f.digitsFor(Object.values(usd))),
   };
@@ -123,20 +123,13 @@ function stages(stats) {
   return w.card("Saving by stage", "estimates", body);
 }
 
-function misses({ misses: dearest, stats }, { parameters: { days, user } }) {
+function misses({ misses: dearest, stats }, scope) {
   if (!dearest.length) return w.card("Dearest cache misses", null, w.nothing("No request missed the cache."));
-  const digits = f.digitsFor(dearest.map((trace) => trace.cache_miss.cost_usd));
-  const columns = {
-    Cause: (trace) => h("a.row", { href: requestLink(trace) }, w.prose(f.sentence(trace.cache_miss.cause))),
-    When: (trace) => h("span.muted.fixed", f.moment(trace.at)),
-    ">Tokens": (trace) => f.compact(trace.cache_miss.tokens),
-    ">Extra cost": (trace) => f.money(trace.cache_miss.cost_usd, digits),
-  };
   const causes = Object.entries(stats.cache_misses).map(([by, miss]) =>
     h("li", `${CAUSES[by] ?? by}: ${f.plural(miss.requests, "miss", "misses")}`, h("b", f.money(miss.cost_usd))),
   );
-  const all = h("a", { href: link("requests", { days, user, show: "misses" }) }, "All misses");
-  return w.card("Dearest cache misses", all, w.table(columns, dearest), h("ul.legend", causes));
+  const all = h("a", { href: link("requests", { ...scope, show: "misses" }) }, "All misses");
+  return w.card("Dearest cache misses", all, h("ul.legend.above", causes), missTable(dearest));
 }
 
 function holdout(groups) {
@@ -147,10 +140,10 @@ function holdout(groups) {
   const tones = { lower: "good", higher: "bad" };
   const columns = {
     "Mean per conversation": (row) => row.name,
-    [`>Treated (${f.count(groups.treated_conversations)})`]: (row) => row.show(row.treated),
-    [`>Left alone (${f.count(groups.holdout_conversations)})`]: (row) => row.show(row.holdout),
+    [`>Treated (${f.count(groups.treated_conversations)})?`]: (row) => row.show(row.treated),
+    [`>Left alone (${f.count(groups.holdout_conversations)})?`]: (row) => row.show(row.holdout),
     ">Change": (row) => f.change(row.change_percent),
-    ">95% interval": (row) => row.interval_percent?.map((end) => f.change(end)).join(" to ") ?? f.change(null),
+    ">95% interval?": (row) => row.interval_percent?.map((end) => f.change(end)).join(" to ") ?? f.change(null),
     Verdict: (row) => (row.verdict ? w.badge(row.verdict, tones[row.verdict]) : h("span.muted", f.sentence(row.reason))),
   };
   return w.card("Holdout", "measured, so it includes the model's own reaction", w.table(columns, rows));

@@ -4,45 +4,52 @@ import { conversationLink, get } from "./api.js";
 import { changeList } from "./diff.js";
 import { h } from "./dom.js";
 import * as f from "./format.js";
-import { badges } from "./requests.js";
-import { PARTS, TIERS, contextOf } from "./series.js";
+import { causeOf } from "./misses.js";
+import { clientName } from "./names.js";
+import { badges, failureOf } from "./requests.js";
+import { PARTS, TIERS, contextOf, measure } from "./series.js";
 import * as w from "./widgets.js";
 
 const OUTCOMES = { optimized: "optimised", verbatim: "verbatim" };
+const LARGEST = 4;
 const TONES = { changed: "good", "would change": "good", refused: "warn" };
 
 export async function request({ id }, status) {
-  const [trace, changes] = await Promise.all([get(`traces/${id}`), get(`traces/${id}/changes`)]);
-  const facts = [f.moment(trace.at), `${trace.method} ${trace.path}`, trace.model, trace.user, `${trace.mode} mode`];
+  const trace = await get(`traces/${id}`);
+  const [changes, { cache_miss, ...sources }] = await Promise.all([get(`traces/${trace.id}/changes`), get(`traces/${trace.id}/context`)]);
+  const facts = [f.moment(trace.at), trace.project, clientName(trace.client), trace.model, trace.user, `${trace.method} ${trace.path}`];
   const href = trace.conversation && conversationLink(trace.conversation, trace.user);
   return [
     w.heading(
       ["Request ", h("span.id", trace.id)],
-      facts.filter(Boolean).join(" · "),
+      w.dotted(facts, trace.mode && `${trace.mode} mode`),
       badges(trace, status),
       href && h("a.button", { href }, "Its conversation"),
+      w.copyButton(trace.id, "Copy id"),
+      w.download("JSON", `thinwire-${trace.id}.json`, `traces/${trace.id}`),
     ),
-    notices(trace),
+    notices(trace, cache_miss),
     headline(trace),
-    h("div.trio", stages(trace), usage(trace), context(trace)),
-    w.card("What changed", otherEdits(trace), changeList(trace, changes)),
+    h("div.trio", stages(trace), usage(trace), context(trace, sources)),
+    w.card("What changed", otherEdits(trace), changeList(trace, changes, sources.blocks)),
   ];
 }
 
-function notices({ error, cache_miss: miss, warnings }) {
+function notices(trace, miss) {
+  const error = failureOf(trace);
   const missTitle = miss && `A cache miss of ${f.count(miss.tokens)} tokens added ${f.money(miss.cost_usd)}.`;
   return [
     error && w.notice("bad", "The request failed.", w.prose(`${f.sentence(error)}.`)),
-    miss && w.notice("bad", missTitle, w.prose(`Cause: ${miss.cause}.`)),
-    warnings.map((warning) => w.notice("warn", "Warning.", w.prose(`${f.sentence(warning)}.`))),
+    miss && w.notice("bad", missTitle, causeOf(miss), h("p.remedy", w.prose(miss.remedy))),
+    trace.warnings.map((warning) => w.notice("warn", "Warning.", w.prose(`${f.sentence(warning)}.`))),
   ];
 }
 
 function headline(trace) {
-  const source = w.costSource(trace.subscription);
+  const source = w.costSource(trace.cost_usd, trace.subscription && trace.cost_usd);
   const observed = `estimate, with ${f.plural(trace.would_save_tokens, "token")} fewer`;
   return w.tiles(
-    w.tile("Cost", f.money(trace.cost_usd), trace.cost_usd === null ? trace.cost_reason : source),
+    w.tile("Cost", f.money(trace.cost_usd), trace.cost_reason ? w.prose(trace.cost_reason) : source),
     trace.would_save_tokens === null
       ? w.savingTile(trace)
       : w.tile("Would have saved", f.money(trace.would_save_usd), observed, w.toneOf(trace.would_save_usd)),
@@ -60,7 +67,7 @@ function stages(trace) {
     Stage: (stage) => stage.name,
     Result: (stage) => w.badge(stage.status, TONES[stage.status]),
     Note: (stage) => h("span", { title: figures(stage).join("\n") }, w.prose(stage.note)),
-    ">Time": took,
+    ">Time?": took,
   };
   const whole = trace.total_ms === null ? null : trace.total_ms / 1000;
   return w.card(
@@ -81,13 +88,18 @@ function usage({ usage: tokens, cost, cost_reason: reason }) {
   return w.card("Usage", "as reported", w.shares(TIERS, cost ?? tokens), lines);
 }
 
-function context(trace) {
+function context(trace, { tools, files }) {
   if (!Object.keys(trace.context).length) return null;
   const tokens = contextOf(trace);
   const lines = PARTS.filter(({ key }) => tokens[key] >= 0.5).map(({ key, label }) =>
     h("div.line", w.swatch(key), label, h("b", f.count(tokens[key]))),
   );
-  return w.card("Context", "tokens, estimated", w.shares(PARTS, tokens), lines);
+  const largest = (title, sizes, shorten) => {
+    const line = ([name, size]) => h("div.line", { title: name }, h("span.clipped", shorten(name)), h("b", f.count(size * measure(trace).scale)));
+    return Object.keys(sizes).length > 0 && [h("h3", title), Object.entries(sizes).slice(0, LARGEST).map(line)];
+  };
+  const sources = [largest("Results by tool, as they came", tools, String), largest("By file", files, f.shortPath)];
+  return w.card("Context", "tokens, estimated", w.shares(PARTS, tokens), lines, sources);
 }
 
 /** Edits that replaced no tool result, such as cache marks. */

@@ -3,6 +3,8 @@
 import { get, link, requestLink } from "./api.js";
 import { h } from "./dom.js";
 import * as f from "./format.js";
+import { missTable } from "./misses.js";
+import { userName } from "./names.js";
 import { welcome } from "./welcome.js";
 import * as w from "./widgets.js";
 
@@ -14,20 +16,33 @@ const FILTERS = {
   misses: { misses: true },
   errors: { errors: true },
 };
+const REFUSALS = {
+  400: "rejected the request as invalid",
+  401: "did not accept the credentials",
+  403: "denied access",
+  404: "has no such route or model",
+  413: "found the request too large",
+  429: "applied a rate limit or a quota",
+  529: "was overloaded",
+};
 
 export async function requests(route, status) {
   if (!status.seq) return welcome(status);
-  const { show, days, user, model, conversation, before } = route.parameters;
-  const found = await get("traces", { ...FILTERS[show], days, user, model, conversation, before, last: PAGE + 1 });
-  const scope = [
-    conversation && `Of conversation ${f.shortId(conversation)}.`,
-    user && `Of ${user}.`,
-    before ? "Older requests." : "New ones appear as they end.",
-  ];
-  const controls = [modelSearch(route), w.choice("Show", route, "show", Object.entries(SHOWN)), w.rangeChoice(route)];
+  const { show, days, user, model, conversation, project, client, session, before } = route.parameters;
+  const chosen = { ...FILTERS[show], days, user, model, conversation, project, client, session };
+  const found = await get("traces", { ...chosen, before, last: PAGE + 1 });
+  const table = show === "misses" ? missTable : requestTable;
   return [
-    w.heading("Requests", scope.filter(Boolean).join(" "), controls),
-    h("section.card", found.length ? requestTable(found.slice(0, PAGE), status) : w.nothing("No request matches.")),
+    w.heading(
+      "Requests",
+      before ? "Older requests." : "New ones appear as they end.",
+      w.narrowings(route, "conversation", "project", "client", "session"),
+      modelSearch(route),
+      w.choice("Show", route, "show", SHOWN),
+      w.scopeControls(route, status),
+      w.download("CSV", "thinwire-requests.csv", "traces.csv", chosen),
+    ),
+    h("section.card", found.length ? table(found.slice(0, PAGE), status) : w.nothing("No request matches.")),
     w.pager(route, {
       Newest: before && { before: null },
       Older: found.length > PAGE && { before: found[PAGE - 1].seq },
@@ -41,19 +56,27 @@ function modelSearch({ path, parameters }) {
   return h("input", { type: "search", value: parameters.model ?? "", onchange, ...words });
 }
 
+/** Why a request failed, if it did. A trace's `error` is thinwire's own, and not the provider's. */
+export function failureOf({ error, status }) {
+  if (error || status < 400) return error;
+  return `the provider ${REFUSALS[status] ?? (status >= 500 ? "had an error of its own" : "refused the request")}`;
+}
+
 /** `alone`: all are of one conversation, and may have the number of their `turn`. */
 export function requestTable(rows, status, { alone = false } = {}) {
+  const story = (trace) => h("div.story", badges(trace, status), h("span.muted.clipped", failureOf(trace) ?? trace.reason));
   const columns = {
-    Time: (trace) => h("a.row.fixed", { href: requestLink(trace) }, f.moment(trace.at)),
-    ">Turn": alone && ((trace) => trace.turn),
-    User: !alone && rows.some((trace) => trace.user) && ((trace) => trace.user),
-    Model: !alone && ((trace) => h("span.clipped.short", trace.model ?? `${trace.method} ${trace.path}`)),
-    "What happened": (trace) => h("div.story", badges(trace, status), h("span.muted.clipped", trace.error ?? trace.reason)),
-    ">Prompt": (trace) => f.compact(f.promptTokens(trace.usage)),
-    ">Cost": (trace) => f.money(trace.cost_usd, 4),
-    ">Saved (est.)": (trace) => w.saving(f.savedUsd(trace), 4),
+    Time: (trace) => h("a.row.time", { href: requestLink(trace) }, f.moment(trace.at)),
+    ">Turn?": alone && ((trace) => trace.turn),
+    "User?": !alone && status.users.some(Boolean) && ((trace) => userName(trace.user)),
+    "Project?": !alone && rows.some((trace) => trace.project) && ((trace) => h("span.clipped.short", trace.project)),
+    "Model?": !alone && ((trace) => h("span.clipped.short", trace.model ?? `${trace.method} ${trace.path}`)),
+    "What happened": story,
+    ">Prompt?": (trace) => f.compact(f.promptTokens(trace.usage)),
+    ">Cost": (trace) => w.cost(trace.cost_usd, 4, trace.subscription),
+    ">Saved (est.)?": (trace) => w.savingCell(trace, 4),
   };
-  return w.table(columns, rows);
+  return [w.table(columns, rows), w.equivalentNote(rows.some((trace) => trace.subscription))];
 }
 
 export function badges(trace, status) {

@@ -26,16 +26,29 @@ export const SAVINGS = series({ saved: "Net saving (estimate)", lost: "Net loss 
 
 export const savingValues = (usd) => (isNothing(usd) ? {} : usd > 0 ? { saved: usd } : { lost: usd });
 
+/** A timeline's points, with an empty one for each step in which nothing happened. */
+export function withGaps({ step, points }) {
+  if (step === null) return points;
+  const found = new Map(points.map((point) => [point.at, point]));
+  const times = Array.from({ length: 1 + (points.at(-1).at - points[0].at) / step }, (_, n) => points[0].at + n * step);
+  return times.map((at) => found.get(at) ?? { at });
+}
+
 // Dense text has more tokens than its size suggests. Past this, the provider counted something
 // that sizes do not show, such as images or a history that it holds itself.
 const MAX_SCALE = 1.3;
 
+/** The prompt's tokens as the client sent it, and the factor by which sizes explain them. */
+export function measure(trace) {
+  const estimated = sum(Object.values(trace.context));
+  const whole = trace.usage ? (trace.context_tokens ?? promptTokens(trace.usage)) + Math.max(0, trace.tokens_saved) : estimated;
+  return { estimated, whole, scale: estimated ? Math.min(MAX_SCALE, whole / estimated) : 1 };
+}
+
 /** Tokens by part, estimated from sizes. What was sent adds up to the provider's own count. */
 export function contextOf(trace) {
   const saved = Math.max(0, trace.tokens_saved);
-  const estimated = sum(Object.values(trace.context));
-  const whole = trace.usage ? promptTokens(trace.usage) + saved : estimated;
-  const scale = estimated ? Math.min(MAX_SCALE, whole / estimated) : 1;
+  const { estimated, whole, scale } = measure(trace);
   const parts = Object.fromEntries(Object.entries(trace.context).map(([key, n]) => [key, n * scale]));
   parts.unseen = Math.max(0, Math.round(whole - estimated * scale));
   // Only results shrink, apart from the calls that go with results that were pruned whole.
@@ -46,4 +59,19 @@ export function contextOf(trace) {
     owed -= taken;
   }
   return { ...parts, saved };
+}
+
+/** The series of a context that is split among these tools or files. */
+export function sourceSeries(names, shorten = String) {
+  const named = names.map((name, index) => ({ key: `source${index}`, label: shorten(name), title: name }));
+  return [{ key: "unseen", label: "Not tool results" }, { key: "tools", label: "Other results" }, ...named];
+}
+
+/** For `sourceSeries`. `sizes` has the estimated tokens of each name. */
+export function sourcesOf(trace, sizes = []) {
+  const { whole, scale } = measure(trace);
+  const results = (trace.context.results ?? 0) * scale;
+  const named = Object.fromEntries(sizes.map((size, index) => [`source${index}`, size * scale]));
+  const others = Math.max(0, Math.round(results - sum(Object.values(named))));
+  return { unseen: Math.max(0, whole - results), tools: others, ...named };
 }

@@ -1,23 +1,29 @@
 // The empty state: how to connect a client.
 
 import { h } from "./dom.js";
-import { card, heading } from "./widgets.js";
+import { card, commands, heading, prose } from "./widgets.js";
+
+const way = (title, text, lines) => card(title, null, h("p.muted", prose(text)), commands(lines));
 
 export function welcome(status) {
-  const prefix = location.pathname.startsWith("/t/") ? "/t/TOKEN" : "";
-  const base = `${status.is_gateway ? location.origin : `http://127.0.0.1:${status.port}`}${prefix}`;
+  const origin = status.url ?? (status.is_gateway ? location.origin : `http://127.0.0.1:${status.port}`);
+  const isTeams = status.is_gateway && status.needs_token;
+  const base = status.needs_token ? `${origin}/t/TOKEN` : origin;
   const variables = [`export ANTHROPIC_BASE_URL=${base}`, `export OPENAI_BASE_URL=${base}/v1`];
-  const way = (title, text, lines) => card(title, null, h("p.muted", text), h("pre.commands", lines.join("\n")));
+  const ownToken = status.needs_token ? " Put your token in place of TOKEN." : "";
   return h(
     "div.welcome",
     heading("No requests yet", "Connect a client. Its first request appears here by itself."),
-    way("Run an agent through thinwire", "This starts the client with a gateway of its own.", [
-      "thinwire exec -- claude",
-      "thinwire exec -- codex",
-    ]),
+    isTeams
+      ? way("Run an agent through this gateway", `The same works for \`codex\`, \`gemini\` and \`opencode\`.${ownToken}`, [
+          `export THINWIRE_URL=${origin}`,
+          "export THINWIRE_TOKEN=TOKEN",
+          "thinwire exec -- claude",
+        ])
+      : way("Run an agent through thinwire", "`thinwire install` does this for you in every new shell.", ["thinwire exec -- claude"]),
     way(
       "Or point any client at the gateway",
-      `The client's API key passes through, and is never stored.${prefix && " Put your token in place of TOKEN."}`,
+      `The client's API key passes through, and is never stored.${ownToken}`,
       status.is_gateway ? variables : ["thinwire serve", "", "# in the client's shell", ...variables],
     ),
     way("Or try it without a key", "This plays the bundled corpus, and says how to browse it.", ["thinwire demo"]),

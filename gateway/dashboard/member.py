@@ -1,0 +1,97 @@
+"""The dashboard of a team's member: the page is served here, and its figures by the gateway.
+
+The member's token stays in this process, and titles come from the logs on the member's machine.
+"""
+
+import asyncio
+import json
+import re
+from contextlib import suppress
+
+import aiohttp
+from aiohttp import web
+from multidict import CIMultiDict
+from yarl import URL
+
+from ..access import Refusal, Visitor
+from ..config.settings import Settings
+from ..headers import TOKEN_HEADER
+from ..reports.titles import titles_of
+from ..upstream import Upstream, cause_of
+from .pages import page
+from .routes import GUARDS, PREFIX, error_response, outside_the_folder
+
+_SECONDS = 30
+_ROUTE = re.compile(r"api(?:/[0-9A-Za-z][0-9A-Za-z_.-]*)+")
+_TYPES = ("application/json", "text/plain", "text/csv")
+
+
+class MemberRoutes:
+    def __init__(self, settings: Settings) -> None:
+        """`settings` has the gateway's `url`, and the member's `token` for it."""
+        assert settings.url is not None
+        self._base = URL(settings.url) / "thinwire"
+        self._origin = str(self._base.origin())  # the path may hold a token
+        token = settings.token
+        self._headers = CIMultiDict({TOKEN_HEADER: token.get_secret_value()} if token else {})
+        self._upstream = Upstream(settings)
+
+    async def handle(self, request: web.Request, visitor: Visitor) -> web.StreamResponse:
+        response = outside_the_folder(request, visitor)
+        if response is None:
+            response = await self._answer(request, visitor.path.removeprefix(f"{PREFIX}/"))
+        response.headers.update(GUARDS)
+        return response
+
+    async def close(self) -> None:
+        await self._upstream.close()
+
+    async def problem(self) -> str | None:
+        """Why the gateway gives this member no figures, if it doesn't."""
+        try:
+            await self._status()
+        except Refusal as refusal:
+            return str(refusal)
+        return None
+
+    async def _answer(self, request: web.Request, path: str) -> web.Response:
+        if not _ROUTE.fullmatch(path):
+            return await asyncio.to_thread(page, path) or error_response(404, "no such route")
+        if path == "api/titles":
+            sessions = request.query.get("sessions", "").split(",")
+            return web.json_response(await asyncio.to_thread(titles_of, sessions))
+        try:
+            if path == "api/status":
+                return web.json_response(await self._status() | {"url": self._origin})
+            status, content_type, body = await self._get(
+                (self._base / path).with_query(request.query)
+            )
+        except Refusal as refusal:
+            return error_response(502, str(refusal))
+        return web.Response(status=status, body=body, content_type=content_type, charset="utf-8")
+
+    async def _status(self) -> dict[str, object]:
+        status, _, body = await self._get(self._base / "api/status")
+        with suppress(ValueError):
+            if status == 200 and isinstance(found := json.loads(body), dict) and "seq" in found:
+                return found
+        raise self._unexpected(status)
+
+    async def _get(self, url: URL) -> tuple[int, str, bytes]:
+        try:
+            async with (
+                asyncio.timeout(_SECONDS),
+                await self._upstream.send("GET", url, self._headers, b"") as reply,
+            ):
+                if reply.status == 401 or reply.content_type not in _TYPES:
+                    raise self._unexpected(reply.status)
+                return reply.status, reply.content_type, await reply.read()
+        except (aiohttp.ClientError, TimeoutError) as error:
+            raise Refusal(502, f"no answer from {self._origin}: {cause_of(error)}") from error
+
+    def _unexpected(self, status: int) -> Refusal:
+        if status == 401:
+            why = "denied access. Set THINWIRE_TOKEN to your token for it"
+        else:
+            why = f"answered {status} where thinwire would give figures. Check THINWIRE_URL"
+        return Refusal(502, f"the gateway at {self._origin} {why}")
