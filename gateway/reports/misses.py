@@ -23,10 +23,7 @@ _PREVIOUS = (
     " WHERE conversation = ? AND user = ? AND is_turn AND at < ? ORDER BY at DESC LIMIT 1"
 )
 
-_START_AFRESH = (
-    "Before a long break, compact the conversation. After one, a new conversation is cheaper"
-    " if the old history is not needed."
-)
+_START_AFRESH = "Compact before a long break, or start a new conversation after it."
 _REMEDIES = {
     "model": "Each model has its own cache. Switch early, or hand the task to a sub-agent.",
     "history": (
@@ -88,8 +85,8 @@ class _MissedTurn:
             return _START_AFRESH
         if not self._growth.can_refresh:
             return (
-                "This cache can't be refreshed: that needs Anthropic's own API, and no thinking"
-                f" budget, forced tool or output format. {_START_AFRESH}"
+                "Keep-warm can't help: it needs Anthropic's own API, and a request with no"
+                f" thinking budget, forced tool or output format. {_START_AFRESH}"
             )
         if not self._would_refreshes_pay():
             return f"Refreshes for so long would cost more than this miss. {_START_AFRESH}"

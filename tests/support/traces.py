@@ -32,7 +32,8 @@ def store_traces(home, traces):
 
 def with_json(name="order", **fields):
     """A conversation whose one tool result thinwire rewrites."""
-    return Conversation(prompt=f"List each {name}.", **fields).run("orders", padded_json(name=name))
+    talk = Conversation(prompt=f"List each {name}.", **fields)
+    return talk.call("list_orders", {}, padded_json(name=name))
 
 
 async def play_miss_and_loop(gateway, provider):
@@ -45,7 +46,7 @@ async def play_miss_and_loop(gateway, provider):
         traces.append(await gateway.send(talk, {"x-replay-seconds": str(seconds)}))
 
     await send(0, 0, 40_000)
-    talk.run("orders", padded_json())
+    talk.call("list_orders", {}, padded_json())
     await send(10, 40_000, 1000)
     talk.chat()
     await send(610, 0, 42_000)

@@ -2,6 +2,7 @@
 
 import { h } from "./dom.js";
 import * as f from "./format.js";
+import { clientName } from "./names.js";
 import * as w from "./widgets.js";
 
 const TONES = { recommended: "good", applied: "", "not recommended": "muted", "needs a trial": "warn" };
@@ -12,8 +13,8 @@ export function advice(tuning) {
     return w.notice("good", w.prose("Run `thinwire tune`."), text);
   }
   const lever = ({ name, client, summary, reason, risk, state, command }) => [
-    h("div", h("strong", name), client && h("span.muted", ` · ${client}`)),
-    h("p.muted.remedy", w.prose([summary, state === "recommended" ? risk : reason].filter(Boolean).map(f.fullSentence).join(" "))),
+    h("div", h("strong", name), client && h("span.muted", ` · ${clientName(client)}`)),
+    h("p.muted.remedy", w.prose([summary, state === "recommended" ? risk && `Risk: ${risk}` : reason].filter(Boolean).map(f.fullSentence).join(" "))),
     command && state === "needs a trial" && h("p.remedy", h("code", command), w.copyButton(command, "Copy", `Copy the trial of ${name}`)),
   ];
   const columns = {

@@ -10,7 +10,7 @@ import { request } from "./request.js";
 import { requests } from "./requests.js";
 import { spend } from "./spend.js";
 import { trials } from "./trials.js";
-import { heading, prose } from "./widgets.js";
+import { equivalentNote, heading, prose } from "./widgets.js";
 
 const LISTS = new Map(Object.entries({ "": overview, spend, conversations, requests, trials, find }));
 const ITEMS = new Map(Object.entries({ conversations: conversation, requests: request }));
@@ -67,6 +67,7 @@ function present(route, content) {
   const focused = main.contains(document.activeElement) && keyOf(document.activeElement);
   const unfolded = route.path === shown.path ? [...main.querySelectorAll("details[data-key][open]")].map(keyOf) : [];
   fill(main, content);
+  if (main.querySelector(".equivalent")) main.append(equivalentNote());
   for (const details of main.querySelectorAll("details[data-key]")) details.open = unfolded.includes(keyOf(details));
   if (SCOPED.includes(route.view)) scope = scopeOf(route.parameters);
   document.title = `${main.querySelector("h1").textContent} · thinwire`;

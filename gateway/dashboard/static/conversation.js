@@ -10,7 +10,7 @@ import { requestTable } from "./requests.js";
 import { PARTS, SAVINGS, contextOf, savingValues, sourceSeries, sourcesOf } from "./series.js";
 import * as w from "./widgets.js";
 
-const LISTED = 15;
+const LISTED = 10;
 const MISSES_LISTED = 5;
 const SPLITS = { "": "By part", tools: "By tool", files: "By file" };
 const MARKS = { miss: "Cache miss", prune: "Pruning", recall: "Recall", loop: "Repeated call" };
@@ -85,11 +85,11 @@ const pointOf = (trace) => ({
 function contextCard(route, turns, total, threshold, sources) {
   const valuesOf = sources ? (trace) => sourcesOf(trace, sources.tokens[trace.id]) : contextOf;
   const points = turns.map((trace) => ({ ...pointOf(trace), values: valuesOf(trace), marks: marksOf(trace, threshold) }));
-  const series = sources ? sourceSeries(sources.names, sources.split === "files" ? f.shortPath : String) : PARTS;
+  const series = sources ? sourceSeries(sources.names, points.at(-1).values, sources.split === "files" ? f.shortPath : String) : PARTS;
   const label = "Context by turn";
   const notes = [
     turns.length < total && `These are the last ${f.count(turns.length)} turns.`,
-    sources ? "Tokens as the client sent them, before thinwire's changes." : "The solid part of a bar is the provider's count of tokens.",
+    sources ? "Tokens as the client sent them, before thinwire's changes. The legend has the last turn's." : "The solid part of a bar is the provider's count of tokens.",
     sources?.names.length === 0 ? `No ${sources.split} were noted for this conversation.` : "The split is estimated from sizes.",
   ];
   return w.card(

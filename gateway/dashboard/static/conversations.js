@@ -55,5 +55,5 @@ export function conversationTable(rows, status) {
     ">Saved (est.)": (row) => w.savingCell(row, digits),
     ">Saved %?": w.savedShare,
   };
-  return [w.table(columns, rows), w.equivalentNote(rows.some((row) => row.subscription_cost_usd))];
+  return w.table(columns, rows);
 }

@@ -7,20 +7,20 @@ import * as w from "./widgets.js";
 
 export const causeOf = ({ cause, changed }) => [w.prose(`${f.sentence(cause)}.`), changed && [" ", w.prose(changed)]];
 
-/** A remedy is given once, with the first miss that it fits. */
+/** A remedy is not repeated from the row above. */
 export function missTable(traces) {
   const digits = f.digitsFor(traces.map((trace) => trace.cache_miss.cost_usd));
   const cause = (trace) => {
     const { remedy } = trace.cache_miss;
-    const isFirst = traces.find((other) => other.cache_miss.remedy === remedy) === trace;
-    return [h("a.row", { href: requestLink(trace) }, causeOf(trace.cache_miss)), isFirst && h("p.muted.remedy", w.prose(remedy))];
+    const isNew = traces[traces.indexOf(trace) - 1]?.cache_miss.remedy !== remedy;
+    return [h("a.row", { href: requestLink(trace) }, causeOf(trace.cache_miss)), isNew && h("p.muted.remedy", w.prose(remedy))];
   };
   const columns = {
     Cause: cause,
-    "Project?": traces.some((trace) => trace.project) && ((trace) => h("span.clipped.short", trace.project)),
+    "Project?": new Set(traces.map((trace) => trace.project)).size > 1 && ((trace) => h("span.clipped.short", trace.project)),
     "When?": (trace) => h("span.muted.fixed", f.minute(trace.at)),
     ">Tokens?": (trace) => f.compact(trace.cache_miss.tokens),
     ">Extra cost": (trace) => w.cost(trace.cache_miss.cost_usd, digits, trace.subscription),
   };
-  return [w.table(columns, traces), w.equivalentNote(traces.some((trace) => trace.subscription))];
+  return w.table(columns, traces);
 }

@@ -76,7 +76,7 @@ export function requestTable(rows, status, { alone = false } = {}) {
     ">Cost": (trace) => w.cost(trace.cost_usd, 4, trace.subscription),
     ">Saved (est.)?": (trace) => w.savingCell(trace, 4),
   };
-  return [w.table(columns, rows), w.equivalentNote(rows.some((trace) => trace.subscription))];
+  return w.table(columns, rows);
 }
 
 export function badges(trace, status) {

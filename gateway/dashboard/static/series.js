@@ -1,6 +1,6 @@
 // What the charts stack, from the bottom up.
 
-import { isNothing, promptTokens, sum } from "./format.js";
+import { compact, isNothing, promptTokens, sum } from "./format.js";
 
 const series = (labels) => Object.entries(labels).map(([key, label]) => ({ key, label }));
 
@@ -61,10 +61,11 @@ export function contextOf(trace) {
   return { ...parts, saved };
 }
 
-/** The series of a context that is split among these tools or files. */
-export function sourceSeries(names, shorten = String) {
+/** The series of a context that is split among these tools or files, with their `latest` tokens. */
+export function sourceSeries(names, latest, shorten) {
   const named = names.map((name, index) => ({ key: `source${index}`, label: shorten(name), title: name }));
-  return [{ key: "unseen", label: "Not tool results" }, { key: "tools", label: "Other results" }, ...named];
+  const all = [...named, { key: "tools", label: "Other results" }, { key: "unseen", label: "Not tool results" }];
+  return all.map((one) => ({ ...one, total: compact(Math.round(latest[one.key] ?? 0)) }));
 }
 
 /** For `sourceSeries`. `sizes` has the estimated tokens of each name. */

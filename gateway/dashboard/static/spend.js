@@ -60,7 +60,7 @@ function spendTable(rows, by, scope, isDetailed) {
     ">Saved (est.)": (row) => w.savingCell(row, digits),
     ">Saved %?": isDetailed && w.savedShare,
   };
-  return [w.table(columns, rows), w.equivalentNote(rows.some((row) => row.subscription_requests))];
+  return w.table(columns, rows);
 }
 
 function nameOf({ key, title, others }, by, scope) {

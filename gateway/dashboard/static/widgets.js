@@ -38,11 +38,10 @@ export function costSource(usd, subscriptionUsd) {
 
 /** A cost in a row, with a sign where a subscription covered some or all of it. */
 export function cost(usd, digits, isEquivalent) {
-  return [isEquivalent && usd != null && h("span.muted", "≈ "), money(usd, digits)];
+  return [isEquivalent && usd != null && h("span.muted.equivalent", "≈ "), money(usd, digits)];
 }
 
-export const equivalentNote = (isNeeded) =>
-  isNeeded && h("p.footnote", "≈ includes requests on a subscription, at their API-price equivalent.");
+export const equivalentNote = () => h("p.footnote", "A cost with ≈ includes requests on a subscription, at their API-price equivalent.");
 
 /** Whether `observe` has measured a saving where none was made. */
 const isOnlyMeasured = (item) => item.would_save_usd != null && isNothing(savedUsd(item) ?? 0);

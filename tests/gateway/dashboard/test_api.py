@@ -34,6 +34,15 @@ def routes_of(trace):
     return (one, f"{one}/changes", f"{one}/changes/{key}", *own)
 
 
+def more_routes_of(trace):
+    return (
+        f"api/traces/{trace.id}/context",
+        f"api/conversations/{trace.conversation}/context",
+        f"api/session?session={trace.conversation}",
+        f"api/find?id={trace.id}",
+    )
+
+
 async def test_a_trace_its_change_and_its_original(gateway, provider):
     trace = await gateway.send(with_json())
     one, changes, change, _, recall = [await get(gateway, path) for path in routes_of(trace)]
@@ -60,17 +69,20 @@ async def test_a_user_sees_only_their_own_traffic_on_every_route(start_gateway):
     gateway = await start_gateway(token="admin", users={"ann": "a", "bo": "b"})
     anns = await gateway.send(with_json("apple"), {"x-thinwire-token": "a"})
     bos = await gateway.send(with_json("berry", model="gpt-6.2-sol"), {"x-thinwire-token": "b"})
-    lists = [f"api/{name}" for name in ("status", "stats", "overview", "conversations", "traces")]
-    assert len(lists) + len(routes_of(bos)) == len(api._ROUTES)
+    names = "status stats overview conversations traces traces.csv spend spend.csv"
+    lists = [f"api/{name}" for name in names.split()]
+    items, local = (*routes_of(bos), *more_routes_of(bos)), ("api/titles", "api/trials")
+    assert len(lists) + len(items) + len(local) == len(api._ROUTES)
 
-    for path in routes_of(bos):
+    for path in items:
         await get(gateway, path, "a", status=404)
         await get(gateway, path, "b")
         await get(gateway, path, "admin")
     await get(gateway, f"api/traces/{anns.id}/changes/{key_of(bos)}", "a", status=404)
-    for path in (*lists, *routes_of(bos)):
-        await get(gateway, f"{path}?user=bo", "a", status=403)
+    for path in (*lists, *items, *local):
+        await get(gateway, f"{path.partition('?')[0]}?user=bo", "a", status=403)
         await get(gateway, path, status=401)
+    assert (await get(gateway, "api/status", "a"))["users"] == []
     for path in lists[1:]:
         mine = await get(gateway, path, "a")
         assert mine == await get(gateway, f"{path}?user=ann", "admin")
@@ -160,7 +172,7 @@ async def test_slow_queries_hold_up_neither_proxying_nor_health(gateway, monkeyp
     assert (await gateway.send(Conversation())).status == 200
     assert (await get(gateway, "health"))["status"] == "ok"
     released.set()
-    assert await loading == [{"released": True}] * 40
+    assert [answer["released"] for answer in await loading] == [True] * 40
 
 
 ODD = {
