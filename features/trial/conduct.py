@@ -1,0 +1,104 @@
+"""Carry out a trial, one run at a time, until it is finished or has to stop."""
+
+import asyncio
+import math
+import signal
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from ..clients.launch import require_program
+from .attempt import Attempt, Halt
+from .copies import environment, resolve_commit, take_snapshot
+from .journal import Journal
+from .meter import Run
+from .plan import Slot, Trial, is_path
+from .report import TrialReport, make_report
+from .tasks import Task
+
+BUDGET_REACHED = "The budget is spent. To go on, run the same command with a higher --budget-usd."
+INTERRUPTED = "The trial was interrupted. To go on, run the same command again."
+_ENDING_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP")
+
+Snapshots = dict[str, tuple[Path, Path]]  # by task: a repository, and the task's folder in it
+
+
+def slots_left(trial: Trial, journal: Journal) -> list[Slot]:
+    """A run that called no model is made again: its cause, such as a login, may be put right."""
+    done = {slot for slot, run in journal.finished.items() if run.requests or run.solved}
+    return [slot for slot in trial.schedule(journal.opening.seed) if slot not in done]
+
+
+@contextmanager
+def prepared(trial: Trial, journal: Journal) -> Iterator[Snapshots]:
+    """Copies each starting point once, and finds what would stop a run before any has begun."""
+    with tempfile.TemporaryDirectory(prefix="thinwire-", ignore_cleanup_errors=True) as place:
+        taken: dict[object, tuple[Path, Path]] = {}
+        snapshots: Snapshots = {}
+        for task in trial.tasks.tasks:
+            task = _pinned(task, journal)
+            if (start := (task.folder, task.commit)) not in taken:
+                root = Path(place).resolve() / str(len(taken))
+                taken[start] = root, take_snapshot(task, root)
+            snapshots[task.name] = root, within = taken[start]
+            # A program that is given by its path may be one that the setup or the agent makes.
+            if isinstance(task.check, tuple) and not is_path(task.check[0]):
+                require_program(task.check[0], environment())
+            for arm in trial.arms:
+                trial.launch_plan(task, arm, root / within, journal.folder)
+        yield snapshots
+
+
+def _pinned(task: Task, journal: Journal) -> Task:
+    commits = journal.opening.commits
+    if task.commit and task.name not in commits:
+        commits[task.name] = resolve_commit(task)
+    return replace(task, commit=commits.get(task.name))
+
+
+async def conduct(
+    trial: Trial,
+    journal: Journal,
+    snapshots: Snapshots,
+    on_begin: Callable[[Run], None],
+    on_end: Callable[[Run], None],
+) -> TrialReport:
+    halt, tasks = Halt(), {task.name: task for task in trial.tasks.tasks}
+    with journal.held(), _halting_on_signals(halt):
+        for slot in slots_left(trial, journal):
+            if halt.reason or journal.spent_usd >= trial.budget_usd:
+                halt.call(BUDGET_REACHED)
+                break
+            on_begin(run := journal.begin(*slot))
+            await Attempt(trial, tasks[slot.task], run, journal, halt).make(*snapshots[slot.task])
+            on_end(run)
+            if run.outcome == "interrupted":
+                halt.call(BUDGET_REACHED)  # any other cause has been given already
+            elif run.cost_usd is None and math.isfinite(trial.budget_usd):
+                halt.call(
+                    f"The budget cannot be kept, since a run's cost is unknown: {run.cost_reason}."
+                    " To go on without one, pass --budget-usd inf."
+                )
+            journal.save_report(make_report(trial, journal))
+        journal.save_report(report := make_report(trial, journal, halt.reason))
+    return report
+
+
+@contextmanager
+def _halting_on_signals(halt: Halt) -> Iterator[None]:
+    """The agent has a session of its own, so no signal from the terminal reaches it."""
+    loop = asyncio.get_running_loop()
+
+    def handle(*_: object) -> None:
+        loop.call_soon_threadsafe(halt.call, INTERRUPTED)
+
+    numbers = (getattr(signal, name) for name in _ENDING_SIGNALS if hasattr(signal, name))
+    heeded = (number for number in numbers if signal.getsignal(number) != signal.SIG_IGN)
+    before = {number: signal.signal(number, handle) for number in heeded}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

@@ -1,0 +1,1 @@
+"""Prices and delivery dates for a parcel depot."""

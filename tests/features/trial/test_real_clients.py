@@ -1,0 +1,56 @@
+"""The real Claude Code and Codex solve a bundled task, by a script, in two arms."""
+
+import json
+
+import pytest
+import tomlkit
+
+from tests.support.desk import Desk, write
+from tests.support.namespace import private_network
+from tests.support.scripted_model import marker_path
+from thinwire.features.trial.tasks import EXAMPLE, EXAMPLE_COMMANDS
+
+pytestmark = pytest.mark.slow
+
+FIX = (
+    "python3 -c \"import pathlib; p = pathlib.Path('depot/manifest.py');"
+    " p.write_text(p.read_text().replace('unit ==', 'unit.lower() =='))\""
+)
+SHELLS = {
+    "claude": lambda line: ("Bash", {"command": line}),
+    "codex": lambda line: ("exec_command", {"cmd": line}),
+}
+
+
+@pytest.mark.parametrize("client", SHELLS)
+async def test_a_trial_runs_the_client(client, tmp_path):
+    example = tomlkit.parse(EXAMPLE.read_text()).unwrap()
+    example |= {key: str(EXAMPLE.parent / example[key]) for key in ("folder", "check_files")}
+    example["tasks"] = [task for task in example["tasks"] if task["name"] == "long-log"]
+    tasks, shell = write(tmp_path / "tasks.toml", tomlkit.dumps(example)), SHELLS[client]
+
+    def recall(result):
+        path = marker_path(result) if "Shortened" in result else "README.md"
+        return ("Read", {"file_path": path}) if client == "claude" else shell(f"cat '{path}'")
+
+    async with private_network() as network:
+        desk = Desk.at(tmp_path, network)
+        desk.env["PATH"] += ":" + desk.install(client).removesuffix(f"/{client}")
+        write(desk.home / ".codex/config.toml", "[features]\nplugins = false\n")
+        model = await desk.model(shell("python3 nightly.py"), recall, shell(FIX))
+        run = await desk.thinwire(
+            "trial", tasks, "--command", EXAMPLE_COMMANDS[client], "--arm", "balanced+low-effort",
+            "--runs", "1", "--upstream", model.url, "--yes", "--json",
+        )  # fmt: skip
+
+    runs = run.json()["runs"]
+    assert {run["arm"]: (run["solved"], run["turns"], run["recalls"] > 0) for run in runs} == {
+        "direct": (True, 4, False),
+        "balanced+low-effort": (True, 4, True),
+    }
+    assert all(run["cost_usd"] > 0 for run in runs)
+    for run, turn in zip(runs, model.turns[1::4], strict=True):
+        sent, is_direct = json.dumps(turn.json()), run["arm"] == "direct"
+        assert ("parcel 100 " in sent) is is_direct
+        assert ('"effort": "low"' in sent) is not is_direct
+        assert "grams=4930000" in sent
