@@ -14,6 +14,11 @@ from typing import NoReturn
 
 
 def main(words: list[str]) -> NoReturn:
+    if words in ([], ["--check"]):  # as `thinwire doctor` asks
+        from . import exec_notes  # noqa: F401 - it loads all that a launch needs
+
+        print("thinwire starts")
+        sys.exit(0)
     started: list[bool] = []
     try:
         status = _through_gateway(words, started)

@@ -1,0 +1,131 @@
+"""After `install`, a client runs whatever state thinwire is in, and exactly once."""
+
+import os
+import sqlite3
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.child import named
+from tests.support.desk import write
+from tests.support.gateway import require
+from tests.support.traces import store_traces
+from tests.support.user import user_home  # noqa: F401 - used by every test
+from thinwire.features.clients.registry import client_for
+from thinwire.features.install.changes import chosen_shells, to_install
+from thinwire.features.install.checks import check_installation
+
+pytestmark = pytest.mark.slow
+
+REPORT = 'printf "%s|" "${THINWIRE_RUN:+wrapped}" "$@"; exit 3'
+
+
+@pytest.fixture(autouse=True)
+def _client(tmp_path, monkeypatch):
+    named("claude", tmp_path / "bin", REPORT)
+    monkeypatch.setenv("PATH", f"{tmp_path / 'bin'}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setenv("THINWIRE_UPSTREAM", "http://127.0.0.1:9")
+    monkeypatch.delenv("ZDOTDIR", raising=False)
+    monkeypatch.chdir(tmp_path)
+
+
+def install(shell):
+    require(shell)
+    for change in to_install(chosen_shells([shell])):
+        change.apply()
+
+
+def run(*command, stdin=subprocess.DEVNULL, **env):
+    options = {"capture_output": True, "text": True, "start_new_session": True}
+    done = subprocess.run(command, stdin=stdin, env=os.environ | env, **options)
+    ours = [line for line in done.stderr.splitlines() if line.startswith("thinwire:")]
+    return done.returncode, done.stdout, ours
+
+
+def wrapper(*words, **options):
+    return run(sys.executable, "-m", "thinwire.cli.wrapper", *words, **options)
+
+
+@pytest.mark.parametrize(
+    ("command", "needs_gateway"),
+    [
+        ("claude", True),
+        ("claude -p mcp", True),
+        ("claude -p -- --help", True),
+        ("claude --version", False),
+        ("claude mcp list", False),
+        ("claude --model opus --bg Hello", False),
+        ("codex exec login", True),
+        ("codex login", False),
+        ("gemini extensions list", False),
+        ("opencode auth login", False),
+    ],
+)
+def test_commands_that_call_no_model_or_outlive_the_run_go_straight(command, needs_gateway):
+    assert client_for(command.split()).needs_gateway == needs_gateway
+
+
+@pytest.mark.parametrize("shell", ["bash", "zsh", "fish"])
+def test_without_thinwire_the_client_runs_with_one_line(shell, tmp_path, monkeypatch):
+    python = named("python", tmp_path / "Zoë's \\ $(tools)", f'exec "{sys.executable}" "$@"')
+    monkeypatch.setattr(sys, "executable", str(python))
+    install(shell)
+    script = "claude --version 'a b' ''"
+    assert run(shell, "-ic", script) == (3, "|--version|a b||", [])
+
+    for remove in (lambda: named("python", python.parent, "exit 1"), python.unlink):
+        remove()
+        status, said, (warning,) = run(shell, "-ic", script)
+        assert (status, said) == (3, "|--version|a b||")
+        assert "claude runs without it" in warning
+    (check,) = check_installation()
+    assert (check.status, check.fix) == ("failed", "Run `thinwire install` again.")
+
+
+def test_bad_settings_cost_one_line(home):
+    write(home.config, "mode = 'fast'\nprot = 1")
+
+    status, said, (warning,) = wrapper("claude", "-p")
+
+    assert (status, said) == (3, "|-p|")
+    assert "claude runs without thinwire" in warning and '"mode"' in warning
+
+
+def test_a_gateway_that_fails_after_its_client_began_does_so_once(home, tmp_path):
+    store_traces(home, [])
+    with sqlite3.connect(home.traces) as db:
+        db.execute("UPDATE meta SET value = 999 WHERE name = 'readable_from'")
+    named(
+        "claude",
+        tmp_path / "bin",
+        'echo "${THINWIRE_RUN:+wrapped}."; ${THINWIRE_RUN:+exec sleep 99}',
+    )
+
+    first, second = wrapper("claude"), wrapper("claude")
+
+    assert (first[:2], second[:2]) == ((0, "wrapped.\n.\n"), (0, ".\n"))
+    (warning,) = second[2]
+    assert "upgrade thinwire" in warning and warning == first[2][-1]
+
+
+def test_a_client_is_wrapped_again_only_if_it_would_miss_the_outer_gateway():
+    outer = {"THINWIRE_RUN": "http://127.0.0.1:9", "ANTHROPIC_BASE_URL": "http://127.0.0.1:9/t/x"}
+
+    assert wrapper("claude", "-p", **outer) == (3, "wrapped|-p|", [])
+    assert "--settings" in wrapper("claude", "-p", THINWIRE_RUN=outer["THINWIRE_RUN"])[1]
+
+
+def test_doctor_starts_the_shell_and_sees_what_goes_past(tmp_path):
+    def verdict(before="", after=""):
+        rc.write_text(before + block + after)
+        (check,) = check_installation()
+        return check.detail
+
+    assert [check.status for check in check_installation()] == ["not checked"]
+    install("zsh")
+    block = (rc := tmp_path / "user" / ".zshrc").read_text()
+
+    assert "sends each client through" in verdict(before="alias claude='claude -c'\n")
+    assert "codex goes past" in verdict(after="alias codex=/opt/codex\n")
+    assert "does not reach" in verdict(before="return\n")
