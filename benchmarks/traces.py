@@ -1,13 +1,16 @@
 """Time the dashboard and `thinwire stats` over many traces, and proxying meanwhile.
 
     python benchmarks/traces.py [--traces 100000] [--json]
+    python benchmarks/traces.py --size [--json]
 
 It fills a temporary home with generated traces, runs `thinwire serve` on it in front of a mock
-provider, and opens each view in headless Chromium. It exits with 1 if a target is missed.
+provider, and opens each view in headless Chromium. With `--size`, it sends one conversation of
+2,000 turns through that gateway, and weighs its traces. It exits with 1 if a target is missed.
 """
 
 import argparse
 import asyncio
+import io
 import json
 import os
 import random
@@ -18,11 +21,13 @@ import tempfile
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import asynccontextmanager
+from functools import partial
 from itertools import count, islice
 from pathlib import Path
 
 import aiohttp
 from aiohttp import web
+from harness.traffic import Agent
 from playwright.async_api import async_playwright
 
 from thinwire.gateway.config.home import Home
@@ -35,6 +40,7 @@ from thinwire.stages.registry import STAGE_NAMES
 THINWIRE = (sys.executable, "-P", "-m", "thinwire.cli")
 VIEW_LIMIT_MS = 1000
 ADDED_LIMIT_MS = 10  # to the median proxied request
+SIZE_LIMIT_MB = 8  # for the traces of the longest conversation
 RUNS = 5
 PROXIED = 300
 LONGEST = 2000  # turns, in the first conversation
@@ -54,6 +60,9 @@ def generated_traces(total: int) -> Iterator[Trace]:
             "conversation": chance.randbytes(8).hex(),
             "user": f"user{chance.randrange(10)}",
             "group": chance.choice(("treated", "holdout")),
+            "client": "claude",
+            "session": chance.randbytes(16).hex(),
+            "project": f"project{chance.randrange(20)}",
         }
         stages = chance.sample(STAGE_NAMES, 6)
         for turn in range(length):
@@ -114,7 +123,7 @@ async def serving() -> AsyncIterator[str]:
         await request.read()
         return web.json_response({"usage": {"input_tokens": 10, "output_tokens": 5}})
 
-    app = web.Application()
+    app = web.Application(client_max_size=2**26)
     app.router.add_post("/v1/messages", reply)
     runner = web.AppRunner(app)
     await runner.setup()
@@ -174,9 +183,9 @@ async def time_views(url: str, first: Trace) -> dict[str, list[float]]:
     return found
 
 
-async def run_stats() -> None:
+async def run_stats(*flags: str) -> None:
     process = await asyncio.create_subprocess_exec(
-        *THINWIRE, "stats", stdout=asyncio.subprocess.DEVNULL
+        *THINWIRE, "stats", *flags, stdout=asyncio.subprocess.DEVNULL
     )
     assert await process.wait() == 0
 
@@ -208,6 +217,8 @@ async def measure(first: Trace) -> dict[str, dict[str, dict[str, float]]]:
         proxying = await time_proxying(url)
         views = await time_views(url, first)
         views["thinwire stats"] = await timings(run_stats, RUNS)
+        for by in ("day", "session"):
+            views[f"thinwire stats --by {by}"] = await timings(partial(run_stats, "--by", by), RUNS)
     return {
         group: {
             name: {"median_ms": round(statistics.median(ms), 1), "max_ms": round(max(ms), 1)}
@@ -217,9 +228,31 @@ async def measure(first: Trace) -> dict[str, dict[str, dict[str, float]]]:
     }
 
 
+async def weigh(home: Home) -> dict[str, float]:
+    """Nearly every result is rewritten, so each request repeats as many forms as it can."""
+    agent = Agent(0)
+    async with serving() as url, aiohttp.ClientSession(raise_for_status=True) as client:
+        for _ in range(LONGEST):
+            body = io.BytesIO(agent.turn(agent.query(15)).body())
+            await (await client.post(f"{url}/v1/messages", data=body)).read()
+    store = SqliteTraces(home.traces)
+    spans = [len(trace.spans) for trace in store.each_latest(2 * LONGEST)]
+    as_json = sum(len(trace.model_dump_json()) for trace in store.each_latest(2 * LONGEST))
+    store.close()
+    assert len(spans) == LONGEST
+    return {
+        "turns": LONGEST,
+        "spans_in_last_trace": spans[0],
+        "conversation_mb": round(agent.size / 1e6, 1),
+        "traces_as_json_mb": round(as_json / 1e6, 1),
+        "traces_stored_mb": round(home.traces.stat().st_size / 1e6, 1),
+    }
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--traces", type=int, default=100_000)
+    parser.add_argument("--size", action="store_true", help="weigh one conversation's traces")
     parser.add_argument("--json", action="store_true")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
@@ -227,6 +260,11 @@ def main() -> int:
             del os.environ[name]
         os.environ["THINWIRE_HOME"] = folder
         home = Home.at(Path(folder))
+        if options.size:
+            sizes = asyncio.run(weigh(home))
+            lines = (f"{name:24}{figure:10,}" for name, figure in sizes.items())
+            print(json.dumps(sizes, indent=2) if options.json else "\n".join(lines))
+            return int(sizes["traces_stored_mb"] > SIZE_LIMIT_MB)
         first = fill(home, options.traces)
         megabytes = round(home.traces.stat().st_size / 2**20)
         results = asyncio.run(measure(first))

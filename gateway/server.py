@@ -73,6 +73,8 @@ async def running(
         # A new replica has to know what the others have spent today.
         has_budget = settings.budget_usd_per_day is not None or bool(settings.budgets)
         storage = stack.enter_context(open_storage(home, settings, wait_for_traces=has_budget))
+        if problem := storage.problem:
+            logger.warning(f"new results go unchanged until the store can be written ({problem})")
         recorder = Recorder(storage.traces, logger)
         stack.callback(recorder.close)
         folder = home.recall / project if settings.recall == "file" else None
@@ -183,7 +185,9 @@ async def _housekeeping(
             try:
                 await asyncio.to_thread(storage.enforce_bounds, settings)
             except (StoreError, NewerSchema, OSError) as error:
-                logger.warning("the store could not be trimmed", error=str(error))
+                logger.warning(
+                    "the store could not be trimmed", error=storage.problem or str(error)
+                )
             except Exception as error:  # its message could quote what is stored
                 logger.warning("the store could not be trimmed", error=type(error).__name__)
             with suppress(TimeoutError):

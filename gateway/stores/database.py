@@ -1,12 +1,13 @@
 """A private SQLite file with forward-only migrations, shared by threads and processes."""
 
 import os
+import shutil
 import sqlite3
 import sys
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,8 @@ IN_LIST = "IN (SELECT value FROM json_each(?))"  # its parameter is a JSON array
 
 _BUSY_SECONDS = 1.0
 _OPEN_SECONDS = 10
+_REOPEN_SECONDS = 1
+_FULL_BELOW = 1 << 20  # bytes that are free
 # A commit survives a killed process without waiting for the disk.
 _SETTINGS = (
     "PRAGMA synchronous=NORMAL; PRAGMA secure_delete=ON;"
@@ -38,8 +41,15 @@ class _Damaged(StoreError):
     """The file is not a database, or SQLite has found it corrupt."""
 
 
+class _Unwritable(StoreError):
+    """The disk took no more, or failed."""
+
+
 class Database:
-    """A damaged file is set aside under another name, and an empty one takes its place."""
+    """A damaged file is set aside under another name, and an empty one takes its place.
+
+    A file that can't be opened for lack of room is still read, and is opened once there is room.
+    """
 
     def __init__(self, path: Path, migrations: Sequence[Migration]) -> None:
         self.path = path
@@ -50,11 +60,15 @@ class Database:
         self._writing = threading.RLock()
         self._inode = 0
         self._was_locked = False
+        self._reopen_at = 0.0
+        self.problem: str | None = None  # why it could not be opened for writing
         try:
             try:
                 self._open()
             except _Damaged:
                 self._replace(self._inode)
+        except _Unwritable as error:
+            self._wait_for_room(error)
         except BaseException:
             self.close()
             raise
@@ -100,6 +114,11 @@ class Database:
 
     @contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:
+        if self.problem:
+            with self._writing:
+                self._reopen()
+            if self.problem:
+                raise _Unwritable(self.problem)
         if not self._writing.acquire(timeout=_BUSY_SECONDS):
             raise StoreError(f"{self.path.name} is busy")
         try:
@@ -125,11 +144,33 @@ class Database:
     @contextmanager
     def _borrowed(self) -> Iterator[sqlite3.Connection]:
         """The one that was used last, since a write by any other empties its page cache."""
+        if self.problem:
+            with self._writing:
+                self._reopen()
+                if self.problem:
+                    with closing(sqlite3.connect(self.path, _BUSY_SECONDS, 0, None)) as alone:
+                        # Sharing takes a file of its own, and a lock takes no room.
+                        alone.execute("PRAGMA locking_mode=EXCLUSIVE")
+                        yield alone
+                    return
         connection = self._take_idle() or self._connect()
         try:
             yield connection
         finally:
             self._idle.append(connection)
+
+    def _reopen(self) -> None:
+        if self.problem and time.monotonic() >= self._reopen_at:
+            problem, self.problem = self.problem, None
+            try:
+                self._open()
+            except (StoreError, NewerSchema):
+                self._wait_for_room(problem)
+
+    def _wait_for_room(self, problem: object) -> None:
+        self.problem, self._reopen_at = str(problem), time.monotonic() + _REOPEN_SECONDS
+        while idle := self._take_idle():
+            self._discard(idle)
 
     def _take_idle(self) -> sqlite3.Connection | None:
         """Closes those that it finds open on a file that was set aside."""
@@ -165,10 +206,19 @@ class Database:
             yield
         except sqlite3.Error as error:
             code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+            if code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR):
+                raise _Unwritable(f"{self.path.name}: {self._why_unwritable(error)}") from error
             is_damage = code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
             raise (_Damaged if is_damage else StoreError)(f"{self.path.name}: {error}") from error
         except OSError as error:
             raise StoreError(f"{self.path.name}: {error.strerror}") from error
+
+    def _why_unwritable(self, error: sqlite3.Error) -> str:
+        """SQLite calls most failed writes an I/O error."""
+        with suppress(OSError):
+            if shutil.disk_usage(self.path.parent).free < _FULL_BELOW:
+                return "the disk is full"
+        return f"{error}, which a full disk, a quota or a limit on file sizes can cause"
 
     @contextmanager
     def _mending(self) -> Iterator[None]:

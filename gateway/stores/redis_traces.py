@@ -14,11 +14,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
-
 from ...pipeline.ledger.store import StoreError
 from ...pipeline.trace import Trace
-from . import expired, trace_totals
+from . import expired, packing, trace_tables, trace_totals
 from .redis_expired import Horizon, SharedRemainders
 from .redis_link import PREFIX, RedisLink
 from .sqlite_traces import ALWAYS_KEPT, SqliteTraces
@@ -118,6 +116,10 @@ class RedisTraces(SqliteTraces):
                 start = b"(" + events[-1][0]
             with self._indexing:
                 client.xadd(_STREAM, notice)
+                where, parameters = trace_tables.owned_by(user, conversation, session)
+                rows = self.database.read(f"SELECT seq FROM traces WHERE {where}", parameters)
+                if unneeded := self._ending(self.database.read, [seq for (seq,) in rows]):
+                    client.delete(*unneeded)
                 count = self._purge_traces(user, conversation, session)
         while conversation is None and self._purge_some_remainders(user, session):
             pass
@@ -134,13 +136,10 @@ class RedisTraces(SqliteTraces):
             if not self._unsent:
                 return {}
             with self._link.client() as client, client.pipeline() as atomic:
-                for trace in self._unsent:
-                    owner = {"user": trace.user, "conversation": trace.conversation or ""}
-                    owner["session"] = trace.session or ""
-                    atomic.xadd(
-                        _STREAM, {**owner, "at": trace.at, "trace": trace.model_dump_json()}
-                    )
-                ids = atomic.execute()
+                fields = [_fields(atomic, trace) for trace in self._unsent]
+                for event in fields:
+                    atomic.xadd(_STREAM, event)
+                ids = atomic.execute()[-len(fields) :]
             positions = {t.id: _position(at) for t, at in zip(self._unsent, ids, strict=True)}
             self._unsent.clear()
             return positions
@@ -165,10 +164,8 @@ class RedisTraces(SqliteTraces):
         placed: list[tuple[Trace, int | None]] = []
         for stream_id, fields in events:
             if b"trace" in fields:
-                with suppress(ValidationError):  # a later version's, which ours can't show
-                    placed.append(
-                        (Trace.model_validate_json(fields[b"trace"]), _position(stream_id))
-                    )
+                with suppress(ValueError):  # a later version's, which ours can't show
+                    placed.append((self._trace_in(fields), _position(stream_id)))
             elif notice := fields.get(b"purge") or fields.get(b"purge_session"):
                 self._insert_live(placed)
                 self._purge_traces(*json.loads(notice))
@@ -178,6 +175,22 @@ class RedisTraces(SqliteTraces):
             late = "UPDATE traces SET position = ? WHERE id = ? AND position IS NULL"
             db.executemany(late, [(position, trace.id) for trace, position in placed])
             db.execute("INSERT OR REPLACE INTO meta VALUES ('cursor', ?)", (events[-1][0],))
+
+    def _trace_in(self, fields: dict[bytes, bytes]) -> Trace:
+        if b"packed" in fields:
+            return packing.unpack(fields[b"packed"], self._shared_runs)
+        return Trace.model_validate_json(fields[b"trace"])
+
+    def _shared_runs(self, trace: Trace, digests: Sequence[str]) -> dict[str, str]:
+        with self._link.client() as client:
+            texts = client.hmget(_runs_key(trace.conversation, trace.user), digests)
+        return {digest: text.decode() for digest, text in zip(digests, texts, strict=True) if text}
+
+    def _ending(self, read: trace_totals.Read, seqs: Sequence[int]) -> list[str]:
+        """The keys of the runs of spans that no other trace needs."""
+        return [
+            _runs_key(conversation, user) for _, conversation, user in expired.ending(read, seqs)
+        ]
 
     def _insert_live(self, placed: Sequence[tuple[Trace, int | None]]) -> None:
         """Leaves out those that the totals of expired traces have counted."""
@@ -229,13 +242,17 @@ class RedisTraces(SqliteTraces):
             new = Horizon(0, max(known.moment, math.nextafter(oldest[-1][0], math.inf)), cursor)
             query = f"SELECT seq, position FROM traces WHERE {_COVERED} AND NOT ({_COVERED})"
             rows = read(query, (new.moment, new.position, *uncovered))
-            more = expired.by_slot(expired.remainders_of(read, [seq for seq, _ in rows]))
+            seqs = [seq for seq, _ in rows]
+            more = expired.by_slot(expired.remainders_of(read, seqs))
+            unneeded = self._ending(read, seqs)
         earlier = self._remainders.read(list(more))
         slots = {at: expired.merged([*earlier[at], *more[at]]) for at in more}
 
         def leave_the_stream(atomic: Any) -> None:
             if ids := [_stream_id(position) for _, position in rows if position]:
                 atomic.xdel(_STREAM, *ids)
+            if unneeded:
+                atomic.delete(*unneeded)
             if len(ids) < len(rows):  # an earlier version indexed them, and noted no position
                 atomic.xtrim(_STREAM, minid=int(new.moment * 1000), approximate=False)
 
@@ -256,6 +273,25 @@ class RedisTraces(SqliteTraces):
         if left:
             self._remainders.change(known, known, left, lambda _: None)
         return bool(left)
+
+
+def _fields(atomic: Any, trace: Trace) -> dict[str, object]:
+    """A trace as an event. What it shares with its conversation goes into `atomic` first."""
+    packed = packing.pack(trace)
+    if packed and packed.runs:
+        atomic.hset(_runs_key(trace.conversation, trace.user), mapping=packed.runs)
+    return {
+        "user": trace.user,
+        "conversation": trace.conversation or "",
+        "session": trace.session or "",
+        "at": trace.at,
+        "trace": trace_tables.plain_json(trace, is_packed=packed is not None),
+        **({"packed": packed.body} if packed else {}),
+    }
+
+
+def _runs_key(conversation: str | None, user: str) -> str:
+    return f"{PREFIX}:spans:{user}:{conversation}"
 
 
 def _events(answer: list[tuple[bytes, list[Event]]]) -> list[Event]:

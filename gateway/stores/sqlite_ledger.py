@@ -1,12 +1,13 @@
 """The ledger's store in SQLite: records, facts and originals."""
 
 import json
+import secrets
 import time
 from collections.abc import Collection
 from pathlib import Path
 
 from ...pipeline.ledger.records import Record
-from ...pipeline.ledger.store import Batch
+from ...pipeline.ledger.store import Batch, StoreError
 from .database import IN_LIST, Database, Migration
 
 MIGRATIONS = (
@@ -48,7 +49,13 @@ _RECORDS = (
 class SqliteLedger:
     def __init__(self, path: Path) -> None:
         self.database = Database(path, MIGRATIONS)
-        self.salt: bytes = self.database.read("SELECT value FROM meta WHERE name = 'salt'")[0][0]
+        try:
+            query = "SELECT value FROM meta WHERE name = 'salt'"
+            self.salt: bytes = self.database.read(query)[0][0]
+        except StoreError:
+            if not self.database.problem:
+                raise
+            self.salt = secrets.token_bytes(16)  # there was no room to create the file's own
 
     @property
     def size(self) -> int:

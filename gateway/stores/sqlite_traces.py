@@ -1,12 +1,13 @@
 """Traces in SQLite, in a file of their own, so that reading them never holds up the ledger."""
 
 import json
+import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
 from ...pipeline.trace import Trace
-from . import expired, spending, trace_tables, trace_totals
+from . import expired, packing, spending, trace_tables, trace_totals
 from .database import IN_LIST, Database
 from .spending import END_OF_TIME
 from .trace_filter import EVERY_TRACE, TraceFilter, starting
@@ -17,7 +18,10 @@ ALWAYS_KEPT = 1000
 _AT_ONCE = 500
 _PAGE_OVERHEAD = 1.5  # for the rows' index, their running sums, and pages that are not full
 _NEWEST_FIRST = "at DESC, seq DESC"
-_ADD_BODY = "INSERT INTO bodies (seq, summary, json) VALUES (?, ?, ?)"
+_ADD_BODY = "INSERT INTO bodies (seq, summary, json, packed) VALUES (?, ?, ?, ?)"
+_ADD_RUN = "INSERT INTO span_runs (conversation, user, digest, spans) VALUES (?, ?, ?, ?)"
+_OWN_RUNS = "span_runs WHERE conversation = ? AND user = ?"
+_WHOLE = "coalesce(packed, json)"
 _ADD_SAVING = "INSERT INTO savings (seq, stage, tokens, usd) VALUES (?, ?, ?, ?)"
 
 IdKind = Literal["conversation", "session"]
@@ -50,17 +54,16 @@ class SqliteTraces:
 
     def _insert(self, placed: Sequence[tuple[Trace, int | None]]) -> None:
         """Each trace comes with its position in a shared stream, if it has one."""
-        rows = [
-            (
-                trace,
-                trace_tables.figures(trace) | {"position": position},
-                trace_tables.bodies(trace),
-            )
-            for trace, position in placed
-        ]
+        rows = []
+        for trace, position in placed:
+            packed = packing.pack(trace)
+            plain = trace_tables.plain_json(trace, is_packed=packed is not None)
+            bodies = (trace_tables.summary(trace), plain, packed and packed.body)
+            figures = trace_tables.figures(trace) | {"position": position}
+            rows.append((trace, figures, bodies, packed.runs if packed else {}))
         with self.database.transaction() as db:
             earlier = self.newest_seq()
-            for trace, figures, bodies in rows:
+            for trace, figures, bodies, runs in rows:
                 names, marks = '", "'.join(figures), ", ".join("?" * len(figures))
                 insert = f'INSERT INTO traces ("{names}") VALUES ({marks}) ON CONFLICT DO NOTHING'
                 added = db.execute(insert, tuple(figures.values()))
@@ -68,6 +71,8 @@ class SqliteTraces:
                     continue
                 seq = added.lastrowid
                 db.execute(_ADD_BODY, (seq, *bodies))
+                if runs:
+                    _add_runs(db, trace, runs)
                 savings = [(seq, *saving) for saving in trace_tables.savings(trace)]
                 db.executemany(_ADD_SAVING, savings)
             db.execute(roll_up("seq > ?"), (earlier,))
@@ -84,12 +89,12 @@ class SqliteTraces:
 
     def each_latest(self, count: int, only: TraceFilter = EVERY_TRACE) -> Iterator[Trace]:
         """Newest first, holding only a few at a time."""
-        for _, body in self._bodies("json", self._find(only, _NEWEST_FIRST, count)):
-            yield Trace.model_validate_json(body)
+        for _, body in self._bodies(_WHOLE, self._find(only, _NEWEST_FIRST, count)):
+            yield self._parsed(body)
 
     def in_order_stored(self, only: TraceFilter) -> Iterator[Trace]:
-        for _, body in self._bodies("json", self._find(only, "seq", -1)):
-            yield Trace.model_validate_json(body)
+        for _, body in self._bodies(_WHOLE, self._find(only, "seq", -1)):
+            yield self._parsed(body)
 
     def summaries(
         self, count: int, only: TraceFilter, order: str = _NEWEST_FIRST
@@ -101,11 +106,11 @@ class SqliteTraces:
     def starting_with(self, prefix: str, user: str | None = None) -> list[Trace]:
         """At most two, which is enough to tell whether `prefix` names one."""
         rows = self.database.read(
-            "SELECT json FROM traces JOIN bodies USING (seq)"
+            f"SELECT {_WHOLE} FROM traces JOIN bodies USING (seq)"
             " WHERE id >= ? AND id < ? AND user = coalesce(?, user) LIMIT 2",
             (prefix, prefix + "g", user),
         )
-        return [Trace.model_validate_json(body) for (body,) in rows]
+        return [self._parsed(body) for (body,) in rows]
 
     def named(self, start: str, user: str | None = None) -> list[Trace]:
         """Like `starting_with`. The id of a conversation or a session names its latest trace."""
@@ -177,11 +182,9 @@ class SqliteTraces:
     def _purge_traces(
         self, user: str | None, conversation: str | None, session: str | None = None
     ) -> int:
-        chosen = {"user": user, "conversation": conversation, "session": session}
-        chosen = {name: value for name, value in chosen.items() if value is not None}
-        condition = " AND ".join(f"{name} = ?" for name in chosen) or "1"
+        condition, parameters = trace_tables.owned_by(user, conversation, session)
         total = 0
-        while count := self._delete(condition, *chosen.values()):
+        while count := self._delete(condition, *parameters):
             total += count
         return total
 
@@ -190,7 +193,18 @@ class SqliteTraces:
         query = f"SELECT seq FROM traces WHERE {where} ORDER BY {order} LIMIT ?"
         return [seq for (seq,) in self.database.read(query, (*parameters, count))]
 
-    def _bodies(self, column: str, seqs: list[int]) -> Iterator[tuple[int, str]]:
+    def _parsed(self, body: str | bytes) -> Trace:
+        if isinstance(body, str):
+            return Trace.model_validate_json(body)
+        return packing.unpack(body, self._runs)
+
+    def _runs(self, trace: Trace, digests: Sequence[str]) -> dict[str, str]:
+        query = f"SELECT digest, spans FROM {_OWN_RUNS} AND digest {IN_LIST}"
+        return dict(
+            self.database.read(query, (trace.conversation, trace.user, json.dumps(digests)))
+        )
+
+    def _bodies(self, column: str, seqs: list[int]) -> Iterator[tuple[int, str | bytes]]:
         query = f"SELECT seq, {column} FROM bodies WHERE seq {IN_LIST}"
         for start in range(0, len(seqs), _AT_ONCE):
             some = seqs[start : start + _AT_ONCE]
@@ -214,4 +228,12 @@ class SqliteTraces:
                 db.execute(f"DELETE FROM {table} WHERE seq {IN_LIST}", seqs)
             db.executemany("DELETE FROM conversations WHERE id = ? AND user = ?", touched)
             db.executemany(roll_up("conversation = ? AND user = ?"), touched)
+            is_over = "NOT EXISTS (SELECT 1 FROM conversations WHERE id = ? AND user = ?)"
+            db.executemany(f"DELETE FROM {_OWN_RUNS} AND {is_over}", [2 * key for key in touched])
         return len(rows)
+
+
+def _add_runs(db: sqlite3.Connection, trace: Trace, runs: Mapping[str, str]) -> None:
+    scope = (trace.conversation, trace.user)
+    stored = {digest for (digest,) in db.execute(f"SELECT digest FROM {_OWN_RUNS}", scope)}
+    db.executemany(_ADD_RUN, [(*scope, *run) for run in runs.items() if run[0] not in stored])

@@ -17,6 +17,7 @@ from .sqlite_traces import SqliteTraces
 from .trace_filter import TraceFilter
 
 _DAY = 86_400
+_ON_DISK = (SqliteLedger, SqliteTraces)
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +25,12 @@ class Storage:
     home: Home
     ledger: LedgerStore
     traces: SqliteTraces
+
+    @property
+    def problem(self) -> str | None:
+        """Why a file could not be opened for writing. It is tried again as it is used."""
+        on_disk = (store for store in (self.ledger, self.traces) if isinstance(store, _ON_DISK))
+        return next(filter(None, (store.database.problem for store in on_disk)), None)
 
     def enforce_bounds(self, settings: Settings) -> None:
         """Traces go before records, since a lost record costs a cache write."""
@@ -63,10 +70,15 @@ def open_storage(home: Home, settings: Settings, wait_for_traces: bool = True) -
     try:
         with ExitStack() as stack:
             if settings.store:
-                yield _shared(home, settings, stack, wait_for_traces)
+                storage = _shared(home, settings, stack, wait_for_traces)
             else:
                 ledger = stack.enter_context(closing(SqliteLedger(home.ledger)))
-                yield Storage(home, ledger, stack.enter_context(closing(SqliteTraces(home.traces))))
+                traces = stack.enter_context(closing(SqliteTraces(home.traces)))
+                storage = Storage(home, ledger, traces)
+            try:
+                yield storage
+            except StoreError as error:  # a table can be missing, for lack of room to create it
+                raise StoreError(storage.problem or str(error)) from error
     except (StoreError, NewerSchema) as error:
         where = "that the setting `store` names" if settings.store else f"in {home.state}"
         raise UserError(f"cannot use the store {where}: {error}") from error

@@ -122,6 +122,15 @@ def roll_up(condition: str) -> str:
     )
 
 
+def owned_by(
+    user: str | None, conversation: str | None, session: str | None
+) -> tuple[str, list[str]]:
+    """An SQL condition on whole ids, and its parameters. None means any."""
+    named = {"user": user, "conversation": conversation, "session": session}
+    chosen = {name: value for name, value in named.items() if value is not None}
+    return " AND ".join(f"{name} = ?" for name in chosen) or "1", list(chosen.values())
+
+
 def figures(trace: Trace) -> dict[str, object]:
     plain = (
         "id user at kind conversation model dialect group outcome tokens_saved recalls subscription"
@@ -154,8 +163,14 @@ def savings(trace: Trace) -> list[tuple[str, int | None, float | None]]:
     return [(stage, tokens.get(stage), usd.get(stage)) for stage in tokens | usd]
 
 
-def bodies(trace: Trace) -> tuple[str, str]:
-    return trace.model_dump_json(include=_SUMMARY), trace.model_dump_json()
+def summary(trace: Trace) -> str:
+    return trace.model_dump_json(include=_SUMMARY)
+
+
+def plain_json(trace: Trace, is_packed: bool) -> str:
+    """Of a packed trace, only the figures, for an earlier version that shares the store."""
+    left_out = {"spans", "stages", "fallbacks"} if is_packed else None
+    return trace.model_dump_json(exclude=left_out, exclude_defaults=True)
 
 
 def is_answered(trace: Trace) -> bool:
