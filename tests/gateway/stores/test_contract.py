@@ -2,7 +2,6 @@
 
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
 
 import pytest
 
@@ -17,15 +16,6 @@ from thinwire.pipeline.trace import Trace
 
 KEY = "0123456789abcdef01234567"
 TEXT = "naïve \ud83d \x00\r\n"
-
-
-@pytest.fixture(params=["sqlite", "redis"])
-def connect(request, tmp_path):
-    """Opens the store again, as another gateway would."""
-    url = request.getfixturevalue("redis_server").url if request.param == "redis" else None
-    homes = (tmp_path / (f"replica-{n}" if url else "home") for n in range(99))
-    with ExitStack() as stack:
-        yield lambda: stack.enter_context(open_storage(Home.at(next(homes)), Settings(store=url)))
 
 
 def record(text):
@@ -53,6 +43,7 @@ def test_what_one_gateway_stores_another_reads(connect):
     assert other.ledger.records("ann", "c1", [KEY, "missing"]) == {KEY: record("é")}
     assert other.ledger.facts("ann", ["turn:c1", "missing"]) == {"turn:c1": "a:b"}
     assert other.ledger.original("ann", KEY[:12]) == other.ledger.original(None, KEY) == TEXT
+    assert other.ledger.original(None, KEY[:8]) == TEXT
     assert other.traces.latest(5) == one.traces.latest(5) != []
     assert other.ledger.salt == one.ledger.salt
 
