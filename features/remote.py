@@ -42,10 +42,15 @@ class Remote:
         return body.decode(errors="replace")
 
     def stats(self) -> Json:
-        return self._json("stats")
+        return self.read(Json, "stats")
 
     def trace(self, trace_id: str) -> Json:
-        return self._json("traces", trace_id)
+        return self.read(Json, "traces", trace_id)
+
+    def session(self, session: str | None) -> Json | None:
+        """The figures of a session, or of the latest. None if there is no such session."""
+        status, _, body = self._get("session", **({"session": session} if session else {}))
+        return None if status == 404 and _problem(body) else self._parsed(Json, status, body)
 
     def latest_trace_id(self) -> str | None:
         status, _, body = self._get("traces", last=1)
@@ -56,16 +61,12 @@ class Remote:
     def read(self, kind: type[_T], *path: str, **query: str | int) -> _T:
         """The answer of any route, checked against its type."""
         status, _, body = self._get(*path, **query)
+        return self._parsed(kind, status, body)
+
+    def _parsed(self, kind: type[_T], status: int, body: bytes) -> _T:
         with suppress(ValueError):
             if status == 200:
                 return TypeAdapter(kind).validate_json(body)
-        raise self._failure(status, body)
-
-    def _json(self, *path: str) -> Json:
-        status, _, body = self._get(*path)
-        with suppress(ValueError):
-            if status == 200 and isinstance(answer := json.loads(body), dict):
-                return answer
         raise self._failure(status, body)
 
     def _get(self, *path: str, **query: str | int) -> tuple[int, str, bytes]:

@@ -30,6 +30,7 @@ from .relay import Relay, drop_default_headers, refuse
 from .reports.sources import SourcesObserver
 from .stores.contract import NewerSchema
 from .stores.storage import Storage, open_storage
+from .team.budgets import Budgets
 from .upstream import MAX_HEADER_BYTES, Upstream
 from .visit import Observer
 from .worker import Worker
@@ -78,7 +79,8 @@ async def running(
         recorder = Recorder(storage.traces, logger)
         stack.callback(recorder.close)
         folder = home.recall / project if settings.recall == "file" else None
-        engine = assemble(settings.options(folder), settings.prices(), storage.ledger, make_engine)
+        options = settings.options(folder)
+        engine = assemble(options, settings.prices(), storage.ledger, make_engine, home)
         relay = await stack.enter_async_context(_relay(settings, engine, storage, recorder))
         own = OwnRoutes(settings, storage, recorder, home)
         app = _application(relay, own)
@@ -101,7 +103,10 @@ async def _relay(
     if settings.capture:
         observers.append(Capture(settings.capture).write)
     upstream = Upstream(settings)
-    keeper = Keeper(engine, worker, upstream, recorder, clock) if settings.keep_warm else None
+    budgets = Budgets(settings, storage.traces, recorder)
+    keeper = None
+    if settings.keep_warm:
+        keeper = Keeper(engine, worker, upstream, recorder, clock, budgets)
     try:
         salt = storage.ledger.salt
         yield Relay(settings, engine, worker, upstream, recorder, clock, keeper, observers, salt)

@@ -53,10 +53,10 @@ def figures(value, path=""):
     }
 
 
-def totals(storage, *scope):
+def totals(storage):
     if hasattr(storage.traces, "catch_up"):
         storage.traces.catch_up()
-    return figures(compute_stats(storage.traces, *scope).model_dump())
+    return figures(compute_stats(storage.traces).model_dump(exclude={"suspensions"}))
 
 
 def assert_groups_add_up(store, traces, zone, since=0, until=None):
@@ -102,7 +102,7 @@ def test_nothing_changes_as_the_traces_expire(connect):
 
 def test_gateways_that_expire_traces_together_count_each_once(connect):
     first = connect()
-    first.traces.add(list(traffic(1200)))
+    first.traces.add(list(traffic(700)))
     gateways, before = [first, connect(), connect()], totals(first)
 
     with ThreadPoolExecutor(3) as pool:

@@ -2,17 +2,23 @@
 
 Each folder under formats/ holds a home and a Redis dump, as that version left them after three
 requests: a read, the same read again, and a log that was cut. `sent.json` is what went upstream.
+From version 2 on, the first request's trace has expired.
 """
 
 import json
 import shutil
+from contextlib import closing
+from datetime import UTC
 from pathlib import Path
 
 import pytest
 
 from tests.support.agent import extends
+from thinwire.gateway.reports.spend import spend_by
 from thinwire.gateway.reports.stats import compute_stats
 from thinwire.gateway.stores import redis_link, sqlite_ledger, trace_tables
+from thinwire.gateway.stores.database import Database
+from thinwire.gateway.stores.sqlite_traces import SqliteTraces
 
 FORMATS = Path(__file__).parent / "formats"
 
@@ -39,6 +45,10 @@ async def test_a_stored_conversation_goes_on(folder, kind, request, home, start_
 
     last = storage.traces.latest(9)[0]
     assert compute_stats(storage.traces).requests == 3
+    storage.traces.evict_before(last.at)
+    (day,) = spend_by(storage.traces, "day", zone=UTC)
+    assert (day.requests, day.cost_usd) == (3, pytest.approx(3 * last.cost_usd))
+    assert storage.traces.latest(9) == [last]
     assert set(last.saved_by_stage) == {"line_numbers", "content_hash", "cut"}
     log = came["messages"][-1]["content"][0]["content"]
     assert storage.ledger.original("", last.spans[-1].record[:12]) == log
@@ -50,3 +60,18 @@ async def test_a_stored_conversation_goes_on(folder, kind, request, home, start_
     trace = await gateway.trace(await gateway.post("/v1/messages", came))
     assert extends(provider.last.body, (folder / "sent.json").read_bytes())
     assert trace.conversation == last.conversation
+
+
+def test_the_upgrade_fills_the_new_totals_from_the_old_traces(tmp_path):
+    old = Database(tmp_path / "traces.db", trace_tables.MIGRATIONS[:1])
+    with old.transaction() as db:
+        db.execute(
+            "INSERT INTO traces (id, user, at, conversation, subscription, cost_usd, would_save_usd)"
+            " VALUES ('a', '', 9, 'c', 1, 2, 0.5), ('b', '', 10, 'c', 0, 3, 0.25)"
+        )
+        db.execute("INSERT INTO conversations (id, user) VALUES ('c', '')")
+    old.close()
+
+    with closing(SqliteTraces(tmp_path / "traces.db")) as store:
+        assert store.totals(0, None)["subscription_cost_usd"] == 2
+        assert store.database.read("SELECT would_save_usd FROM conversations") == [(0.75,)]
