@@ -233,7 +233,7 @@ async def weigh(home: Home) -> dict[str, float]:
     agent = Agent(0)
     async with serving() as url, aiohttp.ClientSession(raise_for_status=True) as client:
         for _ in range(LONGEST):
-            body = io.BytesIO(agent.turn(agent.query(15)).body())
+            body = io.BytesIO(agent.turn(agent.test(25)).body())
             await (await client.post(f"{url}/v1/messages", data=body)).read()
     store = SqliteTraces(home.traces)
     spans = [len(trace.spans) for trace in store.each_latest(2 * LONGEST)]

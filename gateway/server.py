@@ -109,7 +109,9 @@ async def _relay(
         keeper = Keeper(engine, worker, upstream, recorder, clock, budgets)
     try:
         salt = storage.ledger.salt
-        yield Relay(settings, engine, worker, upstream, recorder, clock, keeper, observers, salt)
+        yield Relay(
+            settings, engine, worker, upstream, recorder, clock, keeper, observers, salt, budgets
+        )
     finally:
         clock.close()
         await upstream.close()

@@ -1,7 +1,8 @@
 """Store a long conversation's traces without repeating its spans in every one.
 
 Each request repeats the forms of all before it, so whole traces would grow with the square of a
-conversation's length. The spans are cut into runs, and a conversation stores each run once.
+conversation's length. The spans are cut into runs, and a conversation stores each run once. The
+rest is compressed, except for the summary's fields, which are stored beside it anyway.
 """
 
 import hashlib
@@ -13,8 +14,10 @@ from typing import NamedTuple
 from pydantic_core import to_json
 
 from ...pipeline.trace import Span, Trace
+from .trace_tables import SUMMARY
 
-_FEW_SPANS = 32  # a trace with fewer is stored as plain JSON, which every version can read
+# Below both, a trace is stored as plain JSON, which every version can read in full.
+_MANY_SPANS, _LONG_REQUEST = 32, 200_000
 _MEAN_RUN, _LONGEST_RUN = 16, 100
 _LOST = "some of this trace's spans are no longer stored, so none is shown"
 
@@ -29,24 +32,25 @@ class Packed(NamedTuple):
 
 
 def pack(trace: Trace) -> Packed | None:
-    """None for a trace that is small as it is."""
-    if len(trace.spans) < _FEW_SPANS or not trace.conversation:
+    """None while its conversation is short."""
+    is_long = len(trace.spans) >= _MANY_SPANS or trace.bytes_in >= _LONG_REQUEST
+    if not (is_long and trace.conversation):
         return None
     *whole, last = _runs(trace.spans)
     texts = [to_json(run) for run in whole]
     digests = [hashlib.blake2b(text, digest_size=6).hexdigest() for text in texts]
-    lines = (trace.model_dump_json(exclude={"spans"}).encode(), to_json([digests, last]))
+    fields = trace.model_dump(mode="json", exclude={"spans", *SUMMARY}, exclude_defaults=True)
     runs = {digest: text.decode() for digest, text in zip(digests, texts, strict=True)}
-    return Packed(zlib.compress(b"\n".join(lines)), runs)
+    return Packed(zlib.compress(to_json([fields, digests, last])), runs)
 
 
-def unpack(body: bytes, find_runs: FindRuns) -> Trace:
+def unpack(body: bytes, summary: str | bytes, find_runs: FindRuns) -> Trace:
     """Raises `ValueError` for a body that is damaged."""
     try:
-        fields, _, spans = zlib.decompress(body).partition(b"\n")
+        fields, digests, last = json.loads(zlib.decompress(body))
     except zlib.error as error:
         raise ValueError("a trace is damaged") from error
-    trace, (digests, last) = Trace.model_validate_json(fields), json.loads(spans)
+    trace = Trace.model_validate(json.loads(summary) | fields)
     runs = find_runs(trace, digests) if digests else {}
     if not all(digest in runs for digest in digests):
         trace.warnings.append(_LOST)

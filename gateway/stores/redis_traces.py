@@ -27,6 +27,7 @@ _AT_ONCE = 500
 _MAX_UNSENT = 2000
 _WAIT_MS = 500  # below the link's timeout
 _PER_MILLISECOND = 10**6  # positions, so that an id in the stream fits one integer
+_BULKY = {"spans", "stages", "fallbacks"}
 _COVERED = "at < ? AND coalesce(position, 0) <= ?"
 
 Event = tuple[bytes, dict[bytes, bytes]]
@@ -178,7 +179,7 @@ class RedisTraces(SqliteTraces):
 
     def _trace_in(self, fields: dict[bytes, bytes]) -> Trace:
         if b"packed" in fields:
-            return packing.unpack(fields[b"packed"], self._shared_runs)
+            return packing.unpack(fields[b"packed"], fields[b"trace"], self._shared_runs)
         return Trace.model_validate_json(fields[b"trace"])
 
     def _shared_runs(self, trace: Trace, digests: Sequence[str]) -> dict[str, str]:
@@ -285,7 +286,8 @@ def _fields(atomic: Any, trace: Trace) -> dict[str, object]:
         "conversation": trace.conversation or "",
         "session": trace.session or "",
         "at": trace.at,
-        "trace": trace_tables.plain_json(trace, is_packed=packed is not None),
+        # An earlier version reads only this, and needs every figure for its totals.
+        "trace": trace.model_dump_json(exclude=_BULKY if packed else None, exclude_defaults=True),
         **({"packed": packed.body} if packed else {}),
     }
 

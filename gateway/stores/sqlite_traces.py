@@ -18,10 +18,11 @@ ALWAYS_KEPT = 1000
 _AT_ONCE = 500
 _PAGE_OVERHEAD = 1.5  # for the rows' index, their running sums, and pages that are not full
 _NEWEST_FIRST = "at DESC, seq DESC"
-_ADD_BODY = "INSERT INTO bodies (seq, summary, json, packed) VALUES (?, ?, ?, ?)"
+_ADD_BODY = "INSERT INTO bodies (seq, summary, json) VALUES (?, ?, ?)"
+_ADD_PACKED = "INSERT INTO packed (seq, body) VALUES (?, ?)"
 _ADD_RUN = "INSERT INTO span_runs (conversation, user, digest, spans) VALUES (?, ?, ?, ?)"
 _OWN_RUNS = "span_runs WHERE conversation = ? AND user = ?"
-_WHOLE = "coalesce(packed, json)"
+_WHOLE = "iif(body IS NULL, json, summary), body FROM bodies LEFT JOIN packed USING (seq)"
 _ADD_SAVING = "INSERT INTO savings (seq, stage, tokens, usd) VALUES (?, ?, ?, ?)"
 
 IdKind = Literal["conversation", "session"]
@@ -57,13 +58,13 @@ class SqliteTraces:
         rows = []
         for trace, position in placed:
             packed = packing.pack(trace)
-            plain = trace_tables.plain_json(trace, is_packed=packed is not None)
-            bodies = (trace_tables.summary(trace), plain, packed and packed.body)
-            figures = trace_tables.figures(trace) | {"position": position}
-            rows.append((trace, figures, bodies, packed.runs if packed else {}))
+            bodies = trace_tables.bodies(trace, is_packed=packed is not None)
+            rows.append(
+                (trace, trace_tables.figures(trace) | {"position": position}, bodies, packed)
+            )
         with self.database.transaction() as db:
             earlier = self.newest_seq()
-            for trace, figures, bodies, runs in rows:
+            for trace, figures, bodies, packed in rows:
                 names, marks = '", "'.join(figures), ", ".join("?" * len(figures))
                 insert = f'INSERT INTO traces ("{names}") VALUES ({marks}) ON CONFLICT DO NOTHING'
                 added = db.execute(insert, tuple(figures.values()))
@@ -71,8 +72,9 @@ class SqliteTraces:
                     continue
                 seq = added.lastrowid
                 db.execute(_ADD_BODY, (seq, *bodies))
-                if runs:
-                    _add_runs(db, trace, runs)
+                if packed:
+                    db.execute(_ADD_PACKED, (seq, packed.body))
+                    _add_runs(db, trace, packed.runs)
                 savings = [(seq, *saving) for saving in trace_tables.savings(trace)]
                 db.executemany(_ADD_SAVING, savings)
             db.execute(roll_up("seq > ?"), (earlier,))
@@ -89,28 +91,27 @@ class SqliteTraces:
 
     def each_latest(self, count: int, only: TraceFilter = EVERY_TRACE) -> Iterator[Trace]:
         """Newest first, holding only a few at a time."""
-        for _, body in self._bodies(_WHOLE, self._find(only, _NEWEST_FIRST, count)):
-            yield self._parsed(body)
+        for _, *body in self._bodies(_WHOLE, self._find(only, _NEWEST_FIRST, count)):
+            yield self._parsed(*body)
 
     def in_order_stored(self, only: TraceFilter) -> Iterator[Trace]:
-        for _, body in self._bodies(_WHOLE, self._find(only, "seq", -1)):
-            yield self._parsed(body)
+        for _, *body in self._bodies(_WHOLE, self._find(only, "seq", -1)):
+            yield self._parsed(*body)
 
     def summaries(
         self, count: int, only: TraceFilter, order: str = _NEWEST_FIRST
     ) -> list[dict[str, Any]]:
         """The main fields of each trace as JSON values, with its `seq`. `order` is SQL."""
-        found = self._bodies("summary", self._find(only, order, count))
+        found = self._bodies("summary FROM bodies", self._find(only, order, count))
         return [json.loads(summary) | {"seq": seq} for seq, summary in found]
 
     def starting_with(self, prefix: str, user: str | None = None) -> list[Trace]:
         """At most two, which is enough to tell whether `prefix` names one."""
-        rows = self.database.read(
-            f"SELECT {_WHOLE} FROM traces JOIN bodies USING (seq)"
-            " WHERE id >= ? AND id < ? AND user = coalesce(?, user) LIMIT 2",
-            (prefix, prefix + "g", user),
+        query = (
+            "SELECT seq FROM traces WHERE id BETWEEN ? AND ? AND user = coalesce(?, user) LIMIT 2"
         )
-        return [self._parsed(body) for (body,) in rows]
+        seqs = [seq for (seq,) in self.database.read(query, (*starting(prefix), user))]
+        return [self._parsed(*body) for _, *body in self._bodies(_WHOLE, seqs)]
 
     def named(self, start: str, user: str | None = None) -> list[Trace]:
         """Like `starting_with`. The id of a conversation or a session names its latest trace."""
@@ -193,10 +194,10 @@ class SqliteTraces:
         query = f"SELECT seq FROM traces WHERE {where} ORDER BY {order} LIMIT ?"
         return [seq for (seq,) in self.database.read(query, (*parameters, count))]
 
-    def _parsed(self, body: str | bytes) -> Trace:
-        if isinstance(body, str):
-            return Trace.model_validate_json(body)
-        return packing.unpack(body, self._runs)
+    def _parsed(self, text: str, packed: bytes | None) -> Trace:
+        if packed is None:
+            return Trace.model_validate_json(text)
+        return packing.unpack(packed, text, self._runs)
 
     def _runs(self, trace: Trace, digests: Sequence[str]) -> dict[str, str]:
         query = f"SELECT digest, spans FROM {_OWN_RUNS} AND digest {IN_LIST}"
@@ -204,12 +205,12 @@ class SqliteTraces:
             self.database.read(query, (trace.conversation, trace.user, json.dumps(digests)))
         )
 
-    def _bodies(self, column: str, seqs: list[int]) -> Iterator[tuple[int, str | bytes]]:
-        query = f"SELECT seq, {column} FROM bodies WHERE seq {IN_LIST}"
+    def _bodies(self, selected: str, seqs: list[int]) -> Iterator[tuple[Any, ...]]:
+        query = f"SELECT seq, {selected} WHERE seq {IN_LIST}"
         for start in range(0, len(seqs), _AT_ONCE):
             some = seqs[start : start + _AT_ONCE]
-            found = dict(self.database.read(query, (json.dumps(some),)))
-            yield from ((seq, found[seq]) for seq in some if seq in found)  # less any just evicted
+            found = {row[0]: row for row in self.database.read(query, (json.dumps(some),))}
+            yield from (found[seq] for seq in some if seq in found)  # less any just evicted
 
     def _delete(self, condition: str, *parameters: object, keeps_totals: bool = False) -> int:
         """A few at a time, so that new traces never wait long for their turn to be written."""

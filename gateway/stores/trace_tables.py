@@ -74,7 +74,10 @@ MIGRATIONS = (
                 model TEXT, figures TEXT NOT NULL
             )""",
             "CREATE INDEX expired_by_time ON expired (at)",
-            "ALTER TABLE bodies ADD packed BLOB",
+            "CREATE TABLE packed (seq INTEGER PRIMARY KEY, body BLOB NOT NULL)",
+            # As a trigger, it also works when an earlier version deletes the trace.
+            """CREATE TRIGGER unpack AFTER DELETE ON bodies
+                BEGIN DELETE FROM packed WHERE seq = old.seq; END""",
             """CREATE TABLE span_runs (
                 conversation TEXT, user TEXT, digest TEXT, spans TEXT NOT NULL,
                 UNIQUE (conversation, user, digest)
@@ -101,12 +104,16 @@ _ROLLUP = {
     "would_save_usd": ("sum(would_save_usd)", _SUM),
 }
 # What a list or a chart shows of a trace. It is small, whatever the length of the history.
-_SUMMARY = {
+SUMMARY = {
     "id", "at", "user", "kind", "method", "path", "model", "conversation", "outcome", "reason",
     "status", "error", "tokens_saved", "pruned_results", "recalls", "usage", "cost_usd",
     "direct_cost_usd", "cache_miss", "context", "repeated_calls", "pause_seconds", "client",
     "session", "project", "is_subagent", "subscription", "would_save_usd", "would_save_tokens",
     "context_tokens",
+}  # fmt: skip
+_LISTED = {
+    "id", "at", "user", "kind", "model", "conversation", "status", "outcome", "tokens_saved",
+    "cost_usd", "direct_cost_usd",
 }  # fmt: skip
 
 
@@ -163,14 +170,10 @@ def savings(trace: Trace) -> list[tuple[str, int | None, float | None]]:
     return [(stage, tokens.get(stage), usd.get(stage)) for stage in tokens | usd]
 
 
-def summary(trace: Trace) -> str:
-    return trace.model_dump_json(include=_SUMMARY)
-
-
-def plain_json(trace: Trace, is_packed: bool) -> str:
-    """Of a packed trace, only the figures, for an earlier version that shares the store."""
-    left_out = {"spans", "stages", "fallbacks"} if is_packed else None
-    return trace.model_dump_json(exclude=left_out, exclude_defaults=True)
+def bodies(trace: Trace, is_packed: bool) -> tuple[str, str]:
+    """The summary, and the JSON. That of a packed trace is only for an earlier version to list."""
+    whole = trace.model_dump_json(include=_LISTED if is_packed else None, exclude_defaults=True)
+    return trace.model_dump_json(include=SUMMARY), whole
 
 
 def is_answered(trace: Trace) -> bool:

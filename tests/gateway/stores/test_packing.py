@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from tests.support.traces import turn
 from thinwire.gateway.stores.packing import pack, unpack
+from thinwire.gateway.stores.trace_tables import bodies
 from thinwire.pipeline.trace import Span
 
 SPANS = st.builds(
@@ -37,7 +38,7 @@ def conversation(turns, start, name="c0"):
 def test_any_spans_come_back(spans):
     trace = turn(spans=spans * 110)
     body, runs = pack(trace)
-    assert unpack(body, lambda *_: runs) == trace
+    assert unpack(body, bodies(trace, True)[0], lambda *_: runs) == trace
 
 
 def test_they_read_back_whole_after_the_earlier_ones_have_gone(connect):
@@ -45,7 +46,7 @@ def test_they_read_back_whole_after_the_earlier_ones_have_gone(connect):
     traces = list(conversation(300, start))
     one.traces.add(traces)
     whole = sum(len(trace.model_dump_json()) for trace in traces)
-    assert one.traces.size < whole / 2
+    assert one.traces.size < whole / 2.5
 
     one.traces.evict_before(start + 200)
 
@@ -67,13 +68,13 @@ def test_they_go_with_their_conversation(connect, request):
     storage.traces.evict_before(start + 100)
     assert holders() == ["c2"]
     storage.purge(None, "c2")
-    assert holders() == []
+    assert holders() == storage.traces.database.read("SELECT * FROM packed") == []
 
 
 def test_a_lost_run_is_named_and_no_wrong_span_is_shown():
     *_, trace = conversation(100, 0)
 
-    found = unpack(pack(trace).body, lambda *_: {})
+    found = unpack(pack(trace).body, bodies(trace, True)[0], lambda *_: {})
 
     assert (found.spans, found.cost_usd) == ([], trace.cost_usd)
     assert "no longer stored" in found.warnings[0]
