@@ -66,7 +66,8 @@ def test_the_upgrade_fills_the_new_totals_from_the_old_traces(tmp_path):
     old = Database(tmp_path / "traces.db", trace_tables.MIGRATIONS[:1])
     with old.transaction() as db:
         db.execute(
-            "INSERT INTO traces (id, user, at, conversation, subscription, cost_usd, would_save_usd)"
+            "INSERT INTO traces"
+            " (id, user, at, conversation, subscription, cost_usd, would_save_usd)"
             " VALUES ('a', '', 9, 'c', 1, 2, 0.5), ('b', '', 10, 'c', 0, 3, 0.25)"
         )
         db.execute("INSERT INTO conversations (id, user) VALUES ('c', '')")

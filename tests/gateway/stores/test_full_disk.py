@@ -2,10 +2,10 @@
 
 import asyncio
 import json
-import os
 import shlex
 import sys
 from contextlib import asynccontextmanager
+from pathlib import Path
 
 import pytest
 
@@ -52,7 +52,7 @@ async def test_starting_on_a_full_disk(provider, home, tmp_path, has_history):
         assert "the disk is full" in said
         assert not await turns.take(url)  # which also checks that the earlier form is repeated
 
-        os.unlink(filler)
+        Path(filler).unlink()
         async with asyncio.timeout(60):
             while not await turns.take(url):
                 await asyncio.sleep(0.3)

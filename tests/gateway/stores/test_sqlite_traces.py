@@ -48,7 +48,7 @@ def assert_totals_match(store, traces, expired=()):
         by_stage = sum((Counter(t.saved_by_stage) for t in answered), Counter())
         assert (stats.tokens_saved_by_stage, stats.tokens_saved) == (by_stage, by_stage.total())
         assert sum(stats.saved_usd_by_stage.values()) == pytest.approx(stats.saved_usd)
-    for row in listed(store, 0, None, "recent", slice(0, 100)):
+    for row in listed(store, TraceFilter(), "recent", slice(0, 100)):
         own = [t for t in traces if (t.conversation, t.user) == (row["id"], row["user"])]
         answered = [t for t in own if t.status == 200]
         assert (row["first_at"], row["last_at"]) == (own[0].at, own[-1].at)
