@@ -35,7 +35,7 @@ def find_figures(session: str | None, traces: str | None = None) -> dict[str, An
     if settings.url:
         from ..remote import Remote
 
-        return Remote(settings).read(dict[str, Any], "session", **{"session": session or ""})
+        return Remote(settings).session(session)
     store = settings.store.get_secret_value() if settings.store else None
     return _read(traces_path(home.state, store), session)
 
