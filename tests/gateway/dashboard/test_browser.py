@@ -2,54 +2,18 @@
 
 import json
 import re
-from contextlib import asynccontextmanager
 
 import pytest
 from aiohttp import web
-from playwright.async_api import Error, async_playwright, expect
+from playwright.async_api import Error, expect
 
+from tests.gateway.dashboard.browser import MARKUP, browsing, card, dashboard
 from tests.support.conversation import Conversation
-from tests.support.gateway import require
 from tests.support.samples import build_log
 from tests.support.traces import play_miss_and_loop, turn, with_json
 from thinwire.pipeline.trace import CacheMiss, Trace
 
 pytestmark = pytest.mark.slow
-expect.set_options(timeout=30_000)
-
-MARKUP = "<script>window.ran = 1</script><img src=x onerror=window.ran=1>"
-FLAGS = [
-    "--disable-background-networking",
-    "--no-proxy-server",
-    # A name that has been rebound to this machine. No other name resolves at all.
-    "--host-resolver-rules=MAP rebound.test 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-]
-
-
-@asynccontextmanager
-async def browsing(**options):
-    async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(executable_path=require("chromium"), args=FLAGS)
-        yield await browser.new_page(**options)
-        await browser.close()
-
-
-@asynccontextmanager
-async def dashboard(url, **options):
-    """Fails if the page raises, breaks its own policy, or fetches from anywhere else."""
-    async with browsing(**options) as page:
-        problems, fetched = [], []
-        page.on("pageerror", lambda error: problems.append(str(error)))
-        page.on("console", lambda line: line.type == "error" and problems.append(line.text))
-        page.on("request", lambda request: fetched.append(request.url))
-        await page.goto(f"{url}/thinwire")
-        yield page
-        assert problems == []
-        assert [address for address in fetched if not address.startswith(f"{url}/thinwire")] == []
-
-
-def card(page, title):
-    return page.get_by_role("region", name=title)
 
 
 async def test_from_the_overview_to_a_diff_in_which_markup_stays_text(start_gateway):
@@ -62,7 +26,7 @@ async def test_from_the_overview_to_a_diff_in_which_markup_stays_text(start_gate
         await expect(page.get_by_text("1 request in 1 conversation")).to_be_visible()
         await expect(page.get_by_text("1 turn had no usage or no known price")).to_be_visible()
         await expect(card(page, "Dearest conversations")).to_contain_text(MARKUP)
-        await page.get_by_role("link", name=trace.conversation[:8]).click()
+        await card(page, "Dearest conversations").locator("tbody a").click()
         await expect(page.locator(".heading")).to_contain_text(MARKUP)
         await card(page, "Latest requests").locator("tbody a").click()
 
@@ -112,9 +76,9 @@ async def test_the_keyboard_alone_reaches_a_miss_in_a_conversation(start_gateway
 
     async with dashboard(gateway.url) as page:
         await expect(card(page, "Dearest cache misses")).to_contain_text("Expiry, after 10 minutes")
-        await expect(page.locator(".notice")).to_contain_text("keep_warm = true would have saved")
+        await expect(page.locator(".notice")).to_contain_text("Run thinwire tune")
         await expect(card(page, "Saving by stage")).to_contain_text("json")
-        await tab_to(page.get_by_role("link", name=traces[0].conversation[:8]))
+        await tab_to(card(page, "Dearest conversations").locator("tbody a"))
         await page.keyboard.press("Enter")
 
         await expect(page.locator(".notice")).to_contain_text(re.compile("in a loop.+3 times"))
@@ -155,6 +119,7 @@ async def test_every_view_draws_every_kind_of_trace_in_both_themes(gateway):
     ]
     gateway.gateway.storage.traces.add(traces)
     routes = ["requests", "conversations", "conversations/c2", "conversations/c1", "?days=1"]
+    routes += ["spend", "spend?by=day", "trials", "conversations/c1?split=files"]
     routes += [*(f"requests/{trace.id}" for trace in traces), "conversations/c0"]
 
     async with dashboard(gateway.url, color_scheme="dark") as page:
@@ -217,15 +182,3 @@ async def test_another_page_can_neither_read_the_gateway_nor_send_through_it(
         await page.goto(elsewhere)
         await page.get_by_role("link").click()
         await expect(page.locator("h1")).to_have_text("No requests yet")
-
-
-async def test_without_the_token_a_browser_is_told_how_to_give_it(start_gateway):
-    gateway = await start_gateway(token="secret")
-
-    async with browsing() as page:
-        for prefix in ("", "/t/wrong"):
-            assert (await page.goto(f"{gateway.url}{prefix}/thinwire/")).status == 401
-            await expect(page.locator("body")).to_contain_text("/t/TOKEN")
-        await page.goto(f"{gateway.url}/t/secret/thinwire/")
-        await expect(page.locator("main")).to_contain_text(f"{gateway.url}/t/TOKEN/v1")
-        assert "secret" not in await page.locator("body").inner_text()
