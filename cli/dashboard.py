@@ -42,7 +42,7 @@ async def _serve(config: Config, opens: bool | None) -> None:
         # The page gets a token for this run alone, so the team's never reaches the browser.
         token = secrets.token_urlsafe(16)
         local = settings.model_copy(update={"token": SecretStr(token), "users": {}})
-        running, is_guarded = running_for_member(local, settings), False
+        running, is_guarded = running_for_member(local, settings, config.home), False
     else:
         token = settings.token.get_secret_value() if settings.token else ""
         running = running_dashboard(settings, config.home, load_config().settings.port)

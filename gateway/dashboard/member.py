@@ -1,6 +1,6 @@
 """The dashboard of a team's member: the page is served here, and its figures by the gateway.
 
-The member's token stays in this process, and titles come from the logs on the member's machine.
+The member's token stays in this process, and titles and trials come from the member's machine.
 """
 
 import asyncio
@@ -14,9 +14,11 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from ..access import Refusal, Visitor
+from ..config.home import Home
 from ..config.settings import Settings
 from ..headers import TOKEN_HEADER
 from ..reports.titles import titles_of
+from ..reports.trials import last_written, trial_reports
 from ..upstream import Upstream, cause_of
 from .pages import page
 from .routes import GUARDS, PREFIX, error_response, outside_the_folder
@@ -27,7 +29,7 @@ _TYPES = ("application/json", "text/plain", "text/csv")
 
 
 class MemberRoutes:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, home: Home) -> None:
         """`settings` has the gateway's `url`, and the member's `token` for it."""
         assert settings.url is not None
         self._base = URL(settings.url) / "thinwire"
@@ -35,6 +37,7 @@ class MemberRoutes:
         token = settings.token
         self._headers = CIMultiDict({TOKEN_HEADER: token.get_secret_value()} if token else {})
         self._upstream = Upstream(settings)
+        self._home = home
 
     async def handle(self, request: web.Request, visitor: Visitor) -> web.StreamResponse:
         response = outside_the_folder(request, visitor)
@@ -60,9 +63,12 @@ class MemberRoutes:
         if path == "api/titles":
             sessions = request.query.get("sessions", "").split(",")
             return web.json_response(await asyncio.to_thread(titles_of, sessions))
+        if path == "api/trials":
+            return web.json_response(await asyncio.to_thread(trial_reports, self._home))
         try:
             if path == "api/status":
-                return web.json_response(await self._status() | {"url": self._origin})
+                local = {"url": self._origin, "trials_at": last_written(self._home)}
+                return web.json_response(await self._status() | local)
             status, content_type, body = await self._get(
                 (self._base / path).with_query(request.query)
             )

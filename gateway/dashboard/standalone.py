@@ -29,10 +29,12 @@ async def running_dashboard(
 
 
 @asynccontextmanager
-async def running_for_member(settings: Settings, member: Settings) -> AsyncIterator[str]:
+async def running_for_member(
+    settings: Settings, member: Settings, home: Home
+) -> AsyncIterator[str]:
     """Yields its URL. It listens as `settings` say, and shows what `member` may see."""
     check_binding(settings)
-    routes = MemberRoutes(member)
+    routes = MemberRoutes(member, home)
     try:
         if problem := await routes.problem():
             raise UserError(f"{problem}.")

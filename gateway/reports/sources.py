@@ -4,6 +4,7 @@ A path is a part of the prompt, so these notes go to the ledger, and are evicted
 their conversation. Each turn notes only how its history differs from an earlier turn's.
 """
 
+import re
 from bisect import bisect_left
 from collections.abc import Collection, Iterator
 from itertools import takewhile
@@ -24,10 +25,13 @@ from ...pipeline.request.request import Request
 from ...pipeline.survey.pieces import label
 from ...pipeline.tokens import BYTES_PER_TOKEN
 from ...pipeline.trace import Trace
-from ...stages.tools.calls import Role
+from ...stages.tools.calls import Call, Role
+from ...stages.tools.commands import steps_of
 from ...stages.tools.effects import file_printed
 
 _REMEMBERED_ENTRIES = 100_000
+_PROGRAM = re.compile(r"[a-z][a-z0-9._+-]{0,23}")
+_ONLY_PREPARE = {"cd", "echo", "printf", "export", "set", "source", "sleep", "for", "if", "while"}
 _KINDS = {
     PartKind.RESULT: "a tool result",
     PartKind.CALL: "a tool call",
@@ -40,7 +44,7 @@ class Provenance(NamedTuple):
     """Of one block."""
 
     key: str  # the start of the block's key
-    tool: str
+    tool: str  # of a shell, with the program that it ran, as in "Bash: pytest"
     file: str  # empty unless the call read or changed exactly one
     tokens: int  # as it came, estimated from its size
 
@@ -123,12 +127,23 @@ def _fact(conversation: str, trace_id: str) -> Fact[Growth]:
     return Fact(f"sources:{trace_id}", Growth, conversation)
 
 
-def _provenance(result: Result, block: Block, names_files: bool) -> Provenance:
+def _provenance(result: Result, block: Block, keeps_text: bool) -> Provenance:
     call = result.asked.call
-    names_one = call.role in (Role.READ, Role.EDIT)  # a search's path is where it looked
-    file = (call.path if names_one else file_printed(call) or "") if names_files else ""
+    tool, file = (_tool(call), _file(call)) if keeps_text else (call.name, "")
     tokens = len(block.text) // BYTES_PER_TOKEN
-    return Provenance(block.key[:RECALL_ID_LENGTH], label(call.name), label(file), tokens)
+    return Provenance(block.key[:RECALL_ID_LENGTH], label(tool), label(file), tokens)
+
+
+def _tool(call: Call) -> str:
+    """A bare `cat` stands for a command that could not be taken apart, so it names nothing."""
+    programs = (s.program for s in steps_of(call.command) if s.words or s.program != "cat")
+    program = next((name for name in programs if name not in _ONLY_PREPARE), "")
+    return f"{call.name}: {program}" if _PROGRAM.fullmatch(program) else call.name
+
+
+def _file(call: Call) -> str:
+    """A search has a path too, but that is only where it looked."""
+    return call.path if call.role in (Role.READ, Role.EDIT) else file_printed(call) or ""
 
 
 def _edit(entries: list[Entry], shared: int, earlier: int) -> str | None:

@@ -100,7 +100,8 @@ function axes({ width, height, slot, step, ticks, x, y }, points, tickFormat) {
     ];
   });
   const room = 7 * Math.max(...points.map((point) => point.tick.length));
-  const every = roundStep(Math.max(1, (room + 40) / slot));
+  const least = Math.max(1, (room + 40) / slot);
+  const every = points[0].number ? roundStep(least) : Math.ceil(least);
   const labels = points.map((point, index) => {
     const middle = x(index) + slot / 2;
     const isDue = (point.number ?? index) % every === 0 && point.tick !== points[index - every]?.tick;

@@ -11,10 +11,10 @@ export const clientName = (client) => CLIENTS.get(client) ?? client;
 export const userName = (user) => user || "Administrator";
 
 /** Gives each row the `title` that its client has for its session, if the client's log is at hand. */
-export async function withTitles(rows, sessionOf = (row) => row.session) {
-  const sessions = [...new Set(rows.map(sessionOf).filter((id) => /^[\w-]{1,100}$/.test(id ?? "")))];
+export async function withTitles(rows) {
+  const sessions = [...new Set(rows.map((row) => row.session).filter((id) => /^[\w-]{1,100}$/.test(id ?? "")))];
   const titles = new Map(Object.entries(sessions.length ? await get("titles", { sessions: sessions.join() }) : {}));
-  return rows.map((row) => ({ ...row, title: titles.get(sessionOf(row)) }));
+  return rows.map((row) => ({ ...row, title: titles.get(row.session) }));
 }
 
 /** The best name that is known, and the facts that tell it from others of that name. */

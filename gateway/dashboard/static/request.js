@@ -11,7 +11,6 @@ import { PARTS, TIERS, contextOf, measure } from "./series.js";
 import * as w from "./widgets.js";
 
 const OUTCOMES = { optimized: "optimised", verbatim: "verbatim" };
-const LARGEST = 4;
 const TONES = { changed: "good", "would change": "good", refused: "warn" };
 
 export async function request({ id }, status) {
@@ -30,8 +29,9 @@ export async function request({ id }, status) {
     ),
     notices(trace, cache_miss),
     headline(trace),
-    h("div.trio", stages(trace), usage(trace), context(trace, sources)),
+    h("div.trio", stages(trace), usage(trace), context(trace)),
     w.card("What changed", otherEdits(trace), changeList(trace, changes, sources.blocks)),
+    h("div.pair", largest("Tool", sources.tools, trace, String), largest("File", sources.files, trace, f.shortPath)),
   ];
 }
 
@@ -88,18 +88,23 @@ function usage({ usage: tokens, cost, cost_reason: reason }) {
   return w.card("Usage", "as reported", w.shares(TIERS, cost ?? tokens), lines);
 }
 
-function context(trace, { tools, files }) {
+function context(trace) {
   if (!Object.keys(trace.context).length) return null;
   const tokens = contextOf(trace);
   const lines = PARTS.filter(({ key }) => tokens[key] >= 0.5).map(({ key, label }) =>
     h("div.line", w.swatch(key), label, h("b", f.count(tokens[key]))),
   );
-  const largest = (title, sizes, shorten) => {
-    const line = ([name, size]) => h("div.line", { title: name }, h("span.clipped", shorten(name)), h("b", f.count(size * measure(trace).scale)));
-    return Object.keys(sizes).length > 0 && [h("h3", title), Object.entries(sizes).slice(0, LARGEST).map(line)];
+  return w.card("Context", "tokens, estimated", w.shares(PARTS, tokens), lines);
+}
+
+function largest(kind, sizes, trace, shorten) {
+  const [rows, { scale }] = [Object.entries(sizes), measure(trace)];
+  const columns = {
+    [kind]: ([name]) => h("div.story.name", h("span.clipped", { title: name }, shorten(name))),
+    "Share?": ([, size]) => w.meter(size, Math.max(...Object.values(sizes)), "is-results"),
+    ">Tokens": ([, size]) => f.count(size * scale),
   };
-  const sources = [largest("Results by tool, as they came", tools, String), largest("By file", files, f.shortPath)];
-  return w.card("Context", "tokens, estimated", w.shares(PARTS, tokens), lines, sources);
+  return rows.length > 0 && w.card(`Results by ${kind.toLowerCase()}`, "as they came, estimated", w.table(columns, rows));
 }
 
 /** Edits that replaced no tool result, such as cache marks. */

@@ -3,12 +3,12 @@
 import { get, link, scopeOf, timeZone } from "./api.js";
 import { h } from "./dom.js";
 import * as f from "./format.js";
-import { clientName, userName, withTitles } from "./names.js";
+import { clientName, conversationName, userName, withTitles } from "./names.js";
 import { welcome } from "./welcome.js";
 import * as w from "./widgets.js";
 
 const SHOWN = 200;
-const TITLED = 60;
+const NAMED = 100;
 const ON_OVERVIEW = 6;
 const GROUPINGS = { "": "Project", user: "User", client: "Client", model: "Model", session: "Session", day: "Day", week: "Week", month: "Month" };
 const OPENS = { project: "conversations", client: "conversations", session: "conversations", model: "requests", user: "" };
@@ -18,7 +18,7 @@ export async function spend(route, status) {
   const { rows } = await get("spend", { ...scope, ...timeZone(), by });
   if (!status.seq && !rows.length) return welcome(status);
   if (!(by in OPENS)) rows.reverse();
-  if (by === "session") rows.splice(0, TITLED, ...(await withTitles(rows.slice(0, TITLED), (row) => row.key)));
+  if (by === "session") await nameSessions(rows, scope);
   const { user, ...others } = GROUPINGS;
   return [
     w.heading(
@@ -37,6 +37,15 @@ export function spendCard(by, rows, scope) {
   return w.card(`Spend by ${by}`, all, spendTable(firstOf(rows, ON_OVERVIEW), by, scope, false));
 }
 
+/** A session is called as its dearest conversation is, while that is stored. */
+async function nameSessions(rows, scope) {
+  const dearest = await withTitles(await get("conversations", { ...scope, sort: "cost", in_period: true, last: NAMED }));
+  for (const row of rows) {
+    const found = row.key && dearest.find(({ session }) => session === row.key);
+    if (found) row.named = conversationName({ ...found, is_subagent: false });
+  }
+}
+
 const total = (rows, field) => (rows.some((row) => row[field] != null) ? f.sum(rows.map((row) => row[field])) : null);
 
 /** The rest are added up in the last row, so that the rows still make the total. */
@@ -51,7 +60,8 @@ function spendTable(rows, by, scope, isDetailed) {
   const largest = Math.max(...rows.map((row) => row.cost_usd ?? 0));
   const digits = f.digitsFor([largest]);
   const columns = {
-    [f.sentence(by)]: (row) => h("div.story.name", nameOf(row, by, scope)),
+    [f.sentence(by)]: (row) =>
+      row.named ? w.twoLines(nameOf(row, by, scope), w.dotted(row.named.facts)) : h("div.story.name", nameOf(row, by, scope)),
     "Share?": (row) => row.cost_usd > 0 && w.meter(row.cost_usd, largest, "is-cost"),
     ">Requests?": isDetailed && ((row) => f.count(row.requests)),
     ">Prompt tokens?": isDetailed && ((row) => f.compact(f.promptTokens(row.usage))),
@@ -63,10 +73,10 @@ function spendTable(rows, by, scope, isDetailed) {
   return w.table(columns, rows);
 }
 
-function nameOf({ key, title, others }, by, scope) {
+function nameOf({ key, named, others }, by, scope) {
   if (others) return h("span.muted", `${f.count(others)} more`);
   if (!key && by !== "user") return h("span.muted", "Not named");
   if (!(by in OPENS)) return key;
-  const name = by === "user" ? userName(key) : by === "client" ? clientName(key) : (title ?? key);
+  const name = by === "user" ? userName(key) : by === "client" ? clientName(key) : (named?.name ?? key);
   return h("a.row.clipped", { href: link(OPENS[by], { ...scope, [by]: key ?? "" }) }, name);
 }

@@ -11,6 +11,7 @@ from tests.support.gateway import thinwire
 from tests.support.samples import build_log, padded_json
 from tests.support.traces import play_miss_and_loop, turn, with_json
 from thinwire.gateway.dashboard import api
+from thinwire.gateway.reports.advice import Tuning, tuning_file
 from thinwire.gateway.reports.stats import Stats
 from thinwire.gateway.stores.sqlite_traces import SqliteTraces
 from thinwire.pipeline.ledger.store import StoreError
@@ -207,3 +208,42 @@ async def test_with_text_switched_off_no_diff_shows_any(start_gateway):
     printed = (await thinwire("trace", trace.id, "--diff")).stdout
     assert "trace_text" in printed
     assert "compiled" not in printed
+
+
+async def test_spend_is_by_the_readers_day_and_an_unknown_zone_is_named(gateway):
+    gateway.gateway.storage.traces.add([turn(at=86_400 * 20_000 + 3600)])  # 01:00 UTC on 4 October
+
+    async def day(query):
+        return (await get(gateway, f"api/spend?by=day&{query}"))["rows"][0]["key"]
+
+    assert await day("zone=Asia/Tokyo&utc_offset=-7200") == "2024-10-04"
+    assert await day("zone=Nowhere&utc_offset=-7200") == "2024-10-03"
+    for zone in ("Nowhere", "../x", "Asia", "%00"):
+        assert '"zone"' in (await get(gateway, f"api/spend?zone={zone}", status=400))["error"]
+
+
+async def test_quotas_are_never_mixed_and_the_machines_files_are_no_members(start_gateway, home):
+    gateway = await start_gateway(token="admin", users={"ann": "a"})
+    used = {"ann": 10, "": 90}
+    gateway.gateway.storage.traces.add(
+        [turn(user=u, subscription=True, limits={"5h_used_percent": n}) for u, n in used.items()]
+    )
+    tuning_file(home).write_text(Tuning(made_at=1, source="logs").model_dump_json())
+    for name, report in {"good": '{"version": 1, "runs": []}', "broken": "{"}.items():
+        (folder := home.state / "trials" / name).mkdir(parents=True)
+        (folder / "report.json").write_text(report)
+
+    everyones, anns = [await get(gateway, "api/overview", token) for token in ("admin", "a")]
+
+    assert (everyones["quota"], [window["used_percent"] for window in anns["quota"]]) == ([], [10])
+    assert (everyones["tuning"]["source"], anns["tuning"]) == ("logs", None)
+    assert await get(gateway, "api/trials", "admin") == [{"version": 1}]
+    assert await get(gateway, "api/trials", "a") == []
+
+
+async def test_too_long_a_csv_is_refused_and_not_cut_short(gateway, monkeypatch):
+    monkeypatch.setattr(api, "_MAX_CSV_ROWS", 2)
+    gateway.gateway.storage.traces.add([turn(), turn(), turn(at=time.time() - 2 * 86_400)])
+
+    assert "shorter period" in (await get(gateway, "api/traces.csv", status=400))["error"]
+    assert len((await get(gateway, "api/traces.csv?days=1")).splitlines()) == 3

@@ -140,7 +140,7 @@ async def test_from_a_named_conversation_to_its_files_and_a_diff_to_take_away(ga
         assert [line["project"] for line in csv.DictReader(table.splitlines())] == ["shop"] * 2
 
         context = card(page, "Context by turn")
-        for split, names in {"By tool": "Read.*Bash", "By file": r"src/till\.py"}.items():
+        for split, names in {"By tool": "Read.*Bash: make", "By file": r"src/till\.py"}.items():
             await context.get_by_role("link", name=split).click()
             await expect(context.locator(".legend")).to_contain_text(re.compile(names))
 
@@ -183,11 +183,12 @@ async def test_figures_say_what_they_are_and_fit_a_phone(gateway, provider, home
     pruned = turn(conversation="c3", pruned_results=1, cleared=["ab" * 12], spans=asking)
     storage.ledger.commit(Batch("", "c3", records={f"{'ab' * 12}-pruned": Record(freed=1234)}))
     plan = {"conversation": "c2", "project": "plan", "subscription": True}
+    latest = {"5h_used_percent": 5, "5h_resets_at": now + 900, "7d_used_percent": 12}
     storage.traces.add([
         *(turn(conversation="c1", project="old", at=now - 3 * DAY) for _ in range(9)),
         turn(conversation="c1", project="old", cache_miss=miss),
         turn(**plan, at=now - 7200, limits={"5h_used_percent": 80, "7d_used_percent": 11}),
-        turn(**plan, limits={"5h_used_percent": 5, "5h_resets_at": now + 900, "7d_used_percent": 12}),
+        turn(**plan, limits=latest),
         turn(conversation="c4", project="watched", would_save_tokens=90, would_save_usd=0.25),
         pruned,
     ])  # fmt: skip

@@ -49,3 +49,16 @@ def test_the_lines_around_a_gap_stay_beside_their_own_originals():
     before = "".join(f"def f{n}():\n    pass\n\n" for n in range(9))
     after = "def f0():\n[lines 2-24 unchanged]\ndef f8():\n    pass\n\n"
     assert side_by_side(before, after)[-4:] == [(24, 2), (25, 3), (26, 4), (27, 5)]
+
+
+def test_a_references_lines_stay_in_place_even_where_all_lines_are_alike():
+    heading = '[Lines marked "unchanged" are the same as in the output of `make`.]'
+    after = f"{heading}\nok\n[lines 2-499 of this output unchanged]\nok\nok"
+
+    rows = side_by_side("\n".join(["ok"] * 501), after)
+
+    assert (rows[:3], rows[-2:]) == ([(None, 0), (0, 1), (1, 2)], [(499, 3), (500, 4)])
+
+
+def test_lines_whose_numbers_were_shortened_share_a_row():
+    assert side_by_side("     1→a\n     2→b", "[note]\n1\ta\n2\tb") == [(None, 0), (0, 1), (1, 2)]
