@@ -12,6 +12,7 @@ from ..features.clients.registry import CLIENTS
 from ..features.doctor import checks as doctor
 from ..features.doctor.checks import Check
 from ..features.doctor.clients import check_client
+from ..features.install.checks import check_installation
 from ..gateway.config.settings import Settings
 from ..gateway.config.sources import load_config
 from ..gateway.errors import UserError
@@ -76,6 +77,8 @@ async def _checks(is_online: bool, upstream: str | None) -> AsyncIterator[Check]
     for kind in CLIENTS:
         async for check in check_client(kind, settings, is_online):
             yield check
+    for check in await asyncio.to_thread(check_installation):
+        yield check
     if is_online:
         for check in await doctor.check_upstreams(settings):
             yield check

@@ -10,6 +10,7 @@ from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple
 
 from .contract import BlockInput, Proposal, Shown
@@ -50,7 +51,12 @@ class _Lines:
         whole, is_numbered = text.split("\n"), may_be_numbered and call.may_number_lines
         found = [LINE_NUMBER.match(line) if is_numbered else None for line in whole]
         bare = [line[n.end() :] if n else line for line, n in zip(whole, found, strict=True)]
-        return cls(whole, bare, [int(n[1]) if n else None for n in found])
+        numbers = [int(n[1]) if n else None for n in found]
+        shown = [(row, number) for row, number in enumerate(numbers) if number is not None]
+        for (row, number), (next_row, next_number) in pairwise(shown):
+            if next_row - row == next_number - number:  # those between are implied
+                numbers[row:next_row] = range(number, next_number)
+        return cls(whole, bare, numbers)
 
     @cached_property
     def windows(self) -> list[tuple[str, ...]]:

@@ -5,6 +5,7 @@ from .content_hash import refer_back
 from .contract import BlockStage, Mode
 from .cut import cut_bulk
 from .echo import shorten_echoed_path
+from .fewer_numbers import drop_implied_numbers
 from .history import HistoryStage
 from .json_fold import fold_json
 from .line_numbers import unpad_line_numbers
@@ -22,9 +23,10 @@ BLOCK_STAGES = (
     BlockStage("unwrap", unwrap, unwraps=True, keeps_lines=True),
     BlockStage("terminal", clean_terminal, unwraps=True),
     BlockStage("cut", cut_bulk, withholds=True, modes=_LOSSY),
-    BlockStage("skeleton", elide_bodies, withholds=True, modes=()),
+    BlockStage("skeleton", elide_bodies, withholds=True, modes=()),  # for `optimize` alone
     BlockStage("json", fold_json),
     BlockStage("line_numbers", unpad_line_numbers, keeps_lines=True),
+    BlockStage("fewer_numbers", drop_implied_numbers, keeps_lines=True),
     BlockStage("repeated_lines", fold_repeated_lines),
     BlockStage("paths", fold_paths),
     BlockStage("echo", shorten_echoed_path),

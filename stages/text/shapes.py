@@ -19,7 +19,7 @@ _VALUE = (
 )
 # A test that passed has said all that it has to say, so its name is an id too.
 _PASSED_TEST = (
-    r"^\S+(?= PASSED\b| \.\.\. ok$)|(?<=^test )\S+(?= \.\.\. ok$)"
+    r"^\S+(?: \([\w.]+\))?(?= PASSED\b| \.\.\. ok$)|(?<=^test )\S+(?= \.\.\. ok$)"
     r"|(?:(?<=^PASS )|(?<=^PASSED )|(?<=^ok  \t))\S+"
 )
 _VALUES = re.compile(f"({_VALUE})")

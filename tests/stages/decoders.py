@@ -3,8 +3,6 @@
 import json
 import re
 
-_NUMBER = re.compile(r" {0,8}(\d{1,7})(?:→|\t|: )")
-
 
 def expand_repeats(text):
     lines = []
@@ -81,9 +79,3 @@ def _cells(row):
         end = json.JSONDecoder().raw_decode(row, position)[1]
         yield row[position:end]
         position = end + 1
-
-
-def numbered_lines(text):
-    """Each line as its number, if it has one, and its own text."""
-    found = ((_NUMBER.match(line), line) for line in text.split("\n"))
-    return [(int(n[1]), line[n.end() :]) if n else (None, line) for n, line in found]

@@ -32,6 +32,7 @@ REDUNDANT = {
     ),
     "ids": "".join(f"INFO took {id_of(n)} at {id_of(-n).hex}\n" for n in range(600)),
     "steps": rows("[{n}/600] Linking target unit{n}", 600),
+    "unittest": rows("test_{n} (tests.shop.Cart.test_{n}) ... ok", 600),
     "pytest": rows("tests/test_{k}.py::test_case[{n}] PASSED   [{s:3}%]", 600),
     "cargo": rows("test cart::rule_{n} ... ok", 600),
     "jest": rows("PASS src/part{n}.test.ts ({d}.1 s)", 600),

@@ -6,7 +6,8 @@ import pytest
 
 from tests.support.agent import block
 from tests.support.samples import numbered, padded_json
-from thinwire.stages.contract import Unable
+from thinwire.stages.contract import Mode, Unable
+from thinwire.stages.fewer_numbers import drop_implied_numbers
 from thinwire.stages.json_fold import fold_json
 from thinwire.stages.line_numbers import unpad_line_numbers
 from thinwire.stages.line_prefixes import fold_line_prefixes
@@ -150,3 +151,17 @@ def test_a_broken_wrapper_is_reported():
 def test_the_envelope_holds_the_clients_header_and_notice():
     notice = "\n<system-reminder>\nThe user sent: stop\n</system-reminder>\n"
     assert open_envelope(f"Exit code 1\nboom{notice}") == ("Exit code 1\n", "boom", notice)
+
+
+def test_max_numbers_every_tenth_line_of_a_long_read():
+    text = "\n".join(f"{n}\tline {n}" for n in range(1, 66))
+    lines = drop_implied_numbers(block(text, "a.py", "Read", mode=Mode.MAX)).text.split("\n")
+    assert "every tenth line" in lines[0] and lines[1:3] == ["1\tline 1", "line 2"]
+    assert [line.split("\t")[0] for line in lines if "\t" in line] == [
+        str(n) for n in (1, *range(10, 70, 10), 65)
+    ]
+
+
+@pytest.mark.parametrize("call", [("cat ids.tsv",), ("ids.tsv", "read_file")])
+def test_a_tables_first_column_is_no_line_number(call):
+    assert drop_implied_numbers(block("1\ta\n2\t\n3\tc", *call, mode=Mode.MAX)) is None

@@ -7,8 +7,11 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from tests.stages import decoders
+from tests.support import reader
 from tests.support.agent import block
+from thinwire.stages.contract import Mode
 from thinwire.stages.echo import shorten_echoed_path
+from thinwire.stages.fewer_numbers import drop_implied_numbers
 from thinwire.stages.json_fold import fold_json
 from thinwire.stages.line_numbers import unpad_line_numbers
 from thinwire.stages.line_prefixes import fold_line_prefixes
@@ -102,7 +105,21 @@ def test_line_numbers_and_their_lines_survive(lines, first, separator):
     """Up to the padding, and which separator follows the number."""
     text = "\n".join(f"{n:>6}{separator}{line}" for n, line in enumerate(lines, first))
     unpadded = form(unpad_line_numbers, text, "a.py", "Read")
-    assert decoders.numbered_lines(unpadded) == list(enumerate(lines, first))
+    assert reader.numbered_lines(unpadded) == list(enumerate(lines, first))
+
+
+@given(
+    st.lists(LINE | st.sampled_from(["", "7\tseven", "8: eight"]), min_size=3, max_size=9),
+    st.sampled_from([1, 20]),
+    st.integers(1, 999),
+    st.sampled_from([Mode.BALANCED, Mode.MAX]),
+)
+def test_a_line_number_goes_only_where_its_neighbours_imply_it(lines, times, first, mode):
+    lines = list(enumerate(lines * times, first))
+    text = "\n".join(f"{n}\t{line}" for n, line in lines)
+    thinned = form(drop_implied_numbers, text, "a.py", "Read", mode=mode)
+    assert reader.numbered_lines(thinned) == lines
+    assert mode is Mode.MAX or all(f"{n}\t{line}" in thinned for n, line in lines if line)
 
 
 @given(PATH.filter(lambda path: not path.endswith("/")))

@@ -1,8 +1,10 @@
 """Follow references as a model would, from the words of a request alone. No stage code is used."""
 
 import re
+from itertools import pairwise
 
 _NUMBER = re.compile(r" {0,8}(\d{1,7})(?:→|\t|: )")
+_TENTHS = "[Only every tenth line shows its number. No line is left out.]"
 _NAME = r"the (input|output) of the (previous|last) `(.*)` call(?: whose output is printed above)?"
 _WHOLE = re.compile(rf"\[Identical to {_NAME}\.\]")
 _HEADING = re.compile(rf'\[Lines marked "unchanged" are the same as in {_NAME}\.\]')
@@ -16,9 +18,17 @@ def is_reference(text):
 
 
 def numbered_lines(text):
-    """Each line as its number, if it has one, and its own text."""
-    found = ((_NUMBER.match(line), line) for line in text.split("\n"))
-    return [(int(n[1]), line[n.end() :]) if n else (None, line) for n, line in found]
+    """Each line as its number, if it shows one or its neighbours imply one, and its own text."""
+    found = ((_NUMBER.match(line), line) for line in text.split("\n") if line != _TENTHS)
+    return _implied([(int(n[1]), line[n.end() :]) if n else (None, line) for n, line in found])
+
+
+def _implied(lines):
+    shown = [(row, number) for row, (number, _) in enumerate(lines) if number is not None]
+    for (row, number), (end, last) in pairwise(shown):
+        if end - row == last - number:
+            lines[row:end] = [(n, text) for n, (_, text) in enumerate(lines[row:end], number)]
+    return lines
 
 
 def target_of(text, above):
@@ -52,4 +62,4 @@ def expand(text, above):
         start = numbers.index(there) if there in numbers else there - 1
         copied = enumerate(old[start : start + count], first)
         lines += [(None if gap[3] else number, text) for number, (_, text) in copied]
-    return lines
+    return _implied(lines)

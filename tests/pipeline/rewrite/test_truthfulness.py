@@ -11,6 +11,7 @@ from tests.support.agent import RECALL_FOLDER, Wire
 from tests.support.dialects import PATHS, WITHOUT_IDS, History, Step, outputs_in
 from tests.support.samples import build_log, numbered, padded_json, source
 from thinwire.pipeline.ledger.store import MemoryStore
+from thinwire.stages.contract import Mode
 
 FILES = [source(30), "import os\n" + source(30), source(30).replace("* 14", "* 41")]
 RUNS = [build_log(40), build_log(40).replace("1 failed", "0 failed"), build_log(500), "ok"]
@@ -32,16 +33,17 @@ class KeepingStore(MemoryStore):
 
 
 class Client:
-    def __init__(self, dialect, ids, seed):
+    def __init__(self, dialect, ids, seed, mode):
         self.random, self.ids, self.seen = random.Random(seed), ids, Counter()
         self.store = KeepingStore()
-        self.wire = Wire(self.store, recall_folder=RECALL_FOLDER)
+        self.options = {"recall_folder": RECALL_FOLDER, "mode": mode}
+        self.wire = Wire(self.store, **self.options)
         self.branches = [self.send(History(dialect, [("user", "Begin.")]))]
 
     def step(self, history):
         choice, text = self.random.choice, self.random.choice(FILES)
         call = choice([
-            ("Read", {"file_path": choice(["a.py", "a.py", "b.py", "c.py"])}, numbered(text)),
+            ("Read", {"file_path": choice(["a.py", "a.py", "b.py"])}, numbered(text)),
             ("Read", {"file_path": "a.py"}, numbered(text)),
             ("Write", {"file_path": "a.py", "content": text}, "ok"),
             ("Bash", {"command": "make test"}, choice(RUNS)),
@@ -63,7 +65,7 @@ class Client:
         move = self.random.choices(list(MOVES), MOVES.values())[0]
         cut = self.random.randrange(1, len(items) + 1)
         if move == "restart":
-            self.wire, now = Wire(self.store, recall_folder=RECALL_FOLDER), self.wire.now
+            self.wire, now = Wire(self.store, **self.options), self.wire.now
             self.wire.now = now
         elif move in ("fork", "rewind"):
             items = items[:cut]
@@ -79,7 +81,9 @@ class Client:
             edited = history.then(("user", "No, wait."))
         elif move in ("chat", "pause"):
             edited = history.then(("assistant", "Done."), ("user", "Go on."))
-            after = 2 * DAY if move == "pause" else after
+            if move == "pause":  # after a turn that names no file, so that none counts as in use
+                edited = self.send(edited)[0].then(("assistant", "Yes."), ("user", "Again."))
+                after = 2 * DAY
         else:
             edited = History(history.dialect, items, history.system)
             edited = edited if move == "retry" else edited.then(self.step(edited))
@@ -123,11 +127,14 @@ class Client:
     + [("anthropic", "constant")],
 )
 def test_every_form_stands_for_its_original(dialect, ids):
-    seen = Counter()
-    for seed in range(6):
-        client = Client(dialect, ids, f"{dialect} {ids} {seed}")
+    # Ollama trims histories itself, and so gets no references or prunings.
+    unseen = set() if dialect == "ollama" else {"[Ident", "[Lines", "Old output"}
+    for seed in range(20):
+        mode = Mode.BALANCED if seed % 3 else Mode.MAX
+        client = Client(dialect, ids, f"{dialect} {ids} {seed}", mode)
         for _ in range(50):
             client.move()
-        seen += client.seen
-    if dialect != "ollama":  # it trims histories itself, and so gets no references or prunings
-        assert seen["[Ident"] and seen["[Lines"] and seen["Old output"]
+        unseen -= set(client.seen)
+        if seed >= 3 and not unseen:
+            break
+    assert not unseen
