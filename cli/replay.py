@@ -2,6 +2,7 @@
 
 import signal
 import sys
+import time
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from datetime import date
@@ -18,6 +19,7 @@ from ..corpus.manifest import BUNDLED, Corpus, is_corpus, read_manifest
 from ..corpus.replay import Shelf, replay, shelf_of
 from ..corpus.report import report_of
 from ..corpus.texts import file_rows
+from ..gateway.config.home import Home
 from ..gateway.config.settings import Settings
 from ..gateway.config.sources import load_config
 from ..gateway.errors import UserError
@@ -25,9 +27,11 @@ from ..pipeline.dialects import DIALECTS
 from ..pipeline.options import Options
 from ..stages.contract import Mode
 from ..stages.history import LONG_MARK, SHORT_MARK
+from ..stages.text.wording import counted
 from . import replay_output as show
 from .output import json_option, print_json
 
+_DAY = 86_400
 _LIFETIMES = {"5m": SHORT_MARK, "1h": LONG_MARK, "none": 0}
 _COMPARED = (Mode.LOSSLESS, Mode.BALANCED, Mode.MAX)
 
@@ -46,6 +50,12 @@ def _models(_c: click.Context, _p: click.Parameter, choices: tuple[str, ...]) ->
 
 @click.command("replay")
 @click.argument("paths", nargs=-1, type=Path, metavar="[PATH...]")
+@click.option(
+    "--days",
+    type=click.IntRange(1, 36_500),
+    metavar="N",
+    help="Count only the requests of the last N days.",
+)
 @click.option("--mode", metavar="M", help="lossless, balanced or max. [default: your setting]")
 @click.option("--keep-warm", is_flag=True, default=None, help="Refresh idle Anthropic caches.")
 @click.option("--compare", is_flag=True, help="Show the modes and keep-warm side by side.")
@@ -75,6 +85,7 @@ def _models(_c: click.Context, _p: click.Parameter, choices: tuple[str, ...]) ->
 @json_option
 def command(
     paths: tuple[Path, ...],
+    days: int | None,
     mode: str | None,
     keep_warm: bool | None,
     compare: bool,
@@ -104,8 +115,11 @@ def command(
         corpora = [Corpus(path, read_manifest(path)) for path in paths if is_corpus(path)]
         assumed = _assumptions(settings, corpora, models, cache_lifetime)
         own = _options(settings, recall, is_chosen=mode is not None)
-        with shelf_of(logs, progress) as shelf:
-            _require_conversations(shelf, paths)
+        since = time.time() - days * _DAY if days else None
+        # A corpus is there to catch changes, so it is always played.
+        memory = None if corpora else Home.find().state
+        with shelf_of(logs, progress, since, memory) as shelf:
+            _require_conversations(shelf, paths, days)
             variants = _compared(own, shelf) if compare else [own]
             if before and not (compare or mode or keep_warm):
                 variants = _as_in(before, own)
@@ -186,7 +200,8 @@ def _as_in(baseline: Baseline, own: Options) -> list[Options]:
     return [replace(own, mode=Mode(mode), keep_warm=warm) for mode, warm in settings]
 
 
-def _require_conversations(shelf: Shelf, paths: Sequence[Path]) -> None:
+def _require_conversations(shelf: Shelf, paths: Sequence[Path], days: int | None) -> None:
     if not shelf.recordings:
         heading = f"found no request to a model in {', '.join(map(str, paths))}"
+        heading += f", in the last {counted(days, 'day')}" if days else ""
         raise UserError("\n  ".join([heading, *show.skipped_lines(shelf.skipped)]))

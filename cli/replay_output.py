@@ -2,6 +2,7 @@
 
 import re
 import textwrap
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -17,17 +18,23 @@ from ..corpus.errors import BadInput
 from ..corpus.importers.lines import SkippedLine
 from ..corpus.report import Figures, Report, Row
 from ..corpus.texts import FileRow
-from ..corpus.totals import CACHE, KEEP_WARM
+from ..corpus.totals import CACHE, FETCHING, KEEP_WARM
 from ..gateway.errors import UserError
 from ..stages.text.wording import counted
 from .output import harmless, money, print_table
 
 _NAME_WIDTH = 26
+_PROJECT_WIDTH = 18
+_REDRAW_SECONDS = 0.1
 _TEXT_WIDTH = 80
 _LOG_SUFFIX = re.compile(r"(?:\.jsonl?)?(?:\.gz|\.zst)?(?=(?:#\d+)?$)")
 _LARGEST_SHOWN, _LOSSES_SHOWN = 10, 5
 _FIGURES = (">turns", ">direct", ">thinwire", ">bill saved", ">tokens saved")
-_NOT_STAGES = {CACHE: "cache marks and misses", KEEP_WARM: "keep-warm requests"}
+_NOT_STAGES = {
+    CACHE: "cache marks and misses",
+    KEEP_WARM: "keep-warm requests",
+    FETCHING: "fetching withheld text again",
+}
 
 
 @contextmanager
@@ -43,11 +50,20 @@ def progress_bar() -> Iterator[replay.Progress]:
     """On standard error, and only on a terminal."""
     errors = Console(stderr=True)
     columns = ("{task.description}", BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
-    with Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal) as bar:
-        task = bar.add_task("Starting", total=None)
-        yield lambda doing, done, total: bar.update(
-            task, description=doing, completed=done, total=total
-        )
+    # It is drawn by hand: with a thread to draw it, workers could not be forked.
+    bar = Progress(
+        *columns, console=errors, transient=True, auto_refresh=False, disable=not errors.is_terminal
+    )
+    task, drawn_at = bar.add_task("Starting", total=None), 0.0
+
+    def show(doing: str, done: int, total: int) -> None:
+        nonlocal drawn_at
+        if time.monotonic() - drawn_at >= _REDRAW_SECONDS:
+            bar.update(task, description=doing, completed=done, total=total, refresh=True)
+            drawn_at = time.monotonic()
+
+    with bar:
+        yield show
 
 
 def heading(text: str) -> None:
@@ -66,8 +82,16 @@ def shortened(name: str) -> str:
     return name if len(name) <= _NAME_WIDTH else f"{name[: _NAME_WIDTH - 6]}...{name[-3:]}"
 
 
+def _label(row: Row) -> str:
+    if row.label == row.name:
+        return shortened(row.name)
+    project = row.project or ""
+    is_long = len(project) > _PROJECT_WIDTH
+    return row.label.replace(project, f"{project[: _PROJECT_WIDTH - 3]}...", is_long)
+
+
 def print_rows(report: Report, rows: Sequence[Row]) -> None:
-    lines = [(shortened(row.name), *_figures(row)) for row in rows]
+    lines = [(_label(row), *_figures(row)) for row in rows]
     if hidden := len(report.rows) - len(rows):
         lines.append((f"and {hidden:,} more (--all)",))
     if len(report.rows) > 1:
@@ -113,9 +137,11 @@ def print_summary(report: Report) -> None:
     )
     if report.withheld:
         parts = (f"{s.withheld_tokens:,} by {s.name}" for s in report.stages if s.withheld_tokens)
-        click.echo(
-            f"Withheld: {share(report.withheld)} of tool output, in tokens {', '.join(parts)}.\n"
-            "An agent can fetch that again; the cost of doing so is not simulated."
+        fetches = counted(report.fetches, "call") if report.fetches else "no call"
+        _say(
+            f"Withheld: {share(report.withheld)} of tool output, in tokens {', '.join(parts)}."
+            f" Judging by its recorded replies, the agent would have spent {fetches} on fetching"
+            f" it again{', which the bill includes' * bool(report.fetches)}."
         )
     else:
         click.echo("Withheld: nothing.")
@@ -123,7 +149,11 @@ def print_summary(report: Report) -> None:
         worst = share(-(report.worst_saved or 0))
         click.echo(f"Losses: {counted(report.dearer, 'conversation')} cost more, by up to {worst}.")
     for warning, count in report.warnings.items():
-        click.echo(f"Warning, on {counted(count, 'turn')}: {warning}.")
+        _say(f"Warning, on {counted(count, 'turn')}: {warning}.")
+
+
+def _say(text: str) -> None:
+    click.echo(textwrap.fill(harmless(text), _TEXT_WIDTH))
 
 
 def print_replay(report: Report, files: Sequence[FileRow], about: str, shows_all: bool) -> None:
@@ -145,15 +175,24 @@ def print_replay(report: Report, files: Sequence[FileRow], about: str, shows_all
     print_summary(report)
     if report.cost_reason:
         click.echo(f"Not priced: {harmless(report.cost_reason)}. --model assumes another model.")
-    if check := report.accuracy:
-        click.echo(
-            f"Accuracy: the log's own usage comes to {money(check.recorded_usd)} over"
-            f" {counted(check.turns, 'turn')}, and their\nsimulated bill to"
-            f" {money(check.simulated_usd)} ({check.difference:+.1f}%)."
-        )
-    else:
-        click.echo(f"Accuracy: unknown, since {report.accuracy_reason}.")
+    _say(_basis(report))
     click.echo("Money is at API list prices; on a subscription, it is the API-price equivalent.")
+
+
+def _basis(report: Report) -> str:
+    """Where the direct bill comes from, and how near the simulation is to the log."""
+    check = report.accuracy
+    if check is None:
+        return f"Accuracy: unknown, since {report.accuracy_reason}. Both bills are simulated."
+    basis = "Both bills are simulated."
+    if report.logged_turns:
+        some = "" if report.logged_turns == report.turns else f" on {report.logged_turns:,} turns"
+        basis = f"The direct bill is that usage{some}, and the saving is simulated."
+    return (
+        f"Accuracy: the log's own usage comes to {money(check.recorded_usd)} over"
+        f" {counted(check.turns, 'turn')}, and the simulation of them to"
+        f" {money(check.simulated_usd)} ({check.difference or 0:+.1f}%). {basis}"
+    )
 
 
 def _notable(rows: Sequence[Row]) -> Sequence[Row]:
@@ -210,7 +249,7 @@ def change_as_json(change: RowChange) -> dict[str, object]:
 
 def print_skipped(skipped: Sequence[SkippedLine], shows_all: bool) -> None:
     if skipped:
-        heading("Skipped")
+        heading("Not counted")
         for line in skipped_lines(skipped, shows_all):
             click.echo(line)
 

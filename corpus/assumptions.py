@@ -1,13 +1,18 @@
 """What a replay is asked to assume."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, field
 from datetime import date
+from functools import lru_cache
 
 from ..gateway.assembly import assemble
+from ..pipeline.dialects import dialect_named
 from ..pipeline.engine import Engine
+from ..pipeline.ledger.ledger import Ledger
 from ..pipeline.options import Options
 from ..pipeline.prices import ModelOverride, PriceList
+from ..pipeline.request.entries import digest
 
 # A marker names the folder, so its length counts. This one is as long as a usual one.
 RECALL_FOLDER = "/home/user/.local/state/thinwire/recall/project-3f9a1c07"
@@ -24,8 +29,32 @@ class Assumptions:
     subscription: bool | None = None  # in place of what the log says
 
     def prices(self) -> PriceList:
-        return PriceList(self.today, self.overrides, self.aliases)
+        return _prices(self.today, tuple(self.overrides.items()), tuple(self.aliases.items()))
 
-    def engine(self) -> Engine:
-        """With a ledger of its own, in memory."""
+    def engine(self, ledger: Ledger | None = None) -> Engine:
+        """Without a ledger, it gets a new one in memory."""
+        if ledger:
+            return Engine(self.options, ledger, self.prices())
         return assemble(self.options, self.prices())
+
+    def fingerprint(self, dialect: str, models: Iterable[str]) -> str:
+        """Equal where they give equal bills for such conversations, on whatever day."""
+        assumed = self.models.get(dialect)
+        priced = [self.prices().model(assumed or name) for name in models]
+        settings = (asdict(self.options), self.subscription, self.overrides, self.aliases)
+        lifetime = self.lifetime if dialect_named(dialect).takes_marks else None
+        return digest(json.dumps([settings, assumed, lifetime, priced], default=_in_order))
+
+
+@lru_cache(maxsize=4)
+def _prices(
+    today: date,
+    overrides: tuple[tuple[str, ModelOverride], ...],
+    aliases: tuple[tuple[str, str], ...],
+) -> PriceList:
+    """Every sitting has an engine of its own, and looking a model up is slow."""
+    return PriceList(today, dict(overrides), dict(aliases))
+
+
+def _in_order(value: object) -> object:
+    return sorted(value) if isinstance(value, frozenset) else repr(value)

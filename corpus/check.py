@@ -16,7 +16,8 @@ from .assumptions import Assumptions
 from .logs import logs_of
 from .manifest import Corpus
 from .playback import play_over_http, recall_folder
-from .replay import Shelf, replay, shelf_of
+from .player import play
+from .shelf import Shelf, shelf_of
 from .texts import goal_of
 
 
@@ -44,7 +45,8 @@ def _conversations(shelf: Shelf, options: Options) -> list[Agreement]:
             date.today(), replace(options, recall_folder=str(recall_folder(home)))
         )
         over_http = asyncio.run(play_over_http(shelf, assumed, home)).accounts
-    (in_process,) = replay(shelf, [assumed])
+    played = (play(lane, assumed, lambda: None, hashes_bytes=True) for lane in shelf.lanes)
+    in_process = shelf.in_order([bill for bills in played for bill in bills])
     return [
         Agreement(one.name, options.mode, "in-process and over HTTP", one == other)
         for one, other in zip(in_process, over_http, strict=True)

@@ -1,11 +1,9 @@
 """Put back the cache marks that a log leaves out, as Claude Code places them."""
 
 import json
-from collections.abc import Sequence
 from typing import Any
 
 from ..pipeline.dialects.contract import as_objects
-from ..pipeline.usage import Usage
 from ..pipeline.wire.spans import Json
 from ..pipeline.wire.splice import encode
 from ..stages.history import LONG_MARK, SHORT_MARK
@@ -15,17 +13,14 @@ _MARK = "cache_control"
 
 
 def put_marks_back(recording: Recording) -> None:
-    """With the lifetime that the usage shows, and the short one where there is no usage."""
-    lifetime = _lifetime([turn.usage for turn in recording.turns if turn.usage])
+    """With the lifetime that the usage shows, and the short one where it shows none."""
+    usages = [turn.usage for turn in recording.turns if turn.usage]
+    long = sum(usage.cache_write_long for usage in usages)
+    lifetime = LONG_MARK if 2 * long > sum(usage.cache_write for usage in usages) else SHORT_MARK
+    if usages and not recording.client and not any(u.cache_read or u.cache_write for u in usages):
+        lifetime = 0  # a program may well send none, where a coding agent always does
     for turn in recording.turns:
         turn.mark = lifetime
-
-
-def _lifetime(known: list[Usage]) -> int:
-    if known and not any(usage.cache_read or usage.cache_write for usage in known):
-        return 0
-    long = sum(usage.cache_write_long for usage in known)
-    return LONG_MARK if 2 * long > sum(usage.cache_write for usage in known) else SHORT_MARK
 
 
 def marked_fields(fields: Json, lifetime: int) -> Json:
@@ -37,13 +32,10 @@ def marked_fields(fields: Json, lifetime: int) -> Json:
     return fields
 
 
-def marked_history(history: Sequence[bytes], lifetime: int) -> list[bytes]:
-    """With one mark, on the last block."""
-    entries = [_entry(raw, 0) if b'"cache_control"' in raw else raw for raw in history[:-1]]
-    return entries + [_entry(raw, lifetime) for raw in history[-1:]]
-
-
-def _entry(raw: bytes, lifetime: int) -> bytes:
+def marked_entry(raw: bytes, lifetime: int) -> bytes:
+    """With one mark, on its last block. A lifetime of 0 leaves none."""
+    if not lifetime and b'"cache_control"' not in raw:
+        return raw
     message = json.loads(raw)
     return encode(message | {"content": _marked(message.get("content"), lifetime)})
 

@@ -19,8 +19,8 @@ from ..gateway.server import Gateway, running
 from ..pipeline.trace import Trace
 from .assumptions import Assumptions
 from .lanes import Lane
-from .replay import Shelf
 from .script import Cue, script
+from .shelf import Shelf
 from .simulation.over_http import EmbeddedProvider
 from .totals import ConversationBill, LaneTotals
 
@@ -100,7 +100,7 @@ class _Client:
         on_turn: Callable[[], None],
     ) -> None:
         self._provider.forget()
-        tally, now = LaneTotals(), 0.0
+        tally, now = LaneTotals(hashes_bytes=True), 0.0
         for cue in script(lane, assumed, assumed.prices()):
             now = cue.context.now
             if assumed.options.keep_warm:
@@ -112,7 +112,7 @@ class _Client:
             on_turn()
         if assumed.options.keep_warm:
             await self._let_timers_fire(now + _LONG_AFTER, tally)
-        played.accounts += tally.accounts.values()
+        played.accounts += tally.finish()
 
     async def _send(self, cue: Cue, key: str) -> Trace:
         headers = {"content-type": "application/json", "x-api-key": key}

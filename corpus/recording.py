@@ -1,16 +1,14 @@
 """A recorded conversation, in the one form that every importer produces."""
 
-import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from urllib.parse import quote
 
 from ..gateway.recording.capture_format import shared_length
 from ..pipeline.dialects import Route, dialect_named, route_of
 from ..pipeline.dialects.contract import Dialect, as_objects
-from ..pipeline.request.entries import Entry
-from ..pipeline.survey.calls import called_in
-from ..pipeline.usage import Usage
+from ..pipeline.usage import Billing, Usage
 from ..pipeline.wire.spans import Json, read_value
 from ..pipeline.wire.splice import encode
 
@@ -34,7 +32,7 @@ class Turn:
     at: float
     model: str
     fields: Json  # all but the history; turns share the object while it does not change
-    usage: Usage | None = None  # as the provider reported it
+    usage: Usage | None = None  # as reported, for the conversation's own step
     reply: Sequence[bytes] = ()
     id: str = ""  # the same in every log that holds a copy of this request
     mark: int | None = None  # the lifetime of marks to put back; None leaves the body as it is
@@ -42,6 +40,7 @@ class Turn:
     left_out: int = 0  # the o200k tokens that it then left out
     kept: int = 0  # entries of the previous turn's history
     added: Sequence[bytes] = ()
+    billing: Billing | None = None  # what else the reply said about its price
 
 
 @dataclass(frozen=True, slots=True)
@@ -102,11 +101,7 @@ class Recording:
         for raw in {raw for turn in self.turns for raw in (*turn.added, *turn.reply)}:
             dialect.read_entry(read_value(raw.decode("latin-1"), 0)[0])
 
-    def about(self, ratio: float) -> About:
-        entries = []
-        for raw in (raw for turn in self.turns for raw in (turn.reply or turn.added)):
-            from_model, parts = self.dialect.read_entry(json.loads(raw))
-            entries.append(Entry(raw, from_model, list(parts), ""))
+    def about(self, calls: frozenset[str], ratio: float) -> About:
         return About(
             client=self.client,
             project=self.project,
@@ -114,7 +109,7 @@ class Recording:
             is_dated=self.is_dated,
             subscription=self.subscription,
             unattended=self.unattended,
-            calls=frozenset(called_in(entries)),
+            calls=calls,
             ratio=ratio,
         )
 
@@ -133,6 +128,7 @@ def split_body(body: Json, dialect: Dialect) -> tuple[Json, list[Json]]:
     return fields, as_objects(history)
 
 
+@lru_cache(maxsize=64)
 def endpoint(dialect: Dialect, model: str) -> tuple[str, Route]:
     quoted = quote(model or "unknown", safe="", errors="backslashreplace")
     path = _PATHS[dialect.name].format(model=quoted)

@@ -1,12 +1,15 @@
-"""The result of a replay. Every figure in it is simulated."""
+"""The result of a replay. Every saving in it is simulated."""
 
 from collections import Counter
 from collections.abc import Sequence
+from datetime import UTC, datetime
 
 from pydantic import BaseModel
 
 from ..pipeline.options import Options
 from .totals import ConversationBill
+
+_EARLIEST, _LATEST = 1e9, 1e10  # Unix times, in the years 2001 and 2286
 
 
 class StageShare(BaseModel):
@@ -30,11 +33,17 @@ class Figures(BaseModel):
     tokens_saved: float | None
     withheld: float | None  # percent of the tool output that was cut or later pruned
     refreshes: int
+    fetches: int  # calls that the agent would have spent on reading withheld text
+    logged_turns: int  # whose direct bill is the log's own usage. That of the rest is simulated.
     stages: list[StageShare]
 
 
 class Row(Figures):
-    name: str
+    name: str  # of its log
+    label: str  # its project and date, as far as they are known
+    project: str | None
+    started: datetime | None
+    is_subagent: bool
     dialect: str
     model: str
 
@@ -68,6 +77,10 @@ def report_of(accounts: Sequence[ConversationBill], options: Options) -> Report:
     rows = [
         Row(
             name=account.name,
+            label=_label(account),
+            project=account.about.project or None,
+            started=_started(account),
+            is_subagent=account.about.is_subagent,
             dialect=account.dialect,
             model=account.models.most_common(1)[0][0],
             **dict(_figures([account])),
@@ -94,6 +107,21 @@ def percent(part: float, whole: float) -> float | None:
     return round(100 * part / whole, 2) + 0.0 if whole else None  # the sum turns -0.0 into 0.0
 
 
+def _started(account: ConversationBill) -> datetime | None:
+    """In local time. Requests that came with no time are counted from 1970."""
+    if not account.about.is_dated or not _EARLIEST <= account.started <= _LATEST:
+        return None
+    return datetime.fromtimestamp(int(account.started), UTC).astimezone()
+
+
+def _label(account: ConversationBill) -> str:
+    started, about = _started(account), account.about
+    if started is None:
+        return account.name
+    words = (about.project or about.client, f"{started:%Y-%m-%d %H:%M}")
+    return " ".join(filter(None, words)) + " sub-agent" * about.is_subagent
+
+
 def _figures(accounts: Sequence[ConversationBill]) -> Figures:
     turns = sum(account.models.total() for account in accounts)
     unpriced = sum((account.unpriced for account in accounts), Counter())
@@ -114,6 +142,8 @@ def _figures(accounts: Sequence[ConversationBill]) -> Figures:
             sum(a.withheld.total() for a in accounts), sum(a.result_tokens for a in accounts)
         ),
         refreshes=sum(account.refreshes for account in accounts),
+        fetches=sum(account.fetches for account in accounts),
+        logged_turns=sum(account.logged_turns for account in accounts),
         stages=_stages(accounts, direct_usd, is_priced),
     )
 

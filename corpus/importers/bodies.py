@@ -18,7 +18,7 @@ from ...pipeline.rewrite.cache_marks import MarkMap
 from ...pipeline.wire.spans import UNKNOWN_SHAPE, Json, Unreadable
 from ...pipeline.wire.splice import encode
 from ..recording import ASSUMED_PAUSE, Recording, Turn, split_body
-from .lines import Line, LogFile, moment, usage_in
+from .lines import Line, LogFile, moment, priced_in
 
 _BODY_KEYS = ("body", "request", "request_body", "params")
 _TIME_KEYS = ("at", "timestamp", "time", "created_at", "startTime")
@@ -86,7 +86,8 @@ class _Reader:
             self._owners[chain] = conversation
         if value is not body:
             response = as_object(value.get("response")) or value
-            turn.usage = usage_in(as_object(response.get("body")) or response, route.dialect)
+            reply = as_object(response.get("body")) or response
+            turn.usage, turn.billing = priced_in(reply, route.dialect)
 
     def close_oldest(self) -> Recording:
         conversation, _ = self.open.popitem(last=False)

@@ -1,13 +1,16 @@
 """Traffic that `thinwire serve --capture` saved: each line is a change to an earlier request."""
 
+import json
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from itertools import groupby
 
 from pydantic import ValidationError
 
 from ...gateway.recording.capture_format import VERSION, Captured
 from ...pipeline.bounded import Bounded
 from ...pipeline.dialects import dialect_named
-from ...pipeline.wire.spans import Json
+from ...pipeline.wire.spans import Json, Unreadable
 from ...pipeline.wire.splice import encode
 from ..recording import Recording, Turn, split_body
 from .lines import Line, LogFile, moment
@@ -42,7 +45,18 @@ def read(records: Iterable[Line], source: LogFile) -> Iterator[Recording]:
         turn = Turn(moment(request.at) or 0, request.model, fields, request.usage, id=request.id)
         turn.shrunk_in, turn.left_out = request.shrunk_in, request.left_out
         recording.add(turn, history or [encode(entry) for entry in prompt])
+        _find_reply(recording)
     yield from recordings.values()
+
+
+def _find_reply(recording: Recording) -> None:
+    """A capture holds no replies, but the next request repeats each."""
+    if len(turns := recording.turns) > 1:
+        dialect, added = recording.dialect, turns[-1].added
+        with suppress(Unreadable):
+            runs = groupby(added, key=lambda raw: dialect.read_entry(json.loads(raw))[0])
+            replies = [list(run) for from_model, run in runs if from_model]
+            turns[-2].reply = replies[0] if len(replies) == 1 else ()
 
 
 def _checked(record: Line, source: LogFile) -> Captured | None:

@@ -7,6 +7,7 @@ the results of its calls hang off different ones, so both are gathered apart fro
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from ...pipeline.dialects import ANTHROPIC
 from ...pipeline.dialects.contract import as_object, as_objects
@@ -16,7 +17,7 @@ from ...pipeline.wire.spans import Json
 from ...pipeline.wire.splice import encode
 from ..client_marks import put_marks_back
 from ..recording import Recording, Turn
-from .lines import Line, LogFile, usage_in
+from .lines import Line, LogFile, priced_in, project_of, usage_in
 
 _MESSAGES = ("user", "assistant")
 _BOOKKEEPING = (
@@ -26,11 +27,13 @@ _BOOKKEEPING = (
     "queue-operation", "summary", "system", "tag", "tools-used",
 )  # fmt: skip
 _ALWAYS_OFFERED = ("Bash", "Read")
+_RANDOM_ID_LENGTH = 20
+_THOUGHTS = ("thinking", "redacted_thinking")
 _CLIENTS_OWN = "<synthetic>"
 _NO_WORDS = [{"type": "text", "text": "(a notice from the client)"}]
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False)
 class _Reply:
     id: str
     model: str
@@ -39,13 +42,24 @@ class _Reply:
     blocks: list[Json] = field(default_factory=list)
     results: list[Json] = field(default_factory=list)
     usage: Usage | None = None
+    counted: Json = field(default_factory=dict)  # the last of its lines that has usage
+    shares_id: bool = False  # with another reply, as some relays have them do
     # Its request is that of `follows`, and then `added`.
     follows: "_Reply | None" = None
     added: list[bytes] = field(default_factory=list)
 
-    @property
+    @cached_property
     def entry(self) -> bytes:
+        """Once the whole log has been read."""
         return encode({"role": "assistant", "content": self.blocks})
+
+    @property
+    def identity(self) -> str:
+        """The same for a copy in another log, which may have another request id, or no thinking."""
+        said = next((block for block in self.blocks if block.get("type") not in _THOUGHTS), {})
+        time = str(self.first.at) if self.shares_id or not self.id else ""
+        words = str(said.get("id") or said.get("text"))
+        return digest(self.id, str(self.usage and self.usage.prompt), words, time)
 
 
 @dataclass(eq=False, slots=True)
@@ -55,6 +69,7 @@ class _Node:
     at: float | None
     words: list[Json] = field(default_factory=list)
     reply: _Reply | None = None
+    is_users: bool = False
     preserved: "list[_Node]" = field(default_factory=list)  # what a compaction put back after it
 
 
@@ -69,16 +84,22 @@ def read(records: Iterable[Line], source: LogFile) -> Iterator[Recording]:
     for record in records:
         tree.add(record)
     threads: dict[str, list[_Reply]] = {}
-    for reply in tree.replies.values():
+    for reply in tree.replies:
         _trace_request(reply)
         threads.setdefault(reply.first.thread, []).append(reply)
     for thread, replies in threads.items():
-        yield _recording(source.name, replies, is_subagent=bool(thread))
+        recording = _recording(source.name, replies, is_subagent=bool(thread))
+        recording.project, recording.unattended = tree.project, tree.unattended
+        yield recording
 
 
 class _Tree:
     def __init__(self, source: LogFile) -> None:
-        self.replies: dict[str, _Reply] = {}
+        self.replies: list[_Reply] = []
+        self.project = ""
+        self.unattended: bool | None = None
+        self._named: dict[tuple[str, str], _Reply] = {}  # the latest, by message and request id
+        self._firsts: dict[str, _Reply] = {}  # by message id
         self._source = source
         self._nodes: dict[str, _Node] = {}
         self._latest: dict[bool, _Node] = {}  # by whether it is a sub-agent's
@@ -93,6 +114,9 @@ class _Tree:
             self._source.skip(line, "an entry that was logged twice")
             return
         at = self._source.time(line, value.get("timestamp"))
+        self.project = self.project or project_of(value.get("cwd"))
+        if self.unattended is None and isinstance(entrypoint := value.get("entrypoint"), str):
+            self.unattended = entrypoint == "sdk-cli"  # as `claude -p` calls itself
         if kind == "api-request":
             self._sent_at[str(value.get("id"))] = at
         node = self._node(record, uuid, at) if uuid or kind in _MESSAGES else None
@@ -129,14 +153,22 @@ class _Tree:
             self._source.skip(line, "a reply that the client made itself")
             return
         request = str(value.get("requestRef") or value.get("requestId") or "")
-        name = f"{message.get('id') or value.get('uuid') or line}:{request}"
-        if name not in self.replies:
+        name, usage = str(message.get("id") or ""), usage_in(message, ANTHROPIC)
+        reply = self._named.get((name, request)) if name or request else None
+        is_trusted = bool(request) or len(name) >= _RANDOM_ID_LENGTH
+        if reply is None or not _belongs_to(reply, node, message, usage, is_trusted):
             # A line is written when its part of the reply has ended, so the input's time is nearer.
             times = (self._sent_at.get(request), (node.parent or node).at, node.at)
             at = next(filter(None, times), None)
-            self.replies[name] = _Reply(name, str(message.get("model") or ""), node, at)
-        reply = node.reply = self.replies[name]
-        reply.usage = usage_in(message, ANTHROPIC, reply.usage)
+            reply = _Reply(name, str(message.get("model") or ""), node, at)
+            self._named[name, request] = reply
+            self.replies.append(reply)
+            first = self._firsts.setdefault(name, reply)
+            if first is not reply and (not usage or usage != first.usage):
+                first.shares_id = reply.shares_id = True
+        node.reply = reply
+        if usage and usage.output >= (reply.usage.output if reply.usage else 0):
+            reply.usage, reply.counted = usage, message
         for block in _blocks(message):
             if block not in reply.blocks:
                 reply.blocks.append(block)
@@ -144,6 +176,7 @@ class _Tree:
                 self._askers[str(block.get("id"))] = reply
 
     def _add_words(self, node: _Node, line: int, blocks: list[Json]) -> None:
+        node.is_users = True
         for block in blocks:
             if block.get("type") != "tool_result":
                 node.words.append(block)
@@ -161,6 +194,24 @@ class _Tree:
             node = node.parent
         if node:
             self._preserved[str(segment.get("anchorUuid"))] = [node, *reversed(path)]
+
+
+def _belongs_to(
+    reply: _Reply, node: _Node, message: Json, usage: Usage | None, is_trusted: bool
+) -> bool:
+    """Whether a line with the ids of `reply` is more of it. Some relays give all replies one id."""
+    above = node.parent
+    while above and not above.reply and not above.is_users:
+        above = above.parent
+    if above and above.reply is reply:
+        return True
+    # A result can come between the calls of one reply, and a resumed session can repeat a line.
+    has_calls = any(block.get("type") == "tool_use" for block in reply.blocks)
+    if not has_calls and any(block not in reply.blocks for block in _blocks(message)):
+        return False
+    if usage and reply.usage:
+        return usage.prompt == reply.usage.prompt
+    return is_trusted and not reply.shares_id
 
 
 def _blocks(message: Json) -> list[Json]:
@@ -208,8 +259,9 @@ def _recording(name: str, replies: list[_Reply], is_subagent: bool) -> Recording
     recording.client = "claude"
     for reply in replies:
         fields = {"model": reply.model, "max_tokens": 32_000, "system": "An agent.", "tools": tools}
-        turn = Turn(recording.next_time(reply.at), reply.model, fields, reply.usage, [reply.entry])
-        turn.id = digest(reply.id, str(reply.usage and reply.usage.prompt))
+        usage, billing = priced_in(reply.counted, ANTHROPIC)
+        turn = Turn(recording.next_time(reply.at), reply.model, fields, usage, [reply.entry])
+        turn.id, turn.billing = reply.identity, billing
         recording.add(turn, _history(reply))
     put_marks_back(recording)
     return recording

@@ -8,12 +8,13 @@ from pathlib import Path
 from ...pipeline.dialects import OPENAI_RESPONSES
 from ...pipeline.dialects.contract import as_count, as_object, as_objects
 from ...pipeline.request.entries import digest
-from ...pipeline.usage import Usage
+from ...pipeline.usage import Billing, Usage
 from ...pipeline.wire.spans import Json
 from ...pipeline.wire.splice import encode
 from ..errors import BadInput
 from ..recording import Recording, Turn
-from .lines import Line, LogFile, whole
+from .codex_inheritance import with_ownership
+from .lines import Line, LogFile, project_of, whole
 
 _KINDS = (
     "session_meta", "response_item", "event_msg", "turn_context", "compacted", "world_state",
@@ -30,8 +31,8 @@ def recognises(value: Json) -> bool:
 
 def read(records: Iterable[Line], source: LogFile) -> Iterator[Recording]:
     rollout = _Rollout(source)
-    for record in records:
-        rollout.add(record)
+    for record, is_own in with_ownership(records):
+        rollout.add(record, is_own)
     yield rollout.finish()
 
 
@@ -45,6 +46,7 @@ class _Rollout:
         self._recording.client = "codex"
         self._meta: Json | None = None
         self._model = ""
+        self._tier = ""
         self._tools = {"exec_command"}
         self._declares_tools = False
         self._input_at: float | None = None
@@ -55,17 +57,16 @@ class _Rollout:
         self._usage_comes_first = False
         self._early_usage: Usage | None = None
 
-    def add(self, record: Line) -> None:
+    def add(self, record: Line, is_own: bool = True) -> None:
         line, value = record
         kind, payload = value.get("type"), as_object(value.get("payload"))
         at = self._source.time(line, value.get("timestamp"))
-        own_from = _count((self._meta or {}).get("subagent_history_start_ordinal"))
-        is_own = _count(value.get("ordinal", own_from)) >= own_from
         match kind, payload.get("type"):
             case "session_meta", _ if self._meta is None:
                 self._start(line, payload)
             case "turn_context", _:
                 self._model = str(payload.get("model") or self._model)
+                self._tier = OPENAI_RESPONSES.read_traits(payload).tier
             case "response_item", item_type if payload and item_type not in _NEVER_SENT:
                 self._add_item(payload, at, is_own)
             case "compacted", _:
@@ -73,8 +74,8 @@ class _Rollout:
             case "token_usage_record", _ if is_own:
                 self._has_usage_records = True
                 self._add_usage(as_object(payload.get("usage")), at)
-            case "event_msg", "token_count" if is_own:
-                self._add_count(payload, at)
+            case "event_msg", "token_count":
+                self._add_count(payload, at, is_own)
             case "event_msg", "thread_rolled_back":
                 self._roll_back(_count(payload.get("num_turns")))
             case _:
@@ -93,6 +94,7 @@ class _Rollout:
             if turn.usage:
                 turn.id = digest(*(raw.decode() for raw in turn.reply), repr(turn.usage))
         self._recording.is_subagent = "subagent" in as_object(meta.get("source"))
+        self._recording.project = project_of(meta.get("cwd"))
         if not self._recording.is_subagent and (origin := meta.get("source")):
             self._recording.unattended = origin == "exec"
         return self._recording
@@ -114,6 +116,7 @@ class _Rollout:
                 earlier.add(record)
         except BadInput:
             self._source.skip(line, "the history before a fork, whose log was not found")
+            self._source.lacks_another_log = True
             return
         self.history, self.user_turns = earlier.history, earlier.user_turns
         self._declares_tools = earlier._declares_tools
@@ -126,6 +129,9 @@ class _Rollout:
         if from_model and is_own:
             reply = self._begin_turn(at) if self._reply is None else self._reply
             reply.append(raw)
+            if billing := self._recording.turns[-1].billing:  # a search has a fee
+                event = {"type": "response.output_item.done", "item": item}
+                OPENAI_RESPONSES.read_billing(event, billing)
         else:
             self._reply, self._input_at = None, at
         if item.get("role") == "user" and listed and not listed[0].text.startswith(_NOT_THE_USERS):
@@ -145,17 +151,19 @@ class _Rollout:
         self._reply, self._input_at = [], None
         usage, self._early_usage = self._early_usage, None
         turn = Turn(recording.next_time(at), self._model, {}, usage, self._reply)
+        turn.billing = Billing(tier=self._tier)
         recording.add(turn, self.history)
         return self._reply
 
-    def _add_count(self, event: Json, at: float | None) -> None:
+    def _add_count(self, event: Json, at: float | None, is_own: bool) -> None:
         """The event repeats whenever the rate limits change, with the same total."""
         info = as_object(event.get("info"))
         if as_object(event.get("rate_limits")).get("plan_type"):
             self._recording.subscription = True
         if info and not self._has_usage_records and info.get("total_token_usage") != self._total:
             self._total = info.get("total_token_usage")
-            self._add_usage(as_object(info.get("last_token_usage")), at)
+            if is_own:
+                self._add_usage(as_object(info.get("last_token_usage")), at)
 
     def _add_usage(self, counts: Json, at: float | None) -> None:
         prompt, read = _count(counts.get("input_tokens")), counts.get("cached_input_tokens")

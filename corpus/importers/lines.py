@@ -4,19 +4,22 @@ import codecs
 import gzip
 import io
 import json
+import os
 import re
 import sys
 import zlib
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import partial
 from itertools import chain, islice
 from math import isfinite
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import IO, Any, NamedTuple, cast
 
 from ...pipeline.dialects.contract import Dialect
-from ...pipeline.usage import Usage
+from ...pipeline.usage import Billing, Usage
 from ...pipeline.wire.spans import Json, skip_space
 from ..errors import BadInput
 
@@ -25,11 +28,19 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd
 
+MAX_FILE_BYTES = 1 << 30  # once decompressed
+MAX_LINE_LENGTH = 128 << 20  # also of JSON that is spread over lines
+MAX_LINES = 5_000_000
+
+_CHUNK = 1 << 20
 _LINES_TRIED = 3
 _TYPE_LENGTH = 60
 _MILLISECONDS_FROM = 1e11  # as seconds, that is the year 5138
 _WHOLE = re.compile(r" *([0-9]{1,15})(?:\.0+)? *")
 _DECODER = json.JSONDecoder()
+_DAMAGED = (EOFError, zlib.error, zstd.ZstdError, gzip.BadGzipFile)
+_TOO_LONG = f"over the limit of {MAX_LINE_LENGTH >> 20} MB"
+_TOO_LARGE = f"the file is over the limit of {MAX_FILE_BYTES >> 30} GB or {MAX_LINES:,} lines"
 
 
 class Line(NamedTuple):
@@ -50,6 +61,7 @@ class LogFile:
     path: Path
     name: str  # as a report shows it
     skipped: dict[str, SkippedLine] = field(default_factory=dict)
+    lacks_another_log: bool = False  # so it may read differently once that is there
 
     def skip(self, line: int | None, reason: str) -> None:
         if reason in self.skipped:
@@ -58,8 +70,9 @@ class LogFile:
             self.skipped[reason] = SkippedLine(self.name, reason, line)
 
     def skip_entry(self, line: int, kind: object, is_known: bool) -> None:
-        unknown = f"an entry of the unknown type {json.dumps(kind)[:_TYPE_LENGTH]}"
-        self.skip(line, "an entry that holds no message" if is_known else unknown)
+        """A client's own bookkeeping is no loss, so it is not listed."""
+        if not is_known:
+            self.skip(line, f"an entry of the unknown type {json.dumps(kind)[:_TYPE_LENGTH]}")
 
     def time(self, line: int, value: object) -> float | None:
         seconds = moment(value)
@@ -74,17 +87,44 @@ class LogFile:
         """The objects of a file of JSON Lines, of JSON, or of a JSON array."""
         try:
             with self.path.open("rb") as file:
-                lines = ((n, text) for n, text in enumerate(_text(file), 1) if text.strip())
-                for line, value in self._values(lines):
+                self._check_size(file)
+                for line, value in self._values(self._lines(_text(_decompressed(file)))):
                     for item in value if isinstance(value, list) else [value]:
                         if isinstance(item, dict):
                             yield Line(line, item)
                         else:
                             self.skip(line, "not a JSON object")
-        except (EOFError, zlib.error, zstd.ZstdError, gzip.BadGzipFile) as error:
+        except _DAMAGED as error:
             raise BadInput("the compressed file is damaged or cut short", self.path) from error
         except OSError as error:
             raise BadInput(f"cannot be read: {error.strerror}", self.path) from error
+
+    def _check_size(self, file: io.BufferedReader) -> None:
+        """Before any of it is parsed. A pipe can be checked only as it is read."""
+        if not file.seekable():
+            return
+        if (data := _decompressed(file)) is file:
+            size = os.fstat(file.fileno()).st_size
+        else:
+            size = 0
+            with suppress(*_DAMAGED):  # it is reported where the reading gets to it
+                while size <= MAX_FILE_BYTES and (chunk := data.read(_CHUNK)):
+                    size += len(chunk)
+            file.seek(0)
+        if size > MAX_FILE_BYTES:
+            raise BadInput(_TOO_LARGE, self.path)
+
+    def _lines(self, text: IO[str]) -> Iterator[tuple[int, str]]:
+        """Those that are not blank, with their numbers."""
+        size = 0
+        for number, line in enumerate(iter(partial(text.readline, MAX_LINE_LENGTH + 1), ""), 1):
+            size += len(line)
+            if len(line) > MAX_LINE_LENGTH:
+                raise self.error(number, f"the line is {_TOO_LONG}")
+            if size > MAX_FILE_BYTES or number > MAX_LINES:
+                raise BadInput(_TOO_LARGE, self.path)
+            if not line.isspace():
+                yield number, line
 
     def _values(self, lines: Iterator[tuple[int, str]]) -> Iterator[tuple[int, Any]]:
         head = list(islice(lines, _LINES_TRIED))
@@ -110,8 +150,10 @@ class LogFile:
                 yield line, value
 
     def _spread_over_lines(self, lines: Iterable[tuple[int, str]]) -> Iterator[tuple[int, Any]]:
-        pieces, last = [], 0
+        pieces, last, size = [], 0, 0
         for line, piece in lines:
+            if (size := size + len(piece)) > MAX_LINE_LENGTH:
+                raise self.error(line, f"JSON that is spread over lines is {_TOO_LONG}")
             pieces += ["\n" * (line - last - 1), self._checked(line, piece)]
             last = line
         text, line, counted = "".join(pieces), 1, 0
@@ -130,19 +172,21 @@ class LogFile:
     def _checked(self, line: int, text: str) -> str:
         text = text.removeprefix("\ufeff")  # files that were joined keep theirs
         try:
-            text.encode()
+            if not text.isascii():
+                text.encode()
         except UnicodeEncodeError:
             self.skip(line, "bytes that are not UTF-8, each read as one unknown character")
             return text.encode(errors="replace").decode()
         return text
 
 
-def _text(file: io.BufferedReader) -> IO[str]:
-    data: Any = file
+def _decompressed(file: io.BufferedReader) -> Any:
     if file.peek(4).startswith(b"\x1f\x8b"):
-        data = gzip.GzipFile(fileobj=file)
-    elif file.peek(4).startswith(b"\x28\xb5\x2f\xfd"):
-        data = zstd.ZstdFile(file)
+        return gzip.GzipFile(fileobj=file)
+    return zstd.ZstdFile(file) if file.peek(4).startswith(b"\x28\xb5\x2f\xfd") else file
+
+
+def _text(data: Any) -> IO[str]:
     # PowerShell's `>` writes UTF-16.
     if cast(bytes, data.peek(2)).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return io.TextIOWrapper(data, "utf-16", errors="replace")
@@ -173,6 +217,20 @@ def usage_in(holder: Json, dialect: Dialect, so_far: Usage | None = None) -> Usa
     }
     usage = dialect.read_usage(reported, so_far)
     return usage if usage and usage.prompt else so_far
+
+
+def priced_in(holder: Json, dialect: Dialect) -> tuple[Usage | None, Billing]:
+    """The usage of the conversation's own step in a reply, and what else its price depends on."""
+    billing, usage = Billing(), usage_in(holder, dialect)
+    if usage:
+        counted = {key: whole(holder[key]) for key in ("usage", "usageMetadata") if key in holder}
+        dialect.read_billing(holder | counted, billing)
+    return billing.own_usage or usage, billing
+
+
+def project_of(folder: object) -> str:
+    """The last name in a path, whatever system wrote it."""
+    return PureWindowsPath(folder).name[:_TYPE_LENGTH] if isinstance(folder, str) else ""
 
 
 def moment(value: object) -> float | None:

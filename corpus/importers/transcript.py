@@ -9,7 +9,7 @@ from ...pipeline.wire.spans import Json, Unreadable
 from ...pipeline.wire.splice import encode
 from ..client_marks import put_marks_back
 from ..recording import Recording, Turn, split_body
-from .lines import Line, LogFile, moment, usage_in, whole
+from .lines import Line, LogFile, moment, priced_in, project_of, whole
 
 
 def recognises(value: Json) -> bool:
@@ -37,6 +37,7 @@ def _recording(value: Json, name: str) -> Recording:
     model = str(fields.get("model") or value.get("model") or "")
     caller = value.get("caller") or as_object(value.get("source")).get("repo") or ""
     recording = Recording(name, dialect.name, caller=str(caller))
+    recording.project = project_of(as_object(value.get("source")).get("repo"))
     for number, stated in enumerate(as_objects(value["turns"]), 1):
         end, at = whole(stated.get("upto")), moment(stated.get("at"))
         if type(end) is not int or not 1 <= end <= len(history):
@@ -44,7 +45,8 @@ def _recording(value: Json, name: str) -> Recording:
         if at is None and stated.get("at") is not None:
             raise ValueError(f'turn {number}: "at" must be a number of seconds, or null')
         reply = [history[n] for n in takewhile(from_model.__getitem__, range(end, len(history)))]
-        usage = usage_in(stated, ANTHROPIC)  # every dialect's is written in these words
-        recording.add(Turn(recording.next_time(at), model, fields, usage, reply), history[:end])
+        usage, billing = priced_in(stated, ANTHROPIC)  # every dialect's is written in these words
+        turn = Turn(recording.next_time(at), model, fields, usage, reply, billing=billing)
+        recording.add(turn, history[:end])
     put_marks_back(recording)
     return recording

@@ -7,19 +7,29 @@ The rules are those that the providers document. There are three kinds of cache:
 """
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import accumulate, islice
+from itertools import islice
+from typing import NamedTuple
 
 from ...pipeline.dialects.contract import PartKind, as_object
 from ...pipeline.prices import Model
 from ...pipeline.request.request import Request
 from ...pipeline.rewrite.cache_marks import RUN_KINDS
 from ...pipeline.usage import Reply, Usage
-from .prompt import PromptReader, Segment
+from .prompt import Prompt, PromptReader
+from .segments import Segment, SizedEntries
 
 _FIRST_SWEEP = 10_000
 _ANY_MARK = re.compile(rb'"(?:cache_control|cachePoint)"')
+
+
+class Unseen(NamedTuple):
+    """What a log leaves out of a prompt, up to one of its replies. In the provider's tokens."""
+
+    tokens: int
+    reasoning: int  # the part that goes when the replies lose their reasoning
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,6 +40,31 @@ class Scale:
     unseen: int = 0  # tokens that a log leaves out, such as reminders and hidden reasoning
     unseen_preamble: int = 0  # the part of `unseen` that stands before the history
     shared: int = 0  # tokens at the start that other conversations keep warm
+    by_replies: Sequence[Unseen] = ()  # for a history of no replies, of one, and so on
+
+    def size(self, prompt: Prompt, at: int) -> int:
+        """Of the prompt up to the end of that block."""
+        running, known = prompt.totals[at], self.by_replies
+        unseen = known[min(running.replies, len(known) - 1)].tokens if known else None
+        if at == len(prompt.totals) - 1:
+            unseen = self.unseen
+        unseen = self.unseen_preamble if unseen is None else min(unseen, self.unseen)
+        bare = running.replies if running.before_reasoning is None else running.before_reasoning
+        dropped = known[min(bare, len(known) - 1)].reasoning if known else 0
+        return round(running.tokens * self.ratio) + max(0, unseen - dropped)
+
+
+@dataclass(frozen=True, slots=True)
+class Observed:
+    """How a log shows the real cache departing from its rules on one turn. Both sides get it."""
+
+    sure: int = 0  # tokens at the start that a miss did not touch
+    share_read: float = 1  # of the rest that should have been read
+    outlived: bool = False  # the cache was still there after its lifetime
+    is_absent: bool = False  # nothing was read or written
+
+
+BY_THE_RULES = Observed()
 
 
 @dataclass(slots=True)
@@ -40,114 +75,126 @@ class _Held:
 
 
 @dataclass(frozen=True, slots=True)
-class _Prefixes:
-    """For each block of a prompt, the prefix that ends with it."""
-
-    keys: list[int]
-    sizes: list[int]
-
-
-@dataclass(frozen=True, slots=True)
 class _Plan:
-    searched: Iterable[tuple[int, int]] = ()  # a block, and the least lifetime that counts there
+    # A block and the least lifetime that counts there, from the last block to the first.
+    searched: Iterable[tuple[int, int]] = ()
     written: Sequence[tuple[int, int]] = ()  # a block, and the lifetime of its entry
-    step: int = 0  # where writing is free
+    step: int = 0  # where writing is free, and every earlier prefix is written too
 
 
 class SimulatedCache:
     """One account's cache. Requests must come in the order of their times."""
 
     def __init__(self) -> None:
-        self._prompts = PromptReader()
-        self._held: dict[int, _Held] = {}
-        self._sweep_at = _FIRST_SWEEP
+        self._models: defaultdict[str, _Entries] = defaultdict(_Entries)
 
     def answer(
         self, request: Request, model: Model, now: float, scale: Scale, output: int = 0
     ) -> Reply:
-        prompt = self._prompts.read(request, model.instructions_come_last)
-        prefixes = _prefixes(prompt.blocks, model, scale)
-        total = prefixes.sizes[-1] + round(prompt.uncached_tokens * scale.ratio)
-        plan = _plan(request, prompt.blocks, model)
-        written = [
-            (at, ttl) for at, ttl in plan.written if prefixes.sizes[at] >= model.minimum_tokens
-        ]
-        cacheable = prefixes.sizes[written[-1][0]] if written else 0
-        read = min(cacheable, max(scale.shared, self._read(prefixes, plan, now)))
-        self._write(prefixes, written, now)
+        """For a request on its own. `serve` is quicker on a whole conversation."""
+        reader = PromptReader(SizedEntries(request.dialect))
+        reader.read(request.body, model.instructions_come_last)
+        usage = self.serve(reader, model, now, scale, output)
+        return Reply(200, usage, results_cleared=reader.results_cleared)
+
+    def serve(
+        self,
+        reader: PromptReader,
+        model: Model,
+        now: float,
+        scale: Scale,
+        output: int,
+        observed: Observed = BY_THE_RULES,
+    ) -> Usage:
+        """Answers the request that `reader` has just read."""
+        prompt, entries = reader.prompt, self._models[model.name]
+        total = scale.size(prompt, len(prompt.blocks) - 1)
+        total += round(reader.uncached_tokens * scale.ratio)
+        plan = _Plan() if observed.is_absent else _plan(reader, model)
+        hit, found = entries.read(prompt.keys, plan.searched, now, observed.outlived)
+        places = plan.written
+        if plan.step:
+            places = [*((at, places[-1][1]) for at in range(hit + 1, places[-1][0])), *places]
+        sized = ((at, _Held(scale.size(prompt, at), lifetime, now)) for at, lifetime in places)
+        written = [(at, held) for at, held in sized if held.tokens >= model.minimum_tokens]
+        entries.write([(prompt.keys[at], held) for at, held in written], now)
+        cacheable = written[-1][1].tokens if written else 0
+        found -= round(max(0, found - observed.sure) * (1 - observed.share_read))
+        read = min(cacheable, max(scale.shared, found))
         if plan.step:
             read -= read % plan.step
             cacheable = long_end = read
         else:
-            ends = (prefixes.sizes[at] for at, lifetime in written if lifetime > model.lifetime)
-            long_end = max(ends, default=0)
-        usage = Usage(
+            ends = (held.tokens for _, held in written if held.lifetime > model.lifetime)
+            long_end = min(cacheable, max(ends, default=0))
+        return Usage(
             input=total - cacheable,
             cache_read=read,
             cache_write=cacheable - read,
             cache_write_long=max(0, long_end - read),
             output=output,
         )
-        return Reply(200, usage, results_cleared=prompt.results_cleared)
+
+
+class _Entries:
+    """The prefixes that one model holds, by their hashes."""
+
+    def __init__(self) -> None:
+        self._held: dict[int, _Held] = {}
+        self._sweep_at = _FIRST_SWEEP
+
+    def read(
+        self, keys: list[int], searched: Iterable[tuple[int, int]], now: float, outlived: bool
+    ) -> tuple[int, int]:
+        """The last block and the size of the longest entry found. It renews the shorter ones."""
+        for at, least in searched:
+            found = self._held.get(keys[at]) if outlived else self._alive(keys[at], now)
+            if found and found.lifetime >= least:
+                for held in filter(None, map(self._held.get, keys[: at + 1])):
+                    if outlived or now - held.used_at <= held.lifetime:
+                        held.used_at = now
+                return at, found.tokens
+        return -1, 0
+
+    def write(self, written: list[tuple[int, _Held]], now: float) -> None:
+        for key, new in written:
+            held = self._alive(key, now)
+            # A request that adds nothing reads a short entry, and does not lengthen it.
+            if held is None or (held.lifetime < new.lifetime and new is not written[-1][1]):
+                self._held[key] = new
+        if len(self._held) > self._sweep_at:
+            self._held = {key: held for key, held in self._held.items() if self._alive(key, now)}
+            self._sweep_at = max(_FIRST_SWEEP, 2 * len(self._held))
 
     def _alive(self, key: int, now: float) -> _Held | None:
         held = self._held.get(key)
         return held if held and now - held.used_at <= held.lifetime else None
 
-    def _read(self, prefixes: _Prefixes, plan: _Plan, now: float) -> int:
-        """The longest entry that is found. Reading it renews the shorter ones in it too."""
-        for at, least in sorted(plan.searched, reverse=True):
-            if (found := self._alive(prefixes.keys[at], now)) and found.lifetime >= least:
-                for key in self._held.keys() & prefixes.keys[: at + 1]:
-                    if held := self._alive(key, now):
-                        held.used_at = now
-                return found.tokens
-        return 0
 
-    def _write(self, prefixes: _Prefixes, written: Sequence[tuple[int, int]], now: float) -> None:
-        for at, lifetime in written:
-            held = self._alive(prefixes.keys[at], now)
-            # A request that adds nothing reads a short entry, and does not lengthen it.
-            if held is None or (held.lifetime < lifetime and at < written[-1][0]):
-                self._held[prefixes.keys[at]] = _Held(prefixes.sizes[at], lifetime, now)
-        if len(self._held) > self._sweep_at:
-            self._held = {key: held for key, held in self._held.items() if self._alive(key, now)}
-            self._sweep_at = max(_FIRST_SWEEP, 2 * len(self._held))
-
-
-def _prefixes(blocks: Sequence[Segment], model: Model, scale: Scale) -> _Prefixes:
-    key, keys = hash(model.name), []
-    for block in blocks:
-        keys.append(key := hash((key, block.identity)))
-    totals = accumulate(block.tokens for block in blocks)
-    sizes = [round(total * scale.ratio) + scale.unseen_preamble for total in totals]
-    sizes[-1] += scale.unseen - scale.unseen_preamble
-    return _Prefixes(keys, sizes)
-
-
-def _plan(request: Request, blocks: Sequence[Segment], model: Model) -> _Plan:
-    if model.takes_marks and request.dialect.takes_marks:
-        return _marked(blocks, model)
-    if model.takes_marks and not _ANY_MARK.search(request.body):  # Claude, in another dialect
+def _plan(reader: PromptReader, model: Model) -> _Plan:
+    frame, blocks = reader.frame, reader.prompt.blocks
+    if model.takes_marks and frame.dialect.takes_marks:
+        return _marked(reader.prompt, frame.traits.end_mark, model)
+    if model.takes_marks and not _ANY_MARK.search(reader.body):  # Claude, in another dialect
         return _Plan()
-    lifetime = model.long_lifetime if request.traits.long_lifetime else model.lifetime
+    lifetime = model.long_lifetime if frame.traits.long_lifetime else model.lifetime
     if not model.charges_for_writes:
-        places = range(len(blocks))
-        return _Plan(
-            [(at, 0) for at in places], [(at, lifetime) for at in places], model.cache_step
-        )
-    is_explicit = as_object(request.value("prompt_cache_options")).get("mode") == "explicit"
-    if is_explicit and b'"prompt_cache_breakpoint"' not in request.body:
+        last = len(blocks) - 1
+        return _Plan(((at, 0) for at in range(last, -1, -1)), [(last, lifetime)], model.cache_step)
+    is_explicit = as_object(frame.value("prompt_cache_options")).get("mode") == "explicit"
+    if is_explicit and b'"prompt_cache_breakpoint"' not in reader.body:
         return _Plan()
     return _by_turn(blocks, model, lifetime)
 
 
-def _marked(blocks: Sequence[Segment], model: Model) -> _Plan:
-    marks = [(at, block.mark) for at, block in enumerate(blocks) if block.mark]
+def _marked(prompt: Prompt, end_mark: int, model: Model) -> _Plan:
+    blocks = prompt.blocks
+    lifetimes = {at: blocks[at].mark for at in prompt.marked}
+    marks = list((lifetimes | ({len(blocks) - 1: end_mark} if end_mark else {})).items())
     searched = [(at, 0) for at, _ in marks[-1:]]
     for at, lifetime in marks:  # a long mark can't build on a short entry
         searched += ((place, lifetime) for place in _looking_back(blocks, at, model.look_back))
-    return _Plan(searched, marks)
+    return _Plan(sorted(searched, reverse=True), marks)
 
 
 def _looking_back(blocks: Sequence[Segment], mark: int, reach: int) -> Iterator[int]:
@@ -169,6 +216,6 @@ def _by_turn(blocks: Sequence[Segment], model: Model, lifetime: int) -> _Plan:
     others = (at for at, block in enumerate(blocks) if block.kind is not PartKind.SYSTEM)
     opening = next(others, last + 1) - 1
     return _Plan(
-        searched=[(at, lifetime) for at in (*recent, opening)],
+        searched=[(at, lifetime) for at in sorted({*recent, opening}, reverse=True)],
         written=[(at, lifetime) for at in sorted({opening, *recent[:1]})],
     )

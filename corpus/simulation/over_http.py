@@ -57,6 +57,7 @@ def _anthropic(usage: Usage, reply: Reply) -> Json:
         "output_tokens": usage.output,
     }
     message: Json = {"type": "message", "role": "assistant", "content": [], "usage": counts}
+    message["stop_reason"] = "tool_use" if reply.awaits_tool else "end_turn"
     if reply.results_cleared is not None:
         edit = {"type": "clear_tool_uses_20250919", "cleared_tool_uses": reply.results_cleared}
         message["context_management"] = {"applied_edits": [edit]}

@@ -1,129 +1,177 @@
-"""A request as a provider lays it out for its cache: a row of blocks, each with a size."""
+"""A request as a provider lays it out for its cache: a row of blocks, with running totals.
+
+One request of a conversation mostly repeats the one before, so only what differs is read again.
+"""
 
 import json
-import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from bisect import bisect_left
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
-from weakref import WeakKeyDictionary
 
-from ...pipeline.dialects.anthropic import marks_in, read_content
-from ...pipeline.dialects.contract import (
-    Dialect,
-    Part,
-    PartKind,
-    as_count,
-    as_object,
-    as_objects,
-    canonical,
-)
-from ...pipeline.request.entries import Entry
-from ...pipeline.request.request import Field, Request
-from ...pipeline.tokens import count_tokens
-from ...pipeline.wire.spans import Json
+from ...pipeline.dialects.contract import PartKind, as_count, as_object, as_objects
+from ...pipeline.request.request import Request, RequestReader
+from ...pipeline.wire.spans import skip_space, walk_object
+from .segments import Segment, SizedEntries, entry_blocks, field_blocks, preamble_tokens
 
-_MEDIA = re.compile(r"[A-Za-z0-9+/_-]{400,}")
-_ESCAPE = re.compile(r"(?:\\u[0-9a-f]{4})+")  # ours; the model sees the characters
-_MEDIA_TOKENS = 1500  # a screenshot; the size of its base64 says nothing
+__all__ = ["Prompt", "PromptReader", "Segment", "entry_blocks", "preamble_tokens"]
+
 _CLEARED_TOKENS = 12  # the provider's placeholder
-_BILLING_LINE = "x-anthropic-billing-header"  # Claude Code's; it never reaches the model
+_DECODER = json.JSONDecoder()
+_RESULT, _REASONING, _COMPACTION = PartKind.RESULT, PartKind.REASONING, PartKind.COMPACTION
 
 
-class Segment(NamedTuple):
-    identity: int
-    tokens: int  # o200k
-    kind: PartKind
-    mark: int = 0  # the lifetime of its cache mark
-    from_model: bool = False
+class Running(NamedTuple):
+    """What a prompt holds up to the end of one block."""
+
+    tokens: int = 0
+    results: int = 0
+    result_tokens: int = 0
+    replies: int = 0
+    before_reasoning: int | None = None  # how many replies precede the first that has any
 
 
-@dataclass(frozen=True, slots=True)
 class Prompt:
-    blocks: list[Segment]
-    uncached_tokens: int  # that stand after the history
-    results_cleared: int | None  # None where the request asked for no clearing
+    """Its lists have an item for each block that the model sees, and change in place."""
+
+    def __init__(self) -> None:
+        self.blocks: list[Segment] = []
+        self.keys: list[int] = []  # a hash of the prompt up to the end of the block
+        self.totals: list[Running] = []
+        self.marked: list[int] = []  # the places of the blocks that have a cache mark
+        self.results: list[Segment] = []
+        self.kept = 0  # the blocks that the last update left alone
+        self._preamble: Sequence[Segment] = ()
+        self._entries: list[list[Segment]] = []
+        self._first_visible = 0
+        self._ends = [0]  # of the preamble, and then of each visible entry
+
+    def update(self, preamble: Sequence[Segment], kept: int, added: list[list[Segment]]) -> None:
+        """The history keeps so many of its entries, and `added` follows them."""
+        entries = self._entries
+        entries[kept:] = added
+        if preamble != self._preamble or kept <= self._first_visible or any(map(_compacts, added)):
+            compactions = (n for n, entry in enumerate(entries) if _compacts(entry))
+            kept = self._first_visible = max(compactions, default=0)
+            self._preamble, self._ends = preamble, [len(preamble)]
+            self._cut(0)
+            self._extend(preamble)
+        del self._ends[kept - self._first_visible + 1 :]
+        self._cut(self._ends[-1])
+        self.kept = len(self.blocks)
+        for entry in entries[kept:]:
+            self._extend(entry)
+            self._ends.append(len(self.blocks))
+
+    def _cut(self, length: int) -> None:
+        del self.blocks[length:], self.keys[length:], self.totals[length:]
+        del self.marked[bisect_left(self.marked, length) :]
+        del self.results[self.totals[-1].results if length else 0 :]
+
+    def _extend(self, blocks: Iterable[Segment]) -> None:
+        is_empty = not self.blocks
+        key, in_reply = (0, False) if is_empty else (self.keys[-1], self.blocks[-1].from_model)
+        tokens, _, result_tokens, replies, plain = Running() if is_empty else self.totals[-1]
+        for block in blocks:
+            tokens += block.tokens
+            replies += block.from_model and not in_reply
+            in_reply, key = block.from_model, hash((key, block.identity))
+            if block.kind is _RESULT:
+                result_tokens += block.tokens
+                self.results.append(block)
+            elif block.kind is _REASONING and plain is None:
+                plain = max(0, replies - 1)
+            if block.mark:
+                self.marked.append(len(self.blocks))
+            self.blocks.append(block)
+            self.keys.append(key)
+            self.totals.append(Running(tokens, len(self.results), result_tokens, replies, plain))
+
+
+def _compacts(entry: list[Segment]) -> bool:
+    return any(block.kind is _COMPACTION and block.from_model for block in entry)
 
 
 class PromptReader:
-    """Remembers what it has sized for as long as the request's reader remembers it."""
+    """Reads the bodies of one conversation, one after another. The last one read is in it."""
 
-    def __init__(self) -> None:
-        self._known: WeakKeyDictionary[Entry | Field, list[Segment]] = WeakKeyDictionary()
+    def __init__(self, sized: SizedEntries) -> None:
+        self.prompt = self._whole = Prompt()
+        self.frame = Request(b"", sized.dialect)  # the request with an empty history
+        self.body = b""
+        self.uncached_tokens = 0  # that stand after the history
+        self.results_cleared: int | None = None  # None where the request asked for no clearing
+        self._sized = sized
+        self._frames = RequestReader()
+        self._preamble: list[Segment] = []
+        self._instructions_come_last = False
+        self._start = 0  # of the history's first entry
+        self._ends: list[int] = []  # of each entry, counted from there
 
-    def read(self, request: Request, instructions_come_last: bool) -> Prompt:
-        blocks, uncached = [_settings(request, request.dialect.cache_settings)], 0
-        for name in (name for name in request.dialect.preamble_fields if name in request.fields):
+    def read(self, body: bytes, instructions_come_last: bool) -> None:
+        """`body` is JSON that the engine can read, and its history is a list."""
+        before = memoryview(self.body)
+        is_same_head = self._start and body.startswith(before[: self._start])
+        start = self._start if is_same_head else _history_start(body, self._history_key)
+        kept = self._entries_kept(before[self._start :], body, start)
+        del self._ends[kept:]
+        added, end = self._read_entries(body, start)
+        self.body, self._start = body, start
+        frame = body[:start] + body[end:]
+        if frame != self.frame.body or instructions_come_last != self._instructions_come_last:
+            self._read_frame(frame, instructions_come_last)
+        self._whole.update(self._preamble, kept, added)
+        self.prompt, self.results_cleared = _with_results_cleared(self.frame, self._whole)
+
+    @property
+    def _history_key(self) -> str:
+        return self._sized.dialect.history_key
+
+    def _entries_kept(self, history: memoryview, body: bytes, start: int) -> int:
+        def differs(end: int) -> bool:
+            return not body.startswith(history[:end], start)
+
+        ends = self._ends
+        for kept in range(len(ends), max(0, len(ends) - 2), -1):  # a cache mark moves off the last
+            if not differs(ends[kept - 1]):
+                return kept
+        return bisect_left(ends, True, key=differs)
+
+    def _read_entries(self, body: bytes, start: int) -> tuple[list[list[Segment]], int]:
+        """The entries after those that are known, and the place of the bracket that ends them."""
+        offset = start + (self._ends[-1] if self._ends else 0)
+        text, added = body[offset:].decode("latin-1"), []
+        at = skip_space(text, 0)
+        while text[at] != "]":
+            at = skip_space(text, at + (text[at] == ","))
+            end = _DECODER.raw_decode(text, at)[1]
+            added.append(self._sized[body[offset + at : offset + end]])
+            self._ends.append(offset + end - start)
+            at = skip_space(text, end)
+        return added, offset + at
+
+    def _read_frame(self, body: bytes, instructions_come_last: bool) -> None:
+        dialect = self._sized.dialect
+        self.frame = frame = self._frames.read(body, dialect, "")
+        self._instructions_come_last, self.uncached_tokens = instructions_come_last, 0
+        self._preamble = [_settings(frame, dialect.cache_settings)]
+        for name in (name for name in dialect.preamble_fields if name in frame.fields):
+            blocks = field_blocks(name, frame.value(name))
             if name == "instructions" and instructions_come_last:
-                uncached = sum(block.tokens for block in self._field(request, name))
+                self.uncached_tokens = sum(block.tokens for block in blocks)
             else:
-                blocks += self._field(request, name)
-        blocks.append(_settings(request, request.dialect.history_settings))
-        if isinstance(words := request.value(request.dialect.history_key), str):
-            blocks.append(_block(Part(PartKind.USER, words)))
-        for entry in request.entries[request.first_visible :]:
-            if (known := self._known.get(entry)) is None:
-                known = self._known[entry] = _blocks(entry.raw, entry.from_model, entry.parts)
-            blocks += known
-        if request.traits.end_mark:
-            blocks[-1] = blocks[-1]._replace(mark=request.traits.end_mark)
-        return Prompt(blocks, uncached, _clear_results(request, blocks))
-
-    def _field(self, request: Request, name: str) -> list[Segment]:
-        field = request.fields[name]
-        if field not in self._known:
-            self._known[field] = list(_field_blocks(name, field.value))
-        return self._known[field]
+                self._preamble += blocks
+        self._preamble.append(_settings(frame, dialect.history_settings))
 
 
-def entry_blocks(raw: bytes, dialect: Dialect) -> list[Segment]:
-    """Of one entry of a history, outside any request."""
-    from_model, parts = dialect.read_entry(json.loads(raw))
-    return _blocks(raw, from_model, list(parts))
+def _history_start(body: bytes, key: str) -> int:
+    text, starts = body.decode("latin-1"), {}
 
+    def visit(name: str, at: int) -> int:
+        starts[name] = at
+        return _DECODER.raw_decode(text, at)[1]
 
-def preamble_tokens(fields: Json, dialect: Dialect) -> int:
-    present = (name for name in dialect.preamble_fields if name in fields)
-    return sum(block.tokens for name in present for block in _field_blocks(name, fields[name]))
-
-
-def _blocks(raw: bytes, from_model: bool, parts: Sequence[Part]) -> list[Segment]:
-    blocks = [_block(part, from_model) for part in parts]
-    kinds = [part.kind for part in parts]
-    if PartKind.REASONING in kinds:  # a part leaves its reasoning out, and the bill does not
-        thoughts = (block.get("thinking") for block in as_objects(json.loads(raw).get("content")))
-        text = "".join(thought for thought in thoughts if isinstance(thought, str))
-        at = kinds.index(PartKind.REASONING)
-        blocks[at] = blocks[at]._replace(identity=hash(text), tokens=count_tokens(text))
-    return blocks
-
-
-def _block(part: Part, from_model: bool = False, is_json: bool = False) -> Segment:
-    text, media = part.text, 0
-    if part.kind in (PartKind.OTHER, PartKind.COMPACTION) or not part.only_text:
-        text, media = _MEDIA.subn("", text)
-    if part.kind is PartKind.CALL or is_json:
-        text = _ESCAPE.sub(lambda found: json.loads(f'"{found[0]}"'), text)
-    return Segment(
-        identity=hash((part.kind, part.call_id, part.text)),
-        tokens=count_tokens(text) + media * _MEDIA_TOKENS,
-        kind=part.kind,
-        mark=max((lifetime for _, lifetime in part.marks), default=0),
-        from_model=from_model,
-    )
-
-
-def _field_blocks(name: str, value: object) -> Iterator[Segment]:
-    if name == "tools":
-        for tool in (tool for tool in as_objects(value) if not tool.get("defer_loading")):
-            yield _block(
-                Part(PartKind.SYSTEM, canonical(tool), marks=tuple(marks_in(tool, ()))),
-                is_json=True,
-            )
-    elif isinstance(value, dict):
-        yield _block(Part(PartKind.SYSTEM, canonical(value)), is_json=True)
-    else:
-        parts = read_content(PartKind.SYSTEM, value, ())
-        yield from (_block(part) for part in parts if not part.text.startswith(_BILLING_LINE))
+    walk_object(text, skip_space(text, 0), visit)
+    return starts[key] + 1
 
 
 def _settings(request: Request, names: Sequence[str]) -> Segment:
@@ -131,28 +179,29 @@ def _settings(request: Request, names: Sequence[str]) -> Segment:
     return Segment(hash(values), 0, PartKind.SYSTEM)
 
 
-def _clear_results(request: Request, blocks: list[Segment]) -> int | None:
-    """Anthropic's context editing, carried out on `blocks`."""
-    edits = as_objects(as_object(request.value("context_management")).get("edits"))
+def _with_results_cleared(frame: Request, prompt: Prompt) -> tuple[Prompt, int | None]:
+    """Anthropic's context editing, which a client may ask for, and how many results it clears."""
+    edits = as_objects(as_object(frame.value("context_management")).get("edits"))
     edit = next((e for e in edits if str(e.get("type")).startswith("clear_tool_uses")), None)
     if edit is None:
-        return None
+        return prompt, None
 
     def amount(name: str, otherwise: int) -> int:
         return as_count(as_object(edit.get(name)).get("value", otherwise))
 
-    places = [at for at, block in enumerate(blocks) if block.kind is PartKind.RESULT]
     by_uses = as_object(edit.get("trigger")).get("type") == "tool_uses"
-    size = len(places) if by_uses else sum(block.tokens for block in blocks)
-    if size <= amount("trigger", 100_000):
-        return 0
-    visible = (p for p in request.results if p.position >= request.first_visible)
-    tools = (placed.result.asked.call.name for placed in visible)
-    old = list(zip(places, tools, strict=True))[: max(0, len(places) - amount("keep", 3))]
-    spared = edit.get("exclude_tools")
-    cleared = [at for at, tool in old if not (isinstance(spared, list) and tool in spared)]
+    if (len(prompt.results) if by_uses else prompt.totals[-1].tokens) <= amount("trigger", 100_000):
+        return prompt, 0
+    blocks, excluded = list(prompt.blocks), edit.get("exclude_tools")
+    calls = (block.part.call for block in blocks if block.part and block.part.call)
+    spared = {call.id for call in calls if isinstance(excluded, list) and call.name in excluded}
+    places = [(at, b.part.call_id) for at, b in enumerate(blocks) if b.kind is _RESULT and b.part]
+    old = places[: max(0, len(places) - amount("keep", 3))]
+    cleared = [at for at, call_id in old if call_id not in spared]
     if sum(blocks[at].tokens for at in cleared) < amount("clear_at_least", 0):
-        return 0
+        return prompt, 0
     for at in cleared:
-        blocks[at] = blocks[at]._replace(identity=0, tokens=_CLEARED_TOKENS)
-    return len(cleared)
+        blocks[at] = blocks[at]._replace(identity=0, tokens=_CLEARED_TOKENS, part=None)
+    edited = Prompt()
+    edited.update(blocks, 0, [])
+    return edited, len(cleared)

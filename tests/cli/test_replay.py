@@ -1,10 +1,15 @@
 import json
 import shutil
+import sqlite3
+import time
+import zlib
+from contextlib import closing
+from datetime import datetime
 
 import pytest
 from click.testing import CliRunner
 
-from tests.support.logs import SAMPLES
+from tests.support.logs import SAMPLES, cached, claude_log, write_lines
 from thinwire.cli.main import main
 from thinwire.corpus import check as corpus_check
 from thinwire.corpus.manifest import BUNDLED
@@ -38,6 +43,31 @@ def test_a_folder_lists_what_was_skipped_and_compares_the_settings(tmp_path):
     assert "max mode, kept warm" in shown
     assert "Simulated bill" in shown
     assert "Accuracy: the log's own usage" in shown
+
+
+def test_days_count_recent_requests_and_rows_name_their_project_and_date(tmp_path, home):
+    day, now = 86_400, time.time()
+    folder = r"C:\Users\ada\shop"
+    write_lines(tmp_path / "logs/old.jsonl", claude_log(cached(2), "old", now - 20 * day))
+    write_lines(
+        tmp_path / "logs/long.jsonl",
+        claude_log(cached(4), "secret", now - 9 * day, 3 * day, cwd=folder),
+    )
+    shutil.copy(LOG, tmp_path / "logs")
+
+    result = json.loads(thinwire("replay", tmp_path / "logs", "--days", 7, "--json").stdout)
+    shown = thinwire("replay", tmp_path / "logs", "--days", 7).stdout
+
+    (row,) = result["rows"]
+    assert (row["name"], row["project"], row["turns"]) == ("long.jsonl", "shop", 3)
+    assert f"shop {datetime.fromtimestamp(now - 6 * day):%Y-%m-%d %H:%M}" in shown
+    assert "a conversation with no date" in shown
+    refused = thinwire("replay", tmp_path / "logs/old.jsonl", "--days", 7)
+    assert (refused.exit_code, "in the last 7 days" in refused.stderr) == (2, True)
+    with closing(sqlite3.connect(home.state / "replay.db")) as database:
+        kept = [zlib.decompress(value) for (value,) in database.execute("SELECT value FROM kept")]
+    assert kept
+    assert not [value for value in kept if b"secret" in value]
 
 
 def test_the_users_settings_apply_but_observe_shows_what_balanced_would_save(monkeypatch):

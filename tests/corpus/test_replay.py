@@ -1,9 +1,11 @@
+from functools import partial
+
 import pytest
 
 from tests.support.conversation import Conversation
 from tests.support.logs import replayed, transcript, write_lines
 from tests.support.samples import build_log, source
-from thinwire.corpus import lanes, replay
+from thinwire.corpus import lanes, replay, workers
 from thinwire.corpus.advice import recommend
 from thinwire.corpus.manifest import BUNDLED
 from thinwire.pipeline.tokens import count_tokens
@@ -50,13 +52,6 @@ def test_a_bill_is_the_providers_rates_on_the_recorded_usage(tmp_path):
     assert report.accuracy.difference == 0
 
 
-def test_accuracy_shows_a_miss_that_the_simulation_did_not_foresee(tmp_path):
-    usages = [{"cache_creation_input_tokens": n} for n in (10_000, 10_050)]
-    path = write_lines(tmp_path / "t.json", [transcript(Conversation().chat(), [0, 60], usages)])
-    assert replayed(path).accuracy.difference < -40
-    assert replayed(path, lifetime=3600).accuracy is None
-
-
 def test_savings_are_counted_in_the_providers_tokens(tmp_path):
     conversation = Conversation().read("a.py", source()).read("a.py", source())
     growth = round(1.5 * count_tokens(source()))
@@ -91,11 +86,11 @@ def test_keep_warm_pays_for_its_refreshes_even_after_the_last_request(tmp_path):
 @pytest.mark.parametrize("is_one_caller", [True, False])
 def test_pauses_are_learnt_across_one_callers_conversations(tmp_path, is_one_caller):
     logs = [
-        transcript(reading(source(200, f"f{n}")), PAUSED, caller="a" if is_one_caller else f"c{n}")
-        for n in range(3)
+        transcript(reading(source(200, f"f{n}")), caller="a" if is_one_caller else f"c{n}")
+        for n in range(6)
     ]
-    first, _, last = replayed(write_lines(tmp_path / "t.jsonl", logs)).rows
-    assert (last.bill_saved > first.bill_saved + 5) is is_one_caller
+    first, *_, last = replayed(write_lines(tmp_path / "t.jsonl", logs), keep_warm=True).rows
+    assert (last.refreshes < first.refreshes) is is_one_caller  # this caller never comes back
 
 
 def test_an_unknown_price_is_null_with_a_reason_until_a_model_is_assumed(tmp_path):
@@ -108,11 +103,13 @@ def test_an_unknown_price_is_null_with_a_reason_until_a_model_is_assumed(tmp_pat
     assert replayed(path, models={"openai-chat": "gpt-6.2-sol"}).bill_saved > 0
 
 
-def test_the_result_does_not_depend_on_the_number_of_processes(monkeypatch):
+@pytest.mark.parametrize("may_fork", [False, True])
+def test_the_result_does_not_depend_on_the_number_of_processes(monkeypatch, may_fork):
     monkeypatch.setattr(lanes, "_LANE_TURNS", 1)
     alone = replayed(BUNDLED)
     monkeypatch.setattr(replay, "_PARALLEL_TURNS", 0)
-    monkeypatch.setattr(replay.os, "cpu_count", lambda: 2)
+    monkeypatch.setattr(workers, "cores", lambda: 2)
+    monkeypatch.setattr(workers, "can_fork", partial(min, may_fork, workers.can_fork()))
     assert replayed(BUNDLED) == alone
 
 

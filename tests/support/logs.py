@@ -1,7 +1,7 @@
 """Write logs for `replay`, and read them back."""
 
 import json
-from datetime import date
+from datetime import UTC, date, datetime
 from pathlib import Path
 
 from thinwire.corpus.assumptions import RECALL_FOLDER, Assumptions
@@ -52,8 +52,35 @@ def transcript(conversation, times=None, usages=None, **more):
     } | more
 
 
-def replayed(*paths, mode=Mode.BALANCED, keep_warm=False, **assumed):
+def claude_log(usages, name="s", start=1_772_359_200, pause=10, message="msg_{n}", **fields):
+    """A session of Claude Code in which the user speaks before each reply."""
+    entries = []
+    for n, usage in enumerate(usages):
+        ask = {"role": "user", "content": f"Do {name} {n}."}
+        reply = {"id": message.format(n=n), "model": "claude-opus-5-5", "usage": usage}
+        reply["content"] = [{"type": "text", "text": f"Done with {name} {n}."}]
+        for kind, said in (("user", ask), ("assistant", reply)):
+            entry = {"type": kind, "uuid": f"{name}{len(entries)}", "message": said}
+            entry["parentUuid"] = entries[-1]["uuid"] if entries else None
+            entry["timestamp"] = datetime.fromtimestamp(start + n * pause, UTC).isoformat()
+            entries.append(entry | fields)
+    return entries
+
+
+def cached(turns, size=20_000, step=100, output=500):
+    """The usage of so many turns, each of which reads all that the one before it sent."""
+    return [
+        {
+            "cache_read_input_tokens": size + (n - 1) * step if n else 0,
+            "cache_creation_input_tokens": step if n else size,
+            "output_tokens": output,
+        }
+        for n in range(turns)
+    ]
+
+
+def replayed(*paths, mode=Mode.BALANCED, keep_warm=False, since=None, memory=None, **assumed):
     options = Options(mode, recall_folder=RECALL_FOLDER, keep_warm=keep_warm)
-    with shelf_of(find_logs(paths)) as shelf:
+    with shelf_of(find_logs(paths), since=since, memory=memory) as shelf:
         (accounts,) = replay(shelf, [Assumptions(date(2026, 12, 25), options, **assumed)])
     return report_of(accounts, options)

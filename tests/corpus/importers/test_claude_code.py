@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.logs import SAMPLES, histories, read, replayed, write_lines
+from tests.support.logs import SAMPLES, cached, claude_log, histories, read, replayed, write_lines
 
 LOGS = SAMPLES / "claude-code"
 
@@ -114,7 +114,7 @@ def test_untidy_entries_are_skipped_with_their_reasons(tmp_path):
             3600,
         ),
         ({"cache_creation_input_tokens": 9}, 300),
-        ({"input_tokens": 9}, 0),
+        ({"input_tokens": 9}, 300),
         (None, 300),
     ],
 )
@@ -133,3 +133,48 @@ def test_a_pause_runs_from_one_request_to_the_next_and_not_between_replies(tmp_p
     ]
     (recording,), _ = read(write_lines(tmp_path / "log.jsonl", log))
     assert recording.turns[1].at - recording.turns[0].at == 360
+
+
+@pytest.mark.parametrize("has_thinking", [False, True])
+def test_a_copy_counts_once_whatever_its_request_id_and_the_source_keeps_it(tmp_path, has_thinking):
+    log = claude_log(cached(4), requestId="own")
+    for entry in log[1::2] if has_thinking else ():
+        entry["message"]["content"].insert(0, {"type": "thinking", "thinking": "Hm."})
+    write_lines(tmp_path / "s.jsonl", log)
+    aside = claude_log(cached(5), requestId="aside", isSidechain=True)
+    write_lines(tmp_path / "s/subagents/aside.jsonl", aside)
+    assert [row.turns for row in replayed(tmp_path).rows] == [4, 1]
+
+
+@pytest.mark.parametrize("usages", [cached(4), cached(1) * 4, [None] * 4])
+@pytest.mark.parametrize("message", ["relay", "msg_" + "0" * 24, ""])
+@pytest.mark.parametrize("fields", [{}, {"requestId": "one"}])
+def test_replies_that_a_relay_gave_one_id_all_count(tmp_path, usages, message, fields):
+    for name, start in (("one", 1e9), ("other", 2e9)):
+        log = claude_log(usages, name, start, message=message, **fields)
+        write_lines(tmp_path / f"{name}.jsonl", log)
+    assert replayed(tmp_path).turns == 8
+
+
+@pytest.mark.parametrize(("second_prompt", "turns"), [(900, 1), (950, 2)])
+def test_a_result_between_two_lines_of_one_id_splits_them_if_the_prompt_grew(
+    tmp_path, second_prompt, turns
+):
+    def calling(uuid, parent, prompt):
+        entry = assistant(uuid, parent, "", {"input_tokens": prompt})
+        call = {"type": "tool_use", "id": uuid, "name": "Read", "input": {}}
+        entry["message"] |= {"id": "relay", "content": [call]}
+        return entry
+
+    result = user("r1", "a1", [{"type": "tool_result", "tool_use_id": "a1", "content": "ok"}])
+    log = [
+        user("u", None, "go"),
+        calling("a1", "u", 900),
+        result,
+        calling("a2", "r1", second_prompt),
+    ]
+    assert replayed(write_lines(tmp_path / "log.jsonl", log)).turns == turns
+
+
+def test_the_clients_bookkeeping_is_not_listed_as_a_loss():
+    assert read(LOGS / "session.jsonl")[1] == {}

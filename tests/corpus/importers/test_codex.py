@@ -86,3 +86,55 @@ def test_rewinds_and_summaries_change_the_history(tmp_path, event, left):
     log = [*OPENING, *before, event, said("user", "three"), said("assistant", "3")]
     (recording,), _ = read(write_lines(tmp_path / "log.jsonl", log))
     assert [item["content"] for item in histories(recording)[-1]] == [*left, "three"]
+
+
+SPAWNED = {"source": {"subagent": {"thread_spawn": {"parent_thread_id": "p"}}}}
+
+
+def forked(meta, copied_at, reasons=True):
+    """Three turns that were copied, each at the time given, and then two of its own."""
+    log = [OPENING[0] | {"payload": meta, "timestamp": 1000}, OPENING[1]]
+    for n, at in enumerate([*copied_at, 1100, 1200], 1):
+        thought = {"type": "response_item", "payload": {"type": "reasoning"}}
+        entries = [said("user", "Go."), *[thought] * (reasons and n > 3), said("assistant", "Yes.")]
+        log += [entry | {"timestamp": at} for entry in (*entries, counted(100 * n, 1000 * n))]
+    return log
+
+
+@pytest.mark.parametrize(
+    ("log", "prompts"),
+    [
+        (forked(SPAWNED, [1000, 1000.1, 1000.2]), [400, 500]),
+        (forked(SPAWNED, [1000] * 3, reasons=False), [400, 500]),
+        (forked(SPAWNED, [10, 20, 30]), [400, 500]),
+        (forked(SPAWNED | {"forked_from_id": "p"}, [1010, 1020, 1030]), [400, 500]),
+        (forked({"forked_from_id": "p"}, [1000] * 3), [400, 500]),
+        (forked(SPAWNED, [1010, 1020, 1030]), [100, 200, 300, 400, 500]),
+        (forked({}, [1000] * 3), [100, 200, 300, 400, 500]),
+    ],
+)
+def test_inherited_history_is_free_though_the_log_does_not_say_where_it_ends(
+    tmp_path, log, prompts
+):
+    (recording,), _ = read(write_lines(tmp_path / "log.jsonl", log))
+    assert [turn.usage.prompt for turn in recording.turns] == prompts
+    assert len(histories(recording)[-1]) >= 9
+
+
+def test_a_sub_agents_row_is_the_same_alone_and_among_its_kin(tmp_path):
+    for name in ("a", "b"):
+        log = forked(SPAWNED, [1000] * 3)
+        log[-2]["payload"]["content"] = log[-6]["payload"]["content"] = name
+        write_lines(tmp_path / f"{name}.jsonl", log)
+    assert replayed(tmp_path).rows[1] == replayed(tmp_path / "b.jsonl").rows[0]
+
+
+def test_a_tier_and_a_search_are_in_the_bill(tmp_path):
+    def bill(tier, *items):
+        context = {"type": "turn_context", "payload": {"model": "gpt-5", "service_tier": tier}}
+        log = [context, said("user", "Go."), *items, said("assistant", "Yes."), counted(10**5, 1)]
+        return replayed(write_lines(tmp_path / "log.jsonl", log)).direct_cost_usd
+
+    search = {"type": "response_item", "payload": {"type": "web_search_call"}}
+    assert bill("flex") == pytest.approx(bill(None) / 2, abs=1e-5)
+    assert bill(None, search) == pytest.approx(bill(None) + 0.01, abs=1e-3)

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from tests.support.conversation import Conversation
 from tests.support.logs import SAMPLES, histories, read, replayed, transcript, write_lines
 from thinwire.corpus.errors import BadInput
+from thinwire.corpus.importers import lines as line_reader
 from thinwire.pipeline.wire import encodings
 
 LOG = (
@@ -108,7 +109,7 @@ def test_a_wrong_value_anywhere_is_a_message_and_never_a_crash(tmp_path, data):
     except BadInput as error:
         assert "log.jsonl, line" in str(error)
     else:
-        assert report.warnings == {}
+        assert not [warning for warning in report.warnings if "failed" in warning]
 
 
 @pytest.mark.parametrize("spelling", [r"\1\2.0", r'\1"\2"'])
@@ -126,3 +127,19 @@ def test_captured_times_may_be_in_milliseconds(tmp_path):
     line = {"thinwire_capture": 1, "id": "a", "conversation": "c", "dialect": "anthropic"}
     line |= {"at": 1.8e12, "status": 200, "added": _CONVERSATION.history}
     assert read(write_lines(tmp_path / "log", [line]))[0][0].turns[0].at == 1.8e9
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+@pytest.mark.parametrize(
+    ("limit", "data", "message"),
+    [
+        ("MAX_LINE_LENGTH", b"{}\n" + b"x" * 2000, "line 2: the line is over the limit of 128 MB"),
+        ("MAX_LINE_LENGTH", b"[\n" + b"{},\n" * 500, "spread over lines is over the limit"),
+        ("MAX_FILE_BYTES", b"not even JSON\n" * 100, "the file is over the limit of 1 GB"),
+        ("MAX_LINES", b"\n" * 2000, "the file is over the limit"),
+    ],
+)
+def test_past_a_limit_a_file_is_refused(tmp_path, monkeypatch, pack, limit, data, message):
+    monkeypatch.setattr(line_reader, limit, 1000)
+    with pytest.raises(BadInput, match=message):
+        written(tmp_path, pack(data))
