@@ -1,7 +1,8 @@
 """thinwire: a transparent HTTP gateway that lowers the bill of LLM agents.
 
-`Optimizer` runs the gateway's engine inside your own program. The names here are thinwire's Python
-interface. They are imported on first use, since every `thinwire` command passes through this file.
+`wrap` and `Optimizer` run the gateway's engine inside your own program. The names here are all of
+thinwire's Python interface. They are imported on first use, since every `thinwire` command passes
+through this file.
 """
 
 from importlib import import_module
@@ -15,18 +16,23 @@ __all__ = [
     "Mode",
     "OptimizedRequest",
     "Optimizer",
+    "RecallHandler",
     "Span",
     "StageTrace",
     "Suspension",
     "Trace",
     "Usage",
     "UserError",
+    "recall_tool",
+    "wrap",
 ]
 
 _old_paths.install()
 
 if TYPE_CHECKING:
     from ._optimizer import OptimizedRequest, Optimizer
+    from ._wrap import recall_tool, wrap
+    from .features.sdk.recall_handler import RecallHandler
     from .gateway.errors import UserError
     from .pipeline.ledger.records import Suspension
     from .pipeline.prices import Cost
@@ -40,12 +46,15 @@ else:
         "Mode": ".stages.contract",
         "OptimizedRequest": "._optimizer",
         "Optimizer": "._optimizer",
+        "RecallHandler": ".features.sdk.recall_handler",
         "Span": ".pipeline.trace",
         "StageTrace": ".pipeline.trace",
         "Suspension": ".pipeline.ledger.records",
         "Trace": ".pipeline.trace",
         "Usage": ".pipeline.usage",
         "UserError": ".gateway.errors",
+        "recall_tool": "._wrap",
+        "wrap": "._wrap",
     }
 
     def __getattr__(name: str) -> object:

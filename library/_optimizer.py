@@ -1,6 +1,5 @@
 """The engine as a library: optimise a request body in this process, with no server."""
 
-import json
 import os
 import secrets
 import time
@@ -14,6 +13,8 @@ from urllib.parse import urlsplit
 from pydantic import BaseModel, ValidationError
 
 from .features.recall.fetch import parse_recall_id
+from .features.sdk.arguments import SdkArguments
+from .features.sdk.calls import Hook, in_engine
 from .gateway.assembly import assemble
 from .gateway.config.settings import Settings
 from .gateway.config.sources import Config, load_config
@@ -24,7 +25,6 @@ from .pipeline.engine import Exchange
 from .pipeline.ledger.store import StoreError
 from .pipeline.options import Context
 from .pipeline.trace import Trace
-from .pipeline.wire.splice import encode
 from .stages.contract import Mode
 
 Body = TypeVar("Body", bytes, dict[str, Any])
@@ -79,13 +79,22 @@ class Optimizer:
             mode = Mode.OBSERVE if settings.mode is Mode.OBSERVE else Mode.LOSSLESS
             self._engine = assemble(replace(settings.options(), mode=mode), settings.prices())
         else:
-            self._config = config = load_config(chosen, {"THINWIRE_HOME": str(Path(home))})
-            settings = config.settings.model_copy(update={"keep_warm": False})
-            self._storage = self._resources.enter_context(open_storage(config.home, settings))
-            folder = config.home.recall / "library" if recall_files else None
-            self._engine = assemble(
-                settings.options(folder), settings.prices(), self._storage.ledger
-            )
+            self._open(load_config(chosen, {"THINWIRE_HOME": str(Path(home))}), recall_files)
+
+    @classmethod
+    def _of_config(cls, config: Config) -> Self:
+        """With every setting that the `thinwire` command would have."""
+        optimizer = cls()
+        optimizer._open(config, recall_files=config.settings.recall == "file")
+        return optimizer
+
+    def _open(self, config: Config, recall_files: bool) -> None:
+        self._config = config
+        settings = config.settings.model_copy(update={"keep_warm": False})
+        self._storage = self._resources.enter_context(open_storage(config.home, settings))
+        folder = config.home.recall / "library" if recall_files else None
+        options, store = settings.options(folder), self._storage.ledger
+        self._engine = assemble(options, settings.prices(), store, home=config.home)
 
     @overload
     def optimize(self, body: bytes, path: str, *, user: str = "") -> OptimizedRequest[bytes]: ...
@@ -113,8 +122,9 @@ class Optimizer:
         now, user = self._clock(), _storable(user)
         start = Trace(id=secrets.token_hex(6), at=now, user=user, method="POST", path=path)
         exchange = self._engine.begin(start)
-        result = _optimized(body, exchange, route, Context(now=now, user=user, caller=user))
-        self._trim_now_and_then()
+        with in_engine():
+            result = _optimized(body, exchange, route, Context(now=now, user=user, caller=user))
+            self._trim_now_and_then()
         headers = {"anthropic-beta": ",".join(exchange.betas)} if exchange.betas else {}
         return OptimizedRequest(result, headers, exchange.trace, exchange)
 
@@ -128,22 +138,20 @@ class Optimizer:
 
         `response` is an SDK's reply, its JSON, or the decompressed bytes of a reply or a stream.
         """
-        if not isinstance(response, bytes):  # only its figures are read, so bytes in it can go
-            response = json.dumps(_plain(response), default=lambda _: None).encode()
+        if not isinstance(response, bytes):
+            response = SdkArguments().to_json(response)
         request._exchange.respond(status)
         request._exchange.feed(response)
-        trace = request._exchange.finish()
-        if self._storage:
-            try:
-                self._storage.traces.add([trace])
-            except StoreError as error:
-                trace.warnings.append(f"the trace could not be stored: {error}")
+        with in_engine():
+            trace = request._exchange.finish()
+            self._store(trace)
         return trace
 
     def recall(self, recall_id: str, *, user: str = "") -> str:
         """The whole text that a marker stands for. Raises `UserError` if it is not stored."""
         key = parse_recall_id(recall_id)
-        text = self._storage.ledger.original(_storable(user), key) if self._storage else None
+        with in_engine():
+            text = self._storage.ledger.original(_storable(user), key) if self._storage else None
         if text is None:
             raise UserError(f"the text with id {key} is gone, or was never stored here")
         return text
@@ -157,6 +165,18 @@ class Optimizer:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _hook(self, user: str) -> Hook:
+        project = self._config.settings.project if self._config else None
+        return Hook(self._engine, self._store, self._clock, _storable(user), project)
+
+    def _store(self, trace: Trace) -> None:
+        if self._storage:
+            try:
+                self._storage.traces.add([trace])
+            except StoreError as error:
+                trace.warnings.append(f"the trace could not be stored: {error}")
+            self._trim_now_and_then()
+
     def _trim_now_and_then(self) -> None:
         if self._storage and self._config and time.monotonic() > self._trimmed_at + _TRIM_SECONDS:
             self._trimmed_at = time.monotonic()
@@ -168,15 +188,16 @@ def _optimized(
     body: bytes | Mapping[str, Any], exchange: Exchange, route: Route, context: Context
 ) -> Any:
     """The body to send, of the same type as `body`."""
+    arguments = SdkArguments()
     try:
-        data = body if isinstance(body, bytes) else encode(_plain(body))
+        data = body if isinstance(body, bytes) else arguments.to_json(body)
     except (TypeError, ValueError, RuntimeError) as error:
         # json names the type that it refuses. Other messages could quote the prompt.
         cause = error if isinstance(error, TypeError) else type(error).__name__
         exchange.pass_on(b"", route, f"the body cannot be written as JSON: {cause}")
         return dict(body) if isinstance(body, Mapping) else body
     exchange.optimize(data, route, context)
-    return exchange.body if isinstance(body, bytes) else json.loads(exchange.body)
+    return exchange.body if isinstance(body, bytes) else arguments.from_json(exchange.body)
 
 
 def _settings(chosen: Mapping[str, object]) -> Settings:
@@ -191,12 +212,3 @@ def _settings(chosen: Mapping[str, object]) -> Settings:
 def _storable(user: str) -> str:
     """No store takes a lone surrogate."""
     return user.encode(errors="backslashreplace").decode()
-
-
-def _plain(value: object) -> object:
-    """An SDK's own objects, which programs put back into the history, as the SDK sends them."""
-    if isinstance(value, BaseModel):
-        return value.model_dump(mode="json", by_alias=True, exclude_unset=True)
-    if isinstance(value, Mapping):
-        return {key: _plain(item) for key, item in value.items()}
-    return [_plain(item) for item in value] if isinstance(value, list | tuple) else value

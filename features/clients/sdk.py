@@ -1,7 +1,9 @@
 """Any other program, through the variables that the official SDKs and LiteLLM read."""
 
+import os
 import re
 from collections.abc import Iterator
+from pathlib import Path
 
 from .contract import Changes, Client, Endpoint, Wiring, from_variables
 
@@ -19,6 +21,7 @@ _ALWAYS = {
     "GOOGLE_GEMINI_BASE_URL": ("gemini", ""),
     "GEMINI_API_BASE": ("gemini", "/v1beta"),
 }
+_PYTHON_STARTUP = str(Path(__file__).parent / "data" / "python")
 _AZURE = re.compile(r"(?:AZURE_OPENAI_\w+|OPENAI_API_VERSION)=.|OPENAI_API_TYPE=azure")
 
 
@@ -34,7 +37,12 @@ class SdkProgram(Client):
         return [from_variables(variables, key, *rest) for key, rest in wanted.items()]
 
     def connect(self, wiring: Wiring) -> Changes:
-        return Changes(self.invocation.args, wiring.urls)
+        env, changed = self.invocation.env, dict(wiring.urls)
+        if "OPENAI_BASE_URL" in changed and "OPENAI_BASE_URL" not in env:
+            # The variable would stop LangChain from asking for usage. The file there says more.
+            folders = (_PYTHON_STARTUP, env.get("PYTHONPATH"))
+            changed["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
+        return Changes(self.invocation.args, changed)
 
     def warnings(self, on_loopback: bool) -> Iterator[str]:
         if self._azure and not self.invocation.env.get("OPENAI_BASE_URL"):

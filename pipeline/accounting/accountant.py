@@ -60,6 +60,7 @@ class Accountant:
             trace.direct_cost_usd, trace.saved_usd_by_stage = 0, {"keep_warm": -trace.cost_usd}
         if reply.usage and reply.usage.cache_read + reply.usage.cache_write:
             trace.cache_expires_at = at + pending.state.lifetime
+            trace.cold_cost_usd = _cold_cost(pending.model, pending, reply.usage.prompt)
 
     def settle(self, trace: Trace, pending: Pending, reply: Reply) -> None:
         """Call it for each request in the order in which the replies ended."""
@@ -82,6 +83,7 @@ class Accountant:
         self._ledger.note(user, facts.measured(pending.state), measured.model_copy(update=changes))
         if measured.cached and pending.state.lifetime and pending.model.has_known_lifetime:
             trace.cache_expires_at = pending.context.now + pending.state.lifetime
+            trace.cold_cost_usd = _cold_cost(bill.model, pending, usage.prompt)
         if before and pending.model.kept_at_most and pending.is_same_prefix:
             self._note_lapse(pending, usage, before)
         if pending.model.takes_marks:
@@ -186,6 +188,13 @@ class Accountant:
         else:
             change = {"longest_hit": max(pause, seen.longest_hit)}
         self._ledger.note(pending.context.user, fact, seen.model_copy(update=change))
+
+
+def _cold_cost(model: Model, pending: Pending, tokens: int) -> float | None:
+    """Of writing the whole prompt to the cache again, for the lifetime that is in use."""
+    is_long = pending.state.lifetime > pending.model.lifetime
+    cost = model.cost(Usage(cache_write=tokens, cache_write_long=tokens * is_long))
+    return cost.total if cost else None
 
 
 def _measured(pending: Pending, usage: Usage, before: Measured | None, saved: int) -> Measured:

@@ -39,7 +39,9 @@ def report(trace: Trace, rewrite: Rewrite, edits: list[Edit]) -> Pending | None:
     trace.pruned_results = rewrite.newly_pruned
     cleared = (key for key, record in new.items() if record.freed and not record.form)
     trace.cleared = [key.removesuffix("-pruned") for key in cleared]
-    trace.recalls = sum(record.asked_back > 0 for record in new.values())
+    recalled = {key for key, record in new.items() if record.asked_back}
+    items = view.items if recalled else ()
+    trace.recalls = len({item.placed.result for item in items if item.block.key in recalled})
     trace.reason = _reason(trace, rewrite)
     if rewrite.options.mode is Mode.OBSERVE:
         trace.observed = [key for key, record in new.items() if record.observed]

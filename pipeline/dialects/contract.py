@@ -13,9 +13,8 @@ from ..usage import Billing, Usage
 from ..wire.spans import Json, Path
 
 _MAX_TOOL_NAME = 200  # longer than any provider allows
-_OUTPUT_SCHEMAS = (
-    "output_schema", "outputSchema", "response", "responseJsonSchema", "response_json_schema",
-)  # fmt: skip
+_OUTPUT_SCHEMAS = ("output_schema", "outputSchema")
+_GEMINI_SCHEMAS = ("response", "responseJsonSchema", "response_json_schema")
 
 
 class PartKind(IntEnum):
@@ -150,8 +149,14 @@ def tool_names(tools: object) -> tuple[str, ...]:
 
 def typed_tool_names(tools: object) -> tuple[str, ...]:
     """Of the tools whose output must match a schema."""
-    named = _definitions(tools)
-    return tuple(name for name, tool in named if any(map(tool.get, _OUTPUT_SCHEMAS)))
+    return tuple(name for name, tool in _definitions(tools) if _has_typed_output(tool))
+
+
+def _has_typed_output(tool: Json) -> bool:
+    """Google's SDK declares a schema for every function that returns text. Any text matches it."""
+    schemas = (as_object(tool[key]) for key in _GEMINI_SCHEMAS if tool.get(key))
+    is_text = (str(s.get("type")).lower() == "string" and len(s) == 1 for s in schemas)
+    return any(map(tool.get, _OUTPUT_SCHEMAS)) or not all(is_text)
 
 
 def is_for_program(item: Json) -> bool:

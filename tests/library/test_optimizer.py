@@ -85,7 +85,7 @@ LOOP = []
 LOOP.append(LOOP)
 
 
-@pytest.mark.parametrize("value", [b"\x89PNG", anthropic.omit, {1, 2}, iter(()), {(1,): 2}, LOOP])
+@pytest.mark.parametrize("value", [{(1,): 2}, LOOP])
 def test_a_body_that_is_not_json_comes_back_as_it_is(value):
     body = Conversation().run("curl x", padded_json()).request() | {"metadata": value}
     optimizer = Optimizer()

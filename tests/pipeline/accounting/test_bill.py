@@ -270,6 +270,8 @@ def test_the_cache_expires_a_lifetime_after_the_request(mark, lifetime):
     wire = Wire()
     trace = wire.send(Conversation(mark=mark), subscription=True).trace
     assert trace.cache_expires_at == wire.now + lifetime
+    rate = PRICES.model(trace.model).rates.input * (2 if mark == "1h" else 1.25)
+    assert trace.cold_cost_usd == pytest.approx(trace.context_tokens * rate / 1e6)
 
 
 def test_a_refresh_moves_the_expiry():

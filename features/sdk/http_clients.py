@@ -1,0 +1,195 @@
+"""An HTTP client for an SDK, which puts the engine in front of the one that it had.
+
+Only `send` is new. The SDK's own client still builds each request and sends it, so its proxy,
+certificates, authentication, event hooks and connections all stay as they were. The SDKs use
+httpx2 or httpx, and thinwire depends on neither, so the classes are made for the one in use.
+"""
+
+import asyncio
+import sys
+from collections.abc import AsyncIterator, Callable, Iterator
+from functools import cache
+from types import ModuleType
+from typing import Any, TypeVar
+
+from ...gateway.errors import UserError
+from ...gateway.headers import TRACE_HEADER
+from ...pipeline.dialects import route_of
+from .calls import Hook, SdkCall
+
+Result = TypeVar("Result")
+
+_LIBRARIES = ("httpx2", "httpx")
+
+
+def hooked(inner: Any, hook: Hook, owner: object = None) -> Any:
+    """`owner` is kept alive, for an SDK client that closes `inner` when it is collected."""
+    if isinstance(inner, _Hooked):  # wrapping twice must not optimise or count twice
+        inner, owner = inner.inner, inner.owner
+    for library in filter(None, map(sys.modules.get, _LIBRARIES)):
+        for ours, theirs in ((_SyncHooked, library.Client), (_AsyncHooked, library.AsyncClient)):
+            if isinstance(inner, theirs):
+                return _joined(ours, theirs)(library, inner, hook, owner)
+    raise UserError(f"the SDK's HTTP client is a {type(inner).__name__}, and not one of httpx")
+
+
+@cache
+def _joined(ours: type, theirs: type) -> Any:
+    """The SDKs and httpx check types with `isinstance`."""
+    return type(ours.__name__, (ours, theirs), {})
+
+
+class _Hooked:
+    def __init__(self, library: ModuleType, inner: Any, hook: Hook, owner: object) -> None:
+        self.inner, self.owner, self._library, self._hook = inner, owner, library, hook
+        # The transport is never used. Giving one spares loading the certificates again.
+        unused = library.MockTransport(None)
+        settings = {"timeout": inner.timeout, "transport": unused, "trust_env": False}
+        super().__init__(**settings)
+
+    @property
+    def is_closed(self) -> bool:
+        return bool(self.inner.is_closed)
+
+    def build_request(self, *arguments: Any, **options: Any) -> Any:
+        return self.inner.build_request(*arguments, **options)
+
+    def _begin(self, request: Any) -> SdkCall | None:
+        """Uploads, and all else that is no turn, are none of the engine's business."""
+        target = request.url.raw_path.decode("ascii")
+        route = route_of(target.partition("?")[0]) if request.method == "POST" else None
+        if route is None or not isinstance(request.stream, self._library.ByteStream):
+            return None
+        return SdkCall(self._hook, route, request.url.host, target, request.headers.multi_items())
+
+    def _prepared(self, call: SdkCall, request: Any) -> Any:
+        """A new request, since an SDK may send the one that it has built again."""
+        prepared = call.prepare(request.read())
+        if prepared is None:
+            return request
+        body, headers = prepared
+        spellings = {name.lower(): name for name, _ in request.headers.raw}
+        encoded = (
+            (name.encode(), value.encode(request.headers.encoding)) for name, value in headers
+        )
+        raw = [(spellings.get(name, name), value) for name, value in encoded]
+        return self._library.Request(
+            request.method, request.url, headers=raw, content=body, extensions=request.extensions
+        )
+
+    def _tap(self, call: SdkCall, response: Any, ours: type, theirs: type) -> None:
+        was_read = response.is_stream_consumed  # by an event hook, or by a mock transport
+        call.respond(response.status_code, response.headers.multi_items(), is_decoded=was_read)
+        response.headers[TRACE_HEADER] = call.id
+        if was_read:
+            call.feed(getattr(response, "_content", b""))
+        else:
+            response.stream = _joined(ours, theirs)(response.stream, call)
+
+
+class _SyncHooked(_Hooked):
+    def send(self, request: Any, *, stream: bool = False, **options: Any) -> Any:
+        call = self._begin(request)
+        if call is None:
+            return self.inner.send(request, stream=stream, **options)
+        response = None
+        try:
+            response = self.inner.send(self._prepared(call, request), stream=True, **options)
+            self._tap(call, response, _SyncBody, self._library.SyncByteStream)
+            if not stream:
+                response.read()
+        except BaseException as error:
+            call.fail(error)
+            if response is not None:
+                response.close()
+            call.end()
+            raise
+        if response.is_closed:
+            call.end()
+        return response
+
+    def close(self) -> None:
+        self.inner.close()
+
+
+class _AsyncHooked(_Hooked):
+    async def send(self, request: Any, *, stream: bool = False, **options: Any) -> Any:
+        call = self._begin(request)
+        if call is None:
+            return await self.inner.send(request, stream=stream, **options)
+        request, response = await _off_the_loop(lambda: self._prepared(call, request)), None
+        try:
+            response = await self.inner.send(request, stream=True, **options)
+            self._tap(call, response, _AsyncBody, self._library.AsyncByteStream)
+            if not stream:
+                await response.aread()
+        except BaseException as error:
+            call.fail(error)
+            if response is not None:
+                await response.aclose()
+            await _off_the_loop(call.end)
+            raise
+        if response.is_closed:
+            await _off_the_loop(call.end)
+        return response
+
+    async def aclose(self) -> None:
+        await self.inner.aclose()
+
+
+class _Body:
+    """A reply's bytes on their way to the SDK. Each chunk goes on as soon as it has come."""
+
+    def __init__(self, inner: Any, call: SdkCall) -> None:
+        self._inner, self._call = inner, call
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._inner, name)  # httpx2 keeps the elapsed time on the stream
+
+    def __del__(self) -> None:
+        self._call.end()  # a stream that the program drops unclosed was paid for all the same
+
+
+class _SyncBody(_Body):
+    def __iter__(self) -> Iterator[bytes]:
+        try:
+            for chunk in self._inner:
+                self._call.feed(chunk)
+                yield chunk
+        except Exception as error:
+            self._call.fail(error)
+            self._call.end()
+            raise
+
+    def close(self) -> None:
+        try:
+            self._inner.close()
+        finally:
+            self._call.end()
+
+
+class _AsyncBody(_Body):
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        try:
+            async for chunk in self._inner:
+                self._call.feed(chunk)
+                yield chunk
+        except Exception as error:
+            self._call.fail(error)
+            await _off_the_loop(self._call.end)
+            raise
+
+    async def aclose(self) -> None:
+        try:
+            await self._inner.aclose()
+        finally:
+            await _off_the_loop(self._call.end)
+
+
+async def _off_the_loop(work: Callable[[], Result]) -> Result:
+    """It runs to its end even if the task is cancelled."""
+    try:
+        running = asyncio.get_running_loop().run_in_executor(None, work)
+    except RuntimeError:  # under trio, or while the loop shuts down
+        return work()
+    return await asyncio.shield(running)

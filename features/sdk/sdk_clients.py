@@ -1,0 +1,40 @@
+"""Give each official SDK's client an HTTP client that goes through the engine."""
+
+import copy
+from typing import Any
+
+from ...gateway.errors import UserError
+from .calls import Hook
+from .http_clients import hooked
+
+
+def wrapped(client: Any, hook: Hook) -> Any:
+    """A new client, with the settings and the connections of this one, which stays as it is."""
+    classes = {f"{cls.__module__}.{cls.__name__}" for cls in type(client).__mro__}
+    if classes & {"anthropic._base_client.BaseClient", "openai._base_client.BaseClient"}:
+        return client.with_options(http_client=hooked(client._client, hook))
+    if "google.genai.client.Client" in classes:
+        return _wrapped_google(client, hook)
+    if "google.genai.client.AsyncClient" in classes:
+        raise UserError("wrap the genai.Client itself, and use the .aio of what comes back")
+    what = f"the class {client.__name__}" if isinstance(client, type) else type(client).__name__
+    raise UserError(f"wrap takes a client of the anthropic, openai or google-genai SDK, not {what}")
+
+
+def _wrapped_google(client: Any, hook: Hook) -> Any:
+    """This SDK can't copy a client, and a new one would choose its credentials all over again."""
+    original = client._api_client
+    if original._http_options.aiohttp_client or original._async_httpx_client is None:
+        raise UserError(
+            "this genai.Client has an aiohttp session or a client certificate of its own, which"
+            " wrap can't use; give it an httpx_client and an httpx_async_client instead"
+        )
+    api = copy.copy(original)
+    api._aiohttp_sessions, api._authorized_session = {}, None
+    api._httpx_client = hooked(original._httpx_client, hook, owner=client)
+    api._async_httpx_client = hooked(original._async_httpx_client, hook, owner=client)
+    # With these options the SDK sends everything through httpx, and never through aiohttp.
+    options = {"httpx_client": api._httpx_client, "httpx_async_client": api._async_httpx_client}
+    api._http_options = original._http_options.model_copy(update=options)
+    members = {"_get_api_client": staticmethod(lambda **_: api)}
+    return type(type(client).__name__, (type(client),), members)()

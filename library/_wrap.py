@@ -1,0 +1,51 @@
+"""One line that sends an SDK's requests through the engine."""
+
+import os
+import threading
+from functools import partial
+from typing import TypeVar
+
+from ._optimizer import Optimizer
+from .features.sdk.recall_handler import RecallHandler
+from .features.sdk.sdk_clients import wrapped
+from .gateway.config.home import Home
+from .gateway.config.sources import load_config
+from .gateway.errors import UserError
+
+Client = TypeVar("Client")
+
+_defaults: dict[tuple[object, ...], Optimizer] = {}
+_opening = threading.Lock()
+
+
+def wrap(client: Client, optimizer: Optimizer | None = None, *, user: str = "") -> Client:
+    """A copy of an Anthropic, OpenAI or Google client, whose requests go through the engine.
+
+    Without `optimizer`, it uses the settings and the store of the `thinwire` command, so its
+    traces show in `thinwire stats` and the dashboard. Users share no records.
+    """
+    result: Client = wrapped(client, _chosen(optimizer)._hook(user))
+    return result
+
+
+def recall_tool(optimizer: Optimizer | None = None, *, user: str = "") -> RecallHandler:
+    """The tool with which a model gets withheld text back. Give it the arguments of `wrap`."""
+    return RecallHandler(partial(_chosen(optimizer).recall, user=user))
+
+
+def _chosen(optimizer: Optimizer | None) -> Optimizer:
+    if optimizer is None:
+        return _default()
+    if not isinstance(optimizer, Optimizer):
+        raise UserError(f"optimizer must be a thinwire.Optimizer, not {type(optimizer).__name__}")
+    return optimizer
+
+
+def _default() -> Optimizer:
+    """All clients share one. A forked process gets its own, since it can't share a database."""
+    variables = sorted(item for item in os.environ.items() if item[0].startswith("THINWIRE_"))
+    key = (os.getpid(), Home.find(os.environ).config, *variables)
+    with _opening:
+        if key not in _defaults:
+            _defaults[key] = Optimizer._of_config(load_config())
+        return _defaults[key]

@@ -1,0 +1,1 @@
+../../../library/_wrap.py
