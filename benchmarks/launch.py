@@ -10,6 +10,7 @@ import argparse
 import asyncio
 import json
 import os
+import resource
 import shlex
 import statistics
 import subprocess
@@ -52,6 +53,14 @@ def timed(command, env, given=None):
     return first, time.perf_counter() - start
 
 
+def processor_seconds(command, env):
+    """Unlike the wall time, it hardly depends on what else the machine is doing."""
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    timed(command, env)
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return sum(after[:2]) - sum(before[:2])
+
+
 def medians(measures, runs):
     """They take turns, so that a busy spell slows them all. The first round fills the caches."""
     rounds = [{name: measure() for name, measure in measures.items()} for _ in range(runs + 1)]
@@ -92,12 +101,14 @@ def statuses(env, total, runs):
         session = session or batch[0].session
     store.close()
     given = json.dumps({"session_id": session}).encode()
+    named = (*THINWIRE, "status", "--session", session)
     # As `exec` gives it to Claude Code.
     line = ("sh", "-c", shlex.join((*THINWIRE, "status", "--traces", str(home.traces))))
     seconds = medians(
         {
             "bare_python_ms": lambda: timed((sys.executable, "-c", ""), env)[1],
-            "status_ms": lambda: timed((*THINWIRE, "status", "--session", session), env)[1],
+            "status_ms": lambda: timed(named, env)[1],
+            "status_cpu_ms": lambda: processor_seconds(named, env),
             "status_line_ms": lambda: timed(line, env, given)[1],
         },
         runs,
