@@ -32,7 +32,8 @@ async def test_what_was_not_exercised_is_no_pass_and_no_provider_is_contacted(do
 
     assert (status, provider.requests) == (0, [])
     assert having("ok", checks) == {"settings", "store", "tokenizer", "round trip"}
-    assert having("not checked", checks) == {"claude", "codex", "gemini", "opencode", "upstreams"}
+    unchecked = {"claude", "codex", "gemini", "opencode", "install", "upstreams"}
+    assert having("not checked", checks) == unchecked
 
 
 async def test_online_contacts_the_upstream_without_a_key(doctor, provider):
