@@ -47,7 +47,7 @@ class BlockInput:
     answered: Sequence[Call] = ()  # the calls whose results stand above this one
     user_request: str = ""
     recall: str = ""  # how the agent gets the whole text, in words for a marker
-    spared: frozenset[Kind] = frozenset()  # kinds that this conversation keeps asking back
+    spared: frozenset[Kind] = frozenset()  # kinds that this conversation keeps recalling
     original: str = ""  # before any stage, if one has changed it
     plain: str = ""  # with only its wrapping and a terminal's codes gone
     is_exact: bool = True  # no stage has changed any of its lines

@@ -30,7 +30,7 @@ def cut_bulk(block: BlockInput) -> Proposal | Unable | None:
         return None
     kind = kind if kind is Kind.JSON else Kind.LOG
     if kind in block.spared:
-        return Unable(f"this conversation keeps asking back output of the kind {kind}")
+        return Unable(f"this conversation keeps recalling output of the kind {kind}")
     terms = terms_asked_for(block)
     # Unwrapping, or a terminal's moves, may have given the lines other numbers than a recall has.
     is_aligned = not wrapped and text.count("\n") == (block.original or text).count("\n")

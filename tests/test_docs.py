@@ -36,6 +36,6 @@ def test_every_setting_stage_limit_command_and_page_is_named():
         n for n in Settings.model_fields if f"`{n}`" not in text_of("docs/configuration.md")
     ] == []
     assert [n for n in STAGE_NAMES if f"`{n}`" not in text_of("docs/modes.md")] == []
-    assert [n for n in LIMITS.values() if f"| {n} |" not in text_of("docs/modes.md")] == []
+    assert [n for n in LIMITS.values() if f"| {n} |" not in text_of("docs/cuts.md")] == []
     assert [n for n in COMMANDS if not any(f"thinwire {n}" in text_of(p) for p in PAGES)] == []
     assert [p.name for p in ROOT.glob("docs/*.md") if p.name not in text_of("README.md")] == []

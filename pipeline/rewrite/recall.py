@@ -49,7 +49,7 @@ class Recall:
 
 
 def recall_for(request: Request, folder: str | None, own: OwnTools) -> Recall | None:
-    """A way back is known, never guessed."""
+    """How the agent can recall withheld text. That is known, and never guessed."""
     if folder and _can_read_this_machine(request, own):
         return Recall(folder=folder)
     tool = min(filter(_RECALL_TOOL.search, request.tool_names), default=None)

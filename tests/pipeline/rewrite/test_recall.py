@@ -91,7 +91,7 @@ def test_a_kind_that_keeps_being_asked_back_is_no_longer_cut(wire):
         wire.send(conversation.run(f"cat {recall_path(cut)}", build_log(name=name)))
     log = wire.send(conversation.run("make c", build_log(name="c")))
     rows = json.dumps([{"id": n, "state": "shipped"} for n in range(900)])
-    assert "keeps asking back" in stage_of(log, "cut").note
+    assert "keeps recalling" in stage_of(log, "cut").note
     assert stage_of(wire.send(conversation.run("curl api", rows)), "cut").changed
 
 
