@@ -26,7 +26,12 @@ from .contract import (
 
 _VERTEX = r"/publishers/anthropic/models/"
 _MARKABLE = ("tool_use", "tool_result", "image", "document")
-_ERROR_TYPES = {401: "authentication_error", 403: "permission_error", 413: "request_too_large"}
+_ERROR_TYPES = {
+    401: "authentication_error",
+    402: "billing_error",
+    403: "permission_error",
+    413: "request_too_large",
+}
 _OWN_STEPS = (None, "message", "fallback_message")  # not an advisor's, or a compaction's
 _BILLED_REFUSALS = ("bio", "frontier_llm", "reasoning_extraction")  # others are free until output
 _FREE_TOOLS = ("web_fetch", "tool_search")
