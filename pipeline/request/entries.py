@@ -1,13 +1,16 @@
 """One entry of a request's history, read once and recognised by its bytes on later turns."""
 
 import hashlib
+import json
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from ...stages.text.envelope import open_envelope
-from ...stages.tools.calls import Call
-from ..dialects.contract import Part, PartKind
+from ...stages.tools.calls import Call, OwnTools
+from ..dialects.contract import Part, PartKind, as_objects
 from ..wire.spans import Node, Path, spans_at
+from ..wire.splice import encode
+from .text_agents import TextAgent, find_output
 
 _RANDOM_ID_LENGTH = 20  # a shorter id may be a count, which other conversations have too
 _MAX_PARALLEL = 256
@@ -45,6 +48,11 @@ class Block:
     text: str
     path: Path  # in its entry
     check: str  # its record must be made for the same, since a key can come about in other ways
+    around: tuple[bytes, bytes] | None = None  # the rest of its JSON string, if it shares one
+
+    def in_place(self, literal: bytes) -> bytes:
+        """The string at `path`, with this JSON string's text in place of the block's own."""
+        return self.around[0] + literal[1:-1] + self.around[1] if self.around else literal
 
     @cached_property
     def body(self) -> str:
@@ -58,6 +66,8 @@ class Result:
     part: Part
     asked: Asked
     number: int = 1  # among the results of that identity
+    agent: TextAgent | None = None  # in whose envelope it stands, inside a user's text
+    around: tuple[bytes, bytes] | None = None  # that envelope, as in `Block`
     key: str = field(init=False)  # also the key of its first leaf
     leaves: list[Block] = field(init=False)
 
@@ -65,7 +75,7 @@ class Result:
         self.key = key = digest(self.identity, str(self.number))
         call = "" if self.asked.has_own_id else self.asked.key[:8]
         self.leaves = [
-            Block(digest(key, str(n)) if n else key, text, path, f"{len(text)}:{call}")
+            Block(digest(key, str(n)) if n else key, text, path, f"{len(text)}:{call}", self.around)
             for n, (path, text) in enumerate(self.part.leaves)
         ]
 
@@ -87,6 +97,7 @@ class Entry:
     chain: str  # a hash of the conversation up to the end of this entry
     calls: dict[str, Asked] = field(default_factory=dict)
     results: list[Result] = field(default_factory=list)
+    enclosed: tuple[Result, ...] = ()  # in a user's text, which counts as the user's in the chain
     occurrences: dict[str, int] = field(default_factory=dict)
     kinds: frozenset[PartKind] = frozenset()
     is_marked: bool = False
@@ -101,14 +112,19 @@ class Entry:
             if part.kind in sizes:
                 texts = (text for _, text in part.leaves) if part.leaves else (part.text,)
                 sizes[part.kind] += sum(map(len, texts)) if part.leaves or part.only_text else 0
+        enclosed = sum(len(result.part.text) for result in self.enclosed)
+        sizes[PartKind.USER] -= enclosed
+        sizes[PartKind.RESULT] += enclosed
         return tuple(sizes.values())
 
     @cached_property
     def spans(self) -> dict[Path, tuple[int, int]]:
         """Where each leaf's string stands in `raw`."""
-        return spans_at(
-            self.raw, [block.path for result in self.results for block in result.leaves]
-        )
+        results = (*self.results, *self.enclosed)
+        return spans_at(self.raw, [block.path for result in results for block in result.leaves])
+
+    def texts_of(self, kind: PartKind) -> list[str]:
+        return [part.text for part in self.parts if part.kind is kind]
 
     @cached_property
     def reasoning_spans(self) -> list[tuple[int, int]] | None:
@@ -120,7 +136,7 @@ class Entry:
 
     @cached_property
     def instructions(self) -> str:
-        return digest(*(part.text for part in self.parts if part.kind is PartKind.SYSTEM))
+        return digest(*self.texts_of(PartKind.SYSTEM))
 
 
 class EntryReader:
@@ -131,12 +147,12 @@ class EntryReader:
         self._calls: dict[str, Asked] = {}
         self._occurrences: dict[str, int] = {}
         self._waiting: list[Asked] = []
-        self._after_model = False
+        self._reply: Entry | None = None  # the last entry, if the model wrote it
 
     def copy(self) -> "EntryReader":
         other = EntryReader(self.chain)
         other._calls, other._occurrences = self._calls.copy(), self._occurrences.copy()
-        other._waiting, other._after_model = self._waiting.copy(), self._after_model
+        other._waiting, other._reply = self._waiting.copy(), self._reply
         return other
 
     def pass_over(self, entries: list[Entry]) -> None:
@@ -146,12 +162,12 @@ class EntryReader:
             self._occurrences |= entry.occurrences
         if entries:
             last = entries[-1]
-            self.chain, self._after_model = last.chain, last.from_model
+            self.chain, self._reply = last.chain, last if last.from_model else None
             self._waiting = list(last.waiting)
 
-    def read(self, raw: bytes, from_model: bool, parts: list[Part]) -> Entry:
+    def read(self, raw: bytes, from_model: bool, parts: list[Part], own: OwnTools) -> Entry:
         entry = Entry(raw, from_model, parts, self.chain)
-        if from_model and not self._after_model:
+        if from_model and not self._reply:
             self._waiting = []
         for part in parts:
             if part.kind in _NOT_IN_CHAIN:
@@ -167,20 +183,46 @@ class EntryReader:
                     self._waiting.append(asked)
             elif part.kind is PartKind.RESULT:
                 entry.results.append(self._result(entry, part, identity))
-        entry.waiting, self._after_model = tuple(self._waiting[:_MAX_PARALLEL]), from_model
+        if self._reply and not (from_model or self._reply.calls or entry.results):
+            entry.enclosed = self._enclosed(entry, self._reply, own)
+        entry.waiting = tuple(self._waiting[:_MAX_PARALLEL])
+        self._reply = entry if from_model else None
         entry.place = f"{self.chain}:{len(self._waiting)}:{from_model:d}"
         entry.kinds = frozenset(part.kind for part in parts)
         entry.is_marked = any(part.marks for part in parts)
         return entry
 
     def _result(self, entry: Entry, part: Part, identity: str) -> Result:
-        # Some servers reuse call ids, so the same id and text can occur again.
-        count = entry.occurrences[identity] = self._occurrences.get(identity, 0) + 1
-        self._occurrences[identity] = count
+        count = self._count(entry, identity)
         asked = self._calls.get(part.call_id) or self._next_waiting(part)
         if asked.by_program:  # it never enters the context, so it takes no cache mark
             part.for_program, part.mark_at = True, None
         return Result(identity, self.chain[:10], part, asked, count)
+
+    def _count(self, entry: Entry, identity: str) -> int:
+        """Some servers reuse call ids, so the same id and text can occur again."""
+        count = entry.occurrences[identity] = self._occurrences.get(identity, 0) + 1
+        self._occurrences[identity] = count
+        return count
+
+    def _enclosed(self, entry: Entry, reply: Entry, own: OwnTools) -> tuple[Result, ...]:
+        """Its call is in no entry's `calls`, so it is never pruned and names no state."""
+        texts = entry.texts_of(PartKind.USER)
+        said = "\n".join(reply.texts_of(PartKind.ASSISTANT))
+        found = find_output(said, texts) if texts else None
+        if found is None:
+            return ()
+        agent, (call, index, start, end) = found
+        text, paths = texts[index], _text_paths(entry.raw)
+        if [held for _, held in paths] != texts:
+            return ()
+        output = text[start:end]
+        part = Part(PartKind.RESULT, output, leaves=((paths[index][0], output),))
+        asked = Asked(digest("ACTION", said), replace(call, declared=own.role_of(call.name)))
+        identity = digest("ENCLOSED", output)
+        around = encode(text[:start])[:-1], encode(text[end:])[1:]
+        count = self._count(entry, identity)
+        return (Result(identity, self.chain[:10], part, asked, count, agent, around),)
 
     def _next_waiting(self, result: Part) -> Asked:
         """Without ids, the results of one tool come in the order of its calls."""
@@ -189,3 +231,13 @@ class EntryReader:
                 del self._waiting[n]
                 return asked
         return Asked("", Call(result.call_id, result.tool))
+
+
+def _text_paths(raw: bytes) -> list[tuple[Path, str]]:
+    """Every dialect has a message's text as its content, or as `text` in a list of blocks."""
+    value = json.loads(raw)
+    key = "parts" if "parts" in value else "content"
+    if isinstance(content := value.get(key), str):
+        return [((key,), content)]
+    blocks = enumerate(as_objects(content))
+    return [((key, n, "text"), b["text"]) for n, b in blocks if isinstance(b.get("text"), str)]

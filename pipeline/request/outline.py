@@ -53,7 +53,7 @@ class Outline:
         if PartKind.USER in entry.kinds:
             self.user_request = [p.text for p in entry.parts if p.kind is PartKind.USER][-1]
             self.last_words = index + 1
-        for result in entry.results:
+        for result in (*entry.results, *entry.enclosed):
             self.results.append(Placed(result, entry, index))
             self.leaf_keys += [block.key for block in result.leaves]
             if result.number == 2 and len(result.part.text) >= _MIN_TWIN_LENGTH:

@@ -109,6 +109,15 @@ class Request(Outline):
         name = result.asked.call.name
         return result.part.for_program or name in typed or name in self.typed_tools
 
+    def is_pasted(self, result: Result) -> bool:
+        """Whether it is in an agent's envelope, in a request that is not that agent's."""
+        if result.agent is None:
+            return False
+        fields = (self.fields[name] for name in self.dialect.system_fields if name in self.fields)
+        opening = (e for e in self.entries[: self.replies[0]] if PartKind.SYSTEM in e.kinds)
+        system_prompt = b"".join([*(f.raw for f in fields), *(entry.raw for entry in opening)])
+        return not result.agent.sends(system_prompt, self.tool_names)
+
     def chain_at(self, end: int) -> str:
         return self.entries[end - 1].chain if end else self.root
 
@@ -204,7 +213,8 @@ class RequestReader:
                     raise Unreadable(UNKNOWN_SHAPE)
                 from_model, parts = request.dialect.read_entry(value)
                 reader.pass_over(request.entries[read_up_to:])
-                entry = reader.read(raw, from_model, list(map(self._with_declared_role, parts)))
+                parts = list(map(self._with_declared_role, parts))
+                entry = reader.read(raw, from_model, parts, self._own_tools)
                 read_up_to = len(request.entries) + 1
                 self._entries.add(place, entry)
             request.add(entry, at)

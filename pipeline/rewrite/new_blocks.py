@@ -27,8 +27,8 @@ _MIN_SHORTENED = 100
 
 def is_exempt(request: Request, result: Result, options: Options) -> bool:
     """Whether the user, or a program that parses it, needs the result as it is."""
-    name = result.asked.call.name
-    return request.is_parsed(result) or any(fnmatchcase(name, p) for p in options.exempt_tools)
+    is_named = any(fnmatchcase(result.asked.call.name, p) for p in options.exempt_tools)
+    return is_named or request.is_parsed(result) or request.is_pasted(result)
 
 
 class NewBlocks:
@@ -55,7 +55,11 @@ class NewBlocks:
         self._observing = options.mode is Mode.OBSERVE
         self._decided = 0
 
-    def decide(self, known: Mapping[str, Record]) -> None:
+    def decide(self, known: Mapping[str, Record], was_sent: bool = False) -> None:
+        """`was_sent` says that this history has gone upstream before.
+
+        A block of it that has no record went verbatim, as an earlier release did not know it.
+        """
         for placed in self.view.begin(self._request, known):
             if not placed.result.leaves:
                 self.view.pass_over(placed)
@@ -63,7 +67,7 @@ class NewBlocks:
                 record = known.get(block.key)
                 if record is None:
                     # An old block is recorded too, or a rewind would make it new.
-                    is_new = placed.position >= self._request.first_new
+                    is_new = placed.position >= self._request.first_new and not was_sent
                     record = (
                         _placed(self._record(placed, block), placed, block) if is_new else UNCHANGED
                     )

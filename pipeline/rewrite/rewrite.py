@@ -120,7 +120,8 @@ class Rewrite:
         records: dict[str, Record] = {}
         originals: list[Original] = []
         parent = self.past.parent
-        if self.request.traits.must_repeat and parent and parent.chain == self.state.chain:
+        was_sent = parent is not None and parent.chain == self.state.chain
+        if self.request.traits.must_repeat and parent and was_sent:
             self._add_marks(parent.marks)
         history = self._history(method) if stages.history else None
         for stage in stages.history:
@@ -140,7 +141,7 @@ class Rewrite:
             for each in stages.block:
                 self.log.unable(each.name, _REFUTED)
         blocks = NewBlocks(self.request, self.state, self.options, block_stages, recall, self.log)
-        blocks.decide(self.records)
+        blocks.decide(self.records, was_sent)
         self.state, self._view = blocks.state, blocks.view
         self._update(fallbacks=len(blocks.view.fallbacks))
         self._commit(records | blocks.records, originals + blocks.originals)

@@ -239,7 +239,7 @@ class View:
             if sent:
                 start, end = placed.entry.spans[block.path]
                 offset = self._starts[placed.position]
-                yield Edit(start + offset, end + offset, sent.data, "form", key)
+                yield Edit(start + offset, end + offset, block.in_place(sent.data), "form", key)
 
 
 class _HeadView(View):
