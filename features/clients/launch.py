@@ -33,9 +33,15 @@ class Launch:
 def with_levers(client: Client, levers: Collection[SavedLever]) -> Client:
     """The user's own flags come later and their own variables stay, so both win."""
     given = client.invocation
+    levers = [lever for lever in levers if _holds(lever, client)]
     flags = [word for lever in levers for word in lever.args] if client.takes_flags else []
     env = {name: value for lever in levers for name, value in lever.env.items()}
     return type(client)(replace(given, args=(*flags, *given.args), env=env | dict(given.env)))
+
+
+def _holds(lever: SavedLever, client: Client) -> bool:
+    is_for_this_run = client.is_unattended or not lever.unattended
+    return is_for_this_run and not any(map(client.has_setting, lever.unless))
 
 
 def prepare(client: Client, wiring: Wiring) -> Launch:
