@@ -11,6 +11,7 @@ from .output import harmless, money, print_table
 
 _ITEMS_SHOWN = 8
 _TOOLS_SHOWN = 40
+_WORTH_A_ROW = 20  # tokens
 _WIDEST = 100
 _NAME_WIDTH = 44
 _NULLS = {"unmeasurable": "unknown", "switched off": "off"}
@@ -21,7 +22,7 @@ def count(tokens: int | None) -> str:
 
 
 def print_report(report: AuditReport) -> None:
-    _wrapped(_headline(report))
+    print_wrapped(_headline(report))
     click.echo()
     check = "" if report.conversations else "items add up"
     print_table(("bucket", ">tokens", ">share", ">cost", check), _buckets(report))
@@ -33,8 +34,8 @@ def print_report(report: AuditReport) -> None:
         click.echo()
         print_table(("lever", ">saves", ">cost", "verdict"), map(_lever, report.levers))
         click.echo("Apply one with `thinwire audit apply LEVER`.")
-    _listed("Findings", [finding.message for finding in report.findings])
-    _listed("Caveats", report.caveats)
+    print_listed("Findings", [finding.message for finding in report.findings])
+    print_listed("Caveats", report.caveats)
 
 
 def _headline(report: AuditReport) -> str:
@@ -78,14 +79,27 @@ def _sum(check: Additivity) -> str:
 
 
 def _tools(rows: list[ToolRow]) -> Iterator[Sequence[str]]:
-    for row in rows[:_TOOLS_SHOWN]:
+    shown = [row for row in rows if not _is_only_named(row)][:_TOOLS_SHOWN]
+    for row in shown:
         called = {True: "yes", False: "never", None: "-"}[row.called]
         if row.called_in:
             called = f"in {row.called_in:,} of {row.conversations:,}"
         deferred = _figure(row.deferred) if row.deferred else ""
         yield _name(row.name), _figure(row), deferred, money(row.cost_usd), called
-    if (more := len(rows) - _TOOLS_SHOWN) > 0:
+    if named := [row for row in rows if _is_only_named(row)]:
+        loaded = sum(row.tokens or 0 for row in named)
+        sizes = [row.deferred.tokens for row in named if row.deferred]
+        known = [size for size in sizes if size is not None]
+        deferred = f"{sum(known):,}{'+' * (len(known) < len(sizes))}" if known else "unknown"
+        cost = sum(row.cost_usd or 0 for row in named) or None
+        yield f"{len(named)} deferred, listed in --json", count(loaded), deferred, money(cost)
+    if more := len(rows) - len(shown) - len(named):
         yield (f"{more} more in --json",)
+
+
+def _is_only_named(row: ToolRow) -> bool:
+    """A deferred tool that was never loaded costs no more than its name."""
+    return bool(row.deferred) and not row.called and (row.tokens or 0) < _WORTH_A_ROW
 
 
 def _lever(row: LeverRow) -> Sequence[str]:
@@ -104,14 +118,14 @@ def _name(name: str) -> str:
     return name if len(name) <= _NAME_WIDTH else f"{name[: _NAME_WIDTH - 3]}..."
 
 
-def _listed(heading: str, texts: list[str]) -> None:
+def print_listed(heading: str, texts: list[str]) -> None:
     if texts:
         click.echo(f"\n{heading}")
     for text in texts:
-        _wrapped(f"- {text}", "  ")
+        print_wrapped(f"- {text}", "  ")
 
 
-def _wrapped(text: str, indent: str = "") -> None:
+def print_wrapped(text: str, indent: str = "") -> None:
     width = min(_WIDEST, shutil.get_terminal_size((_WIDEST, 0)).columns)
     click.echo(
         textwrap.fill(harmless(text), width, subsequent_indent=indent, break_on_hyphens=False)

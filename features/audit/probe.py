@@ -10,6 +10,7 @@ import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import IO
 
 from ...gateway.config.saved_lever import SavedLever
@@ -74,7 +75,7 @@ async def first_request(client: Client, levers: Sequence[SavedLever] = ()) -> Re
             tempfile.TemporaryFile() as log,
         ):
             prompt = b"" if is_headless(client) else _PROMPT
-            ending = await _run(launch, prompt, log, provider.has_tools)
+            ending = await _run(launch, client.invocation.cwd, prompt, log, provider.has_tools)
             if not provider.received:
                 raise NoRequest(f"{ending}{_last_words(log)}")
     # Requests for a title, or for a choice of model, have no tools.
@@ -97,13 +98,15 @@ def _headless(client: Client) -> Client:
     return type(client)(replace(client.invocation, args=args, env=env | _DUMMY_KEYS))
 
 
-async def _run(launch: Launch, prompt: bytes, log: IO[bytes], has_sent: asyncio.Event) -> str:
+async def _run(
+    launch: Launch, cwd: Path, prompt: bytes, log: IO[bytes], has_sent: asyncio.Event
+) -> str:
     with tempfile.TemporaryFile() as stdin:
         stdin.write(prompt)
         stdin.seek(0)
         try:
             process = await asyncio.create_subprocess_exec(
-                *launch.command,
+                *launch.command, cwd=cwd,
                 env=launch.env, stdin=stdin, stdout=log, stderr=log, start_new_session=True,
             )  # fmt: skip
         except OSError as error:

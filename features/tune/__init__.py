@@ -1,1 +1,1 @@
-"""`thinwire tune`: price each lever on the user's own traffic."""
+"""Price the levers on a user's own traffic, and choose those that pay."""

@@ -3,6 +3,7 @@
 from pydantic import BaseModel
 
 THINWIRE = "thinwire"  # stands in a client's place, for the levers that are thinwire's own settings
+TUNE = "tune"
 
 
 class SavedLever(BaseModel, frozen=True, extra="forbid"):
@@ -14,7 +15,7 @@ class SavedLever(BaseModel, frozen=True, extra="forbid"):
     unattended: bool = False  # it is only for runs with no person at the terminal
     settings: dict[str, str | bool] = {}  # what it wrote at the top of the config file
     replaced: dict[str, str | bool] = {}  # what stood there before
-    saved_by: str = ""  # "tune", or else `audit apply` or the user
+    saved_by: str = ""  # TUNE, or empty for `audit apply` and the user
     client_version: str = ""
     applied_at: float | None = None
     predicted_tokens: int | None = None
