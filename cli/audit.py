@@ -71,7 +71,7 @@ def command(
     """Show what fills the context, and what would remove it.
 
     Audits a request file (- for standard input), a client such as `-- claude` or `-- codex`, which
-    runs against an embedded provider at no cost, or else the stored traffic.
+    runs against a stand-in provider at no cost, or else the stored traffic.
     """
     config = load_config({"upstream": upstream})
     auditor = Auditor(config.settings, tell=tell, **choices)

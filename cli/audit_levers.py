@@ -99,7 +99,7 @@ def _apply(
 ) -> None:
     """Save levers in thinwire's config, for `thinwire exec` to pass on.
 
-    Runs the client against an embedded provider, at no cost: before, to predict the saving, and
+    Runs the client against a stand-in provider, at no cost: before, to predict the saving, and
     afterwards, to measure it. The client's own settings are not touched.
     """
     config = load_config()
@@ -131,7 +131,7 @@ def _apply(
 def _measure_and_save(
     client: Client, levers: list[Lever], others: list[Lever], config: Config, yes: bool, force: bool
 ) -> Applied:
-    tell(f"Running {client.title} against an embedded provider, at no cost.")
+    tell(f"Running {client.title} against a stand-in provider, at no cost.")
     with asyncio.Runner() as runner:
         planned = runner.run(plan(Bench(client, Auditor(config.settings)), levers, config, others))
         for row in planned.predictions:

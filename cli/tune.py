@@ -116,7 +116,7 @@ def _spares(sample: Sample, config: Config, no_clients: bool) -> dict[str, Seque
         if not find_program(name, client.invocation.env):
             cause = "it is not installed here"
         elif not no_clients:
-            tell(f"Running {client.title} once against an embedded provider, at no cost.")
+            tell(f"Running {client.title} once against a stand-in provider, at no cost.")
             try:
                 spares[name] = spares_on_the_wire(name, config.settings)
                 continue

@@ -51,7 +51,7 @@ def _candidates(bench: Bench, baseline: Sent) -> list[Lever]:
 
 
 async def _measure(bench: Bench) -> tuple[Sent, list[LeverRow]]:
-    bench.auditor.tell(f"Running {bench.client.title} against an embedded provider, at no cost.")
+    bench.auditor.tell(f"Running {bench.client.title} against a stand-in provider, at no cost.")
     baseline = await bench.baseline()
     chosen, left_out, only = [], [], bench.auditor.only_levers
     for lever in _candidates(bench, baseline):

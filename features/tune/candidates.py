@@ -19,7 +19,7 @@ ENOUGH_CONVERSATIONS = 5
 
 _MODES = (Mode.LOSSLESS, Mode.BALANCED, Mode.MAX)
 # What a lever must save, in percent of its client's bill. It is more where a replay sees less.
-_USUAL_MARGIN, _TOOL_MARGIN, _MAX_MARGIN = 1.0, 0.1, 2.0
+_USUAL_MARGIN, _TOOL_MARGIN, _MAX_MARGIN = 1.0, 0.05, 2.0
 _NO_TEXT = "traces hold no text to play again, so it needs your clients' logs"
 _KEYS_ONLY = "it is for API keys only"
 

@@ -102,10 +102,10 @@ class _Reader:
         summaries = [found for fact in facts if (found := self._ledger.fact(first.user, fact))]
         phases = [phase for summary in summaries for phase in summary.phases]
         calls = frozenset(name for summary in summaries for name in summary.called)
-        named = (client for client in CHECKED_ON if (first.client or "").startswith(client))
+        client = first.client or client_by_tools(first.dialect, calls)
         treatments = (DIRECT, Treatment(self._mode), Treatment(self._mode, keep_warm=True))
         return Specimen(
-            client=next(named, "") if first.client else client_by_tools(first.dialect, calls),
+            client=client if client in CHECKED_ON else "",
             dialect=first.dialect,
             requests=sum(row.is_turn for row in rows),
             # A request for a title is no conversation of the user's, and carries no tools.

@@ -1,0 +1,185 @@
+"""`thinwire tune`, on logs in a user's home and on stored traces. No client is installed."""
+
+import json
+import time
+
+import pytest
+from click.testing import CliRunner
+
+from tests.support.traces import store_traces, turn
+from tests.support.tuned import LONG, SHORT, claude_log, claude_logs, codex_logs
+from tests.support.user import user_home  # noqa: F401
+from thinwire.cli.main import main
+from thinwire.gateway.config.sources import load_config
+from thinwire.gateway.reports.advice import latest_tuning
+from thinwire.pipeline.usage import Usage
+
+MINE = '# mine\ntrace_days = 7  # a week\n\n[levers.claude.own]\nargs = ["--verbose"]\n'
+TOOLS = {"deny:Workflow", "deny:ScheduleWakeup", "deny:ReportFindings", "deny:ListAgents"}
+
+
+@pytest.fixture
+def user(user_home, monkeypatch):  # noqa: F811
+    monkeypatch.setenv("PATH", "")
+    return user_home
+
+
+def tune(*args, answers="", status=0):
+    result = CliRunner().invoke(main, ["tune", *map(str, args)], answers, catch_exceptions=False)
+    assert result.exit_code == status, result.output
+    return result
+
+
+def priced(*args):
+    report = json.loads(tune("--json", *args).stdout)
+    return report, {row["name"]: row for row in report["levers"]}
+
+
+def in_state(levers, state):
+    return {name for name, row in levers.items() if row["state"] == state}
+
+
+def saved(client):
+    return set(load_config().settings.levers.get(client, {}))
+
+
+def test_a_subscriber_is_offered_what_pays_and_undo_takes_back_exactly_that(user, home):
+    claude_logs(user)
+    home.create()
+    home.config.write_text(MINE)
+
+    report, levers = priced()
+
+    assert report["payers"][0]["subscription"] and home.config.read_text() == MINE
+    assert in_state(levers, "recommended") == {"compact:267000", *TOOLS}
+    assert levers["keep-warm"]["bill_saved"] is None and "API keys" in levers["keep-warm"]["reason"]
+    alone = [levers[name]["bill_saved"] for name in in_state(levers, "recommended")]
+    assert max(alone) < report["bill_saved"] - report["already_saved"] < sum(alone) + 0.1
+    assert report["harsh_saved"] < report["bill_saved"] and report["more_compactions"] == 1
+    assert sum(part["usd"] for part in report["bill"]) == pytest.approx(report["bill_usd"])
+    assert all(
+        row["risk"] and (row["reason"] or row["bill_saved"] is not None) for row in levers.values()
+    )
+    effort = levers["low-effort"]
+    assert effort["bill_saved"] is None and 0 < effort["could_touch"] < 10
+    assert effort["command"].endswith("--arm balanced --arm balanced+low-effort")
+
+    assert "Summaries lose instructions" in tune("--yes").stdout
+    assert saved("claude") == {"own", "compact:267000", *TOOLS}
+    assert latest_tuning(home).levers[0].state == "applied"
+
+    text = home.config.read_text()
+    again, levers = priced("--yes")
+    assert (again["saved"], again["bill_saved"]) == ([], report["bill_saved"])
+    assert home.config.read_text() == text
+
+    tune("--undo", "--yes")
+    assert home.config.read_text() == MINE and latest_tuning(home) is None
+    assert "saved nothing" in tune("--undo").stderr
+
+
+def test_only_what_is_accepted_is_saved(user, home):
+    claude_logs(user)
+
+    for answers in ("", "n\n"):
+        assert "Nothing was changed" in tune(answers=answers).stderr
+        assert not home.config.exists()
+
+    tune("--skip", "deny:[LRS]*", answers="c\nn\ny\n")
+    assert saved("claude") == {"deny:Workflow"}
+
+
+def test_a_tool_that_was_called_and_a_value_of_the_users_own_are_left_alone(user):
+    claude_logs(user)
+    claude_log(user, "other", SHORT, tool="Workflow")
+    (user / ".claude" / "settings.json").write_text('{"autoCompactWindow": 500000}')
+
+    _, levers = priced("--yes")
+
+    assert saved("claude") == TOOLS - {"deny:Workflow"}
+    assert "autoCompactWindow" in levers["compact:267000"]["reason"]
+
+
+def test_compaction_is_not_offered_where_the_conversation_ends_soon_after(user):
+    claude_logs(user)
+    claude_log(user, "long", [*range(30_000, 70_000, 1000), 270_000, 271_000])
+
+    lever = priced()[1]["compact:267000"]
+
+    assert lever["bill_saved"] < 0 and lever["state"] == "not recommended"
+
+
+def test_a_key_is_offered_keep_warm_which_is_a_setting_of_thinwires(user, home):
+    for n in range(5):
+        prompts = range(100_000, 112_000, 1000)
+        claude_log(user, f"s{n}", prompts, lifetime="5m", pauses={4: 400, 8: 400}, start=n * 1e5)
+
+    report, levers = priced("--yes", "--skip=cache-*")
+
+    assert not report["subscription"] and levers["keep-warm"]["bill_saved"] > 5
+    assert levers["cache-1h"]["bill_saved"] is not None
+    assert load_config().settings.keep_warm
+    tune("--undo", "--yes")
+    assert home.config.read_text() == ""
+    assert priced("--pays=subscription")[1]["keep-warm"]["bill_saved"] is None
+
+
+@pytest.mark.parametrize(
+    ("source", "plan", "reason"),
+    [("exec", None, None), ("cli", None, "codex exec"), ("exec", "plus", "API keys")],
+)
+def test_flex_is_for_unattended_runs_with_a_key(user, source, plan, reason):
+    codex_logs(user, source, plan)
+
+    flex = priced()[1]["flex"]
+
+    if reason:
+        assert flex["bill_saved"] is None and reason in flex["reason"]
+    else:
+        assert flex["bill_saved"] == pytest.approx(50, abs=2) and flex["state"] == "recommended"
+
+
+def test_with_no_logs_or_too_few_nothing_changes(user, home, tmp_path):
+    assert "no conversations in" in tune("--yes").stdout
+    claude_log(user, "only", LONG)
+
+    report, levers = priced("--yes")
+
+    assert "too little" in report["reason"] and (report["bill_saved"], levers) == (None, {})
+    assert not home.config.exists() and latest_tuning(home) is None
+    assert "no such file" in tune(tmp_path / "absent", status=2).stderr
+
+
+def session(name, prompts, at, **fields):
+    """Its history starts anew where the prompt shrinks, as it does after a compaction."""
+    traces, read, part = [], 0, 0
+    for n, prompt in enumerate(prompts):
+        read, part = (read, part) if read <= prompt else (0, part + 1)
+        usage = Usage(cache_read=read, cache_write=prompt - read, output=100)
+        known = {"client": "claude", "session": name, "context": {"tools": 1000}}
+        traces.append(turn(usage, 0.01, at=at + n, conversation=f"{name}{part}", **known | fields))
+        read = prompt
+    return traces
+
+
+def test_traces_are_priced_and_later_ones_are_set_beside_the_prediction(user, home):
+    now = time.time()
+    shorts = [trace for n in range(4) for trace in session(f"s{n}", SHORT, now - 500)]
+    store_traces(home, [*session("long", LONG, now - 500), *shorts])
+
+    report, levers = priced("--yes", "--skip=deny:*")
+
+    assert report["source"] == "the stored traces" and saved("claude") == {"compact:267000"}
+    assert levers["mode:balanced"]["bill_saved"] == pytest.approx(77 / report["bill_usd"], 0.01)
+    assert levers["mode:max"]["bill_saved"] is None
+    (waiting,) = priced()[0]["applied"]
+    assert waiting["observed"] is None and "no such traffic" in waiting["reason"]
+
+    compacted = [*LONG[:5], *range(64_000, 124_000, 1000)]
+    shorts = [trace for n in range(4) for trace in session(f"t{n}", SHORT, now + 500)]
+    store_traces(home, [*session("later", compacted, now + 500), *shorts])
+
+    (followed,) = priced()[0]["applied"]
+    assert followed["predicted"] == levers["compact:267000"]["bill_saved"] > 10
+    assert followed["observed"] == pytest.approx(followed["predicted"], abs=3)
+    assert "traces show" in tune().stdout

@@ -1,0 +1,123 @@
+"""With the real clients: each lever that `tune` or `audit apply` saves is seen on the wire."""
+
+import json
+import os
+import sys
+
+import pytest
+
+from tests.features.clients.real.test_audit import SERVER
+from tests.support.audited import audit
+from tests.support.desk import CLIENTS_FOLDER, write
+from tests.support.provider import event_stream
+from tests.support.scripted_model import ScriptedModel
+from tests.support.tuned import claude_logs, codex_logs
+
+pytestmark = pytest.mark.slow
+
+TERSE = b"Answer tersely."
+FOR_A_TRIAL = ("low-effort", "cheap-subagents", "terse")
+
+
+class GrowingModel(ScriptedModel):
+    """Reports these prompt sizes for the main agent's requests. Its sub-agents do nothing."""
+
+    def __init__(self, sizes, *steps):
+        super().__init__(*steps)
+        self.sizes, self.main, self.subagents = sizes, [], []
+
+    async def _answer(self, request):
+        is_subagent = {"x-claude-code-agent-id", "x-openai-subagent"} & {
+            *map(str.lower, request.headers)
+        }
+        steps, count, received = self.steps, len(self.turns), self.last
+        self.steps = () if is_subagent else steps
+        response = await super()._answer(request)
+        self.steps = steps
+        if len(self.turns) > count:
+            (self.subagents if is_subagent else self.main).append(received)
+            is_scripted = not is_subagent and len(self.main) <= len(self.sizes)
+            size = self.sizes[len(self.main) - 1] if is_scripted else 1000
+            lines = (line for line in response.body.splitlines() if line.startswith(b"data: "))
+            events = (
+                json.loads(line[6:], object_hook=lambda o: _edited(o, size)) for line in lines
+            )
+            response.body = event_stream(list(events))
+        return response
+
+
+def _edited(value, size):
+    if "input_tokens" in value:
+        return value | {"input_tokens": size, "total_tokens": size + 5}
+    if value.get("namespace") == "mcp__collaboration":  # the script knows only MCP's namespaces
+        return value | {"namespace": "collaboration"}
+    return value
+
+
+async def tuned(desk, *levers, client):
+    desk.env["PATH"] = f"{CLIENTS_FOLDER}{os.pathsep}{desk.env['PATH']}"
+    desk.env["THINWIRE_UPSTREAM"] = (await desk.model()).url
+    report = (await desk.thinwire("tune", "--yes", "--json", *levers)).json()
+    applied = await desk.thinwire("audit", "apply", *FOR_A_TRIAL, "--yes", "--", client)
+    assert applied.status == 0, applied.stderr
+    return report
+
+
+async def test_claude_code(desk):
+    claude, script = desk.install("claude"), write(desk.home / "docs.py", SERVER)
+    server = {"command": sys.executable, "args": [str(script)], "alwaysLoad": True}
+    write(desk.home / ".claude.json", {"mcpServers": {"idle": server, "in-use": server}})
+    claude_logs(desk.home, tool="mcp__in-use__find")
+    task = {"description": "Look", "prompt": "Look around.", "subagent_type": "general-purpose"}
+    steps = [("Agent", task | {"run_in_background": False}), *[("Bash", {"command": "true"})] * 3]
+    model = await desk.network.serve(GrowingModel([20_000, 265_000, 268_000], *steps))
+
+    report = await tuned(desk, client=claude)
+    run = await desk.exec(model, claude, "--allowedTools=Bash,Agent", "-p", "Say hello.")
+
+    assert run.status == 0, run.stderr
+    denied = {"Workflow", "ScheduleWakeup", "ReportFindings", "ListAgents"}
+    assert set(report["saved"]) >= {"compact:267000", *(f"deny:{name}" for name in denied)}
+    assert {name for name in report["saved"] if "mcp" in name} == {"drop-mcp:idle"}
+    first = model.main[0]
+    tools = {tool["name"] for tool in first.json()["tools"]}
+    assert "mcp__in-use__find" in tools and not tools & {*denied, "mcp__idle__find"}
+    asks_for_summary = [
+        "summary of the conversation" in json.dumps(t.json()["messages"][-2:]) for t in model.main
+    ]
+    assert asks_for_summary[:4] == [False, False, False, True]
+    assert first.json()["output_config"]["effort"] == "low" and TERSE in first.body
+    assert "haiku" in model.subagents[0].json()["model"] and "opus" in first.json()["model"]
+
+    followed = {
+        row["name"]: row
+        for row in (await desk.thinwire("tune", "--json", "--no-clients")).json()["applied"]
+    }
+    assert followed["deny:Workflow"]["observed"] > 0 and followed["deny:Workflow"]["predicted"] > 0
+
+
+async def test_codex(desk):
+    codex = desk.install("codex")
+    config = 'model_reasoning_effort = "high"\n[features]\nplugins = false\n'
+    write(desk.home / ".codex" / "config.toml", config)
+    codex_logs(desk.home)
+    spawn = {"task_name": "look", "message": "Look around.", "fork_turns": "none"}
+    steps = [
+        ("mcp__collaboration__spawn_agent", spawn),
+        ("mcp__collaboration__wait_agent", {}),
+        *[("exec_command", {"cmd": "true"})] * 2,
+    ]
+    model = await desk.network.serve(GrowingModel([20_000, 158_000, 161_000], *steps))
+
+    report = await tuned(desk, "--skip=no-agents", client=codex)
+    await desk.exec(model, codex, "exec", "-s", "danger-full-access", "Say hello.")
+
+    assert set(report["saved"]) == {"flex", "compact:160000", "no-web-search"}
+    first = model.main[0].json()
+    assert (first["service_tier"], first["reasoning"]["effort"]) == ("flex", "low")
+    assert "web__run" not in {tool.name for tool in audit(first).tools}
+    assert [b"compaction_trigger" in t.body for t in model.main[:4]] == [False, False, False, True]
+    assert TERSE in model.main[0].body and model.subagents[0].json()["model"] == "gpt-6-luna"
+
+    attended = (await desk.thinwire("exec", "--dry-run", "--", codex)).stdout.split("command:")[-1]
+    assert "web_search=disabled" in attended and "flex" not in attended
