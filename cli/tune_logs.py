@@ -23,6 +23,7 @@ from ..features.tune.traffic import (
     payers_of,
 )
 from ..gateway.config.sources import Config
+from ..stages.contract import Mode
 from .replay_output import as_user_errors, progress_bar
 
 _MARKED = (
@@ -44,7 +45,7 @@ def sample_of_logs(
     with (
         as_user_errors(),
         progress_bar() as progress,
-        shelf_of(find_logs(paths), progress) as shelf,
+        shelf_of(find_logs(paths), progress, since, config.home.state) as shelf,
     ):
         yield _Plays(shelf, config, progress).sample(" and ".join(map(str, paths)), stated)
 
@@ -56,14 +57,14 @@ class _Plays:
 
     def sample(self, source: str, stated: bool | None) -> Sample:
         """Who pays shows only in the usage, so a first play takes everyone for a subscriber."""
-        base = Treatment(base_mode(self._config))
-        self._play(self._shelf, [base], subscription=stated is not False)
+        modes = [Treatment(base_mode(self._config)), Treatment(Mode.MAX)]
+        self._play(self._shelf, modes, subscription=stated is not False)
         sample = Sample(source, list(self._specimens.values()))
         sample.payers = payers_of(sample.conversations, stated)
         if stated is None:
             for specimen in sample.conversations:
                 if not sample.is_subscriber(specimen.client) and specimen.dialect == _MARKED:
-                    del specimen.runs[base]
+                    specimen.runs = {DIRECT: specimen.runs[DIRECT]}
         sample.play = partial(self._play_missing, sample)
         return sample
 
@@ -124,11 +125,17 @@ def _specimen(bill: ConversationBill) -> Specimen:
 
 
 def _direct(bill: ConversationBill) -> list[Charge]:
-    return [Charge(t.model, t.direct, t.direct.prompt) for t in bill.turns if t.direct]
+    return [
+        Charge(turn.model, turn.direct, turn.direct.prompt, turn.fees_usd, turn.tier)
+        for turn in bill.turns
+        if turn.direct
+    ]
 
 
 def _through_thinwire(bill: ConversationBill) -> list[Charge]:
     return [
-        Charge(turn.model, turn.sent, turn.direct.prompt if turn.direct else None, turn.extra_usd)
-        for turn in bill.turns
+        Charge(
+            t.model, t.sent, t.direct.prompt if t.direct else None, t.extra_usd + t.fees_usd, t.tier
+        )
+        for t in bill.turns
     ]

@@ -107,6 +107,8 @@ class _Chooser:
             return "it would cost more" if alone < 0 else "it saves too little for its risk"
         if candidate.held_back:
             return candidate.held_back
+        if candidate.tokens:  # no other lever does a tool's job, so nothing makes it needless
+            return None
         others = [*self._applied, *self._chosen]
         if self._scales.gain(others, [*others, candidate]).total <= margin:
             return "it adds too little beside the other levers"

@@ -51,12 +51,18 @@ def outcome_of(charges: Sequence[Charge], changes: ClientChanges, prices: PriceL
     compactor = _Compactor(changes, opening_of(charges))
     if changes.compacts_at is not None:
         charges = [changed for charge in charges for changed in compactor.send(charge)]
-    models = {name: prices.model(name) for name in {charge.model for charge in charges}}
-    if changes.tier:
-        tiered = {name: prices.model(name, tier=changes.tier) for name in models}
-        models |= {name: model for name, model in tiered.items() if not model.doubt}
-    costs = ((models[charge.model].cost(charge.usage), charge.extra_usd) for charge in charges)
-    return Outcome(sum(cost.total + extra for cost, extra in costs if cost), compactor.count)
+    return Outcome(sum(_priced(charges, changes.tier, prices)), compactor.count)
+
+
+def _priced(charges: Sequence[Charge], tier: str, prices: PriceList) -> Iterator[float]:
+    """A model that lists no price for `tier` stays on the one that it was recorded on."""
+    models = {}
+    for name, own in {(charge.model, charge.tier) for charge in charges}:
+        wanted = prices.model(name, tier=tier or own)
+        models[name, own] = prices.model(name, tier=own) if wanted.doubt else wanted
+    for charge in charges:
+        if cost := models[charge.model, charge.tier].cost(charge.usage):
+            yield cost.total + charge.extra_usd
 
 
 def opening_of(charges: Sequence[Charge]) -> int:

@@ -34,6 +34,7 @@ class Charge(NamedTuple):
     usage: Usage
     history: int | None  # the prompt's size as the client held it; None for thinwire's refresh
     extra_usd: float = 0  # beyond the list price of `usage`
+    tier: str = ""
 
 
 @dataclass(eq=False, slots=True)

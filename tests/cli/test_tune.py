@@ -147,6 +147,8 @@ def test_with_no_logs_or_too_few_nothing_changes(user, home, tmp_path):
 
     assert "too little" in report["reason"] and (report["bill_saved"], levers) == (None, {})
     assert not home.config.exists() and latest_tuning(home) is None
+    claude_logs(user)
+    assert "no conversations in" in tune("--yes", "--days=1").stdout
     assert "no such file" in tune(tmp_path / "absent", status=2).stderr
 
 
