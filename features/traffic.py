@@ -3,11 +3,10 @@
 import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from pydantic import BaseModel
 
@@ -126,8 +125,7 @@ def _query(only: TraceFilter) -> dict[str, str | int]:
 
 
 def _local_time() -> dict[str, str | int]:
-    """So that a day is the reader's. Without the zone's name, as on Windows, its offset now."""
+    """So that a day is the reader's. A gateway that knows no zone of this name uses the offset."""
     path = os.environ.get("TZ") or Path("/etc/localtime").resolve().as_posix()
-    with suppress(ZoneInfoNotFoundError, ValueError, OSError):
-        return {"zone": ZoneInfo(path.rpartition("zoneinfo/")[2].lstrip(":")).key}
-    return {"utc_offset": time.localtime().tm_gmtoff}
+    zone = path.rpartition("zoneinfo/")[2].lstrip(":")
+    return {"zone": zone, "utc_offset": time.localtime().tm_gmtoff}

@@ -1,0 +1,43 @@
+"""Each real client shows that the budget is spent, and gives up. Its traces say who it was."""
+
+import json
+from collections import Counter
+
+import pytest
+
+from tests.support.traces import store_traces, turn
+from thinwire.gateway.config.home import Home
+from thinwire.gateway.stores.sqlite_traces import SqliteTraces
+from thinwire.pipeline.usage import Usage
+
+pytestmark = pytest.mark.slow
+
+ARGUMENTS = {
+    "claude": ["-p", "Build it."],
+    "codex": ["exec", "--disable", "plugins", "Build it."],
+    "gemini": ["Build it.", "-m", "flash"],
+    "opencode": ["run", "-m", "anthropic/claude-sonnet-4-6", "--title", "Build", "Build it."],
+}
+
+
+@pytest.mark.parametrize("client", ARGUMENTS)
+async def test_the_client_does_not_retry(desk, tmp_path, client):
+    home, model = Home.at(tmp_path / "state"), await desk.model()
+    store_traces(home, [turn(Usage(output=30_000_000))])
+    # A client that looks for a status in an error's text must not find one in the sum.
+    env = {"THINWIRE_HOME": str(home.state), "THINWIRE_BUDGET_USD_PER_DAY": "503"}
+
+    run = await desk.exec(model, desk.install(client), *ARGUMENTS[client], env=env)
+
+    lines = (run.stdout + run.stderr).splitlines()
+    its_own = [line for line in lines if not line.startswith("thinwire: ")]
+    assert "the daily budget of $503.00 is spent" in "\n".join(its_own), run.stderr
+    assert model.turns == []
+    store = SqliteTraces(home.traces)
+    refused = [trace for trace in store.latest(99) if trace.status == 400]
+    store.close()
+    print(
+        [(t.method, t.path, t.bytes_in, t.client, t.session, t.project, t.at) for t in refused], run
+    )
+    assert [(trace.client, trace.project) for trace in refused] == [(client, "project")]
+    assert bool(refused[0].session) == (client != "gemini")
