@@ -2,16 +2,13 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
-
-import platformdirs
+from typing import NamedTuple
 
 from ..errors import UserError
 
 
-@dataclass(frozen=True, slots=True)
-class Home:
+class Home(NamedTuple):  # `status` has no time to import dataclasses
     config_folder: Path
     state: Path
 
@@ -23,6 +20,8 @@ class Home:
     def find(cls, environment: Mapping[str, str] = os.environ) -> "Home":
         if chosen := environment.get("THINWIRE_HOME"):
             return cls.at(Path(chosen).expanduser().absolute())
+        import platformdirs
+
         return cls(
             platformdirs.user_config_path("thinwire", appauthor=False),
             platformdirs.user_state_path("thinwire", appauthor=False),

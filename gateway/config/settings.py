@@ -3,7 +3,7 @@
 from datetime import date
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 from urllib.parse import urlsplit
 
 from pydantic import (
@@ -16,11 +16,13 @@ from pydantic import (
     field_validator,
 )
 
-from ...pipeline.options import Options
 from ...pipeline.prices import ModelOverride, PriceList
 from ...stages.contract import Mode
 from ...stages.tools.calls import OwnTools
 from .saved_lever import SavedLever
+
+if TYPE_CHECKING:
+    from ...pipeline.options import Options
 
 
 def _base_url(url: str) -> str:
@@ -131,7 +133,9 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
     def prices(self) -> PriceList:
         return PriceList(date.today, self.models, self.aliases)
 
-    def options(self, recall_folder: str | Path | None = None) -> Options:
+    def options(self, recall_folder: str | Path | None = None) -> "Options":
+        from ...pipeline.options import Options  # `exec` starts its client before this loads
+
         return Options(
             mode=self.mode,
             disabled_stages=self.disabled_stages,

@@ -21,10 +21,13 @@ from ..recording.recorder import Recorder
 from ..stores import spending, trace_totals
 from ..stores.sqlite_traces import SqliteTraces
 
-# Every SDK retries a 429, and Codex retries a 402 and a 403 too.
-OVER_BUDGET = 400
 WARNING_SHARE = 0.8
 
+# It names no sum and no user, since opencode retries any error whose text holds a "500".
+_SPENT = (
+    "{} daily budget is spent, so this request was not sent. It starts again at midnight on the"
+    " gateway's clock. The setting is {}."
+)
 _RECOUNT_SECONDS = 10  # in between only new traces are read, which misses a purge
 _PRICING_SECONDS = 2
 _ROUNDING = 1e-9  # ten times $0.10 has spent $1
@@ -32,6 +35,7 @@ _ROUNDING = 1e-9  # ten times $0.10 has spent $1
 
 class _Budget(NamedTuple):
     name: str
+    whose: str
     setting: str
     limit: float
     spent: float
@@ -74,10 +78,9 @@ class Budgets:
         """Raises `Refusal` if the trace's user may not start a request that costs money."""
         for budget in self._budgets(trace.user):
             if budget.has_reached(1):
+                trace.warnings.append(f"{budget.name} is spent")
                 raise Refusal(
-                    OVER_BUDGET,
-                    f"{budget.name} is spent, so this request was not sent. It starts again at"
-                    f" midnight ({time.strftime('%Z')}). The setting is {budget.setting}.",
+                    _status_for(trace.dialect), _SPENT.format(budget.whose, budget.setting)
                 )
 
     def warn(self, trace: Trace) -> None:
@@ -99,10 +102,10 @@ class Budgets:
         settings, spent = self.settings, self._today.by_user()
         if (limit := settings.budgets.get(user)) is not None:
             name = f"{user}'s daily budget of {_dollars(limit)}"
-            yield _Budget(name, f"budgets.{user}", limit, spent.get(user, 0))
+            yield _Budget(name, "your", "budgets", limit, spent.get(user, 0))
         if (limit := settings.budget_usd_per_day) is not None:
             name = f"the daily budget of {_dollars(limit)}"
-            yield _Budget(name, "budget_usd_per_day", limit, sum(spent.values()))
+            yield _Budget(name, "the", "budget_usd_per_day", limit, sum(spent.values()))
 
 
 class _Today:
@@ -158,6 +161,11 @@ class _Today:
         self._seq = newest
         for user, usd in costs:
             self._stored[user] += usd or 0
+
+
+def _status_for(dialect: str | None) -> int:
+    """SDKs retry a 429. Codex also retries a 402, and Claude Code a 400."""
+    return 402 if (dialect or "").startswith(("anthropic", "bedrock")) else 400
 
 
 def _dollars(usd: float) -> str:

@@ -43,21 +43,21 @@ async def test_it_warns_from_four_fifths_and_refuses_once_it_is_spent(start, pro
 
     responses = [await ask(gateway) for _ in range(11)]
 
-    assert [response.status for response in responses] == [200] * 10 + [400]
+    assert [response.status for response in responses] == [200] * 10 + [402]
     assert len(provider.requests) == 10
     warnings = [(await gateway.trace(response)).warnings for response in responses]
     warning = "at least 80% of the daily budget of $1.00 is spent"
-    assert warnings == [[]] * 7 + [[warning]] * 3 + [[]]
+    assert warnings == [[]] * 7 + [[warning]] * 3 + [["the daily budget of $1.00 is spent"]]
     assert warning in gateway.log.getvalue()
     error = (await responses[-1].json())["error"]
-    assert error["message"].startswith("thinwire: the daily budget of $1.00 is spent")
-    assert "budget_usd_per_day" in error["message"]
+    assert error["message"].startswith("thinwire: the daily budget is spent")
+    assert "budget_usd_per_day" in error["message"] and error["type"] == "billing_error"
 
 
 async def test_a_bypass_is_refused_too_and_what_is_free_passes(start):
     gateway = await start(budget_usd_per_day=0)
 
-    assert (await ask(gateway, {"x-thinwire-bypass": "raw"})).status == 400
+    assert (await ask(gateway, {"x-thinwire-bypass": "raw"})).status == 402
     assert (await gateway.post("/v1/messages/count_tokens", Conversation().body())).status == 200
 
 
@@ -66,8 +66,8 @@ async def test_a_user_has_their_own_and_shares_the_gateways(start):
 
     responses = [await ask(gateway, user) for user in (ANN, ANN, BO, BO, BO)]
 
-    assert [response.status for response in responses] == [200, 400, 200, 200, 400]
-    assert "ann's daily budget of $0.10" in await responses[1].text()
+    assert [response.status for response in responses] == [200, 402, 200, 200, 402]
+    assert "your daily budget is spent" in await responses[1].text()
 
 
 async def test_an_open_stream_finishes(start, provider):
@@ -85,7 +85,7 @@ async def test_an_open_stream_finishes(start, provider):
     stream = asyncio.create_task(ask(gateway))
     await begun.wait()
     provider.handler = None
-    assert [(await ask(gateway)).status for _ in range(2)] == [200, 400]
+    assert [(await ask(gateway)).status for _ in range(2)] == [200, 402]
     may_end.set()
 
     assert await (await stream).text() == "data: the end\n\n"
@@ -96,11 +96,11 @@ async def test_it_holds_across_runs_and_after_the_traces_have_expired(start):
     first, second = await start(budget_usd_per_day=0.2), await start(budget_usd_per_day=0.2)
     for gateway in (first, second):
         assert (await gateway.send(Conversation())).status == 200
-    assert (await ask(first)).status == 400
+    assert (await ask(first)).status == 402
 
     first.gateway.storage.traces.evict_before(time.time())
 
-    assert (await ask(await start(budget_usd_per_day=0.2))).status == 400
+    assert (await ask(await start(budget_usd_per_day=0.2))).status == 402
 
 
 async def test_a_new_replica_knows_what_the_others_have_spent(
@@ -113,7 +113,7 @@ async def test_a_new_replica_knows_what_the_others_have_spent(
     settings = Settings(port=0, upstream=provider.url, **shared)
     async with running(settings, Home.at(tmp_path / "replica")) as second:
         response = await first.client.post(f"{second.url}/v1/messages", data=Conversation().body())
-        assert response.status == 400
+        assert response.status == 402
 
 
 async def test_a_store_that_takes_no_traces_does_not_lift_it(start, monkeypatch):
@@ -123,7 +123,7 @@ async def test_a_store_that_takes_no_traces_does_not_lift_it(start, monkeypatch)
     gateway = await start(budget_usd_per_day=0.2)
     monkeypatch.setattr(gateway.gateway.storage.traces, "add", refuse)
 
-    assert [(await ask(gateway)).status for _ in range(3)] == [200, 200, 400]
+    assert [(await ask(gateway)).status for _ in range(3)] == [200, 200, 402]
 
 
 def test_it_starts_again_at_local_midnight(home, monkeypatch):
@@ -139,12 +139,14 @@ def test_it_starts_again_at_local_midnight(home, monkeypatch):
         budgets.check_now(Trace())
 
 
-async def test_refreshes_are_booked_to_their_session_and_stop_at_the_budget(start, provider):
-    gateway = await start(keep_warm=True, replay_clock=True, budget_usd_per_day=0.3)
-    provider.extra = {"usage": USAGE | {"cache_read_input_tokens": 100_000}}
+async def test_refreshes_are_booked_to_their_session_and_stop_at_the_budget(
+    start_gateway, provider
+):
+    gateway = await start_gateway(keep_warm=True, replay_clock=True, budget_usd_per_day=0.05)
+    provider.extra = {"usage": {"input_tokens": 1, "cache_read_input_tokens": 100_000}}
     named = {"x-api-key": "key", "x-claude-code-session-id": "s1", "x-replay-seconds": "0"}
     cost = (await gateway.send(Conversation(mark="5m"), named)).cost_usd
-    assert 0.1 < cost < 0.15
+    assert 0.05 / 3 < cost < 0.05 / 2
 
     await gateway.client.get(f"{gateway.url}/v1/models", headers={"x-replay-seconds": "3000"})
 
@@ -160,7 +162,7 @@ async def test_the_sdks_show_the_error_and_do_not_retry(start):
     options = {"base_url": gateway.url, "retry_options": {"attempts": 3}}
     gemini = genai.Client(api_key="key", http_options=options).aio
     calls = [
-        (anthropic.BadRequestError, claude.messages.create, Conversation().request()),
+        (anthropic.APIStatusError, claude.messages.create, Conversation().request()),
         (openai.BadRequestError, gpt.responses.create, {"model": "m", "input": "Hi"}),
         (openai.BadRequestError, gpt.chat.completions.create, {"model": "m", "messages": []}),
         (
@@ -172,7 +174,7 @@ async def test_the_sdks_show_the_error_and_do_not_retry(start):
 
     async with claude, gpt, gemini:
         for error, create, arguments in calls:
-            with pytest.raises(error, match=r"daily budget of \$0.00 is spent"):
+            with pytest.raises(error, match="daily budget is spent"):
                 await create(**arguments)
 
     await gateway.gateway.settled()

@@ -1,8 +1,5 @@
 """Each real client shows that the budget is spent, and gives up. Its traces say who it was."""
 
-import json
-from collections import Counter
-
 import pytest
 
 from tests.support.traces import store_traces, turn
@@ -26,18 +23,16 @@ async def test_the_client_does_not_retry(desk, tmp_path, client):
     store_traces(home, [turn(Usage(output=30_000_000))])
     # A client that looks for a status in an error's text must not find one in the sum.
     env = {"THINWIRE_HOME": str(home.state), "THINWIRE_BUDGET_USD_PER_DAY": "503"}
+    env["TMPDIR"] = str(tmp_path)  # Gemini CLI leaves a report of the error there
 
     run = await desk.exec(model, desk.install(client), *ARGUMENTS[client], env=env)
 
     lines = (run.stdout + run.stderr).splitlines()
     its_own = [line for line in lines if not line.startswith("thinwire: ")]
-    assert "the daily budget of $503.00 is spent" in "\n".join(its_own), run.stderr
+    assert "the daily budget is spent" in "\n".join(its_own), run.stderr
     assert model.turns == []
     store = SqliteTraces(home.traces)
-    refused = [trace for trace in store.latest(99) if trace.status == 400]
+    refused = [trace for trace in store.latest(99) if trace.warnings]
     store.close()
-    print(
-        [(t.method, t.path, t.bytes_in, t.client, t.session, t.project, t.at) for t in refused], run
-    )
     assert [(trace.client, trace.project) for trace in refused] == [(client, "project")]
     assert bool(refused[0].session) == (client != "gemini")
