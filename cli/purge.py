@@ -14,6 +14,9 @@ from ..stages.text.wording import counted
 from .output import json_option, print_json
 from .traces import typed_id
 
+# What `trial`, `tune` and `replay` keep in the state folder.
+_REPORTS = ("trials", "tune.json", "replay.db", "replay.db-wal", "replay.db-shm")
+
 
 @click.command("purge")
 @click.option(
@@ -48,7 +51,8 @@ def command(
         expired = 0 if conversation else storage.traces.expired_requests(user, session)
         conversations, traces = storage.purge(user, conversation, session)
     if everything:
-        _delete_folder(config.home.state / "trials")
+        for name in _REPORTS:
+            _delete(config.home.state / name)
     elif not (conversations or traces or expired):
         raise UserError("nothing that is stored matches. `thinwire traces --json` shows the ids.")
     if as_json:
@@ -77,9 +81,11 @@ def _meant(storage: Storage, user: str | None, start: str | None) -> tuple[str |
     return (None, name) if kind == "session" else (name, None)
 
 
-def _delete_folder(folder: Path) -> None:
+def _delete(path: Path) -> None:
     try:
-        if folder.exists():
-            shutil.rmtree(folder)
+        if path.is_dir():
+            shutil.rmtree(path)
+        else:
+            path.unlink(missing_ok=True)
     except OSError as error:
-        raise UserError(f"cannot delete {folder}: {error.strerror or error}") from error
+        raise UserError(f"cannot delete {path}: {error.strerror or error}") from error

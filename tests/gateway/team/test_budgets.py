@@ -143,9 +143,10 @@ async def test_refreshes_are_booked_to_their_session_and_stop_at_the_budget(
     start_gateway, provider
 ):
     gateway = await start_gateway(keep_warm=True, replay_clock=True, budget_usd_per_day=0.05)
-    provider.extra = {"usage": {"input_tokens": 1, "cache_read_input_tokens": 100_000}}
+    usage = {"input_tokens": 1, "cache_read_input_tokens": 100_000, "output_tokens": 0}
+    provider.extra = {"usage": usage}
     named = {"x-api-key": "key", "x-claude-code-session-id": "s1", "x-replay-seconds": "0"}
-    cost = (await gateway.send(Conversation(mark="5m"), named)).cost_usd
+    cost = (await gateway.send(Conversation(mark="5m").run("ls", "a.py"), named)).cost_usd
     assert 0.05 / 3 < cost < 0.05 / 2
 
     await gateway.client.get(f"{gateway.url}/v1/models", headers={"x-replay-seconds": "3000"})
