@@ -7,7 +7,6 @@ is imported until failures are caught. Users' profiles name this module: it cann
 import os
 import signal
 import stat
-import subprocess
 import sys
 from contextlib import suppress
 from typing import NoReturn
@@ -78,6 +77,8 @@ def _can_start_again() -> bool:
 def _directly(words: list[str]) -> int:
     try:
         if sys.platform == "win32":  # there, exec would give the shell its prompt back
+            import subprocess
+
             from ..features.clients.launch import find_program
 
             signal.signal(signal.SIGINT, lambda *_: None)
