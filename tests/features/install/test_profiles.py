@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.user import user_home  # noqa: F401 - used by every test
+from thinwire.cli import tune
 from thinwire.cli.main import main
 from thinwire.features.install import changes, profile
 from thinwire.features.install.profile import Profile
@@ -155,3 +156,13 @@ def test_an_alias_that_goes_past_thinwire_is_named(zshrc):
     said = run("install").stdout
 
     assert [f"function `{name}`" in said for name in ("claude", "codex", "gemini")] == [0, 1, 1]
+
+
+def test_it_ends_by_offering_tune(zshrc, monkeypatch):
+    ran = []
+    monkeypatch.setattr(tune.command, "callback", lambda **options: ran.append(options["yes"]))
+
+    assert "Run it now?" in run("install", answer="y\nn\n").stderr and ran == []
+    run("uninstall")
+    run("install", answer="y\ny\n")
+    assert ran == [False]
