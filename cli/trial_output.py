@@ -50,7 +50,7 @@ def _arms(trial: Trial, journal: Journal, snapshots: Snapshots) -> Iterator[str]
         lines: dict[str, None] = {}
         for task in trial.tasks.tasks:
             root, within = snapshots[task.name]
-            plan = trial.launch_plan(task, name, root / within, journal.folder)
+            plan = trial.preview(task, name, root / within, journal.folder)
             levers = plan.config.settings.levers[plan.client.name].values()
             for env, args in (*((lever.env, lever.args) for lever in levers), (arm.env, arm.args)):
                 if words := (*(f"{key}={value}" for key, value in env.items()), *args):
@@ -150,4 +150,5 @@ def _row(measure: Measure) -> tuple[str, ...]:
     change = "-" if measure.change is None else f"{measure.change:+z.1f}{_UNITS[measure.unit]}"
     interval = "{:+z.1f} to {:+z.1f}".format(*measure.interval) if measure.interval else "-"
     values = value(measure.baseline), value(measure.arm)
-    return measure.label, *values, change, interval, measure.verdict
+    more = f" ({counted(measure.more_runs, 'more run')} to tell)" if measure.more_runs else ""
+    return measure.label, *values, change, interval, measure.verdict + more

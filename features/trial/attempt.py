@@ -121,7 +121,7 @@ class Attempt:
         *stops: asyncio.Event,
     ) -> int | None:
         """The exit status, or None if it had to be ended. Its children end with it."""
-        with os.fdopen(open_private(self._state / log_name, os.O_WRONLY), "wb") as log:
+        with os.fdopen(open_private(self._state / log_name, os.O_WRONLY | os.O_TRUNC), "wb") as log:
             try:
                 child = subprocess.Popen(
                     step,

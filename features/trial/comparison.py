@@ -99,7 +99,8 @@ def _cost_per_solved(every_pair: Pairs, alpha: float) -> Measure:
     if not pairs:
         measure.reason = _NO_COSTS if every_pair else _NO_PAIRS
     elif not all(map(any, solved)):
-        measure.reason = "an arm solved no task"
+        names = [run.arm for run, column in zip(pairs[0], solved, strict=True) if not any(column)]
+        measure.reason = f"{' and '.join(names)} solved no task"
     elif not all(map(any, costs)):
         measure.reason = "an arm cost nothing"
     else:
@@ -130,9 +131,11 @@ def _mean(name: str, every_pair: Pairs, alpha: float) -> Measure:
 
 
 def _summary(cost: Measure, solved: Measure, baseline: str, arm: str) -> str:
-    if cost.verdict != "no clear difference":
+    if cost.change is None:
+        first = f"Cost per solved task cannot be compared: {cost.reason}."
+    elif cost.verdict != "no clear difference":
         first = (
-            f"{arm} costs {abs(cost.change or 0):.1f}%"
+            f"{arm} costs {abs(cost.change):.1f}%"
             f" {'less' if cost.verdict == 'lower' else 'more'} per solved task than {baseline}."
         )
     else:
@@ -141,7 +144,7 @@ def _summary(cost: Measure, solved: Measure, baseline: str, arm: str) -> str:
         if cost.more_runs:
             first += f" It would take about {counted(cost.more_runs, 'more run')} to tell."
         elif cost.interval:
-            first += f" Any difference is under {SMALLEST_CHANGE:.0%}."
+            first += f" These runs put it within {SMALLEST_CHANGE:.0%} either way."
     if solved.interval is None:
         return first
     if solved.verdict == "no clear difference":

@@ -47,7 +47,7 @@ def prepared(trial: Trial, journal: Journal) -> Iterator[Snapshots]:
             if isinstance(task.check, tuple) and not is_path(task.check[0]):
                 require_program(task.check[0], environment())
             for arm in trial.arms:
-                trial.launch_plan(task, arm, root / within, journal.folder)
+                trial.preview(task, arm, root / within, journal.folder)
         yield snapshots
 
 

@@ -45,7 +45,7 @@ class Meter:
         self._cached: dict[object, int] = {}  # the most that this run itself can have cached
 
     def add(self, trace: Trace) -> None:
-        if trace.kind == "other" or trace.method in ("GET", "HEAD"):
+        if trace.kind == "other" and trace.usage is None:
             return
         run = self.run
         run.requests += 1

@@ -4,6 +4,7 @@ import hashlib
 import os
 import random
 import re
+import sys
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass, replace
 from pathlib import Path
@@ -12,6 +13,7 @@ from typing import NamedTuple
 from ...gateway.config.home import Home
 from ...gateway.config.sources import Config
 from ...gateway.errors import UserError
+from ..clients.contract import Client
 from ..clients.plan import LaunchPlan, make_plan
 from ..clients.registry import client_for
 from .arms import Arm, config_for
@@ -53,14 +55,26 @@ class Trial:
                 slots += (Slot(task.name, arm, repeat) for arm in chance.sample(arms, len(arms)))
         return slots
 
-    def launch_plan(self, task: Task, arm_name: str, folder: Path, state: Path) -> LaunchPlan:
+    def preview(self, task: Task, arm_name: str, folder: Path, state: Path) -> LaunchPlan:
+        """The same as `launch_plan`, before the setup has had its chance to make the program."""
+        program, *args = task.command
+        if not (task.setup and is_path(program)):
+            return self.launch_plan(task, arm_name, folder, state)
+        kind = type(client_for(task.command))
+        return self.launch_plan(
+            replace(task, command=(sys.executable, *args)), arm_name, folder, state, kind
+        )
+
+    def launch_plan(
+        self, task: Task, arm_name: str, folder: Path, state: Path, kind: type[Client] | None = None
+    ) -> LaunchPlan:
         """For a run that works in `folder`, and whose gateway keeps its data in `state`."""
         arm, command = self.arms[arm_name], _within(folder, task.command)
         env = environment() | {"PWD": str(folder)} | arm.env
-        client = client_for(command, env, folder)
+        client = client_for(command, env, folder, kind)
         config = config_for(arm, client, self.config)
         config = replace(config, home=Home(config.home.config_folder, state))
-        plan = make_plan((*command, *arm.args), config, env=env, cwd=folder)
+        plan = make_plan((*command, *arm.args), config, kind, env, folder)
         for name, lever in config.settings.levers[client.name].items():
             if same := [key for key, value in lever.env.items() if env.get(key, value) != value]:
                 raise UserError(

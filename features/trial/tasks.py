@@ -68,7 +68,7 @@ class _Shared(BaseModel, frozen=True, extra="forbid"):
 
 
 class _WrittenTask(_Shared, frozen=True):
-    name: Label
+    name: _Line = Field(max_length=80)
 
 
 class _WrittenFile(_Shared, frozen=True):
@@ -145,7 +145,7 @@ def _explain(error: ValidationError) -> str:
         close = get_close_matches(str(steps[-1]), set(keys) - {steps[-1]}, n=1)
         return f"{where}: unknown key" + (f'. Did you mean "{close[0]}"?' if close else "")
     if problem["type"] == "string_pattern_mismatch":
-        is_name = steps[-1] in ("name", "[key]")
+        is_name = problem["loc"][-1] == "[key]"
         return f"{where}: " + ("use letters, digits and _ . - only" if is_name else "it is empty")
     if steps == ("tasks",):
         return "list each task under a heading [[tasks]]"

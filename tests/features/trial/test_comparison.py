@@ -59,7 +59,7 @@ def steady(pairs, cost=1.0, solved=True):
         (steady(6, 1 + 1e-15), "no clear difference in cost per solved task between b and a."),
         (steady(5, 0.5), "needs 6 pairs of runs, and has 5. It would take about 2 more runs"),
         (steady(6, 0.5)[:-1], "and has 5"),
-        (steady(6, solved=False), "an arm solved no task. b solves fewer tasks: 0% against 100%."),
+        (steady(6, solved=False), "b solved no task. b solves fewer tasks: 0% against 100%."),
         (steady(6, 0), "an arm cost nothing"),
         ([], "no task has a finished run in both arms"),
     ],
@@ -71,7 +71,7 @@ def test_the_summary(runs, words):
 def test_a_narrow_interval_asks_for_no_more_runs():
     comparison = compare(steady(6), "a", "b")
     assert comparison.measures[0].more_runs is None
-    assert "Any difference is under 10%." in comparison.summary
+    assert "These runs put it within 10% either way." in comparison.summary
 
 
 def test_more_arms_widen_the_intervals():

@@ -140,6 +140,29 @@ async def test_a_commit_is_pinned_and_shows_neither_its_future_nor_a_remote(work
     assert [run.solved for run in report.runs] == [True, True]
 
 
+async def test_the_setup_may_make_the_agents_program(workshop):
+    python, *args = agent()
+    workshop.tasks(setup=["ln", "-s", python, "made"], command=["./made", *args])
+    assert (await workshop.run("direct")).runs[0].solved
+
+
+async def test_an_arms_lever_is_never_quietly_skipped(workshop, home, monkeypatch):
+    write(workshop.project / "claude", "").chmod(0o755)
+    write(home.config, '[levers.claude.mine]\nargs = ["--mine"]')
+    workshop.tasks(command="./claude -p hello")
+    trial = workshop.trial("direct", "max+mine+cheap-subagents")
+
+    def plan(arm):
+        return trial.launch_plan(trial.tasks.tasks[0], arm, workshop.project, home.state)
+
+    assert plan("direct").client.invocation.args == ("-p", "hello")
+    given = plan("max+mine+cheap-subagents").client.invocation
+    assert (given.args[0], given.env["CLAUDE_CODE_SUBAGENT_MODEL"]) == ("--mine", "haiku")
+    monkeypatch.setenv("CLAUDE_CODE_SUBAGENT_MODEL", "opus")
+    with pytest.raises(UserError, match="would have no effect"):
+        plan("max+mine+cheap-subagents")
+
+
 async def test_no_link_leads_from_the_copy_to_the_original(workshop):
     write(workshop.project / "notes", "mine")
     write(workshop.project / ".git", f"gitdir: {workshop.folder}/elsewhere")

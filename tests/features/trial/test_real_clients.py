@@ -7,7 +7,8 @@ import tomlkit
 
 from tests.support.desk import Desk, write
 from tests.support.namespace import private_network
-from tests.support.scripted_model import marker_path
+from tests.support.scripted_model import ScriptedModel, marker_path
+from tests.support.socket_model import SocketModel
 from thinwire.features.trial.tasks import EXAMPLE, EXAMPLE_COMMANDS
 
 pytestmark = pytest.mark.slow
@@ -16,6 +17,7 @@ FIX = (
     "python3 -c \"import pathlib; p = pathlib.Path('depot/manifest.py');"
     " p.write_text(p.read_text().replace('unit ==', 'unit.lower() =='))\""
 )
+MODELS = {"claude": ScriptedModel, "codex": SocketModel}
 SHELLS = {
     "claude": lambda line: ("Bash", {"command": line}),
     "codex": lambda line: ("exec_command", {"cmd": line}),
@@ -37,20 +39,22 @@ async def test_a_trial_runs_the_client(client, tmp_path):
         desk = Desk.at(tmp_path, network)
         desk.env["PATH"] += ":" + desk.install(client).removesuffix(f"/{client}")
         write(desk.home / ".codex/config.toml", "[features]\nplugins = false\n")
-        model = await desk.model(shell("python3 nightly.py"), recall, shell(FIX))
+        model = await network.serve(MODELS[client](shell("python3 nightly.py"), recall, shell(FIX)))
         run = await desk.thinwire(
-            "trial", tasks, "--command", EXAMPLE_COMMANDS[client], "--arm", "balanced+low-effort",
+            "trial", tasks, "--command", EXAMPLE_COMMANDS[client], "--arm", "balanced+terse",
             "--runs", "1", "--upstream", model.url, "--yes", "--json",
         )  # fmt: skip
 
     runs = run.json()["runs"]
-    assert {run["arm"]: (run["solved"], run["turns"], run["recalls"] > 0) for run in runs} == {
-        "direct": (True, 4, False),
-        "balanced+low-effort": (True, 4, True),
+    assert {run["arm"]: (run["solved"], run["turns"], run["recalls"]) for run in runs} == {
+        "direct": (True, 4, 0),
+        "balanced+terse": (True, 4, 1),
     }
     assert all(run["cost_usd"] > 0 for run in runs)
-    for run, turn in zip(runs, model.turns[1::4], strict=True):
-        sent, is_direct = json.dumps(turn.json()), run["arm"] == "direct"
-        assert ("parcel 100 " in sent) is is_direct
-        assert ('"effort": "low"' in sent) is not is_direct
-        assert "grams=4930000" in sent
+    bodies = model.messages if client == "codex" else [turn.body for turn in model.turns]
+    texts = [json.dumps(json.loads(body)) for body in bodies]
+    half = len(texts) // 2
+    for run, of_run in zip(runs, (texts[:half], texts[half:]), strict=True):
+        log = next(text for text in of_run if "grams=4930000" in text)
+        assert ("parcel 100 " in log) is (run["arm"] == "direct")
+        assert ("Answer tersely" in of_run[0] + of_run[1]) is (run["arm"] != "direct")

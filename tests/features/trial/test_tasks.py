@@ -19,7 +19,8 @@ MISTAKES = {
     'task: unknown key. Did you mean "tasks"': f'{TOP}[[task]]\nname = "a"',
     "runs: it belongs at the top": f"{TOP}{TASK}runs = 2",
     "another task has this name": TOP + TASK + TASK,
-    "name: use letters, digits": f'{TOP}[[tasks]]\nname = "a/b"',
+    "use letters, digits": f'{TOP}{TASK}[arms."a+b"]',
+    "name: it is empty": f'{TOP}[[tasks]]\nname = ""',
     "it needs a check": f'folder = "."\ncommand = "agent"\n{TASK}',
     "check: it is empty": f'{TOP}{TASK}check = " "',
     "it needs a folder or a commit": f'check = "true"\ncommand = "agent"\n{TASK}',
@@ -43,7 +44,7 @@ def test_a_mistake_is_named(tmp_path, message):
 
 def test_a_prompt_is_one_word_whatever_it_holds(tmp_path):
     prompt = "it's {here} && $(x)\nand more"
-    text = f"{TOP}{TASK}command = 'claude -p {{prompt}}'\nprompt = '''{prompt}'''"
+    text = f"{TOP}[[tasks]]\nname = 'Café 修理'\ncommand = 'claude -p {{prompt}}'\nprompt = '''{prompt}'''"
     (tmp_path / "tasks.toml").write_text(text, encoding="utf-8-sig", newline="\r\n")
     assert read_tasks(tmp_path / "tasks.toml").tasks[0].command == ("claude", "-p", prompt)
 
