@@ -1,8 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
+LIVE := build/live
+LIVE_MODEL ?= SmolLM2-135M-Instruct
+LLAMA_SERVER ?= llama-server
 
-.PHONY: demo test lint install constraints
+.PHONY: demo test test-frameworks lint live install constraints
 
 demo: $(INSTALLED)
 	$(BIN)/thinwire demo
@@ -10,10 +13,25 @@ demo: $(INSTALLED)
 test: $(INSTALLED)
 	$(BIN)/pytest -n auto $(ARGS)
 
+# The agent frameworks are large, so they get an environment of their own. It needs Linux.
+test-frameworks: $(INSTALLED)
+	$(PYTHON) -m venv .venv/frameworks
+	.venv/frameworks/bin/python -m pip install --quiet --editable . --requirement tests/frameworks/requirements.txt
+	FRAMEWORKS_PYTHON=.venv/frameworks/bin/python $(BIN)/pytest tests/frameworks $(ARGS)
+
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	for platform in linux darwin win32; do $(BIN)/mypy --platform $$platform || exit 1; done
+
+# A trial against a real model on this machine. It needs llama.cpp, and downloads the model once.
+live: $(INSTALLED) $(LIVE)/$(LIVE_MODEL).gguf
+	$(BIN)/python benchmarks/live/run.py $(LIVE)/$(LIVE_MODEL).gguf --server $(LLAMA_SERVER) $(ARGS)
+
+$(LIVE)/%.gguf:
+	$(PYTHON) -m venv $(LIVE)/venv
+	$(LIVE)/venv/bin/python -m pip install --quiet --requirement benchmarks/live/requirements.txt
+	$(LIVE)/venv/bin/python benchmarks/live/convert.py HuggingFaceTB/$* $@
 
 install: $(INSTALLED)
 
