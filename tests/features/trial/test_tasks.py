@@ -44,7 +44,8 @@ def test_a_mistake_is_named(tmp_path, message):
 
 def test_a_prompt_is_one_word_whatever_it_holds(tmp_path):
     prompt = "it's {here} && $(x)\nand more"
-    text = f"{TOP}[[tasks]]\nname = 'Café 修理'\ncommand = 'claude -p {{prompt}}'\nprompt = '''{prompt}'''"
+    text = f"{TOP}[[tasks]]\nname = 'Café 修理'\n"
+    text += f"command = 'claude -p {{prompt}}'\nprompt = '''{prompt}'''"
     (tmp_path / "tasks.toml").write_text(text, encoding="utf-8-sig", newline="\r\n")
     assert read_tasks(tmp_path / "tasks.toml").tasks[0].command == ("claude", "-p", prompt)
 
