@@ -1,5 +1,6 @@
 """The engine as a library: optimise a request body in this process, with no server."""
 
+import json
 import os
 import secrets
 import time
@@ -139,7 +140,7 @@ class Optimizer:
         `response` is an SDK's reply, its JSON, or the decompressed bytes of a reply or a stream.
         """
         if not isinstance(response, bytes):
-            response = SdkArguments().to_json(response)
+            response = json.dumps(response, default=_figures).encode()
         request._exchange.respond(status)
         request._exchange.feed(response)
         with in_engine():
@@ -212,3 +213,10 @@ def _settings(chosen: Mapping[str, object]) -> Settings:
 def _storable(user: str) -> str:
     """No store takes a lone surrogate."""
     return user.encode(errors="backslashreplace").decode()
+
+
+def _figures(value: object) -> object:
+    """Only a reply's figures are read, so its bytes can go, and a stream in it stays unread."""
+    if isinstance(value, BaseModel):
+        return value.model_dump(mode="json", by_alias=True, exclude_unset=True)
+    return dict(value) if isinstance(value, Mapping) else None

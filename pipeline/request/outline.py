@@ -51,7 +51,8 @@ class Outline:
             self.inline_tools += (name for part in entry.parts for name in part.tools)
             self.typed_tools += (name for part in entry.parts for name in part.typed_tools)
         if PartKind.USER in entry.kinds:
-            self.user_request = [p.text for p in entry.parts if p.kind is PartKind.USER][-1]
+            if not entry.enclosed:
+                self.user_request = entry.texts_of(PartKind.USER)[-1]
             self.last_words = index + 1
         for result in (*entry.results, *entry.enclosed):
             self.results.append(Placed(result, entry, index))

@@ -42,7 +42,9 @@ class TextAgent:
 def find_output(reply: str, texts: Sequence[str]) -> tuple[TextAgent, Enclosed] | None:
     for agent in _AGENTS:
         if (found := agent.read(reply, texts)) and found.start < found.end:
-            return agent, found
+            # The last line's end stays, so that what follows a shorter form begins on a new line.
+            ends_line = texts[found.text].endswith("\n", found.start + 1, found.end)
+            return agent, found._replace(end=found.end - ends_line)
     return None
 
 

@@ -1,6 +1,5 @@
 """Cut a reply into its JSON documents as it arrives, in bounded memory."""
 
-import re
 import struct
 from typing import Protocol
 
@@ -12,7 +11,7 @@ TOO_LARGE = "the reply is too large to read"
 _PRELUDE = struct.Struct(">III")  # the sizes of a message and of its headers, and a checksum
 _CHECKSUM = 4
 # Ollama's counts, a handover to another model, and the use of a tool that has a fee.
-_BILLED = re.compile(rb'eval_count"|"fallback"|search_call"|webSearchQueries"')
+_BILLED = (b'eval_count"', b'"fallback"', b'search_call"', b'webSearchQueries"')
 
 
 class Framing(Protocol):
@@ -100,4 +99,4 @@ def framing_of(content_type: str, opening: bytes) -> Framing:
 def _may_bear_on_cost(line: bytes) -> bool:
     if b'"usage' in line:
         return line.count(b'"usage') > line.count(b'"usage":null')
-    return _BILLED.search(line) is not None
+    return any(map(line.__contains__, _BILLED))

@@ -107,7 +107,7 @@ def test_a_repeat_is_folded_inside_its_envelope_for_good(name, dialect):
 
     assert last_text(first) == agent.before + LOG + agent.after
     folded = last_text(second)
-    assert folded.startswith(agent.before) and folded.endswith(agent.after)
+    assert folded.startswith(agent.before) and folded.endswith(f"]\n{agent.after}")
     assert len(folded) < len(agent.before + agent.after) + 200
     assert sent_history(third)[:-2] == sent_history(second)
 
