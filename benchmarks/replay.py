@@ -1,6 +1,9 @@
 """How the time and memory of `thinwire replay` grow with its input. Linux and macOS only.
 
 python benchmarks/replay.py [FOLDER OF TRANSCRIPTS] [--copies 1 10]
+
+CPU is that of all the processes, start-up included. "Times" sets it against the least that any
+replay must do: to read the files and count the tokens of their text, once, with all loaded.
 """
 
 import argparse
@@ -15,6 +18,7 @@ from pathlib import Path
 
 from thinwire.corpus.manifest import BUNDLED, CONVERSATIONS
 from thinwire.pipeline.dialects import dialect_named
+from thinwire.pipeline.tokens import encoding
 
 
 def write_copies(transcripts, folder, copies):
@@ -38,15 +42,32 @@ def write_copies(transcripts, folder, copies):
             )
 
 
+def texts_in(value):
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from texts_in(item)
+
+
+def floor(folder):
+    """The CPU seconds of reading and tokenising one copy."""
+    encode, start = encoding().encode_ordinary, time.process_time()
+    for path in folder.glob("000-*"):
+        for text in texts_in(json.loads(gzip.decompress(path.read_bytes()))):
+            encode(text)
+    return time.process_time() - start
+
+
 def measure(folder):
     command = [sys.executable, "-P", "-m", "thinwire.cli", "replay", str(folder), "--json"]
     environment = os.environ | {"THINWIRE_HOME": str(folder / ".home")}
     start = time.perf_counter()
     process = subprocess.Popen(command, stdout=subprocess.PIPE, env=environment)
-    turns = json.load(process.stdout)["turns"]
+    result = json.load(process.stdout)
     used = os.wait4(process.pid, 0)[2]
     peak_mb = used.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
-    return turns, time.perf_counter() - start, used.ru_utime + used.ru_stime, peak_mb
+    return result, time.perf_counter() - start, used.ru_utime + used.ru_stime, peak_mb
 
 
 def main():
@@ -55,12 +76,22 @@ def main():
     parser.add_argument("--copies", nargs="+", type=int, default=[1, 10])
     options = parser.parse_args()
     transcripts = sorted(options.folder.rglob("*.json*"))
-    print("copies   turns  seconds  CPU seconds  MB in the largest process")
+    print("copies   turns  seconds     CPU   times  CPU of a second run  MB in the largest process")
     for copies in options.copies:
-        with tempfile.TemporaryDirectory() as folder:
-            write_copies(transcripts, Path(folder), copies)
-            turns, seconds, cpu, peak_mb = measure(Path(folder))
-        print(f"{copies:6} {turns:7} {seconds:8.1f} {cpu:12.1f} {peak_mb:26.0f}", flush=True)
+        with tempfile.TemporaryDirectory() as name:
+            folder = Path(name)
+            write_copies(transcripts, folder, copies)
+            before = floor(folder)
+            result, seconds, cpu, peak_mb = measure(folder)
+            times = cpu / (copies * (before + floor(folder)) / 2)
+            again, _, cpu_again, _ = measure(folder)
+        if again != result:
+            sys.exit("the second run gave other figures")
+        print(
+            f"{copies:6} {result['turns']:7} {seconds:8.1f} {cpu:7.1f} {times:7.1f}"
+            f" {cpu_again:20.1f} {peak_mb:26.0f}",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

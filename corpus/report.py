@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from statistics import median
 
 from pydantic import BaseModel
 
@@ -67,6 +68,7 @@ class Report(Figures):
     conversations: int
     dearer: int  # conversations that cost more through thinwire
     worst_saved: float | None
+    median_saved: float | None
     accuracy: Accuracy | None
     accuracy_reason: str | None
     warnings: dict[str, int]
@@ -96,6 +98,7 @@ def report_of(accounts: Sequence[ConversationBill], options: Options) -> Report:
         conversations=len(rows),
         dearer=sum(saved < 0 for saved in savings),
         worst_saved=min(savings, default=None),
+        median_saved=round(median(savings), 2) if savings else None,
         accuracy=accuracy,
         accuracy_reason=None if accuracy else "no usage was recorded for these models and marks",
         warnings=sum((account.warnings for account in accounts), Counter()),

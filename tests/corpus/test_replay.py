@@ -33,6 +33,7 @@ def test_the_stages_add_up_to_the_saving_and_only_lossy_ones_withhold(mode):
     saved = report.direct_cost_usd - report.cost_usd
     assert sum(stage.usd for stage in report.stages) == pytest.approx(saved, abs=1e-4)
     assert sum(row.cost_usd for row in report.rows) == pytest.approx(report.cost_usd, abs=1e-4)
+    assert report.median_saved == sorted(row.bill_saved for row in report.rows)[2]
     assert (report.withheld > 0) is (mode is Mode.BALANCED)
 
 
