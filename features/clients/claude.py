@@ -12,6 +12,7 @@ from pathlib import Path, PurePath
 
 from ...gateway.errors import UserError
 from .arguments import has_option, last_value, take_option
+from .bedrock import CLAUDE_KEY, bedrock_endpoint, claude_obstacle
 from .contract import (
     MCP_NAME,
     Changes,
@@ -38,8 +39,9 @@ from .settings_files import (
 )
 
 _BASE_URL = "ANTHROPIC_BASE_URL"
+_BEDROCK = "CLAUDE_CODE_USE_BEDROCK"
 _HEADERS = "ANTHROPIC_CUSTOM_HEADERS"
-_STATUS_SECONDS = 30  # how often the status line is drawn again, so that the cache counts down
+_STATUS_SECONDS = 5  # how often the status line is drawn again, so that the cache counts down
 _PROVIDERS = ("BEDROCK", "VERTEX", "FOUNDRY", "MANTLE", "ANTHROPIC_AWS")
 _SWITCHES = tuple(f"CLAUDE_CODE_USE_{provider}" for provider in _PROVIDERS)
 _PROJECT_CHOICES = re.compile(
@@ -87,6 +89,8 @@ class Claude(Client):
             found.append(from_variables(self._variables, key, "vertex", "/v1", self._vertex()))
         if self._is_on("CLAUDE_CODE_USE_FOUNDRY"):
             found.append(from_variables(self._variables, "ANTHROPIC_FOUNDRY_BASE_URL", "foundry"))
+        if self._is_on(_BEDROCK) and not self._bedrock_obstacle:
+            found.append(bedrock_endpoint(self._variables, CLAUDE_KEY))
         return [e for e in found if e.key == _BASE_URL or e.own or e.default]
 
     def connect(self, wiring: Wiring) -> Changes:
@@ -156,6 +160,8 @@ class Claude(Client):
                     f"{path} sets {_BASE_URL}, and nothing overrides managed settings."
                     " Ask their administrator to point it at a thinwire gateway."
                 )
+        if self._is_on(_BEDROCK) and self._bedrock_obstacle:
+            return f"Claude Code goes straight to Bedrock. {self._bedrock_obstacle}"
         switch = next(filter(self._is_on, _SWITCHES), None)
         if switch and len(self.endpoints()) == 1:
             return (
@@ -175,6 +181,19 @@ class Claude(Client):
                     " URL Claude Code skips them, so they do not apply to this run. Ask your"
                     " administrator whether that is allowed."
                 )
+
+    def aws_variables(self) -> dict[str, str]:
+        variables = self._variables.items()
+        return {name: chosen.value for name, chosen in variables if name.startswith("AWS_")}
+
+    @cached_property
+    def _bedrock_obstacle(self) -> str | None:
+        tables = {"the flag --settings": self._flag_settings | {"env": {}}}
+        for path in self._settings_files():
+            is_users = path.resolve() == (self._home / "settings.json").resolve()
+            with suppress(UserError):  # Claude Code will say what is wrong with it
+                tables[str(path)] = read_table(path) | ({"env": {}} if is_users else {})
+        return claude_obstacle(self._variables, tables.items())
 
     @property
     def _home(self) -> Path:

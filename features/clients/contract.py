@@ -45,6 +45,7 @@ class Endpoint:
     suffix: str = ""  # what the client expects after the provider's origin
     own: Chosen | None = None  # where this traffic went without thinwire, if not to the default
     default: str | None = None  # of a provider that has no upstream setting
+    is_signed: bool = False  # with AWS credentials, so a gateway has to sign again
 
 
 @dataclass(frozen=True, slots=True)
@@ -153,6 +154,10 @@ class Client(ABC):
     def warnings(self, on_loopback: bool) -> Iterator[str]:
         """What a gateway costs this user, by their settings. It is said before every run."""
         return iter(())
+
+    def aws_variables(self) -> Mapping[str, str]:
+        """With those from the client's settings. A gateway needs them to sign as it does."""
+        return {}
 
     def can_read(self, recall_folder: Path) -> bool:
         return True

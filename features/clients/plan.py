@@ -15,12 +15,14 @@ from ...gateway.config.sources import Config
 from ...gateway.errors import UserError
 from ...gateway.headers import PROJECT_HEADER
 from ...gateway.stores.sessions import traces_path
+from .bedrock import program_endpoints, signed_route
 from .contract import Chosen, Client, McpServer, Wiring
 from .launch import LOOPBACK, Launch, prepare, require_program, with_levers
 from .nesting import RUN_VARIABLE, looks_like_gateway, origin_of
 from .project import check_project, project_label, project_name
 from .registry import client_for
 from .routes import Redirect, own_route, team_route
+from .sdk import SdkProgram
 
 _EXEC = "set by exec"
 
@@ -105,10 +107,19 @@ def make_plan(
 
 def _own_plan(client: Client, config: Config, project: str) -> LaunchPlan:
     settings = config.settings
-    routes = [own_route(endpoint, config, n) for n, endpoint in enumerate(client.endpoints(), 1)]
+    endpoints = client.endpoints()
+    if isinstance(client, SdkProgram):
+        endpoints += program_endpoints(client.invocation.variables(), config)
+    found = {
+        endpoint: (signed_route if endpoint.is_signed else own_route)(endpoint, config, number)
+        for number, endpoint in enumerate(endpoints, 1)
+    }
+    routes = [route for route in found.values() if route]
     # A token of its own keeps other local users out, and the user's off any command line.
     token = SecretStr(secrets.token_hex(16))
     changes: dict[str, object] = {"host": LOOPBACK, "token": token, "users": {}, "url": None}
+    # For no other client, since some have the token on their command line.
+    changes["sign_bedrock"] = any(endpoint.is_signed and route for endpoint, route in found.items())
     if not _is_flag(config, "port"):
         changes["port"] = 0  # the setting is for `serve`; several runs can be open at once
     if not settings.project:
@@ -134,7 +145,8 @@ def _team_plan(client: Client, config: Config, project: str) -> LaunchPlan:
                 f"{config.sources[name]} has no effect on a team's gateway, which {team.source}"
                 " selects. Leave it out, or add --upstream to start a gateway for this run."
             )
-    return LaunchPlan(client, config, [team_route(e, team) for e in client.endpoints()], project)
+    endpoints = (endpoint for endpoint in client.endpoints() if not endpoint.is_signed)
+    return LaunchPlan(client, config, [team_route(e, team) for e in endpoints], project)
 
 
 def _is_flag(config: Config, name: str) -> bool:

@@ -76,6 +76,8 @@ async def own_gateway(
     from ...gateway.server import running
     from ...pipeline.engine import Engine
 
+    if plan.config.settings.sign_bedrock:
+        os.environ.update(plan.client.aws_variables())  # botocore reads no other place
     starting = running(
         plan.config.settings,
         plan.config.home,

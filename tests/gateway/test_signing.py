@@ -5,30 +5,18 @@ import json
 import os
 import sys
 from contextlib import asynccontextmanager
-from pathlib import Path
 from subprocess import PIPE
 
 import pytest
 
-from tests.support.bedrock import AWS, KEY_ID, SECRET, Bedrock
+from tests.support.bedrock import AWS, BOTO, CONVERSE, INVOKE, KEY_ID, ORDERS, SECRET, Bedrock
 from tests.support.desk import write
-from tests.support.dialects import History, Step, outputs_in
+from tests.support.dialects import outputs_in
 from tests.support.gateway import THINWIRE, thinwire
 from tests.support.namespace import private_network
-from tests.support.samples import padded_json
 from thinwire.gateway import signing
 from thinwire.gateway.config.settings import Settings
 from thinwire.gateway.errors import UserError
-
-BOTO = (sys.executable, "-P", Path(__file__).parents[1] / "support" / "boto_calls.py")
-MODEL = "eu.anthropic.claude-sonnet-4-5-20250929-v1:0"
-ORDERS = padded_json(40)
-ITEMS = [("user", "List them."), Step("Bash", {"command": "curl localhost/orders"}, ORDERS, "t1")]
-INVOKE = {"modelId": MODEL, "body": History("bedrock-invoke", ITEMS).body().decode()}
-CONVERSE = {
-    "modelId": MODEL,
-    "messages": json.loads(History("bedrock-converse", ITEMS).body())["messages"],
-}
 
 
 def credentials(key_id, secret):

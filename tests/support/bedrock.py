@@ -5,12 +5,16 @@ import hmac
 import json
 import re
 import struct
+import sys
 import zlib
 from base64 import b64encode
+from pathlib import Path
 from urllib.parse import parse_qsl, quote
 
 from aiohttp import web
 
+from tests.support.dialects import History, Step
+from tests.support.samples import padded_json
 from tests.support.scripted_model import ScriptedModel, _messages_reply, _messages_results, _text
 
 KEY_ID, SECRET, API_KEY = "AKIADUMMYDUMMYDUMMY0", "dummy/secret", "ABSKdummy"
@@ -20,6 +24,15 @@ AWS = {
     "AWS_REGION": "eu-west-1",
     "AWS_DEFAULT_REGION": "eu-west-1",
     "AWS_EC2_METADATA_DISABLED": "true",
+}
+BOTO = (sys.executable, "-P", Path(__file__).parent / "boto_calls.py")
+_MODEL = "eu.anthropic.claude-sonnet-4-5-20250929-v1:0"
+ORDERS = padded_json(40)
+_ITEMS = [("user", "List them."), Step("Bash", {"command": "curl localhost/orders"}, ORDERS, "t1")]
+INVOKE = {"modelId": _MODEL, "body": History("bedrock-invoke", _ITEMS).body().decode()}
+CONVERSE = {
+    "modelId": _MODEL,
+    "messages": json.loads(History("bedrock-converse", _ITEMS).body())["messages"],
 }
 _AUTHORIZATION = re.compile(
     r"AWS4-HMAC-SHA256 Credential=(\w+)/(\d{8}/[\w-]+/bedrock/aws4_request),"
