@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import openai
 import pytest
-from aiohttp import WSMsgType, web
+from aiohttp import WSMsgType, WSServerHandshakeError, web
 
 from tests.support.conversation import Conversation, results_in
 from tests.support.gateway import serving
@@ -250,6 +250,20 @@ async def test_two_gateways_in_a_row_count_each_response_once(gateway, start_gat
     outer = await start_gateway(upstream=gateway.url)
     assert await (await dial(outer, job())).play(2) != results_in(job().body())[:1]
     assert len(await traces_of(gateway, 2)) == 2 and not await traces_of(outer, 0)
+
+
+async def test_a_budget_holds_for_each_response(start_gateway, dial):
+    gateway = await start_gateway(budget_usd_per_day=1e-9)
+    line = await dial(gateway, job())
+    await line.play(1)
+    for _ in range(2):  # the connection stays open
+        await line.client.send_json({"type": "response.create", "input": "More."})
+        event = await line.client.receive_json()
+        assert event["status"] == 400 and "daily budget" in event["error"]["message"]
+    await line.client.send_str("the next that arrives")
+    assert await line.provider.receive_str() == "the next that arrives"
+    with pytest.raises(WSServerHandshakeError, match="400"):
+        await gateway.client.ws_connect(gateway.url + "/v1/realtime")
 
 
 async def test_too_many_unanswered_requests_are_declined(gateway, dial, monkeypatch):

@@ -36,7 +36,6 @@ async def test_codex_keeps_one_history_across_a_dropped_websocket(desk):
     assert "previous_response_id" not in json.loads(model.messages[4])
     assert dropped == again == last[:2] and len(last) == 3
     assert all(len(result) < len(LOG) / 2 for result in model.results)
-    print([len(r) for r in model.results], sum(map(len, model.messages)), run.stderr[-700:])
     traces = await turns(desk)
     assert len({trace["conversation"] for trace in traces}) == 1
     assert sum(bool(trace["cost_usd"]) for trace in traces) == 4 == len(traces) - 1
