@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import openai
 import pytest
-from aiohttp import WSMsgType, WSServerHandshakeError, web
+from aiohttp import ClientWSTimeout, WSMsgType, WSServerHandshakeError, web
 
 from tests.support.conversation import Conversation, results_in
 from tests.support.gateway import serving
@@ -72,7 +72,7 @@ async def dial(provider, start_gateway):
     async def accept(request):
         if request.method == "POST":
             return web.json_response({"usage": USAGE})
-        socket = web.WebSocketResponse()
+        socket = web.WebSocketResponse(receive_timeout=60)
         await socket.prepare(request)
         accepted.put_nowait(socket)
         await over.wait()
@@ -83,8 +83,8 @@ async def dial(provider, start_gateway):
         stack.callback(over.set)
 
         async def open_line(gateway, talk, url=None, **options):
-            connecting = gateway.client.ws_connect(f"{url or gateway.url}/v1/responses", **options)
-            client = await connecting
+            address, timeout = f"{url or gateway.url}/v1/responses", ClientWSTimeout(60, 1)
+            client = await gateway.client.ws_connect(address, timeout=timeout, **options)
             stack.callback(client._response.close)
             return Line(client, await accepted.get(), talk)
 
@@ -253,7 +253,7 @@ async def test_two_gateways_in_a_row_count_each_response_once(gateway, start_gat
 
 
 async def test_a_budget_holds_for_each_response(start_gateway, dial):
-    gateway = await start_gateway(budget_usd_per_day=1e-9)
+    gateway = await start_gateway(budget_usd_per_day=1e-6)
     line = await dial(gateway, job())
     await line.play(1)
     for _ in range(2):  # the connection stays open
