@@ -55,9 +55,11 @@ days_option = click.option(
     "--days", type=float, callback=_positive, metavar="N", help="Only the last N days."
 )
 _since = click.option(
-    "--since", callback=_bounds, metavar="DATE", help=f"From the start of {_FORMS}, in local time."
+    "--since", callback=_bounds, metavar="DATE", help=f"From this date on, in local time: {_FORMS}."
 )
-_until = click.option("--until", callback=_bounds, metavar="DATE", help="Up to the end of that.")
+_until = click.option(
+    "--until", callback=_bounds, metavar="DATE", help="Up to and including this date."
+)
 
 
 def period_options(command: _Command) -> _Command:

@@ -89,6 +89,8 @@ def command(
             print_json([trace.as_json() for trace in traces])
         elif rows := [_row(trace) for trace in traces]:
             print_table(_HEADINGS, rows)
+        elif only == EVERY_TRACE and count and traffic.stats(only).requests:
+            click.echo("Every trace has expired. `thinwire stats` still has their totals.")
         else:
             click.echo(no_requests(config, filtered=only != EVERY_TRACE or not count))
 

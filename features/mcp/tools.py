@@ -1,7 +1,6 @@
 """The MCP tools. A class's docstring and fields are its definition, which a model reads."""
 
 import json
-import re
 from abc import abstractmethod
 
 from pydantic import BaseModel, Field
@@ -15,7 +14,6 @@ from ..recall.excerpt import excerpt, page_of
 from ..recall.fetch import recall
 from ..remote import Remote
 
-_TRACE_ID = re.compile(r"[0-9a-f]{1,32}")
 _LEDGER_KEYS = ("spans", "fallbacks", "observed")  # long, and of no use without the store
 
 
@@ -82,9 +80,7 @@ class TraceTool(Tool, frozen=True):
     id: str = ""
 
     def run(self, config: Config) -> str:
-        prefix = self.id.strip().lower()
-        if prefix and not _TRACE_ID.fullmatch(prefix):
-            raise UserError(f'"{self.id}" is not a trace id, which is hex digits')
+        prefix = self.id.strip()
         trace = (_remote_trace if config.settings.url else _local_trace)(config, prefix)
         if trace is None:
             raise UserError("no request has been traced yet")
@@ -93,7 +89,7 @@ class TraceTool(Tool, frozen=True):
 
 def _local_trace(config: Config, prefix: str) -> Json | None:
     with open_storage(config.home, config.settings) as storage:
-        found = storage.traces.starting_with(prefix) if prefix else storage.traces.latest(1)
+        found = storage.traces.named(prefix) if prefix else storage.traces.latest(1)
     if prefix and len(found) != 1:
         problem = "more than one trace starts with" if found else "no trace has the id"
         raise UserError(f"{problem} {prefix}")

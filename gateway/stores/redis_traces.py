@@ -28,6 +28,10 @@ _MAX_UNSENT = 2000
 _WAIT_MS = 500  # below the link's timeout
 _PER_MILLISECOND = 10**6  # positions, so that an id in the stream fits one integer
 _BULKY = {"spans", "stages", "fallbacks"}
+# Not the first release's "cursor": what that one has indexed is read again, and completed.
+_CURSOR = "indexed_to"
+_COMPLETE = """UPDATE traces SET position = ?, client = ?, session = ?, project = ?
+    WHERE id = ? AND position IS NULL"""
 _COVERED = "at < ? AND coalesce(position, 0) <= ?"
 
 Event = tuple[bytes, dict[bytes, bytes]]
@@ -84,11 +88,9 @@ class RedisTraces(SqliteTraces):
         while self._expire_some(min(moment, time.time())):
             pass
         # What is left from before then is no trace: notices of purges, and traces sent twice.
-        ((oldest,),) = self.database.read("SELECT position FROM traces ORDER BY at LIMIT 1") or [
-            (None,)
-        ]
-        bounds = (int(moment * 1000) * _PER_MILLISECOND, oldest, _position(self._cursor()) + 1)
-        end = max(0, min(bound for bound in bounds if bound is not None))
+        oldest = self.database.read("SELECT position FROM traces ORDER BY at LIMIT 1")
+        ends = [int(moment * 1000) * _PER_MILLISECOND, _position(self._cursor()) + 1]
+        end = max(0, min(ends + [position for (position,) in oldest if position]))
         with self._link.client() as client:
             client.xtrim(_STREAM, minid=_stream_id(end), approximate=False)
 
@@ -158,7 +160,7 @@ class RedisTraces(SqliteTraces):
         return bool(answer)
 
     def _cursor(self) -> bytes:
-        rows = self.database.read("SELECT value FROM meta WHERE name = 'cursor'")
+        rows = self.database.read("SELECT value FROM meta WHERE name = ?", (_CURSOR,))
         return bytes(rows[0][0]) if rows else b"0"
 
     def _index(self, events: list[Event]) -> None:
@@ -173,9 +175,9 @@ class RedisTraces(SqliteTraces):
                 placed = []
         self._insert_live(placed)
         with self.database.transaction() as db:
-            late = "UPDATE traces SET position = ? WHERE id = ? AND position IS NULL"
-            db.executemany(late, [(position, trace.id) for trace, position in placed])
-            db.execute("INSERT OR REPLACE INTO meta VALUES ('cursor', ?)", (events[-1][0],))
+            named = [(at, t.client, t.session, t.project, t.id) for t, at in placed]
+            db.executemany(_COMPLETE, named)
+            db.execute("REPLACE INTO meta VALUES (?, ?)", (_CURSOR, events[-1][0]))
 
     def _trace_in(self, fields: dict[bytes, bytes]) -> Trace:
         if b"packed" in fields:
@@ -254,8 +256,6 @@ class RedisTraces(SqliteTraces):
                 atomic.xdel(_STREAM, *ids)
             if unneeded:
                 atomic.delete(*unneeded)
-            if len(ids) < len(rows):  # an earlier version indexed them, and noted no position
-                atomic.xtrim(_STREAM, minid=int(new.moment * 1000), approximate=False)
 
         if rows:
             self._remainders.change(known, new, slots, leave_the_stream)

@@ -1,8 +1,10 @@
 """Totals outlive their traces, in both stores, and every grouping adds up to them."""
 
 import random
+import sqlite3
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from datetime import datetime
 from typing import get_args
 from zoneinfo import ZoneInfo
@@ -14,6 +16,7 @@ from thinwire.gateway.config.home import Home
 from thinwire.gateway.config.settings import Settings
 from thinwire.gateway.reports.spend import PERIODS, Grouping, spend_by
 from thinwire.gateway.reports.stats import compute_stats
+from thinwire.gateway.stores.sessions import traces_path
 from thinwire.gateway.stores.storage import open_storage
 from thinwire.pipeline.trace import CacheMiss, Trace
 from thinwire.pipeline.usage import Usage
@@ -164,3 +167,21 @@ def test_a_replica_that_was_down_meanwhile_agrees(redis_server, tmp_path):
     assert redis_server.client.xlen("thinwire:traces") == 90
     with open_storage(Home.at(tmp_path / "down"), settings) as down:
         assert totals(down) == pytest.approx(before)
+
+
+def test_an_index_that_the_first_release_filled_is_completed(redis_server, tmp_path):
+    settings, home = Settings(store=redis_server.url), Home.at(tmp_path)
+    with open_storage(home, settings) as storage:
+        storage.traces.add([turn(at=START, session="s1")])
+        storage.traces.catch_up()
+    with closing(sqlite3.connect(traces_path(home.state, redis_server.url))) as db, db:
+        db.execute("UPDATE traces SET session = NULL, position = NULL")
+        db.execute("UPDATE meta SET name = 'cursor' WHERE name = 'indexed_to'")
+
+    with open_storage(home, settings) as storage:
+        storage.traces.evict_before(START + 1)
+
+        assert [(row.key, row.requests) for row in spend_by(storage.traces, "session")] == [
+            ("s1", 1)
+        ]
+    assert redis_server.client.xlen("thinwire:traces") == 0
