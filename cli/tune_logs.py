@@ -12,7 +12,7 @@ from ..corpus.assumptions import RECALL_FOLDER, Assumptions
 from ..corpus.logs import find_logs
 from ..corpus.replay import Progress, Shelf, replay, shelf_of
 from ..corpus.totals import ConversationBill
-from ..features.tune.candidates import base_mode
+from ..features.tune.candidates import base_mode, chose_lifetime
 from ..features.tune.traffic import (
     DIRECT,
     Charge,
@@ -60,7 +60,7 @@ class _Plays:
         modes = [Treatment(base_mode(self._config)), Treatment(Mode.MAX)]
         self._play(self._shelf, modes, subscription=stated is not False)
         sample = Sample(source, list(self._specimens.values()))
-        sample.payers = payers_of(sample.conversations, stated)
+        sample.payers = payers_of(sample.conversations, stated, chose_lifetime(self._config))
         if stated is None:
             for specimen in sample.conversations:
                 if not sample.is_subscriber(specimen.client) and specimen.dialect == _MARKED:

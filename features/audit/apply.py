@@ -127,7 +127,7 @@ async def carry_out(plan: LeverPlan) -> Applied:
     bench, client = plan.bench, plan.bench.client.name
     saved_now = load_config().settings.levers[client]
     measurable = (*bench.applied, *(lever.name for lever in plan.levers))
-    bench.applied = {name: saved_now[name] for name in measurable}
+    bench.applied = {name: saved_now[name] for name in measurable if name in saved_now}
     result = Applied(client=client, levers=plan.predictions, predicted_tokens=plan.predicted)
     try:
         after = await bench.run(list(bench.applied.values()))

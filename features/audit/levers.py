@@ -144,7 +144,11 @@ CATALOGUE: dict[str, tuple[Lever, ...]] = {
         replace(_COMPACT, env={_WINDOW: "{}"}, unless=_OWN_WINDOW),
         replace(_LOW_EFFORT, args=("--effort=low",)),
         replace(_CHEAP_SUBAGENTS, env={"CLAUDE_CODE_SUBAGENT_MODEL": "haiku"}),
-        replace(_BE_TERSE, args=(f"--append-system-prompt={_TERSE}",)),
+        replace(
+            _BE_TERSE,
+            args=(f"--append-system-prompt={_TERSE}",),
+            unless=("--append-system-prompt", "--append-system-prompt-file"),
+        ),
     ),
     "codex": (
         Lever(f"{DROP}:SERVER", "Drop the MCP server {}", ("-c", "mcp_servers.{}.enabled=false")),

@@ -72,7 +72,8 @@ def _with_lever(text: str, client: str, name: str, lever: SavedLever | None) -> 
         return _with_table(_with_settings_restored(text, client, name), client, name, None)
     # Two levers can't hold one setting, so the earlier one is taken back first.
     for other, saved in _saved_in(text, client).items():
-        if saved.settings.keys() & lever.settings.keys():
+        is_rival = other != name and set(saved.unless) & set(lever.unless)
+        if is_rival or saved.settings.keys() & lever.settings.keys():
             if (draft := _with_lever(text, client, other, None)) is None:
                 return None
             text = draft

@@ -21,6 +21,7 @@ _MODES = (Mode.LOSSLESS, Mode.BALANCED, Mode.MAX)
 # What a lever must save, in percent of its client's bill. It is more where a replay sees less.
 _USUAL_MARGIN, _TOOL_MARGIN, _MAX_MARGIN = 1.0, 0.05, 2.0
 _NO_TEXT = "traces hold no text to play again, so it needs your clients' logs"
+_DEFAULT_LIFETIME = "it is Claude Code's default with a key"
 _KEYS_ONLY = "it is for API keys only"
 
 
@@ -108,7 +109,7 @@ class Shortlist:
             lever,
             is_on=lever.name in applied,
             unpriced=_KEYS_ONLY if is_subscriber else None if self._sample.play else _NO_TEXT,
-            held_back=own_value("claude", lever),
+            held_back=own_value("claude", lever) or (_DEFAULT_LIFETIME if shorten else None),
             lifetime=SHORT_MARK if lever.name == "cache-5m" else LONG_MARK,
         )
 
@@ -155,6 +156,12 @@ class Shortlist:
 
     def _is_on(self, client: str, lever: Lever) -> bool:
         return lever.name in self._config.settings.levers.get(client, {})
+
+
+def chose_lifetime(config: Config) -> bool:
+    lever = look_up("claude", "cache-1h")
+    is_applied = lever.name in config.settings.levers.get("claude", {})
+    return is_applied or own_value("claude", lever) is not None
 
 
 def own_value(client: str, lever: Lever) -> str | None:

@@ -6,6 +6,7 @@ from functools import partial
 from typing import NamedTuple
 
 from ...gateway.reports.advice import idle_caches, keep_warm_saving
+from ...gateway.reports.sources import growth_of
 from ...gateway.stores.storage import Storage
 from ...gateway.stores.trace_filter import TraceFilter
 from ...pipeline.ledger.ledger import Ledger
@@ -18,7 +19,7 @@ from .traffic import DIRECT, Charge, Sample, Specimen, Treatment, client_by_tool
 
 _BEST_CASE = "From traces, keep-warm's saving is a best case, and its worst case is not known."
 _ROWS = (
-    "SELECT user, conversation, session, client, dialect, is_subagent, has_tools, subscription, at,"
+    "SELECT id, user, conversation, session, client, dialect, is_subagent, has_tools, subscription, at,"
     " is_turn, model, input, cache_read, cache_write, cache_write_long, output, tokens_saved,"
     " cost_usd, direct_cost_usd, would_save_usd,"
     " (SELECT usd FROM savings s WHERE s.seq = traces.seq AND stage = 'keep_warm')"
@@ -28,6 +29,7 @@ _ROWS = (
 
 
 class _Row(NamedTuple):
+    id: str
     user: str
     conversation: str
     session: str | None
@@ -62,6 +64,7 @@ def sample_of_traces(
         saving = keep_warm_saving(list(idle_caches(storage.traces, TraceFilter(since=since))))
         refreshable = sum(row.cost_usd for row in rows if _is_refreshable(row))
         reader.keep_warm_share = saving / refreshable if refreshable else 0
+        reader.refreshable = set(_refreshable_conversations(storage, rows)) if saving else set()
         sample.caveats += [_BEST_CASE] * bool(saving)
     sample.conversations = [reader.specimen(thread) for thread in _threads(rows)]
     sample.payers = payers_of(sample.conversations, stated)
@@ -91,10 +94,20 @@ def _is_refreshable(row: _Row) -> bool:
     return row.dialect == "anthropic" and not row.subscription
 
 
+def _refreshable_conversations(storage: Storage, rows: list[_Row]) -> Iterator[str]:
+    """Some requests can't be repeated as a refresh, such as one with a thinking budget."""
+    latest = {row.conversation: row for row in rows if row.is_turn and _is_refreshable(row)}
+    for name, row in latest.items():
+        growth = growth_of(storage.ledger, row.user, name, [row.id]).get(row.id)
+        if growth is None or growth.can_refresh:
+            yield name
+
+
 class _Reader:
     def __init__(self, ledger: Ledger, prices: PriceList, mode: Mode) -> None:
         self._ledger, self._prices, self._mode = ledger, prices, mode
         self.keep_warm_share = 0.0  # of the cost, that it would save where it was not on
+        self.refreshable: set[str] = set()
 
     def specimen(self, rows: list[_Row]) -> Specimen:
         first = next(row for row in rows if row.is_turn)
@@ -134,4 +147,4 @@ class _Reader:
         usd = row.cost_usd - (row.would_save_usd or 0)
         if not treatment.keep_warm:
             return usd + (row.keep_warm_usd or 0)
-        return usd - row.cost_usd * self.keep_warm_share * _is_refreshable(row)
+        return usd - row.cost_usd * self.keep_warm_share * (row.conversation in self.refreshable)

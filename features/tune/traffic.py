@@ -89,15 +89,20 @@ def client_by_tools(dialect: str, calls: frozenset[str]) -> str:
     return next(found, "")
 
 
-def payers_of(conversations: Sequence[Specimen], stated: bool | None) -> list[Payer]:
+def payers_of(
+    conversations: Sequence[Specimen], stated: bool | None, chose_lifetime: bool = False
+) -> list[Payer]:
+    """`chose_lifetime` is whether the user has set Claude Code's cache lifetime."""
     clients = sorted({specimen.client for specimen in conversations})
     return [
-        _payer(client, [s for s in conversations if s.client == client], stated)
+        _payer(client, [s for s in conversations if s.client == client], stated, chose_lifetime)
         for client in clients
     ]
 
 
-def _payer(client: str, conversations: list[Specimen], stated: bool | None) -> Payer:
+def _payer(
+    client: str, conversations: list[Specimen], stated: bool | None, chose_lifetime: bool
+) -> Payer:
     if stated is not None:
         return Payer(client=client, subscription=stated, evidence="you said so")
     if said := [s.subscription for s in conversations if s.subscription is not None]:
@@ -107,6 +112,9 @@ def _payer(client: str, conversations: list[Specimen], stated: bool | None) -> P
         return Payer(client=client, subscription=False, evidence="nothing says otherwise")
     # Claude Code caches for an hour on a subscription, and for five minutes with a key.
     is_long = caches_for_an_hour(conversations)
+    if is_long and chose_lifetime:
+        evidence = "you chose the one-hour cache, which a subscription has anyway"
+        return Payer(client=client, subscription=False, evidence=evidence)
     evidence = f"it caches for {'an hour' if is_long else 'five minutes'}"
     return Payer(client=client, subscription=is_long, evidence=evidence)
 

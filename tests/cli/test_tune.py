@@ -12,6 +12,7 @@ from tests.support.user import user_home  # noqa: F401
 from thinwire.cli.main import main
 from thinwire.gateway.config.sources import load_config
 from thinwire.gateway.reports.advice import latest_tuning
+from thinwire.pipeline.trace import CacheMiss
 from thinwire.pipeline.usage import Usage
 
 MINE = '# mine\ntrace_days = 7  # a week\n\n[levers.claude.own]\nargs = ["--verbose"]\n'
@@ -124,6 +125,28 @@ def test_a_key_is_offered_keep_warm_which_is_a_setting_of_thinwires(user, home):
     assert priced("--pays=subscription")[1]["keep-warm"]["bill_saved"] is None
 
 
+def test_an_hour_that_the_user_chose_is_no_sign_of_a_subscription(user, monkeypatch):
+    claude_logs(user)
+    monkeypatch.setenv("ENABLE_PROMPT_CACHING_1H", "1")
+
+    report, levers = priced("--yes")
+
+    assert not report["subscription"] and levers["keep-warm"]["bill_saved"] is not None
+    assert levers["cache-5m"]["bill_saved"] > 1 and "cache-5m" not in saved("claude")
+
+
+def test_a_lever_saved_by_hand_replaces_its_rival_and_outlives_undo(user):
+    claude_logs(user)
+    tune("--yes")
+
+    for name, status in (("compact:300000", 0), ("compact:100000", 2), ("mode:max", 0)):
+        assert CliRunner().invoke(main, ["audit", "apply", name, "--yes"]).exit_code == status
+    assert saved("claude") == {"compact:300000", *TOOLS}
+    tune("--undo", "--yes")
+
+    assert saved("claude") == {"compact:300000"} and load_config().settings.mode == "max"
+
+
 @pytest.mark.parametrize(
     ("source", "plan", "reason"),
     [("exec", None, None), ("cli", None, "codex exec"), ("exec", "plus", "API keys")],
@@ -185,3 +208,30 @@ def test_traces_are_priced_and_later_ones_are_set_beside_the_prediction(user, ho
     assert followed["predicted"] == levers["compact:267000"]["bill_saved"] > 10
     assert followed["observed"] == pytest.approx(followed["predicted"], abs=3)
     assert "traces show" in tune().stdout
+
+
+def test_keep_warm_is_priced_from_traces_and_then_followed(user, home):
+    now, miss = time.time(), CacheMiss(cause="expiry", by="expiry", tokens=100_000, cost_usd=0.48)
+    paused = {"cache_miss": miss, "pause_seconds": 400, "conversation": "s00"}
+    before = [trace for n in range(5) for trace in session(f"s{n}", [100_000] * 10, now - 500)]
+    store_traces(home, [*before, turn(Usage(cache_write=100_000), at=now - 90, **paused)])
+
+    report, levers = priced("--yes", "--skip=deny:*")
+
+    # One refresh bridges the pause, and one is wasted at the end of each conversation.
+    expected = 100 * (0.48 - 6 * 0.02) / report["bill_usd"]
+    assert levers["keep-warm"]["bill_saved"] == pytest.approx(expected, abs=0.01)
+
+    later = {"conversation": "later", "at": now + 500}
+    refresh = Usage(cache_read=100_000)
+    store_traces(
+        home,
+        [
+            turn(
+                refresh, -0.02, kind="keep_warm", saved_usd_by_stage={"keep_warm": -0.02}, **later
+            ),
+            turn(saved_usd=0.25, saved_usd_by_stage={"keep_warm": 0.25}, **later),
+        ],
+    )
+    (followed,) = priced("--skip=*")[0]["applied"]
+    assert followed["observed"] == pytest.approx(100 * (0.25 - 0.02) / 1.25)
