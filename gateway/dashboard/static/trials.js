@@ -40,7 +40,7 @@ function arms(report) {
     "": (arm) => (arm.cost_per_solved_usd == null ? h("span.muted", arm.reason) : bar(arm)),
     ">Per solved task": (arm) => f.money(arm.cost_per_solved_usd, f.digitsFor(costs)),
     ">Solved": solvedOf,
-    ">Spent?": (arm) => f.money(arm.cost_usd),
+    ">Cost?": (arm) => f.money(arm.cost_usd),
   };
   return w.table(columns, report.arms);
 }
