@@ -1,6 +1,6 @@
 """Whether thinwire holds up under load. Linux only.
 
-    python benchmarks/load.py [streams] [memory] [sizes] [stalls] [--store URL]
+    python benchmarks/load.py [streams] [memory] [busy] [sizes] [large] [stalls] [--store URL]
 
 With no name, every check runs. Exits 1 if one misses its target.
 """
@@ -23,6 +23,9 @@ STREAMS, EVENTS = 500, 200
 REQUESTS, TURNS, AT_ONCE = 20_000, 20, 8
 MOST_LATE_GROWTH = 1.05  # of memory, from the third quarter of the requests to the fourth
 SMALL, LARGE, MOST_GROWTH = 2_000_000, 20_000_000, 12
+BUSY, VERY_BUSY, LONG, ROUNDS = 50, 200, 410_000, 10
+MOST_BUSY_MB, MOST_SLOWER = 300, 1.5
+LOGS, MOST_WAIT = 4, 20
 STALLED = 100
 MOST_MB_EACH, MOST_CREEP_MB, MOST_DELAY = 2, 2, 2
 _SERIALS = count()
@@ -86,6 +89,34 @@ async def memory(fresh):
     )
 
 
+async def take_turns(fresh, how_many):
+    """The peak MB, and the milliseconds of CPU for a turn once each conversation is known."""
+    agents = [Agent(unique("busy")) for _ in range(how_many)]
+    for agent in agents:
+        while agent.size < LONG:
+            agent.turn()
+    async with fresh() as (gateway, session, _):
+        spent = []
+        for _ in range(ROUNDS):
+            for agent in agents:
+                await ask(session, gateway.url, *next(agent.exchanges(1)))
+            await gateway.settle()
+            spent.append(gateway.cpu_seconds())
+        return gateway.peak_mb(), 1000 * (spent[-1] - spent[1]) / (ROUNDS - 2) / how_many
+
+
+async def busy(fresh):
+    """Long conversations that take turns fit in memory, and a turn costs what is new in it."""
+    peak, few_ms = await take_turns(fresh, BUSY)
+    most, many_ms = await take_turns(fresh, VERY_BUSY)
+    text = f"{many_ms:.1f} ms of CPU a turn, {many_ms / few_ms:.2f}x; peak {most:.0f} MB"
+    met = [
+        report(peak <= MOST_BUSY_MB, f"{BUSY}: {few_ms:.1f} ms of CPU a turn; peak {peak:.0f} MB"),
+        report(many_ms <= MOST_SLOWER * few_ms, f"{VERY_BUSY}: {text}"),
+    ]
+    return all(met)
+
+
 def one_result(make_call, agent, size):
     bytes_a_row = len(Agent("sample").turn(make_call(agent, 10_000)).body()) - agent.size
     return agent.turn(make_call(agent, (size - agent.size) * 10_000 // bytes_a_row))
@@ -147,6 +178,24 @@ async def bystander_ms(session, gateway):
     return median(answer.total_ms for answers in conversations for answer in answers)
 
 
+async def large(fresh):
+    """Small turns pass while large logs are being cut."""
+    bodies = [one_result(Agent.test, Agent(unique("log")), SMALL).body() for _ in range(LOGS)]
+    async with fresh() as (gateway, session, _):
+        alone_ms, times = await bystander_ms(session, gateway), []
+        await gateway.settle()
+        logs = asyncio.gather(*(ask(session, gateway.url, body) for body in bodies))
+        while not logs.done():
+            answers = await converse(session, gateway.url, unique("bystander"), 5)
+            times += (answer.total_ms for answer in answers)
+        last_ms = max(answer.total_ms for answer in await logs)
+    return report(
+        max(times) <= MOST_WAIT * alone_ms,
+        f"beside {LOGS} logs of 2 MB, which took {last_ms / 1000:.1f} s: {len(times)} turns, median"
+        f" {median(times) / alone_ms:.1f}x and worst {max(times) / alone_ms:.1f}x of {alone_ms:.1f} ms",
+    )
+
+
 async def bear(fresh, name, bodies):
     async with fresh() as (gateway, session, provider):
         alone_ms = await bystander_ms(session, gateway)
@@ -175,7 +224,7 @@ async def stalls(fresh):
     return all([await bear(fresh, name, bodies) for name in STALLS])
 
 
-CHECKS = {check.__name__: check for check in (streams, memory, sizes, stalls)}
+CHECKS = {check.__name__: check for check in (streams, memory, busy, sizes, large, stalls)}
 
 
 async def run(names, command):
