@@ -9,7 +9,7 @@ from .text.wording import counted
 from .tools.calls import Call, Role
 
 _EVERY = 10
-_MIN_LINES_TO_THIN = 30  # an agent that reads fewer is looking at particular lines
+_MIN_LINES_TO_THIN = 60  # an agent that reads fewer is looking at particular lines
 _NOTE = "[Only every tenth line shows its number. No line is left out.]"
 
 

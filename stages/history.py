@@ -12,7 +12,7 @@ from .tools.calls import Call
 SHORT_MARK = 300
 LONG_MARK = 3600
 MAX_MARKS = 4
-MAX_LOSS = 0.09  # of a conversation's bill, on bets that it will come back after a pause
+MAX_LOSS = 0.075  # of a conversation's bill, on bets that it will come back after a pause
 
 
 class Pruning(StrEnum):
@@ -48,9 +48,9 @@ class Stake:
     lost: float = 0  # against that; negative while thinwire has saved
     least_bill: float = 0  # that the caller's conversations come to
 
-    def room(self, direct: float = 0, ours: float = 0, share: float = MAX_LOSS) -> float:
+    def room(self, direct: float = 0, ours: float = 0) -> float:
         """After one more request, which costs this much without thinwire and with it."""
-        return share * max(self.bill + direct, self.least_bill) - (self.lost + ours - direct)
+        return MAX_LOSS * max(self.bill + direct, self.least_bill) - (self.lost + ours - direct)
 
 
 @dataclass(frozen=True, slots=True)

@@ -56,7 +56,7 @@ def _may_go(result: OldResult, history: History) -> bool:
 
 def _is_information(call: Call) -> bool:
     """What informs the agent, as against what instructs it or speaks for the user."""
-    return call.role in (Role.WEB, Role.EDIT, Role.OTHER) or call.name.lower() in _SUBAGENTS
+    return call.role in (Role.WEB, Role.EDIT) or call.name.lower() in _SUBAGENTS
 
 
 def is_repeatable(call: Call) -> bool:

@@ -21,7 +21,6 @@ _EARLY = 10  # seconds before expiry. It covers jitter: both requests take as lo
 _DAY = 86_400
 _MAX_REFRESHES = 48
 _SPREAD = 1.3  # the next pause will be near those seen, not equal to one
-_MAX_LOSS = 0.075  # of a conversation's bill. Refreshes are small bets, and need less room.
 _FIRST_REFRESHES = 3  # that a conversation may lose, however short it has been
 # Until a caller has a record: two in three idle conversations come back, most of them soon, and
 # more of those in which a tool is running.
@@ -143,7 +142,7 @@ class WarmthPolicy:
             stake_of(account, habits, state.conversation, model),
             model.in_input_tokens(cost.total),
         )
-        if max(stake.room(share=_MAX_LOSS), _FIRST_REFRESHES * price - stake.lost) < price:
+        if max(stake.room(), _FIRST_REFRESHES * price - stake.lost) < price:
             return False
         write = quote.write_long if state.lifetime > model.lifetime else quote.write
         # An expiry is also the chance to prune, and others keep a shared start warm.
