@@ -24,9 +24,8 @@ from ..features.clients.registry import client_for
 from ..gateway.config.sources import Config, load_config
 from ..gateway.errors import UserError
 from .audit_output import count
+from .consent import require_consent, yes_option
 from .output import harmless, json_option, print_json, print_table
-
-yes_option = click.option("--yes", "-y", is_flag=True, help="Don't ask first.")
 
 
 class WithClient(click.Command):
@@ -183,16 +182,7 @@ def _take_out(
 
 def confirm(edit: ConfigEdit, yes: bool) -> None:
     tell(f"\n{edit.diff}\n")
-    try:
-        is_wanted = yes or click.confirm("Make this change?", err=True)
-    except click.Abort:
-        tell("")
-        raise UserError(
-            "nothing was changed, as there was no answer. Scripts pass --yes."
-        ) from None
-    if not is_wanted:
-        tell("Nothing was changed.")
-        sys.exit(1)
+    require_consent(yes)
 
 
 def _print_applied(result: Applied) -> None:

@@ -28,7 +28,7 @@ _STATUS_WIDTH, _NAME_WIDTH = 13, 20
 @click.option("--live", is_flag=True, help="Instead, check the provider's rules with your API key.")
 @click.option("--model", metavar="NAME", help="With --live, the model to check.")
 @click.option("--upstream", metavar="URL", help="With --online or --live, contact this one alone.")
-@click.option("--yes", is_flag=True, help="With --live, spend without asking.")
+@click.option("--yes", "-y", is_flag=True, help="With --live, spend without asking.")
 @json_option
 def command(
     online: bool, live: bool, model: str | None, upstream: str | None, yes: bool, as_json: bool

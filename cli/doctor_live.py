@@ -12,9 +12,9 @@ from ..features.live.checks import LiveChecks, verdict
 from ..features.live.line import BUDGET_USD, Line
 from ..gateway.config.sources import Config, load_config
 from ..gateway.config.verdicts import Verdict, load_verdicts, save_verdicts
-from ..gateway.errors import UserError
 from ..gateway.upstream import Upstream
 from ..pipeline.rules import Rule
+from .consent import require_consent
 from .output import harmless, money, print_json
 
 _COLOURS = {"confirmed": "green", "refuted": "red", "not checked": "yellow"}
@@ -59,11 +59,7 @@ def _ask(account: LiveAccount, is_agreed: bool) -> None:
     whither = f"for {account.model.name} to {account.host}, with the key in {account.variable}"
     cost = f"about ${account.expected_usd:.2f}, and ${BUDGET_USD} at most"
     click.echo(harmless(f"This sends made-up requests {whither}.\nThey cost {cost}."), err=True)
-    if is_agreed:
-        return
-    if not sys.stdin.isatty():
-        raise UserError("nothing was sent. Add --yes to spend this without being asked.")
-    click.confirm("Go on?", abort=True, err=True)
+    require_consent(is_agreed, "Go on?", "sent", needs_terminal=True)
 
 
 async def _run(

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 
 import click
 
@@ -9,6 +10,7 @@ from ..features.install import changes as planned
 from ..features.install.profile import Change, marked
 from ..features.install.shells import NAMES, SHELLS
 from ..gateway.errors import UserError
+from .consent import NoAnswer, asking, require_consent, yes_option
 from .output import harmless
 
 shell_option = click.option(
@@ -18,7 +20,6 @@ shell_option = click.option(
     type=click.Choice([kind.name for kind in SHELLS]),
     help="Only this shell. It can be repeated. [default: each one that is installed]",
 )
-yes_option = click.option("--yes", is_flag=True, help="Don't ask.")
 
 
 @click.command("install")
@@ -57,19 +58,18 @@ def command(ctx: click.Context, names: tuple[str, ...], only_print: bool, yes: b
     needed = [change for change in changes if change.is_needed]
     if not needed:
         click.echo("thinwire is installed already; nothing was changed.")
-    elif carry_out(needed, "This goes into", yes):
+    else:
+        carry_out(needed, "This goes into", yes)
         clients = f"{', '.join(NAMES[:-1])} and {NAMES[-1]}"
         click.echo(f"Installed. In a new terminal, {clients} go through thinwire.")
         click.echo("`thinwire doctor` checks that, and `thinwire uninstall` takes it back.")
-    else:
-        return
     _name_exceptions(changes)
     if needed:
         _offer_tune(ctx, may_ask=not yes)
 
 
-def carry_out(changes: Sequence[Change], heading: str, yes: bool) -> bool:
-    """Shows the changes and asks. False if the user declines."""
+def carry_out(changes: Sequence[Change], heading: str, yes: bool) -> None:
+    """Shows the changes, asks, and makes them."""
     places: dict[str, list[str]] = {}
     for change in changes:
         path = change.profile.path
@@ -79,18 +79,9 @@ def carry_out(changes: Sequence[Change], heading: str, yes: bool) -> bool:
     for commands, paths in places.items():
         click.secho(harmless(f"{heading} {' and '.join(paths)}:\n"), bold=True)
         click.echo(harmless(marked(commands)))
-    try:
-        if not (yes or click.confirm("Make this change?", err=True)):
-            click.echo("Nothing was changed.")
-            return False
-    except click.Abort:
-        click.echo(err=True)
-        raise UserError(
-            "nothing was changed, as there was no answer. Scripts pass --yes."
-        ) from None
+    require_consent(yes)
     for change in changes:
         change.apply()
-    return True
 
 
 def _name_exceptions(changes: Sequence[Change]) -> None:
@@ -101,11 +92,9 @@ def _name_exceptions(changes: Sequence[Change]) -> None:
 
 def _offer_tune(ctx: click.Context, may_ask: bool) -> None:
     click.echo("\nNext, `thinwire tune` reads your own logs to find settings that would save more.")
-    try:
+    is_wanted = False
+    with suppress(NoAnswer), asking():
         is_wanted = may_ask and click.confirm("Run it now?", default=True, err=True)
-    except click.Abort:
-        click.echo(err=True)
-        return
     if is_wanted:
         root = ctx.find_root()
         assert isinstance(root.command, click.Group)

@@ -1,7 +1,6 @@
 """`thinwire purge`."""
 
 import shutil
-import sys
 from pathlib import Path
 
 import click
@@ -11,6 +10,7 @@ from ..gateway.errors import UserError
 from ..gateway.stores.storage import Storage, open_storage
 from ..gateway.stores.trace_filter import SHOWN_DIGITS
 from ..stages.text.wording import counted
+from .consent import require_consent, yes_option
 from .output import json_option, print_json
 from .traces import typed_id
 
@@ -28,7 +28,7 @@ _REPORTS = ("trials", "tune.json", "replay.db", "replay.db-wal", "replay.db-shm"
 )
 @click.option("--user", metavar="NAME", help="Everything of one of the gateway's users.")
 @click.option("--all", "everything", is_flag=True, help="Everything.")
-@click.option("--yes", is_flag=True, help="Do not ask.")
+@yes_option
 @json_option
 def command(
     conversation: str | None, user: str | None, everything: bool, yes: bool, as_json: bool
@@ -42,10 +42,9 @@ def command(
     config = load_config()
     if config.settings.url:
         raise UserError("a team's data is purged where its gateway runs; unset THINWIRE_URL")
-    if everything and not yes:
-        if not sys.stdin.isatty():
-            raise UserError("--all deletes everything that is stored; add --yes to confirm")
-        click.confirm("Delete everything that thinwire has stored?", abort=True, err=True)
+    if everything:
+        question = "Delete everything that thinwire has stored?"
+        require_consent(yes, question, "deleted", needs_terminal=True)
     with open_storage(config.home, config.settings) as storage:
         conversation, session = _meant(storage, user, conversation)
         expired = 0 if conversation else storage.traces.expired_requests(user, session)

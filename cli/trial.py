@@ -14,6 +14,7 @@ from ..features.trial.report import TrialReport, make_report
 from ..features.trial.tasks import EXAMPLE, EXAMPLE_COMMANDS, MAX_RUNS, read_tasks
 from ..gateway.config.sources import load_config
 from ..gateway.errors import UserError
+from .consent import require_consent, yes_option
 from .output import json_option, print_json
 from .trial_output import Progress, print_report, show_plan
 
@@ -45,7 +46,7 @@ from .trial_output import Progress, print_report, show_plan
 @click.option("--command", "agent", metavar="TEXT", help="Run this in place of each task's own.")
 @click.option("--upstream", metavar="URL", help="Send everything here, whatever its provider.")
 @click.option("--fresh", is_flag=True, help="Start again, and do not go on with an earlier trial.")
-@click.option("--yes", is_flag=True, help="Do not ask.")
+@yes_option
 @json_option
 def command(
     path: Path | None,
@@ -86,18 +87,6 @@ def _carry_out(trial: Trial, journal: Journal, yes: bool) -> TrialReport:
         return make_report(trial, journal)
     with prepared(trial, journal) as snapshots:
         show_plan(trial, journal, snapshots, left)
-        if not yes:
-            _ask()
+        require_consent(yes, "Start?", "run")
         progress = Progress(journal, left)
         return asyncio.run(conduct(trial, journal, snapshots, progress.begin, progress.end))
-
-
-def _ask() -> None:
-    try:
-        is_wanted = click.confirm("Start?", err=True)
-    except click.Abort:
-        click.echo(err=True)
-        raise UserError("nothing was run, as there was no answer. Scripts pass --yes.") from None
-    if not is_wanted:
-        click.echo("Nothing was run.", err=True)
-        sys.exit(1)

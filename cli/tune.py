@@ -4,7 +4,7 @@ import signal
 import sys
 import time
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import click
@@ -24,7 +24,8 @@ from ..gateway.config.sources import Config, load_config
 from ..gateway.errors import UserError
 from ..gateway.reports.stats import DAY
 from ..gateway.stores.storage import Storage, open_storage
-from .audit_levers import confirm, tell, yes_option
+from .audit_levers import confirm, tell
+from .consent import NoAnswer, asking, yes_option
 from .output import json_option, print_json
 from .traces import days_option
 from .tune_logs import log_folders, sample_of_logs
@@ -149,14 +150,12 @@ def _offer(proposal: Proposal, config: Config, yes: bool) -> None:
 def _ask(offered: list[Candidate]) -> list[Candidate]:
     answers = click.Choice(["y", "yes", "n", "no", "c", "choose"], case_sensitive=False)
     question = "Save them? [y]es, [n]o, or [c]hoose one by one"
-    try:
+    with suppress(NoAnswer), asking():
         answer = click.prompt(question, "n", type=answers, show_choices=False, err=True)[0]
         if answer != "c":
             return offered if answer == "y" else []
         return [c for c in offered if click.confirm(f"{c.lever.name} for {c.client}?", err=True)]
-    except click.Abort:
-        tell("")
-        return []
+    return []
 
 
 def _undo(config: Config, yes: bool, as_json: bool) -> None:

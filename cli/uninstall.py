@@ -5,7 +5,8 @@ import click
 from ..features.install.changes import chosen_shells, to_uninstall
 from ..features.install.shells import SHELLS
 from ..gateway.errors import UserError
-from .install import carry_out, shell_option, yes_option
+from .consent import yes_option
+from .install import carry_out, shell_option
 
 
 @click.command("uninstall")
@@ -23,6 +24,7 @@ def command(names: tuple[str, ...], yes: bool) -> None:
         raise UserError(f"{error}. Nothing was changed.") from error
     if not changes:
         click.echo("No shell's profile has thinwire in it; nothing was changed.")
-    elif carry_out(changes, "This is removed from", yes):
+    else:
+        carry_out(changes, "This is removed from", yes)
         click.echo("Uninstalled. Terminals that are open use thinwire until you close them.")
         click.echo("Settings and stored data are kept; `thinwire purge --all` deletes the data.")

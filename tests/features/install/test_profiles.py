@@ -144,7 +144,7 @@ def test_a_full_disk_leaves_no_half_block(zshrc, monkeypatch):
     assert zshrc.read_text() == "export A=1\n"
 
 
-@pytest.mark.parametrize(("answer", "status"), [("n\n", 0), ("", 2)])
+@pytest.mark.parametrize(("answer", "status"), [("n\n", 1), ("", 2)])
 def test_nothing_is_changed_without_a_yes(zshrc, answer, status):
     assert run("install", answer=answer).exit_code == status
     assert not zshrc.exists()
