@@ -19,7 +19,8 @@ from .traffic import DIRECT, Charge, Sample, Specimen, Treatment, client_by_tool
 
 _BEST_CASE = "From traces, keep-warm's saving is a best case, and its worst case is not known."
 _ROWS = (
-    "SELECT id, user, conversation, session, client, dialect, is_subagent, has_tools, subscription, at,"
+    "SELECT id, user, conversation, session, client, dialect, is_subagent, has_tools,"
+    " subscription, at,"
     " is_turn, model, input, cache_read, cache_write, cache_write_long, output, tokens_saved,"
     " cost_usd, direct_cost_usd, would_save_usd,"
     " (SELECT usd FROM savings s WHERE s.seq = traces.seq AND stage = 'keep_warm')"
