@@ -192,7 +192,8 @@ async def large(fresh):
     return report(
         max(times) <= MOST_WAIT * alone_ms,
         f"beside {LOGS} logs of 2 MB, which took {last_ms / 1000:.1f} s: {len(times)} turns, median"
-        f" {median(times) / alone_ms:.1f}x and worst {max(times) / alone_ms:.1f}x of {alone_ms:.1f} ms",
+        f" {median(times) / alone_ms:.1f}x and worst {max(times) / alone_ms:.1f}x"
+        f" of {alone_ms:.1f} ms",
     )
 
 
