@@ -188,7 +188,7 @@ class Claude(Client):
 
     @cached_property
     def _bedrock_obstacle(self) -> str | None:
-        tables = {"the flag --settings": self._flag_settings | {"env": {}}}
+        tables: dict[str, Table] = {"the flag --settings": self._flag_settings | {"env": {}}}
         for path in self._settings_files():
             is_users = path.resolve() == (self._home / "settings.json").resolve()
             with suppress(UserError):  # Claude Code will say what is wrong with it
