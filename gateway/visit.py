@@ -83,7 +83,7 @@ class Visit:
     async def check_budget(self) -> None:
         """Raises `Refusal` if the caller may start nothing more that costs money."""
         if self._services.budgets:
-            await self._services.budgets.check(self.trace)
+            await self._services.budgets.check(self.trace, self.target.route)
 
     async def prepare(self, body: bytes, route: Route | None, is_continued: bool = False) -> None:
         """Works out what the exchange sends. Raises `TooLarge`."""

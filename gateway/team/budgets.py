@@ -13,6 +13,7 @@ from contextlib import suppress
 from datetime import date, datetime
 from typing import NamedTuple
 
+from ...pipeline.dialects import Route
 from ...pipeline.ledger.store import StoreError
 from ...pipeline.trace import Trace
 from ..access import Refusal
@@ -57,7 +58,7 @@ class Budgets:
             recorder.amenders.append(self.warn)
             recorder.on_loss.append(self._today.count_unstored)
 
-    async def check(self, trace: Trace) -> None:
+    async def check(self, trace: Trace, route: Route | None = None) -> None:
         """Like `check_now`, once the replies that have just ended have been priced."""
         if not self._applies_to(trace.user):
             return
@@ -65,7 +66,7 @@ class Budgets:
             with suppress(TimeoutError):
                 async with asyncio.timeout(_PRICING_SECONDS):
                     await asyncio.wrap_future(self._recorder.flushed())
-        await asyncio.to_thread(self.check_now, trace)
+        await asyncio.to_thread(self.check_now, trace, route)
 
     async def is_spent(self, user: str) -> bool:
         try:
@@ -74,14 +75,12 @@ class Budgets:
             return True
         return False
 
-    def check_now(self, trace: Trace) -> None:
+    def check_now(self, trace: Trace, route: Route | None = None) -> None:
         """Raises `Refusal` if the trace's user may not start a request that costs money."""
         for budget in self._budgets(trace.user):
             if budget.has_reached(1):
                 trace.warnings.append(f"{budget.name} is spent")
-                raise Refusal(
-                    _status_for(trace.dialect), _SPENT.format(budget.whose, budget.setting)
-                )
+                raise Refusal(_status_for(route), _SPENT.format(budget.whose, budget.setting))
 
     def warn(self, trace: Trace) -> None:
         """Adds warnings to a trace that has been priced, and is not stored yet."""
@@ -163,9 +162,9 @@ class _Today:
             self._stored[user] += usd or 0
 
 
-def _status_for(dialect: str | None) -> int:
+def _status_for(route: Route | None) -> int:
     """SDKs retry a 429. Codex also retries a 402, and Claude Code a 400."""
-    return 402 if (dialect or "").startswith(("anthropic", "bedrock")) else 400
+    return 402 if route and route.dialect.name.startswith(("anthropic", "bedrock")) else 400
 
 
 def _dollars(usd: float) -> str:

@@ -127,10 +127,10 @@ async def test_input_output_and_status_are_the_childs_and_notes_come_once(run):
 
 
 async def test_the_first_run_of_claude_names_what_is_lost_and_why_nothing_came(run, tmp_path):
-    done = await run(named("claude", tmp_path), env={"CLAUDE_CODE_USE_BEDROCK": "1"})
+    done = await run(named("claude", tmp_path), env={"CLAUDE_CODE_USE_MANTLE": "1"})
 
     assert "Remote Control" in done.stderr
-    assert "Likely cause: CLAUDE_CODE_USE_BEDROCK, from the variable" in done.stderr
+    assert "Likely cause: CLAUDE_CODE_USE_MANTLE, from the variable" in done.stderr
 
 
 async def test_failed_requests_are_named_and_have_no_cost(run, provider):
