@@ -10,6 +10,7 @@ from contextlib import suppress
 import click
 from pydantic import SecretStr
 
+from ..gateway.access import Gate
 from ..gateway.config.sources import Config, load_config
 from ..gateway.dashboard.routes import PREFIX
 from ..gateway.dashboard.standalone import running_dashboard, running_for_member
@@ -36,17 +37,17 @@ def command(opens: bool | None, **flags: object) -> None:
 
 
 async def _serve(config: Config, opens: bool | None) -> None:
-    settings = config.settings
-    is_guarded = bool(settings.token or settings.users)
+    settings, gate = config.settings, Gate(config.settings)
     if settings.url:
         # The page gets a token for this run alone, so the team's never reaches the browser.
         token = secrets.token_urlsafe(16)
         local = settings.model_copy(update={"token": SecretStr(token), "users": {}})
-        running, is_guarded = running_for_member(local, settings, config.home), False
+        running = running_for_member(local, settings, config.home)
     else:
         token = settings.token.get_secret_value() if settings.token else ""
-        running = running_dashboard(settings, config.home, load_config().settings.port)
+        running = running_dashboard(settings, config.home, load_config().settings.port, gate)
     async with running as url:
+        is_guarded = gate.is_guarded and not settings.url
         page = f"{url}{f'/t/{token}' if token else ''}{PREFIX}/"
         click.echo(f"{url}/t/TOKEN{PREFIX}/" if is_guarded else page)
         advice = "Put your token in place of TOKEN. " * is_guarded

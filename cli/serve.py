@@ -2,12 +2,16 @@
 
 import asyncio
 import signal
+import sys
+from collections.abc import Callable
+from functools import partial
 
 import click
 
 from ..gateway.config.sources import Config, load_config
-from ..gateway.recording.log import make_logger
-from ..gateway.server import running, tune_interpreter
+from ..gateway.recording.log import Logger, make_logger
+from ..gateway.server import Gateway, running, tune_interpreter
+from ..gateway.team.reload import Reloader
 
 
 @click.command("serve")
@@ -25,24 +29,42 @@ from ..gateway.server import running, tune_interpreter
     "--replay-clock", is_flag=True, default=None, help="Take the time from x-replay-seconds."
 )
 def command(**flags: object) -> None:
-    """Run the gateway until it is interrupted."""
-    asyncio.run(_serve(load_config(flags)))
+    """Run the gateway until it is interrupted.
+
+    SIGHUP reloads the tokens, the budgets and the allowed hosts from the config file.
+    """
+    asyncio.run(_serve(partial(load_config, flags)))
 
 
-async def _serve(config: Config) -> None:
-    logger, stopping = make_logger(), asyncio.Event()
-    loop = asyncio.get_running_loop()
+async def _serve(load: Callable[[], Config]) -> None:
+    config, logger, loop = load(), make_logger(), asyncio.get_running_loop()
+    signals, had_terminal = asyncio.Queue[bool](), sys.stderr.isatty()  # True asks for a reload
 
     def stop(number: int, _: object) -> None:
         signal.signal(number, signal.SIG_DFL)  # a second signal does not wait for open streams
-        loop.call_soon_threadsafe(stopping.set)
+        loop.call_soon_threadsafe(signals.put_nowait, False)
+
+    def hang_up(*_: object) -> None:
+        # A terminal that is closed sends SIGHUP too, and must leave no gateway behind.
+        loop.call_soon_threadsafe(signals.put_nowait, sys.stderr.isatty() == had_terminal)
 
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, stop)
-    async with running(config.settings, config.home, logger=logger) as gateway:
+    if sys.platform != "win32":
+        signal.signal(signal.SIGHUP, hang_up)
+    async with running(config.settings, config.home, logger=logger, stored_users=True) as gateway:
         tune_interpreter()
-        settings = config.settings
-        page = f"{gateway.url}{'/t/TOKEN' * bool(settings.token or settings.users)}/thinwire/"
-        logger.info("listening", url=gateway.url, mode=settings.mode.value, dashboard=page)
-        await stopping.wait()
+        reloader = Reloader(config, load, gateway.apply, logger)
+        page = f"{gateway.url}{'/t/TOKEN' * gateway.gate.is_guarded}/thinwire/"
+        logger.info("listening", url=gateway.url, mode=config.settings.mode.value, dashboard=page)
+        _name_revoked(gateway, logger)
+        while await signals.get():
+            reloader.reload()
+            _name_revoked(gateway, logger)
         logger.info("stopping once open requests have finished")
+
+
+def _name_revoked(gateway: Gateway, logger: Logger) -> None:
+    for user in gateway.gate.revoked_in_settings:
+        event = "this user's token in the settings is revoked; `thinwire users add` gives a new one"
+        logger.warning(event, user=user)

@@ -6,6 +6,7 @@ A request's headers, and so its key, are held here in memory and nowhere else.
 import asyncio
 import secrets
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -48,6 +49,7 @@ class Keeper:
         recorder: Recorder,
         clock: Clock,
         budgets: Budgets | None = None,
+        admits: Callable[[str], bool] = lambda user: True,
     ) -> None:
         self._engine = engine
         self._worker = worker
@@ -55,6 +57,7 @@ class Keeper:
         self._recorder = recorder
         self._clock = clock
         self._budgets = budgets
+        self._admits = admits
         self._held = Bounded[str, _Watched](_MAX_HELD_BYTES, lambda name, _: clock.cancel(name))
 
     def watch(self, idle: IdleCache, url: URL, headers: CIMultiDict[str]) -> None:
@@ -81,7 +84,8 @@ class Keeper:
         )
         exchange = self._engine.begin(start)
         try:
-            if self._budgets and await self._budgets.is_spent(watched.idle.pending.context.user):
+            user = watched.idle.pending.context.user
+            if not self._admits(user) or (self._budgets and await self._budgets.is_spent(user)):
                 return
             if await self._worker.run(partial(exchange.refresh, watched.idle, self._clock.now())):
                 await self._send(watched, exchange)

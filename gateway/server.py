@@ -13,13 +13,13 @@ from aiohttp import web
 
 from ..pipeline.engine import Engine
 from ..pipeline.ledger.store import StoreError
-from .access import Refusal, check_binding, foreign_page, identify, misplaces_token
+from .access import Gate, Refusal, Visitor
 from .assembly import MakeEngine, assemble
 from .clock import Clock, ReplayClock
 from .config.home import Home
 from .config.settings import Settings
 from .dashboard.door import door
-from .dashboard.routes import HEALTH, OwnRoutes, is_own
+from .dashboard.routes import HEALTH, READY, OwnRoutes, is_own
 from .errors import UserError
 from .keeper import Keeper
 from .recording.capture import Capture
@@ -31,8 +31,10 @@ from .reports.sources import SourcesObserver
 from .stores.contract import NewerSchema
 from .stores.storage import Storage, open_storage
 from .team.budgets import Budgets
+from .team.follower import following_users
 from .upstream import MAX_HEADER_BYTES, Upstream
 from .visit import Observer
+from .websocket.peer import wants_websocket
 from .worker import Worker
 
 _BACKLOG = 1024
@@ -48,6 +50,14 @@ class Gateway:
     url: str
     storage: Storage
     recorder: Recorder
+    gate: Gate
+    budgets: Budgets
+    own: OwnRoutes
+
+    def apply(self, settings: Settings) -> None:
+        """Takes its tokens, allowed hosts and budgets from `settings` from now on."""
+        self.gate.update(settings)
+        self.budgets.settings = self.own.settings = settings
 
     async def settled(self) -> None:
         """Waits until every finished request has its trace stored."""
@@ -63,38 +73,43 @@ async def running(
     logger: Logger | None = None,
     make_engine: MakeEngine = Engine,
     listener: socket.socket | None = None,
+    stored_users: bool = False,
 ) -> AsyncIterator[Gateway]:
     """A gateway that is listening, on `listener` if the caller has bound one.
 
-    `project` names its folder of recall files.
+    `project` names its folder of recall files. With `stored_users` it follows `thinwire users`,
+    which a gateway for one run must not: that one admits only its own client.
     """
-    check_binding(settings)
-    logger = logger or make_logger()
+    logger, gate = logger or make_logger(), Gate(settings)
     async with AsyncExitStack() as stack:
         # A new replica has to know what the others have spent today.
         has_budget = settings.budget_usd_per_day is not None or bool(settings.budgets)
         storage = stack.enter_context(open_storage(home, settings, wait_for_traces=has_budget))
         if problem := storage.problem:
             logger.warning(f"new results go unchanged until the store can be written ({problem})")
+        if stored_users:
+            await stack.enter_async_context(following_users(gate, home, logger))
+        gate.check_binding()
         recorder = Recorder(storage.traces, logger)
         stack.callback(recorder.close)
         folder = home.recall / project if settings.recall == "file" else None
         options = settings.options(folder)
         engine = assemble(options, settings.prices(), storage.ledger, make_engine, home)
-        relay = await stack.enter_async_context(_relay(settings, engine, storage, recorder))
+        budgets = Budgets(settings, storage.traces, recorder)
+        relay = await stack.enter_async_context(_relay(gate, engine, storage, recorder, budgets))
         own = OwnRoutes(settings, storage, recorder, home)
-        app = _application(relay, own)
+        app = _application(gate, relay, own, logger)
         url = await stack.enter_async_context(listening(app, settings, logger, listener))
         relay.worker.warm_up(engine)
         await stack.enter_async_context(_housekeeping(storage, settings, logger))
-        yield Gateway(url, storage, recorder)
+        yield Gateway(url, storage, recorder, gate, budgets, own)
 
 
 @asynccontextmanager
 async def _relay(
-    settings: Settings, engine: Engine, storage: Storage, recorder: Recorder
+    gate: Gate, engine: Engine, storage: Storage, recorder: Recorder, budgets: Budgets
 ) -> AsyncIterator[Relay]:
-    worker = Worker(recorder.let_catch_up)
+    settings, worker = gate.settings, Worker(recorder.let_catch_up)
     clock = Clock()
     if settings.replay_clock:
         clock = ReplayClock(lambda: asyncio.wrap_future(recorder.flushed()))
@@ -103,10 +118,9 @@ async def _relay(
     if settings.capture:
         observers.append(Capture(settings.capture).write)
     upstream = Upstream(settings)
-    budgets = Budgets(settings, storage.traces, recorder)
     keeper = None
     if settings.keep_warm:
-        keeper = Keeper(engine, worker, upstream, recorder, clock, budgets)
+        keeper = Keeper(engine, worker, upstream, recorder, clock, budgets, gate.admits)
     try:
         salt = storage.ledger.salt
         yield Relay(
@@ -118,22 +132,27 @@ async def _relay(
         worker.close()
 
 
-def _application(relay: Relay, own: OwnRoutes) -> web.Application:
+def _application(gate: Gate, relay: Relay, own: OwnRoutes, logger: Logger) -> web.Application:
     async def dispatch(request: web.Request) -> web.StreamResponse:
-        visitor = identify(request, relay.settings)
-        if problem := foreign_page(request, visitor, relay.settings):
+        visitor = gate.identify(request)
+        if problem := gate.foreign_page(request, visitor):
             return refuse(request, visitor.path, Refusal(403, problem))
         if (page := door(request, visitor)) is not None:
             return page
-        if not visitor.is_admitted and visitor.path != HEALTH:
-            advice = "send this gateway's token in x-thinwire-token, or as the path prefix /t/TOKEN"
-            return refuse(request, visitor.path, Refusal(401, advice))
+        if not visitor.is_admitted and visitor.path not in (HEALTH, READY):
+            if token := visitor.token:
+                logger.warning("a revoked token was refused", user=token.user, id=token.id)
+            return refuse(request, visitor.path, _unauthorized(visitor))
         if is_own(visitor.path):
             return await own.handle(request, visitor)
-        if misplaces_token(visitor, relay.settings):
+        if gate.misplaces_token(visitor):
             advice = "a token goes at the start of the path, as /t/TOKEN, and nowhere else in a URL"
             return refuse(request, visitor.path, Refusal(400, advice))
-        return await relay.handle(request, visitor)
+        if not (wants_websocket(request) and request.transport):
+            return await relay.handle(request, visitor)
+        # It shows its token only once, and could go on sending for hours.
+        with gate.holding(visitor, request.transport.abort):
+            return await relay.handle(request, visitor)
 
     app = web.Application()
     app.router.add_route("*", r"/{path:[\s\S]*}", dispatch)
@@ -141,6 +160,15 @@ def _application(relay: Relay, own: OwnRoutes) -> web.Application:
     app.on_shutdown.append(lambda _: relay.stop())  # or an idle WebSocket would hold it up
     app.on_shutdown.append(lambda _: own.close())
     return app
+
+
+def _unauthorized(visitor: Visitor) -> Refusal:
+    if visitor.token:
+        return Refusal(
+            401, "this token was revoked; the gateway's administrator gives out new ones"
+        )
+    advice = "send this gateway's token in x-thinwire-token, or as the path prefix /t/TOKEN"
+    return Refusal(401, advice)
 
 
 @asynccontextmanager

@@ -1,4 +1,4 @@
-"""Prometheus metrics of the requests that this process has finished."""
+"""Prometheus metrics of the requests that this process has finished, and of its store."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -38,6 +38,9 @@ class Metrics:
             ("user", "stage"),
             registry=self._registry,
         )
+        self._store_up = Gauge(
+            "thinwire_store_up", "1 if the store takes writes.", ("user",), registry=self._registry
+        )
         self._engine = self._seconds("engine", "Time spent optimising.", _ENGINE_BUCKETS)
         self._whole = self._seconds("request", "Time to the end of the reply.", _REQUEST_BUCKETS)
 
@@ -60,6 +63,9 @@ class Metrics:
             self._miss_cost.labels(user, miss.by).inc(max(0, miss.cost_usd or 0))
         if trace.usage:
             self._observe_usage(trace, self._model_label(trace.model))
+
+    def observe_store(self, is_up: bool) -> None:
+        self._store_up.labels("").set(is_up)  # the administrator's
 
     def render(self, user: str | None) -> bytes:
         """`user` None covers every user."""

@@ -17,12 +17,14 @@ from ..config.home import Home
 from ..config.settings import Settings
 from ..recording.recorder import Recorder
 from ..stores.storage import Storage
+from ..team.readiness import Readiness
 
 if TYPE_CHECKING:
     from .metrics import Metrics
 
 PREFIX = "/thinwire"
 HEALTH = f"{PREFIX}/health"
+READY = f"{PREFIX}/ready"
 
 # A browser asks for these by itself. Relayed, they would take its cookies to a provider.
 _BROWSERS_ASK = ("/favicon.ico", "/apple-touch-icon", "/.well-known/appspecific/")
@@ -54,10 +56,11 @@ class OwnRoutes:
         home: Home | None = None,
     ) -> None:
         """Without a recorder there is no gateway, only its stored traces."""
-        self._settings = settings
+        self.settings = settings
         self._storage = storage
         self._home = home
         self._is_gateway = recorder is not None
+        self._readiness = Readiness(storage)
         self._metrics: Metrics | None = None
         self._loading = threading.Lock()
         # Threads of their own: the loop's default ones look up the providers' names.
@@ -70,9 +73,11 @@ class OwnRoutes:
         if (early := outside_the_folder(request, visitor)) is not None:
             response = early
         elif visitor.path == HEALTH and self._is_gateway:
-            response = web.json_response({"status": "ok", "mode": self._settings.mode})
+            response = web.json_response({"status": "ok", "mode": self.settings.mode})
         elif self._closed:
             response = error_response(503, "the gateway is shutting down")
+        elif visitor.path == READY and self._is_gateway:
+            response = await self._readiness.answer(visitor)
         else:
             loop = asyncio.get_running_loop()
             response = await loop.run_in_executor(self._readers, self._answer, request, visitor)
@@ -93,11 +98,13 @@ class OwnRoutes:
         if path == "metrics" and self._is_gateway:
             from .metrics import CONTENT_TYPE
 
-            body = self._loaded_metrics().render(user)
+            metrics = self._loaded_metrics()
+            metrics.observe_store(is_up=self._readiness.problem() is None)
+            body = metrics.render(user)
             return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE})
         if not path.startswith("api/"):
             return page(path) or error_response(404, "no such route")
-        api = Api(self._settings, self._storage, self._is_gateway, user, request.query, self._home)
+        api = Api(self.settings, self._storage, self._is_gateway, user, request.query, self._home)
         try:
             return api.answer(path.removeprefix("api/"))
         except ApiError as error:

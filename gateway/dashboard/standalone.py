@@ -5,12 +5,14 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 
 from aiohttp import web
 
-from ..access import check_binding, foreign_page, identify
+from ..access import Gate
 from ..config.home import Home
 from ..config.settings import Settings
 from ..errors import UserError
+from ..recording.log import make_logger
 from ..server import listening
 from ..stores.storage import open_storage
+from ..team.follower import following_users
 from .door import door, to_dashboard
 from .member import MemberRoutes
 from .routes import PREFIX, OwnRoutes, is_own
@@ -18,14 +20,16 @@ from .routes import PREFIX, OwnRoutes, is_own
 
 @asynccontextmanager
 async def running_dashboard(
-    settings: Settings, home: Home, gateway_port: int
+    settings: Settings, home: Home, gateway_port: int, gate: Gate | None = None
 ) -> AsyncIterator[str]:
     """Yields its URL, without a path. The empty state tells clients to use `gateway_port`."""
-    check_binding(settings)
+    gate = gate or Gate(settings)
     with open_storage(home, settings) as storage:
         own = OwnRoutes(settings.model_copy(update={"port": gateway_port}), storage, None, home)
-        async with _serving(own, settings) as url:
-            yield url
+        async with following_users(gate, home, make_logger(), repairs=False):
+            gate.check_binding()
+            async with _serving(own, gate) as url:
+                yield url
 
 
 @asynccontextmanager
@@ -33,23 +37,22 @@ async def running_for_member(
     settings: Settings, member: Settings, home: Home
 ) -> AsyncIterator[str]:
     """Yields its URL. It listens as `settings` say, and shows what `member` may see."""
-    check_binding(settings)
+    gate = Gate(settings)
+    gate.check_binding()
     routes = MemberRoutes(member, home)
     try:
         if problem := await routes.problem():
             raise UserError(f"{problem}.")
-        async with _serving(routes, settings) as url:
+        async with _serving(routes, gate) as url:
             yield url
     finally:
         await routes.close()
 
 
-def _serving(
-    routes: OwnRoutes | MemberRoutes, settings: Settings
-) -> AbstractAsyncContextManager[str]:
+def _serving(routes: OwnRoutes | MemberRoutes, gate: Gate) -> AbstractAsyncContextManager[str]:
     async def dispatch(request: web.Request) -> web.StreamResponse:
-        visitor = identify(request, settings)
-        if problem := foreign_page(request, visitor, settings):
+        visitor = gate.identify(request)
+        if problem := gate.foreign_page(request, visitor):
             raise web.HTTPForbidden(text=f"thinwire: {problem}")
         if (page := door(request, visitor)) is not None:
             return page
@@ -65,4 +68,4 @@ def _serving(
     app = web.Application()
     app.router.add_route("*", r"/{path:[\s\S]*}", dispatch)
     app.on_shutdown.append(lambda _: routes.close())
-    return listening(app, settings)
+    return listening(app, gate.settings)

@@ -29,16 +29,26 @@ def make_logger(stream: TextIO | None = None) -> Logger:
         structlog.processors.add_log_level,
         structlog.processors.TimeStamper("iso"),
     ]
-    logger: Logger = structlog.wrap_logger(
-        structlog.PrintLogger(stream), [*stamps, renderer]
-    ).bind()
+    logger: Logger = structlog.wrap_logger(_Printer(stream), [*stamps, renderer]).bind()
     return logger
+
+
+class _Printer(structlog.PrintLogger):
+    """Prints each line. A log that is closed or full must not stop the one who writes to it."""
+
+    def msg(self, message: str) -> None:
+        with suppress(OSError, ValueError):
+            super().msg(message)
+
+    info = warning = error = msg
 
 
 def log_request(logger: Logger, trace: Trace) -> None:
     fields = trace.model_dump(include=_LOGGED, exclude_none=True)
     if not trace.warnings:
         del fields["warnings"]
+    if trace.user:
+        fields["user"] = trace.user
     write = logger.warning if trace.warnings or trace.error else logger.info
     write("keep_warm" if trace.kind == "keep_warm" else "request", trace=trace.id, **fields)
 
@@ -67,5 +77,4 @@ class _Wordless(logging.Handler):
             raised = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(stack)]
             file, line = raised[-1] if raised else (record.pathname, record.lineno)
             fields |= {"library": record.name, "at": f"{Path(file).name}:{line}"}
-        with suppress(OSError, ValueError):  # the log is closed
-            self._logger.warning(event, **fields)
+        self._logger.warning(event, **fields)

@@ -8,6 +8,7 @@ import sys
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
+import aiohttp
 import pytest
 
 THINWIRE = (sys.executable, "-P", "-m", "thinwire.cli")
@@ -86,6 +87,18 @@ async def serving(upstream, *flags, env=None):
         await process.wait()
         if draining:
             await draining
+
+
+async def status_of(url, token=""):
+    async with aiohttp.request("GET", url, headers={"x-thinwire-token": token}) as response:
+        return response.status
+
+
+async def until(condition):
+    """Waits for an async condition, and fails where it would hang."""
+    async with asyncio.timeout(60):
+        while not await condition():
+            await asyncio.sleep(0.02)
 
 
 def require(program, reason=""):

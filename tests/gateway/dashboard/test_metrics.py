@@ -20,7 +20,7 @@ async def scrape(gateway, headers=None):
 
 async def test_metrics_agree_with_the_traces(start_gateway, provider):
     gateway = await start_gateway(replay_clock=True)
-    assert await scrape(gateway) == []
+    assert [(s.name, s.value) for s in await scrape(gateway)] == [("thinwire_store_up", 1)]
     traces = await play_miss_and_loop(gateway, provider)
     await gateway.gateway.settled()
 
@@ -44,7 +44,7 @@ async def test_a_user_scrapes_only_their_own_series(start_gateway):
         await gateway.send(with_json(), {"x-thinwire-token": token})
     await gateway.gateway.settled()
 
-    for token, users in {"a": {"ann"}, "admin": {"ann", "bo"}}.items():
+    for token, users in {"a": {"ann"}, "admin": {"", "ann", "bo"}}.items():
         found = await scrape(gateway, {"x-thinwire-token": token})
         assert {sample.labels["user"] for sample in found} == users
 
