@@ -137,6 +137,9 @@ def _notes(result: Optimized) -> Iterator[str]:
         yield f"balanced mode would save {result.would_save_tokens} tokens"
     elif result.mode != "max" and result.budget is None and any(f.is_code for f in result.files):
         yield "code is kept exact; --mode max or a budget elides function bodies"
+    elif not whole and [(f.outcome, f.pinned) for f in result.files] == [("unchanged", False)]:
+        language = result.files[0].language
+        yield f"it was read as {language}, and {result.mode} mode found nothing to take out"
     if result.shortfall:
         yield result.shortfall
 

@@ -112,7 +112,8 @@ def _why_it_stays(entry: Section, goal: Goal) -> str:
     if entry.document.is_pinned:
         return "pinned files, which stay whole"
     if entry.version.obstacle:
-        return f"code that goes out whole ({entry.version.obstacle})"
+        kind = "code" if entry.versions.is_code else "output"
+        return f"{kind} that goes out whole ({entry.version.obstacle})"
     if isinstance(shape, Language):
         docs = "docstrings, " if goal.keep_docstrings else ""
         return f"signatures, {docs}directives, markers and code outside function bodies"

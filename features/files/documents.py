@@ -7,6 +7,10 @@ from ...pipeline.ledger.records import RECALL_ID_LENGTH
 from ...pipeline.request.entries import digest
 from ...stages.contract import Mode
 
+# Each is millions of tokens, which no model takes, and a second or two of work for each MB.
+MAX_FILE_MB = 16
+MAX_TOTAL_MB = 64
+
 
 @dataclass(frozen=True, eq=False)
 class Document:

@@ -94,7 +94,9 @@ class DocumentForms:
             shown.append(json.loads(record.form.literal) if record.form else piece)
             cuts += [record.drift] if record.cut else []
         result = self._dressed("\n".join(shown))
-        return DocumentForm(result, bool(cuts), max(cuts, default=0), log.traces())
+        is_stuck = result == self.document.text and max(map(len, shown)) > MAX_CHARACTERS
+        obstacle = f"a line is over the limit of {MAX_CHARACTERS >> 20} MB" if is_stuck else ""
+        return DocumentForm(result, bool(cuts), max(cuts, default=0), log.traces(), obstacle)
 
     def _dressed(self, text: str) -> str:
         """With the document's own byte-order mark and line endings."""

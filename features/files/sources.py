@@ -7,13 +7,12 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from ...gateway.errors import UserError
-from .documents import Document
+from .documents import MAX_FILE_MB, MAX_TOTAL_MB, Document
 from .folders import Rules, walk
 from .secret_files import secret_by_name, secret_in
 
 STDIN = "-"
 _SNIFF = 8192
-_MAX_FILE_MB = 16  # in a folder; a file that is named is read whatever its size
 _WIDE_BOMS = (b"\xff\xfe", b"\xfe\xff", b"\x00\x00\xfe\xff")
 _BINARY = re.compile(rb"\x00|^(?:%PDF-|\x89PNG|GIF8[79]a|\xff\xd8\xff|PK\x03\x04|\x1f\x8b)")
 
@@ -27,6 +26,7 @@ class Skipped(NamedTuple):
 class Sources:
     by_location: dict[str, Document] = field(default_factory=dict)
     skipped: dict[str, Skipped] = field(default_factory=dict)  # by location too
+    size: int = 0  # of the documents, in bytes
 
     @property
     def documents(self) -> list[Document]:
@@ -34,8 +34,15 @@ class Sources:
 
     def add(self, name: str, location: str, data: bytes) -> None:
         self.skipped.pop(location, None)
-        text = data.decode(errors="surrogateescape")
-        self.by_location.setdefault(location, Document(text, name, location))
+        if location in self.by_location:
+            return
+        self.size += len(data)
+        if self.size > MAX_TOTAL_MB << 20:
+            raise UserError(
+                f'with "{name}", the inputs are over the limit of {MAX_TOTAL_MB} MB in all;'
+                " name fewer, or pass --exclude"
+            )
+        self.by_location[location] = Document(data.decode(errors="surrogateescape"), name, location)
 
 
 def read_sources(
@@ -46,17 +53,27 @@ def read_sources(
     for name in dict.fromkeys([*paths, *(pin for pin in pins if Path(pin).is_file())]):
         path = Path(name)
         if name == STDIN:
-            sources.add(STDIN, STDIN, stdin.read())
+            sources.add(STDIN, STDIN, _within_limit(stdin, "standard input"))
         elif name and path.is_dir():
             _read_folder(path, excluded, sources)
         else:
             try:
-                sources.add(path.as_posix(), path.resolve().as_posix(), path.read_bytes())
+                with path.open("rb") as file:
+                    data = _within_limit(file, f'"{name}"')
             except OSError as error:
                 raise UserError(f'cannot read "{name}": {error.strerror}') from error
+            sources.add(path.as_posix(), path.resolve().as_posix(), data)
     for pin in pins:
         _pin(pin, sources)
     return sources
+
+
+def _within_limit(file: BinaryIO, name: str) -> bytes:
+    """It reads no further than the limit, since a pipe may never end."""
+    data = file.read((MAX_FILE_MB << 20) + 1)
+    if len(data) > MAX_FILE_MB << 20:
+        raise UserError(f"{name} is over the limit of {MAX_FILE_MB} MB; pass a part of it")
+    return data
 
 
 def _read_folder(folder: Path, excluded: Sequence[str], sources: Sources) -> None:
@@ -88,8 +105,8 @@ def _content(path: Path) -> bytes | str:
         data = file.read(_SNIFF)
         if _BINARY.search(data) and not data.startswith(_WIDE_BOMS):
             return "binary"
-        if path.stat().st_size > _MAX_FILE_MB << 20:
-            return f"larger than {_MAX_FILE_MB} MB"
+        if path.stat().st_size > MAX_FILE_MB << 20:
+            return f"larger than {MAX_FILE_MB} MB"
         data += file.read()
     # Without its zero bytes, a key in UTF-16 reads as it does in ASCII.
     secret = secret_in(data.replace(b"\0", b"").decode("latin-1"))

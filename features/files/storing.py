@@ -12,7 +12,7 @@ from ...pipeline.ledger.store import Batch
 from ...pipeline.request.entries import digest
 from ...stages.contract import Mode
 from .detect import CHOICES, language_named
-from .documents import Document, Goal
+from .documents import MAX_FILE_MB, Document, Goal
 from .optimize import optimize_documents
 from .report import Optimized
 
@@ -28,6 +28,8 @@ def optimize_text(
     recall: str = Goal().recall,
 ) -> Optimized:
     """`mode` defaults to the user's setting. `recall` goes into markers, with {id} filled in."""
+    if len(text) > MAX_FILE_MB << 20:
+        raise UserError(f"the text is over the limit of {MAX_FILE_MB} MB; pass a part of it")
     goal = Goal(
         mode=mode or config.settings.mode,
         language=language,

@@ -7,6 +7,7 @@ from click.testing import CliRunner
 from tests.support.gateway import thinwire
 from tests.support.programs import program
 from thinwire.cli.main import main
+from thinwire.features.files import sources
 from thinwire.pipeline.tokens import count_tokens
 
 
@@ -132,3 +133,38 @@ def test_bad_input_is_named(arguments, message):
 
     assert (done.exit_code, done.stdout) == (2, "")
     assert message in done.stderr
+
+
+def test_past_a_limit_the_input_is_refused(folder, monkeypatch):
+    monkeypatch.setattr(sources, "MAX_FILE_MB", 1)
+    monkeypatch.setattr(sources, "MAX_TOTAL_MB", 1)
+    large = b"a line\n" * 150_000
+    for name, data in {
+        "large.log": large,
+        "a.log": large[:600_000],
+        "b.log": large[:600_000],
+    }.items():
+        (folder / name).write_bytes(data)
+
+    refusals = {
+        '"large.log" is over the limit of 1 MB': run("optimize", "large.log"),
+        "standard input is over the limit of 1 MB": run("optimize", stdin=large),
+        'with "b.log", the inputs are over the limit of 1 MB in all': run("optimize", "."),
+    }
+
+    for message, done in refusals.items():
+        assert (done.exit_code, done.stdout) == (2, "") and message in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [
+        ("10:00:00 INFO " + "word " * 420_000, "a line is over the limit of 2 MB"),
+        ("10:00:00 INFO started\n", "it was read as log, and balanced mode found nothing"),
+    ],
+    ids=["a long line", "nothing redundant"],
+)
+def test_a_log_that_comes_out_unchanged_says_why(text, reason):
+    done = run("optimize", "--language", "log", stdin=text.encode())
+
+    assert done.stdout == text and reason in done.stderr
