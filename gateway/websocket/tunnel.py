@@ -25,19 +25,15 @@ class Tunnel:
             asyncio.create_task(self._stop_when(stopping)),
         )
         try:
-            await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            await _until_over(*tasks)
         finally:
-            # Also when the client has gone, which cancels us: its last messages may still wait.
-            if not tasks[-1].done():
-                await asyncio.wait(tasks[:-1], timeout=_CLOSING_SECONDS)
-            for task in tasks:
-                task.cancel()
-            await asyncio.wait(tasks)
+            # Nothing is awaited here, since a client that goes can cancel us at any moment.
+            ended = [task for task in tasks if not task.cancel()]
             self._client.hang_up()
             self._provider.hang_up()
             if self._responses:
                 self._responses.close()
-        for task in tasks:
+        for task in ended:
             if not task.cancelled():
                 task.result()
 
@@ -79,3 +75,14 @@ class Tunnel:
     async def _close_both(self, code: int, reason: str) -> None:
         for peer in (self._client, self._provider):
             await peer.send(closing(code, reason))
+
+
+async def _until_over(
+    upward: asyncio.Task[None], downward: asyncio.Task[None], stop: asyncio.Task[None]
+) -> None:
+    try:
+        await asyncio.wait((upward, downward, stop), return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        # Also when the client has gone, which cancels us: its last messages may still wait.
+        if not stop.done():
+            await asyncio.wait((upward, downward), timeout=_CLOSING_SECONDS)
