@@ -22,12 +22,10 @@ class Launch:
     files: Mapping[Path, str]
 
     def write_files(self) -> None:
+        """Raises `OSError`."""
         for path, text in self.files.items():
-            try:
-                with os.fdopen(open_private(path, os.O_WRONLY | os.O_TRUNC), "wb") as file:
-                    file.write(text.encode())
-            except OSError as error:
-                raise UserError(f"cannot write {path}: {error.strerror}") from error
+            with os.fdopen(open_private(path, os.O_WRONLY | os.O_TRUNC), "wb") as file:
+                file.write(text.encode())
 
 
 def with_levers(client: Client, levers: Collection[SavedLever]) -> Client:
@@ -58,7 +56,10 @@ def pointed_at(client: Client, base_url: str) -> Iterator[Launch]:
     urls = {endpoint.key: base_url + endpoint.suffix for endpoint in client.endpoints()}
     with tempfile.TemporaryDirectory(prefix="thinwire-", ignore_cleanup_errors=True) as scratch:
         launch = prepare(client, Wiring(urls, Path(scratch)))
-        launch.write_files()
+        try:
+            launch.write_files()
+        except OSError as error:
+            raise UserError(f"cannot write to {scratch}: {error.strerror}") from error
         yield launch
 
 

@@ -4,12 +4,21 @@ A gateway takes about as long to load as a client does, so the two load side by 
 opened first, and an early request waits in its queue. That is why the imports here come late.
 """
 
+import errno
 import os
 import socket
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
+from contextlib import (
+    AbstractContextManager,
+    ExitStack,
+    asynccontextmanager,
+    contextmanager,
+    suppress,
+)
 from dataclasses import replace
 from importlib import import_module
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
 from ...gateway.config.home import make_private_folder
@@ -97,14 +106,24 @@ def launched(plan: LaunchPlan, gateway_url: str) -> Iterator[Launch]:
     """The command, with its files and folders in place until the block ends."""
     home = plan.config.home
     with ExitStack() as stack:
+
+        def written(folder: AbstractContextManager[Path | str]) -> Launch:
+            launch = plan.launch(gateway_url, Path(stack.enter_context(folder)))
+            launch.write_files()
+            return launch
+
         try:
-            scratch = stack.enter_context(scratch_folder(home))
             if plan.recall_folder:
                 make_private_folder(plan.recall_folder)
+            launch = written(scratch_folder(home))
         except OSError as error:
-            raise home.unwritable(error) from error
-        launch = plan.launch(gateway_url, scratch)
-        launch.write_files()
+            if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                raise home.unwritable(error) from error
+            # A gateway without room still repeats its forms, which keeps a conversation's cache.
+            try:
+                launch = written(TemporaryDirectory(prefix="thinwire-", ignore_cleanup_errors=True))
+            except OSError:
+                raise home.unwritable(error) from error
         yield launch
 
 
