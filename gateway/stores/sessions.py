@@ -12,6 +12,8 @@ from typing import Any
 
 _Read = Callable[[str, Sequence[object]], list[Any]]
 
+BUDGET_SPENT = "is spent"  # how a budget's warnings end
+
 _WHOSE = "user = coalesce(?, user)"
 _LATEST = "ORDER BY at DESC LIMIT 1"
 _LOOKED_AT = 300  # a session's latest requests, among which its main agent's turn is sought
@@ -86,7 +88,18 @@ def find_session(
         "subscription": bool(totals["subscription"]),
         "cache_expires_at": expiry[0][0] if expiry else None,
         "limits": json.loads(limits[0][0]) if limits else None,
+        "budget_warning": _budget_warning(read, own, scope),
     }
+
+
+def _budget_warning(read: _Read, own: str, scope: Sequence[object]) -> str | None:
+    """That of the latest turn or refusal. It lapses at midnight, when budgets start again."""
+    midnight = "CAST(strftime('%s', 'now', 'localtime', 'start of day', 'utc') AS INTEGER)"
+    latest = f"SELECT seq FROM {own} AND at >= {midnight} AND (is_turn OR failed) {_LATEST}"
+    warnings = read(
+        f"SELECT value FROM bodies, json_each(summary, '$.warnings') WHERE seq = ({latest})", scope
+    )
+    return next((text for (text,) in warnings if text.endswith(BUDGET_SPENT)), None)
 
 
 def _named(read: _Read, start: str, user: str | None) -> list[Any]:

@@ -20,6 +20,7 @@ from ..access import Refusal
 from ..config.settings import Settings
 from ..recording.recorder import Recorder
 from ..stores import spending, trace_totals
+from ..stores.sessions import BUDGET_SPENT
 from ..stores.sqlite_traces import SqliteTraces
 
 WARNING_SHARE = 0.8
@@ -79,7 +80,7 @@ class Budgets:
         """Raises `Refusal` if the trace's user may not start a request that costs money."""
         for budget in self._budgets(trace.user):
             if budget.has_reached(1):
-                trace.warnings.append(f"{budget.name} is spent")
+                trace.warnings.append(f"{budget.name} {BUDGET_SPENT}")
                 raise Refusal(_status_for(route), _SPENT.format(budget.whose, budget.setting))
 
     def warn(self, trace: Trace) -> None:
@@ -90,7 +91,8 @@ class Budgets:
             if trace.cost_usd is None:
                 trace.warnings.append(f"a reply without a cost does not count toward {budget.name}")
             elif budget.has_reached(WARNING_SHARE, trace.cost_usd):
-                trace.warnings.append(f"at least {WARNING_SHARE:.0%} of {budget.name} is spent")
+                share = f"at least {WARNING_SHARE:.0%}"
+                trace.warnings.append(f"{share} of {budget.name} {BUDGET_SPENT}")
 
     def _applies_to(self, user: str) -> bool:
         return self.settings.budget_usd_per_day is not None or user in self.settings.budgets

@@ -11,6 +11,7 @@ from tests.support.desk import write
 from tests.support.gateway import THINWIRE, thinwire
 from tests.support.traces import store_traces, turn
 from thinwire.cli.status_line import status_line
+from thinwire.gateway.stores.sessions import read_session
 
 NOW = 1_800_000_000
 FIGURES = {
@@ -20,15 +21,16 @@ FIGURES = {
 }  # fmt: skip
 PLAN = {"7d_used_percent": 13, "7d_resets_at": NOW + 9, "5h_used_percent": 41.6, "tokens_limit": 5}
 LINES = {
-    "warm": ({}, "thinwire: $1.50, saved ~$0.2500 | context 84k | cache 4m left, then ~$0.4210"),
-    "cold": ({"cache_expires_at": NOW}, "| cache expired, ~$0.4210 to go on"),
+    "warm": ({}, "thinwire: $1.50, saved ~$0.25 | context 84k | cache 4m left, then ~$0.42"),
+    "cold": ({"cache_expires_at": NOW}, "| cache expired, ~$0.42 to go on"),
     "a loss": ({"saved_usd": -2}, "$1.50, lost ~$2.00 |"),
     "observe": ({"would_save_usd": 3}, "$1.50, could save ~$3.00 |"),
     "partly priced": ({"unpriced_turns": 2}, "$1.50 + 2 unpriced,"),
     "unpriced": ({"cost_usd": None, "saved_usd": None}, "thinwire: cost unknown | context"),
     "a subscription": ({"subscription": True}, "$1.50 at API prices,"),
-    "a plan": ({"limits": PLAN}, "0.4210 | 5h 42%, week 13%"),
-    "a window that was reset": ({"limits": PLAN | {"5h_resets_at": NOW - 1}}, "0.4210 | week 13%"),
+    "under a cent": ({"saved_usd": 0.0031}, "saved ~$0.0031 |"),
+    "a plan": ({"limits": PLAN}, "0.42 | 5h 42%, week 13%"),
+    "a window that was reset": ({"limits": PLAN | {"5h_resets_at": NOW - 1}}, "0.42 | week 13%"),
 }
 
 
@@ -89,3 +91,19 @@ async def test_a_member_of_a_team_sees_their_own_session(start_gateway, tmp_path
 
     assert (own["session"], own["context_tokens"]) == ("zoes", 1000)
     assert other.stdout == "thinwire: no request yet\n"
+
+
+async def test_a_budgets_warning_shows_until_midnight(start_gateway, provider, home):
+    provider.extra = {"usage": {"input_tokens": 0, "output_tokens": 5000}}
+    prices = {"claude-opus-5-5": {"input": 4, "output": 20}}  # so each reply costs $0.10
+    store_traces(home, [turn(session="old", at=time.time() - 90_000, warnings=["it is spent"])])
+    gateway, lines = await start_gateway(budget_usd_per_day=0.25, models=prices), []
+
+    for _ in range(4):
+        await gateway.send(Conversation(), {"x-session-id": "one"})
+        lines.append(status_line(read_session(home.traces, "one"), NOW).split(" | ")[0])
+
+    warning = "thinwire: at least 80% of the daily budget of $0.25 is spent"
+    assert lines[1:] == [warning, warning, "thinwire: the daily budget of $0.25 is spent"]
+    assert "budget" not in lines[0]
+    assert read_session(home.traces, "old")["budget_warning"] is None
