@@ -28,7 +28,7 @@ from ..gateway.dashboard.standalone import running_dashboard, running_for_member
     help="Open it in a browser. [default: in a terminal, unless there is a token]",
 )
 def command(opens: bool | None, **flags: object) -> None:
-    """Browse the stored traces without a gateway. It shows new ones live, from any process.
+    """See where the money goes, in a browser. It needs no gateway, and shows new requests live.
 
     With THINWIRE_URL, it shows your own traffic on that gateway.
     """

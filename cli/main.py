@@ -11,10 +11,10 @@ from ..gateway.errors import UserError
 SECTIONS = {
     "Everyday": {
         "install": "Send your coding clients through thinwire in every new shell.",
-        "tune": "Price each lever on your own logs, and save those that you accept.",
-        "status": "Print one line about a session.",
-        "stats": "Add up cost and savings.",
-        "dashboard": "Browse the stored traces without a gateway.",
+        "tune": "Find the settings that would lower your bill, from your logs.",
+        "status": "Print a session's cost, cache and quota on one line.",
+        "stats": "Add up cost and savings, by day, project, user and more.",
+        "dashboard": "See where the money goes, in a browser.",
     },
     "Running": {
         "exec": "Run a client through a gateway of its own.",

@@ -143,5 +143,10 @@ def _row(trace: Trace) -> tuple[object, ...]:
         trace.outcome,
         f"{trace.tokens_saved:,}",
         money(trace.cost_usd),
-        trace.error or trace.reason,
+        trace.error or _miss(trace) or trace.reason,
     )
+
+
+def _miss(trace: Trace) -> str | None:
+    miss = trace.cache_miss
+    return f"a cache miss added {money(miss.cost_usd)}: {miss.cause}" if miss else None
