@@ -135,7 +135,7 @@ def _offer(proposal: Proposal, config: Config, yes: bool) -> None:
     check_writable(config)
     tell(f"\nThe recommended levers, to be saved in {config.home.config}:")
     for candidate in proposal.recommended:
-        tell(f"  {candidate.client}: {candidate.lever.spelling}")
+        tell(f"  {candidate.lever.name} for {candidate.client}: {candidate.lever.spelling}")
     if not (accepted := list(proposal.recommended) if yes else _ask(list(proposal.recommended))):
         tell("Nothing was changed. Scripts pass --yes.")
         return

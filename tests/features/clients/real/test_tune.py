@@ -121,3 +121,38 @@ async def test_codex(desk):
 
     attended = (await desk.thinwire("exec", "--dry-run", "--", codex)).stdout.split("command:")[-1]
     assert "web_search=disabled" in attended and "flex" not in attended
+
+
+async def test_codex_loses_the_server_and_the_sub_agents_that_it_never_used(desk):
+    codex, script = desk.install("codex"), write(desk.home / "docs.py", SERVER)
+    server = f"command = {json.dumps(sys.executable)}\nargs = [{json.dumps(str(script))}]"
+    config = f"[features]\nplugins = false\n[mcp_servers.idle]\n{server}\nrequired = true\n"
+    write(desk.home / ".codex" / "config.toml", config)
+    codex_logs(desk.home)
+    before, after = await desk.model(), await desk.model()
+    desk.env["THINWIRE_UPSTREAM"] = before.url
+
+    await desk.exec(before, codex, "exec", "Say hello.")
+    report = (await desk.thinwire("tune", "--yes", "--json", "--no-clients")).json()
+    await desk.thinwire("audit", "apply", "drop-mcp:idle", "--yes", "--", codex)
+    await desk.exec(after, codex, "exec", "Say hello.")
+
+    assert "no-agents" in report["saved"]
+    for sign in (b"spawn_agent", b"mcp__idle"):
+        assert sign in before.turns[0].body and sign not in after.turns[0].body
+
+
+async def test_claude_code_takes_the_saved_lifetime_and_the_gateway_the_saved_mode(desk):
+    claude = desk.install("claude")
+    desk.env["THINWIRE_UPSTREAM"] = (await desk.model()).url
+    await desk.thinwire("audit", "apply", "mode:max", "--yes")
+
+    for lever, is_long in (("cache-1h", True), ("cache-5m", False)):
+        model = await desk.model()
+        applied = await desk.thinwire("audit", "apply", lever, "--yes", "--", claude)
+        await desk.exec(model, claude, "-p", "Say hello.")
+
+        assert applied.status == 0, applied.stderr
+        marks = [block.get("cache_control") for block in model.turns[0].json()["system"]]
+        assert {mark.get("ttl") == "1h" for mark in marks if mark} == {is_long}
+    assert {trace["mode"] for trace in (await desk.thinwire("traces", "--json")).json()} == {"max"}
