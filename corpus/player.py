@@ -68,7 +68,7 @@ class _Player:
         self._idle: dict[str, tuple[IdleCache, Cue]] = {}
 
     def send(self, cue: Cue) -> None:
-        exchange = self.engine.begin()
+        exchange = self.engine.begin(is_brief=True)
         exchange.optimize(cue.body, cue.route, cue.context, reader=cue.reader)
         usage = self._answer(exchange, cue, cue.context.now)
         self.tally.turn(cue, exchange.body, usage, exchange.trace)

@@ -154,8 +154,7 @@ def _usage(counts: Sequence[int]) -> Usage:
 
 
 def _usd(model: Model, usage: Usage) -> float:
-    cost = model.cost(usage)
-    return cost.total if cost else 0
+    return model.usd(usage) or 0
 
 
 def _saved(cue: Cue, trace: Trace, direct: Usage, usage: Usage) -> dict[str, int]:

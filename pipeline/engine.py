@@ -61,9 +61,12 @@ class Engine:
         history = () if options.mode is Mode.OBSERVE else tuple(filter(runs, history_stages))
         self.stages = Stages(tuple(filter(runs, block_stages)), history)
 
-    def begin(self, trace: Trace | None = None) -> "Exchange":
-        """`trace` holds what only the caller knows: an id, the time, the path and the user."""
-        return Exchange(self, trace or Trace())
+    def begin(self, trace: Trace | None = None, is_brief: bool = False) -> "Exchange":
+        """`trace` holds what only the caller knows: an id, the time, the path and the user.
+
+        A brief trace gets its figures, and none of the explanation that a reader would want.
+        """
+        return Exchange(self, trace or Trace(), is_brief)
 
     def optimize(self, body: bytes, route: Route, context: Context) -> "Exchange":
         """Begins an exchange, and optimises its request."""
@@ -80,7 +83,8 @@ class Exchange:
     steps may use the store, so a server runs them on a thread.
     """
 
-    def __init__(self, engine: Engine, trace: Trace) -> None:
+    def __init__(self, engine: Engine, trace: Trace, is_brief: bool = False) -> None:
+        self._is_brief = is_brief
         self.id = trace.id
         self.body = b""  # for the wire; the very object that came in, if nothing has changed
         self.edits: Sequence[Edit] = ()  # that turn `original` into what is sent
@@ -254,7 +258,7 @@ class Exchange:
         with self._lock:
             undescribed, self._undescribed = self._undescribed, None
             if undescribed:
-                self._pending = report(self._trace, *undescribed)
+                self._pending = report(self._trace, *undescribed, self._is_brief)
 
     def _finish_refresh(self, idle: IdleCache, reply: Reply) -> None:
         self._engine.accountant.settle_refresh(self._trace, idle.pending, reply, idle.used_at)

@@ -7,7 +7,7 @@ user's own. Cache rules come from the providers' documentation.
 import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from datetime import UTC, date, datetime, time
+from datetime import UTC, date, datetime
 from typing import NamedTuple
 
 from pydantic import BaseModel, NonNegativeFloat, NonNegativeInt, PositiveInt
@@ -21,6 +21,7 @@ from .usage import Billing, Usage
 
 _HOUR = 3600
 _DAY = 24 * _HOUR
+_EPOCH = date(1970, 1, 1)
 _REMEMBERED = 1000
 _PRICE_STEP = 1800  # seconds. Prices that depend on the time of day change on the half hour.
 _ANYWHERE = ("global", "not_available")
@@ -65,7 +66,12 @@ class Cost(BaseModel, frozen=True):
         return self.input + self.cache_read + self.cache_write + self.output
 
     def __add__(self, other: "Cost") -> "Cost":
-        return Cost(**{tier: usd + getattr(other, tier) for tier, usd in self})
+        return Cost(
+            input=self.input + other.input,
+            cache_read=self.cache_read + other.cache_read,
+            cache_write=self.cache_write + other.cache_write,
+            output=self.output + other.output,
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,6 +104,16 @@ class Model:
         return self.lifetime != _DAY
 
     def cost(self, usage: Usage) -> Cost | None:
+        if (parts := self._parts(usage)) is None:
+            return None
+        return Cost(input=parts[0], cache_read=parts[1], cache_write=parts[2], output=parts[3])
+
+    def usd(self, usage: Usage) -> float | None:
+        """The total of `cost`, which is several times as quick without the parts."""
+        parts = self._parts(usage)
+        return None if parts is None else parts[0] + parts[1] + parts[2] + parts[3]
+
+    def _parts(self, usage: Usage) -> tuple[float, float, float, float] | None:
         rates = self.rates
         if self.surcharge and usage.prompt > self.surcharge[0]:
             rates = self.surcharge[1]
@@ -105,11 +121,11 @@ class Model:
             return None
         long = min(usage.cache_write_long, usage.cache_write)
         writes = (usage.cache_write - long) * rates.cache_write + long * rates.cache_write_long
-        return Cost(
-            input=usage.input * rates.input / 1e6,
-            cache_read=usage.cache_read * rates.cache_read / 1e6,
-            cache_write=writes / 1e6,
-            output=usage.output * rates.output / 1e6,
+        return (
+            usage.input * rates.input / 1e6,
+            usage.cache_read * rates.cache_read / 1e6,
+            writes / 1e6,
+            usage.output * rates.output / 1e6,
         )
 
     def in_input_tokens(self, usd: float) -> float:
@@ -145,7 +161,7 @@ class PriceList:
         self._today = today if callable(today) else lambda: today
         self._overrides = overrides or {}
         self._aliases = aliases or {}
-        self._known = Bounded[tuple[str, Terms, datetime], Model](_REMEMBERED)
+        self._known = Bounded[tuple[str, Terms, float], Model](_REMEMBERED)
         self._loading = threading.Lock()
 
     @property
@@ -179,6 +195,8 @@ class PriceList:
         if asked.name in self._aliases or requested.has_stated_prices:
             # The user has said what this name costs, and only another model's step is not that.
             name = name if billing.steps else asked.name
+        if name == asked.name and requested.rates:
+            return requested
         served = self._model(name, terms, at)
         if served.rates and served.listed_as != requested.listed_as:
             return served
@@ -190,20 +208,21 @@ class PriceList:
         return requested  # whose name may say more than the reply's, such as a region
 
     def _model(self, name: str, terms: Terms, at: float | None) -> Model:
-        key = (name, terms, self._moment(at))
+        key = (name, terms, moment := self._moment(at))
         found = self._known.get(key)
         if found is None:
             with self._loading:
-                self._known.put(key, found := self._look_up(*key))
+                found = self._look_up(name, terms, datetime.fromtimestamp(moment, UTC))
+                self._known.put(key, found)
         return found
 
-    def _moment(self, at: float | None) -> datetime:
-        noon = datetime.combine(self.today, time(12), UTC)
+    def _moment(self, at: float | None) -> float:
+        noon = (self.today - _EPOCH).days * _DAY + _DAY / 2
         if at is None:
             return noon
-        if abs(at - noon.timestamp()) > 2 * _DAY:  # another day's request, at today's prices
-            at = noon.timestamp() - _DAY / 2 + at % _DAY
-        return datetime.fromtimestamp(at - at % _PRICE_STEP, UTC)
+        if abs(at - noon) > 2 * _DAY:  # another day's request, at today's prices
+            at = noon - _DAY / 2 + at % _DAY
+        return at - at % _PRICE_STEP
 
     def _look_up(self, name: str, terms: Terms, at: datetime) -> Model:
         real = self._aliases.get(name, name)

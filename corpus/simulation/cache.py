@@ -10,7 +10,8 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from heapq import merge
+from itertools import islice, repeat
 from typing import NamedTuple
 
 from ...pipeline.dialects.contract import PartKind, as_object
@@ -191,10 +192,11 @@ def _marked(prompt: Prompt, end_mark: int, model: Model) -> _Plan:
     blocks = prompt.blocks
     lifetimes = {at: blocks[at].mark for at in prompt.marked}
     marks = list((lifetimes | ({len(blocks) - 1: end_mark} if end_mark else {})).items())
-    searched = [(at, 0) for at, _ in marks[-1:]]
-    for at, lifetime in marks:  # a long mark can't build on a short entry
-        searched += ((place, lifetime) for place in _looking_back(blocks, at, model.look_back))
-    return _Plan(sorted(searched, reverse=True), marks)
+    # A long mark can't build on a short entry.
+    searched = (
+        zip(_looking_back(blocks, at, model.look_back), repeat(lifetime)) for at, lifetime in marks
+    )
+    return _Plan(merge([(at, 0) for at, _ in marks[-1:]], *searched, reverse=True), marks)
 
 
 def _looking_back(blocks: Sequence[Segment], mark: int, reach: int) -> Iterator[int]:

@@ -61,8 +61,8 @@ def _priced(charges: Sequence[Charge], tier: str, prices: PriceList) -> Iterator
         wanted = prices.model(name, tier=tier or own)
         models[name, own] = prices.model(name, tier=own) if wanted.doubt else wanted
     for charge in charges:
-        if cost := models[charge.model, charge.tier].cost(charge.usage):
-            yield cost.total + charge.extra_usd
+        if (usd := models[charge.model, charge.tier].usd(charge.usage)) is not None:
+            yield usd + charge.extra_usd
 
 
 def opening_of(charges: Sequence[Charge]) -> int:

@@ -19,14 +19,14 @@ class Bill:
 
     def cost_with(self, usage: Usage) -> float | None:
         """What the reply would have cost, had the conversation's own step used this."""
-        actual, other = self.model.cost(self.usage), self.model.cost(usage)
+        actual, other = self.model.usd(self.usage), self.model.usd(usage)
         if self.cost is None:
             return None
         if actual is None or other is None:  # the provider stated a cost, and no price is known
             return self.cost.total
         # What a provider charges less than its list, it would have charged less for this too.
-        share = self.cost.total / actual.total if self.cost.total < actual.total else 1
-        return self.cost.total + share * (other.total - actual.total)
+        paid = self.cost.total
+        return paid + (paid / actual if paid < actual else 1) * (other - actual)
 
 
 def bill_for(prices: PriceList, asked: Model, usage: Usage, billing: Billing, at: float) -> Bill:
@@ -43,7 +43,7 @@ def bill_for(prices: PriceList, asked: Model, usage: Usage, billing: Billing, at
     if not steps:
         charged = [(model, usage)]
     costs = [by.cost(used) for by, used in charged]
-    listed = sum(filter(None, costs), _NOTHING + _fees(model, billing))
+    listed = sum(filter(None, costs), _fees(model, billing))
     own = billing.own_usage or usage
     if billing.reported_usd is not None and not model.has_stated_prices:
         return Bill(model, own, _shared_out(billing.reported_usd, listed, usage))
@@ -62,7 +62,7 @@ def _fees(model: Model, billing: Billing) -> Cost:
     if model.searches_billed_once and uses.get("web_search"):
         uses["web_search"] = 1
     usd = sum(model.fees.get(tool, 0) * count for tool, count in uses.items())
-    return _NOTHING.model_copy(update={"output": usd})
+    return _NOTHING.model_copy(update={"output": usd}) if usd else _NOTHING
 
 
 def _doubts(model: Model, billing: Billing) -> list[str]:

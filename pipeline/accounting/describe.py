@@ -18,7 +18,9 @@ from ..wire.splice import Edit
 from .pending import Pending
 
 
-def report(trace: Trace, rewrite: Rewrite, edits: list[Edit]) -> Pending | None:
+def report(
+    trace: Trace, rewrite: Rewrite, edits: list[Edit], is_brief: bool = False
+) -> Pending | None:
     """Fills the trace in. There is nothing pending on a route that generates nothing."""
     new, view = rewrite.new_records, rewrite.view
     saved = view.saved()
@@ -27,11 +29,6 @@ def report(trace: Trace, rewrite: Rewrite, edits: list[Edit]) -> Pending | None:
     trace.conversation = rewrite.past.conversation
     trace.group = rewrite.state.group
     trace.outcome = "optimized" if edits else "verbatim"
-    trace.stages = rewrite.log.traces()
-    trace.spans = [
-        Span(start, end, cause, record, record is None or record in new)
-        for start, end, _, cause, record in sorted(edits, key=lambda edit: edit[:2])
-    ]
     trace.saved_by_stage, trace.tokens_saved = dict(saved), saved.total()
     trace.drift = max((record.drift for record in new.values() if not record.observed), default=0)
     trace.conversation_drift = rewrite.state.drift
@@ -42,7 +39,8 @@ def report(trace: Trace, rewrite: Rewrite, edits: list[Edit]) -> Pending | None:
     recalled = {key for key, record in new.items() if record.asked_back}
     items = view.items if recalled else ()
     trace.recalls = len({item.placed.result for item in items if item.block.key in recalled})
-    trace.reason = _reason(trace, rewrite)
+    if not is_brief:
+        _explain(trace, rewrite, edits)
     if rewrite.options.mode is Mode.OBSERVE:
         trace.observed = [key for key, record in new.items() if record.observed]
         trace.would_save_tokens = view.saved(observed=True).total()
@@ -52,10 +50,21 @@ def report(trace: Trace, rewrite: Rewrite, edits: list[Edit]) -> Pending | None:
         return None
     if _quotes_marker(rewrite.request):
         trace.warnings.append("a thinwire marker is in a tool call's input")
-    trace.context = context_of(rewrite.request)
-    trace.repeated_calls = repeated_calls(rewrite.request)
     trace.pause_seconds = rewrite.cache.idle
     return _pending(rewrite)
+
+
+def _explain(trace: Trace, rewrite: Rewrite, edits: list[Edit]) -> None:
+    """What is there for a reader alone: no cost and no later decision depends on it."""
+    trace.stages = rewrite.log.traces()
+    trace.spans = [
+        Span(start, end, cause, record, record is None or record in rewrite.new_records)
+        for start, end, _, cause, record in sorted(edits, key=lambda edit: edit[:2])
+    ]
+    trace.reason = _reason(trace, rewrite)
+    if trace.kind == "turn":
+        trace.context = context_of(rewrite.request)
+        trace.repeated_calls = repeated_calls(rewrite.request)
 
 
 def _reason(trace: Trace, rewrite: Rewrite) -> str:
