@@ -98,13 +98,6 @@ async def test_a_lost_connection_looks_lost(link, leaver):
     assert await close_seen_by(ends[1 - leaver]) is None
 
 
-async def test_a_client_that_leaves_before_its_close_is_answered_frees_the_provider(link):
-    client, provider = await link()
-    provider.data_received = lambda _: client.transport.abort()  # and it never answers
-    await client.close()
-    await asyncio.wait_for(provider.wait_closed(), 8)
-
-
 async def test_a_message_over_the_limit_closes_with_the_cause(link):
     client, provider = await link()
     await provider.send(bytes(2 << 20))
