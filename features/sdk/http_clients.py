@@ -8,7 +8,7 @@ httpx2 or httpx, and thinwire depends on neither, so the classes are made for th
 import asyncio
 import sys
 from collections.abc import AsyncIterator, Callable, Iterator
-from functools import cache
+from functools import cache, partial
 from types import ModuleType
 from typing import Any, TypeVar
 
@@ -20,6 +20,7 @@ from .calls import Hook, SdkCall
 Result = TypeVar("Result")
 
 _LIBRARIES = ("httpx2", "httpx")
+_BEGUN = "thinwire.call"  # the extension of a request that is optimised already
 
 
 def hooked(inner: Any, hook: Hook, owner: object = None) -> Any:
@@ -31,6 +32,13 @@ def hooked(inner: Any, hook: Hook, owner: object = None) -> Any:
             if isinstance(inner, theirs):
                 return _joined(ours, theirs)(library, inner, hook, owner)
     raise UserError(f"the SDK's HTTP client is a {type(inner).__name__}, and not one of httpx")
+
+
+def optimize_in_place(http_client: Any, request: Any) -> None:
+    """Ahead of `send`, for an SDK that is about to sign the request."""
+    if isinstance(http_client, _Hooked) and (call := http_client._begin(request)):
+        vars(request).update(vars(http_client._prepared(call, request)))
+        request.extensions[_BEGUN] = call
 
 
 @cache
@@ -62,6 +70,12 @@ class _Hooked:
             return None
         return SdkCall(self._hook, route, request.url.host, target, request.headers.multi_items())
 
+    def _optimized(self, request: Any) -> tuple[SdkCall | None, Any]:
+        if call := request.extensions.pop(_BEGUN, None):
+            return call, request
+        call = self._begin(request)
+        return call, self._prepared(call, request) if call else request
+
     def _prepared(self, call: SdkCall, request: Any) -> Any:
         """A new request, since an SDK may send the one that it has built again."""
         prepared = call.prepare(request.read())
@@ -89,12 +103,11 @@ class _Hooked:
 
 class _SyncHooked(_Hooked):
     def send(self, request: Any, *, stream: bool = False, **options: Any) -> Any:
-        call = self._begin(request)
+        (call, request), response = self._optimized(request), None
         if call is None:
             return self.inner.send(request, stream=stream, **options)
-        response = None
         try:
-            response = self.inner.send(self._prepared(call, request), stream=True, **options)
+            response = self.inner.send(request, stream=True, **options)
             self._tap(call, response, _SyncBody, self._library.SyncByteStream)
             if not stream:
                 response.read()
@@ -114,10 +127,9 @@ class _SyncHooked(_Hooked):
 
 class _AsyncHooked(_Hooked):
     async def send(self, request: Any, *, stream: bool = False, **options: Any) -> Any:
-        call = self._begin(request)
+        (call, request), response = await off_the_loop(partial(self._optimized, request)), None
         if call is None:
             return await self.inner.send(request, stream=stream, **options)
-        request, response = await _off_the_loop(lambda: self._prepared(call, request)), None
         try:
             response = await self.inner.send(request, stream=True, **options)
             self._tap(call, response, _AsyncBody, self._library.AsyncByteStream)
@@ -127,10 +139,10 @@ class _AsyncHooked(_Hooked):
             call.fail(error)
             if response is not None:
                 await response.aclose()
-            await _off_the_loop(call.end)
+            await off_the_loop(call.end)
             raise
         if response.is_closed:
-            await _off_the_loop(call.end)
+            await off_the_loop(call.end)
         return response
 
     async def aclose(self) -> None:
@@ -176,17 +188,17 @@ class _AsyncBody(_Body):
                 yield chunk
         except Exception as error:
             self._call.fail(error)
-            await _off_the_loop(self._call.end)
+            await off_the_loop(self._call.end)
             raise
 
     async def aclose(self) -> None:
         try:
             await self._inner.aclose()
         finally:
-            await _off_the_loop(self._call.end)
+            await off_the_loop(self._call.end)
 
 
-async def _off_the_loop(work: Callable[[], Result]) -> Result:
+async def off_the_loop(work: Callable[[], Result]) -> Result:
     """It runs to its end even if the task is cancelled."""
     try:
         running = asyncio.get_running_loop().run_in_executor(None, work)

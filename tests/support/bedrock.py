@@ -50,7 +50,7 @@ class Bedrock(ScriptedModel):
 
     async def _serve(self, request):
         body = await request.read()
-        if not self._is_authentic(request, body):
+        if not self.is_authentic(request, body):
             self.refused.append(request.raw_path)
             headers = {"x-amzn-errortype": "InvalidSignatureException"}
             return web.json_response({"message": "Bad signature."}, status=403, headers=headers)
@@ -77,7 +77,7 @@ class Bedrock(ScriptedModel):
             step = next(iter(self.steps[len(self.results) :]), None)
         return _messages_reply("claude", f"toolu_{len(self.results)}", step)
 
-    def _is_authentic(self, request, body):
+    def is_authentic(self, request, body):
         headers = request.headers
         found = _AUTHORIZATION.fullmatch(headers.get("authorization", ""))
         if not found or found[1] not in self.secrets:

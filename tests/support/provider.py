@@ -45,10 +45,14 @@ class Provider:
         )
         if self.handler:
             return await self.handler(request)
-        reply, events = _replies(request.path)
-        if b'"stream":true' not in body.replace(b": ", b":"):
-            return web.json_response(reply | self.extra)
-        return web.Response(body=event_stream(events), content_type="text/event-stream")
+        return plain_answer(request.path, body, self.extra)
+
+
+def plain_answer(path, body, extra=None):
+    reply, events = _replies(path)
+    if b'"stream":true' not in body.replace(b": ", b":"):
+        return web.json_response(reply | (extra or {}))
+    return web.Response(body=event_stream(events), content_type="text/event-stream")
 
 
 def event_stream(events):
