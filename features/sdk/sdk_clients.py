@@ -16,7 +16,7 @@ def wrapped(client: Any, hook: Hook) -> Any:
     if classes & {"anthropic._base_client.BaseClient", "openai._base_client.BaseClient"}:
         result = client.with_options(http_client=hooked(client._client, hook))
         if hasattr(client, "aws_region") or getattr(client, "_provider_runtime", None):
-            result.__class__ = _signing_last(type(result))
+            result.__class__ = _signing_last(result.__class__)
         return result
     if "google.genai.client.Client" in classes:
         return _wrapped_google(client, hook)

@@ -93,7 +93,10 @@ def completion(call_id, call):
 REPLIES = {"/messages": message, "/responses": response, "/chat/completions": completion}
 
 
-@pytest.mark.parametrize("name", ["OpenAI Agents SDK", "Pydantic AI", "LangChain", "LiteLLM"])
+NAMES = ["OpenAI Agents SDK", "Pydantic AI", "LangChain", "LangChain with Claude", "LiteLLM"]
+
+
+@pytest.mark.parametrize("name", NAMES)
 async def test_a_recipe_cuts_recalls_and_is_priced(name, desk, python):
     model = await desk.network.serve(Builder())
     urls = {"ANTHROPIC_BASE_URL": model.url, "OPENAI_BASE_URL": f"{model.url}/v1"}

@@ -8,7 +8,7 @@ from tests.support.bedrock import API_KEY, AWS, BOTO, CONVERSE, KEY_ID, ORDERS, 
 from tests.support.desk import LOG, write
 from tests.support.dialects import outputs_in
 from tests.support.gateway import THINWIRE
-from tests.support.scripted_model import FINAL
+from tests.support.scripted_model import FINAL, _text
 from tests.support.socket_model import SocketModel
 
 pytestmark = pytest.mark.slow
@@ -39,6 +39,24 @@ async def test_codex_keeps_one_history_across_a_dropped_websocket(desk):
     traces = await turns(desk)
     assert len({trace["conversation"] for trace in traces}) == 1
     assert sum(bool(trace["cost_usd"]) for trace in traces) == 4 == len(traces) - 1
+
+
+async def test_codex_sends_fewer_bytes_and_keeps_its_forms_when_it_falls_back_to_http(desk):
+    codex = desk.install("codex")
+    direct, through = [
+        await desk.network.serve(SocketModel(*BUILDS, drops=[4], connections=1)) for _ in range(2)
+    ]
+    alone = await desk.run(codex, "-c", f'openai_base_url="{direct.url}/v1"', *CODEX)
+    run = await desk.exec(through, codex, *CODEX)
+
+    assert alone.stdout.strip() == run.stdout.strip() == FINAL, alone.stderr + run.stderr
+    assert len(direct.messages) == len(through.messages) == 4 and len(through.turns) == 2
+    before, after = (sum(map(len, model.messages)) for model in (direct, through))
+    print(f"{before:,} bytes direct, {after:,} through thinwire")
+    assert after < before - len(LOG)
+    over_socket = results(through.histories[-1])
+    assert len(over_socket) == 2 and list(map(_text, over_socket)) == through.results[:2]
+    assert len({trace["conversation"] for trace in await turns(desk)}) == 1
 
 
 async def test_codex_stops_at_a_spent_budget(desk):
