@@ -100,13 +100,14 @@ function axes({ width, height, slot, step, ticks, x, y }, points, tickFormat) {
     ];
   });
   const room = 7 * Math.max(...points.map((point) => point.tick.length));
-  const least = Math.max(1, (room + 40) / slot);
-  const every = points[0].number ? roundStep(least) : Math.ceil(least);
+  const every = roundStep(Math.max(1, (room + 40) / slot));
+  let free = 0; // where there is room for the next label
   const labels = points.map((point, index) => {
     const middle = x(index) + slot / 2;
-    const isDue = (point.number ?? index) % every === 0 && point.tick !== points[index - every]?.tick;
-    const isShown = isDue && middle + room / 2 <= width;
-    return isShown && svg("text", { x: middle, y: height - 5, "text-anchor": "middle" }, point.tick);
+    const isDue = point.number ? point.number % every === 0 : point.tick !== points[index - 1]?.tick && middle >= free;
+    if (!isDue || middle + room / 2 > width) return null;
+    free = middle + room + 24;
+    return svg("text", { x: middle, y: height - 5, "text-anchor": "middle" }, point.tick);
   });
   return [lines, labels];
 }

@@ -89,7 +89,7 @@ function contextCard(route, turns, total, threshold, sources) {
   const label = "Context by turn";
   const notes = [
     turns.length < total && `These are the last ${f.count(turns.length)} turns.`,
-    sources ? "Tokens as the client sent them, before thinwire's changes. The legend counts the last turn." : "The solid part of a bar is the provider's count of tokens.",
+    sources ? "Tool results only, in tokens as the client sent them, before thinwire's changes. The legend counts the last turn." : "The solid part of a bar is the provider's count of tokens.",
     sources?.names.length === 0 ? `No ${sources.split} were noted for this conversation.` : "The split is estimated from sizes.",
   ];
   return w.card(

@@ -66,6 +66,9 @@ export function timeLabel(step) {
   return clock(step >= 60 ? MINUTE : SECOND);
 }
 
+/** For the axis under `points`. Over several days, it marks where each one starts. */
+export const tickLabel = (step, points) => timeLabel(points.at(-1).at - points[0].at > 2 * 86400 ? 86400 : step);
+
 /** Of a trace or a conversation. */
 export function savedUsd({ cost_usd, direct_cost_usd }) {
   return cost_usd == null || direct_cost_usd == null ? null : direct_cost_usd - cost_usd;

@@ -7,12 +7,12 @@ import * as w from "./widgets.js";
 
 export const causeOf = ({ cause, changed }) => [w.prose(`${f.sentence(cause)}.`), changed && [" ", w.prose(changed)]];
 
-/** A remedy is not repeated from the row above. */
+/** Each remedy is given once, with the first miss that it would help. */
 export function missTable(traces) {
   const digits = f.digitsFor(traces.map((trace) => trace.cache_miss.cost_usd));
   const cause = (trace) => {
     const { remedy } = trace.cache_miss;
-    const isNew = traces[traces.indexOf(trace) - 1]?.cache_miss.remedy !== remedy;
+    const isNew = traces.find((other) => other.cache_miss.remedy === remedy) === trace;
     return [h("a.row", { href: requestLink(trace) }, causeOf(trace.cache_miss)), isNew && h("p.muted.remedy", w.prose(remedy))];
   };
   const columns = {

@@ -4,7 +4,7 @@ import { get } from "./api.js";
 import * as f from "./format.js";
 
 const CLIENTS = new Map(
-  Object.entries({ claude: "Claude Code", codex: "Codex", gemini: "Gemini CLI", opencode: "OpenCode" }),
+  Object.entries({ claude: "Claude Code", codex: "Codex", gemini: "Gemini CLI", opencode: "opencode" }),
 );
 
 export const clientName = (client) => CLIENTS.get(client) ?? client;

@@ -85,10 +85,10 @@ function stepName(step) {
 
 function spend({ timeline, stats }) {
   if (!timeline) return w.nothing(`Nothing to draw: ${stats.cost_reason ?? "the traces of these requests have expired"}.`);
-  const label = f.timeLabel(timeline.step ?? 1);
+  const [label, tick] = [f.timeLabel(timeline.step ?? 1), f.tickLabel(timeline.step ?? 1, timeline.points)];
   const points = withGaps(timeline).map(({ at, id, requests = 0, saved = 0, ...costs }) => ({
     values: { ...costs, ...savingValues(saved) },
-    tick: label(at),
+    tick: tick(at),
     title: id ? f.moment(at) : `${label(at)} · ${f.plural(requests, "request")}`,
     href: id && requestLink({ id }),
   }));

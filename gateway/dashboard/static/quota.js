@@ -16,7 +16,7 @@ function windowCard({ dialect, window, used_percent, resets_at, at, step, points
   const length = window.replace(/^7d/, "weekly").replace(/^(\d+)([mhd])/, (_, n, unit) => `${n}-${UNITS[unit]}`);
   const label = `${PROVIDERS[dialect] ?? dialect}: ${length.replaceAll("_", " ")} quota`;
   const reset = resets_at && `${resets_at * 1000 > Date.now() ? "resets" : "was reset"} ${f.minute(resets_at)}`;
-  const time = f.timeLabel(step);
+  const time = f.tickLabel(step, points);
   const bars = withGaps({ step, points }).map((point) => ({ values: { quota: point.used_percent }, tick: time(point.at), title: f.minute(point.at) }));
   const [picture] = chart({ label, series: SERIES, points: bars, format: f.percent, tickFormat: (n) => `${n}%`, height: 130, ceiling: 100 });
   return w.card(label, w.dotted(`${f.count(used_percent)}% used at ${f.minute(at)}`, reset), picture);

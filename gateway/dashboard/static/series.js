@@ -61,18 +61,18 @@ export function contextOf(trace) {
   return { ...parts, saved };
 }
 
-/** The series of a context that is split among these tools or files, with their `latest` tokens. */
+/** The series of tool results that are split among these tools or files, with their `latest` tokens. */
 export function sourceSeries(names, latest, shorten) {
   const named = names.map((name, index) => ({ key: `source${index}`, label: shorten(name), title: name }));
-  const all = [...named, { key: "tools", label: "Other results" }, { key: "unseen", label: "Not tool results" }];
+  const all = [...named, { key: "unseen", label: "Other results" }];
   return all.map((one) => ({ ...one, total: compact(Math.round(latest[one.key] ?? 0)) }));
 }
 
 /** For `sourceSeries`. `sizes` has the estimated tokens of each name. */
 export function sourcesOf(trace, sizes = []) {
-  const { whole, scale } = measure(trace);
+  const { scale } = measure(trace);
   const results = (trace.context.results ?? 0) * scale;
   const named = Object.fromEntries(sizes.map((size, index) => [`source${index}`, size * scale]));
   const others = Math.max(0, Math.round(results - sum(Object.values(named))));
-  return { unseen: Math.max(0, whole - results), tools: others, ...named };
+  return { unseen: others, ...named };
 }

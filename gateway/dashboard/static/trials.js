@@ -37,7 +37,7 @@ function arms(report) {
   const bar = (arm) => w.meter(arm.cost_per_solved_usd, Math.max(...costs), arm.name === report.baseline ? "is-tools" : "is-cost");
   const columns = {
     Arm: (arm) => h("div.story.name", h("span.clipped", arm.name), arm.name === report.baseline && w.badge("baseline")),
-    "": (arm) => (arm.cost_per_solved_usd == null ? h("span.muted", arm.reason) : bar(arm)),
+    "?": (arm) => (arm.cost_per_solved_usd == null ? h("span.muted", arm.reason) : bar(arm)),
     ">Per solved task": (arm) => f.money(arm.cost_per_solved_usd, f.digitsFor(costs)),
     ">Solved": solvedOf,
     ">Cost?": (arm) => f.money(arm.cost_usd),

@@ -20,7 +20,9 @@ export function welcome(status) {
           "export THINWIRE_TOKEN=TOKEN",
           "thinwire exec -- claude",
         ])
-      : way("Run an agent through thinwire", "`thinwire install` does this for you in every new shell.", ["thinwire exec -- claude"]),
+      : way("Send your coding clients through thinwire", "Then start one in a new terminal. For a single run, use `thinwire exec -- claude`.", [
+          "thinwire install",
+        ]),
     way(
       "Or point any client at the gateway",
       `The client's API key passes through, and is never stored.${ownToken}`,

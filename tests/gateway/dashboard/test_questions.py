@@ -16,6 +16,7 @@ from tests.support.conversation import Conversation
 from tests.support.gateway import THINWIRE, thinwire
 from tests.support.samples import source
 from tests.support.traces import turn, with_json
+from tests.support.trial import Workshop, agent
 from thinwire.gateway.reports.advice import PricedLever, Tuning, tuning_file
 from thinwire.pipeline.ledger.records import Record
 from thinwire.pipeline.ledger.store import Batch
@@ -159,7 +160,9 @@ async def test_from_a_named_conversation_to_its_files_and_a_diff_to_take_away(ga
         await expect(change.locator(".diff")).to_contain_text("unchanged]")
         for line in await change.locator("tbody tr:has(.text:nth-child(4))").all():
             *left, right = await line.locator(".text").all_text_contents()
-            if not right.startswith("["):
+            if not right:  # an empty line has lost its number
+                assert left[0].endswith("→")
+            elif not right.startswith("["):
                 assert re.findall(r"\w+", right) == re.findall(r"\w+", left[0])
         assert await copied(page, "Copy what came in") == changed
         assert (
@@ -199,7 +202,8 @@ async def test_figures_say_what_they_are_and_fit_a_phone(gateway, provider, home
     provider.handler = refuse
     refused = await gateway.send(Conversation())
     lever = PricedLever(
-        name="compaction", client="claude", summary="Compact sooner", state="recommended",
+        name="deny:mcp__atlassian__search_confluence_pages", client="claude",
+        summary="Deny the tool", state="recommended",
         bill_saved=14.2, risk="details are lost",
     )  # fmt: skip
     tuning_file(home).write_text(
@@ -215,7 +219,7 @@ async def test_figures_say_what_they_are_and_fit_a_phone(gateway, provider, home
         await expect(row(card(page, "Spend by project"), "plan")).to_contain_text("≈ $2.00")
         await expect(row(dearest, "watched")).to_contain_text("would save $0.25")
         await expect(card(page, "What would save more")).to_contain_text(
-            re.compile("Compact.*14.2%")
+            re.compile("Deny the tool.*14.2%")
         )
         await expect(card(page, "Claude: weekly quota")).to_contain_text("12% used")
         await (hours := card(page, "Claude: 5-hour quota")).locator(".chart").press("Home")
@@ -242,11 +246,12 @@ async def test_figures_say_what_they_are_and_fit_a_phone(gateway, provider, home
         changes = re.compile("1,234 tokens fewer.*pruned whole.*asks the provider to clear")
         await expect(card(page, "What changed")).to_contain_text(changes)
 
-        await page.set_viewport_size({"width": 360, "height": 740})
         lists = ("", "spend", "conversations", "requests", "requests?show=misses")
         for route in (*lists, "conversations/c1", f"requests/{pruned.id}"):
             await go(page, route)
-            assert await page.evaluate(OVERFLOWING) == 0, route
+            for width in (360, 768, 1024):
+                await page.set_viewport_size({"width": width, "height": 740})
+                assert await page.evaluate(OVERFLOWING) == 0, (route, width)
 
     printed = (await thinwire("trace", pruned.id, "--diff")).stdout
     assert "abababababab (new: prune)" in printed
@@ -311,3 +316,18 @@ async def test_a_teams_administrator_and_its_members(start_gateway, provider):
     denied = await thinwire("dashboard", "--port", "0", env=member | {"THINWIRE_TOKEN": "x"})
     assert (denied.status, denied.stdout) == (2, "")
     assert "Set THINWIRE_TOKEN" in denied.stderr
+
+
+async def test_what_a_trial_found(gateway, provider, tmp_path):
+    workshop = Workshop.at(tmp_path / "workshop", provider)
+    workshop.tasks({}, {"name": "unsolved", "command": agent("pass")})
+    report = await workshop.run()
+
+    async with dashboard(gateway.url, viewport={"width": 360, "height": 740}) as page:
+        await page.get_by_role("link", name="Trials").click()
+        for arm in report.arms:
+            listed = row(card(page, "Cost per solved task"), arm.name)
+            await expect(listed).to_contain_text(f"${arm.cost_per_solved_usd:.4f}1 of 2")
+        await expect(row(card(page, "By task"), "unsolved")).to_contain_text("0 of 1")
+        assert not re.search("NaN|undefined|null", await page.locator("main").inner_text())
+        assert await page.evaluate(OVERFLOWING) == 0
