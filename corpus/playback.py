@@ -5,6 +5,7 @@ import io
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
+from urllib.parse import quote
 
 import aiohttp
 
@@ -13,7 +14,7 @@ from ..gateway.clock import REPLAY_HEADER
 from ..gateway.config.home import Home
 from ..gateway.config.settings import Settings
 from ..gateway.errors import UserError
-from ..gateway.headers import TRACE_HEADER
+from ..gateway.headers import CLIENT_HEADER, PROJECT_HEADER, TRACE_HEADER
 from ..gateway.recording.log import make_logger
 from ..gateway.server import Gateway, running
 from ..pipeline.trace import Trace
@@ -116,6 +117,8 @@ class _Client:
 
     async def _send(self, cue: Cue, key: str) -> Trace:
         headers = {"content-type": "application/json", "x-api-key": key}
+        name = quote(cue.name.removesuffix(".json"), errors="replace")  # for the dashboard
+        headers |= {CLIENT_HEADER: _PROJECT, PROJECT_HEADER: name}
         if cue.context.is_subagent:
             headers["x-claude-code-agent-id"] = "replay"
         if cue.context.subscription:
