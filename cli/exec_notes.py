@@ -20,8 +20,8 @@ from .config import without_tokens
 from .output import harmless, money
 
 SUBSCRIPTION_TERMS = (
-    "A subscription login works, but its terms may restrict proxies. Anthropic's don't say"
-    " whether your own counts. An API key raises no such question."
+    "A subscription login works, but its terms may restrict proxies, even your own."
+    " An API key raises no such question."
 )
 _MAX_PROBLEMS = 3
 

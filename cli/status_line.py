@@ -87,4 +87,4 @@ def _duration(seconds: float) -> str:
 
 def _dollars(usd: float) -> str:
     """In whole cents, unless that would hide it."""
-    return money(usd) if usd < 0.01 else f"${usd:,.2f}"
+    return money(usd) if 0 < round(usd, 4) < 0.01 else f"${usd:,.2f}"
