@@ -28,7 +28,8 @@ from .pipeline.options import Context
 from .pipeline.trace import Trace
 from .stages.contract import Mode
 
-Body = TypeVar("Body", bytes, dict[str, Any])
+Body = TypeVar("Body", bytes, bytearray, str, dict[str, Any])
+Written = TypeVar("Written", bytes, bytearray, str)
 ModeName = Literal["observe", "lossless", "balanced", "max"]
 
 _TRIM_SECONDS = 600
@@ -98,7 +99,9 @@ class Optimizer:
         self._engine = assemble(options, settings.prices(), store, home=config.home)
 
     @overload
-    def optimize(self, body: bytes, path: str, *, user: str = "") -> OptimizedRequest[bytes]: ...
+    def optimize(
+        self, body: Written, path: str, *, user: str = ""
+    ) -> OptimizedRequest[Written]: ...
 
     @overload
     def optimize(
@@ -106,7 +109,7 @@ class Optimizer:
     ) -> OptimizedRequest[dict[str, Any]]: ...
 
     def optimize(
-        self, body: bytes | Mapping[str, Any], path: str, *, user: str = ""
+        self, body: bytes | bytearray | str | Mapping[str, Any], path: str, *, user: str = ""
     ) -> OptimizedRequest[Any]:
         """`path` is the provider's, such as `/v1/messages`, or the whole URL.
 
@@ -185,20 +188,24 @@ class Optimizer:
                 self._storage.enforce_bounds(self._config.settings)
 
 
-def _optimized(
-    body: bytes | Mapping[str, Any], exchange: Exchange, route: Route, context: Context
-) -> Any:
+def _optimized(body: object, exchange: Exchange, route: Route, context: Context) -> Any:
     """The body to send, of the same type as `body`."""
+    if isinstance(body, str):
+        data = body.encode(errors="surrogatepass")
+        return _optimized(data, exchange, route, context).decode(errors="surrogatepass")
+    if isinstance(body, bytes | bytearray):
+        exchange.optimize(bytes(body), route, context)
+        return exchange.body if isinstance(body, bytes) else bytearray(exchange.body)
     arguments = SdkArguments()
     try:
-        data = body if isinstance(body, bytes) else arguments.to_json(body)
+        data = arguments.to_json(body)
     except (TypeError, ValueError, RuntimeError) as error:
         # json names the type that it refuses. Other messages could quote the prompt.
         cause = error if isinstance(error, TypeError) else type(error).__name__
         exchange.pass_on(b"", route, f"the body cannot be written as JSON: {cause}")
         return dict(body) if isinstance(body, Mapping) else body
     exchange.optimize(data, route, context)
-    return exchange.body if isinstance(body, bytes) else arguments.from_json(exchange.body)
+    return arguments.from_json(exchange.body)
 
 
 def _settings(chosen: Mapping[str, object]) -> Settings:

@@ -40,3 +40,16 @@ def test_bytes_and_files_come_back_and_the_forms_stay(data):
     assert second.body["messages"][0]["content"][0]["source"]["data"] is data
     assert result_in(first) == result_in(second) != padded_json()
     assert first.trace.conversation == second.trace.conversation
+
+
+@pytest.mark.parametrize("make", [bytes.decode, bytearray], ids=["text", "bytearray"])
+def test_json_that_is_written_already_comes_back_in_its_own_type(make):
+    """As boto3's `invoke_model` takes it."""
+    talk = Conversation(prompt="Zoë's orders").run("curl x", padded_json())
+    expected = Optimizer().optimize(talk.body(), talk.path).body
+    body = Optimizer().optimize(make(talk.body()), talk.path).body
+    assert (type(body), body) == (type(make(b"")), make(expected)) and expected != talk.body()
+
+
+def test_a_text_that_is_no_json_comes_back_as_it_is():
+    assert Optimizer().optimize("{\ud800", "/v1/messages").body == "{\ud800"
