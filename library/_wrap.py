@@ -42,7 +42,7 @@ def _chosen(optimizer: Optimizer | None) -> Optimizer:
 
 
 def _default() -> Optimizer:
-    """All clients share one. A forked process gets its own, since it can't share a database."""
+    """All clients share one. A forked process gets its own, since it inherits no thread."""
     variables = sorted(item for item in os.environ.items() if item[0].startswith("THINWIRE_"))
     key = (os.getpid(), Home.find(os.environ).config, *variables)
     with _opening:

@@ -11,6 +11,7 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from weakref import WeakSet
 
 from ...pipeline.ledger.store import StoreError
 from ..config.home import open_private
@@ -62,6 +63,7 @@ class Database:
         self._was_locked = False
         self._reopen_at = 0.0
         self.problem: str | None = None  # why it could not be opened for writing
+        _DATABASES.add(self)
         try:
             try:
                 self._open()
@@ -169,6 +171,9 @@ class Database:
 
     def _wait_for_room(self, problem: object) -> None:
         self.problem, self._reopen_at = str(problem), time.monotonic() + _REOPEN_SECONDS
+        self._close_idle()
+
+    def _close_idle(self) -> None:
         while idle := self._take_idle():
             self._discard(idle)
 
@@ -235,8 +240,7 @@ class Database:
                 return
             if _inode_of(self.path) == damaged:
                 if sys.platform == "win32":  # an open file can't be renamed there
-                    while idle := self._take_idle():
-                        self._discard(idle)
+                    self._close_idle()
                 aside = f"{self.path}.damaged-{time.strftime('%Y%m%d-%H%M%S')}-{damaged}"
                 for suffix in ("-wal", "-shm", ""):
                     with suppress(FileNotFoundError):
@@ -286,3 +290,14 @@ def _inode_of(path: Path) -> int:
         return path.stat().st_ino
     except OSError:
         return 0
+
+
+def _before_fork() -> None:
+    """A child inherits no locks, so what it wrote through its parent's connection could be lost."""
+    for database in list(_DATABASES):
+        database._close_idle()
+
+
+_DATABASES = WeakSet[Database]()
+if sys.platform != "win32":
+    os.register_at_fork(before=_before_fork)

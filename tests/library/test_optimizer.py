@@ -1,5 +1,6 @@
 import copy
 import json
+import os
 import re
 import subprocess
 import sys
@@ -12,6 +13,9 @@ from tests.support.conversation import DIALECTS, Conversation, results_in
 from tests.support.programs import program
 from tests.support.samples import build_log, numbered, padded_json
 from thinwire import Optimizer, UserError
+from thinwire.gateway.config.home import Home
+from thinwire.gateway.config.settings import Settings
+from thinwire.gateway.stores.storage import open_storage
 
 
 def results(optimizer, conversation, **options):
@@ -146,3 +150,30 @@ def test_max_mode_sends_code_whole(tmp_path):
         (shown,) = results(optimizer, conversation)
 
     assert shown.count("shipping_cost") == 50
+
+
+FORKS = """
+import os, sys, thinwire
+
+def ask():
+    request = optimizer.optimize({"model": "gpt-5.5", "input": "Hello."}, "/v1/responses")
+    optimizer.record(request, {"usage": {"input_tokens": 9}})
+
+optimizer, (waiting, holding) = thinwire.Optimizer(home=sys.argv[1]), os.pipe()
+ask()
+if os.fork():
+    optimizer.close()
+else:
+    os.close(holding)
+    os.read(waiting, 1)  # until the parent has gone
+    ask()
+    os._exit(0)  # as the workers of multiprocessing do
+"""
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="Windows has no fork.")
+def test_a_forked_process_stores_on_after_its_parent_has_gone(tmp_path):
+    done = subprocess.run([sys.executable, "-P", "-c", FORKS, tmp_path], capture_output=True)
+    assert (done.returncode, done.stderr) == (0, b"")
+    with open_storage(Home.at(tmp_path), Settings()) as storage:
+        assert storage.traces.database.read("SELECT count(*) FROM traces") == [(2,)]
