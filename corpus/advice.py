@@ -4,12 +4,13 @@ from collections.abc import Sequence
 
 from pydantic import BaseModel
 
+from ..features.tune.traffic import MAX_MARGIN
 from ..stages.contract import Mode
 from .report import Report
 
-# Points of the bill by which a setting must win. A replay can't see the cost of an agent that
-# has to fetch withheld text again, so the more a mode withholds, the more it must save.
-_MARGINS = {Mode.BALANCED: 1.0, Mode.MAX: 5.0}
+# Points of the bill by which a setting must win. A replay sees only part of what withheld text
+# costs an agent, so the more a mode withholds, the more it must save.
+_MARGINS = {Mode.BALANCED: 1.0, Mode.MAX: MAX_MARGIN}
 _KEEP_WARM_MARGIN = 1.0
 _WORTH_IT = 1.0
 

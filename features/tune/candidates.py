@@ -12,14 +12,14 @@ from ..audit.apply import look_up, overridden
 from ..audit.levers import COMPACT, COMPACTING, Lever, find_lever
 from ..clients.registry import client_for
 from .client_changes import FLEX
-from .traffic import DIRECT, Sample, caches_for_an_hour
+from .traffic import DIRECT, MAX_MARGIN, Sample, caches_for_an_hour
 from .unused import Spare
 
 ENOUGH_CONVERSATIONS = 5
 
 _MODES = (Mode.LOSSLESS, Mode.BALANCED, Mode.MAX)
 # What a lever must save, in percent of its client's bill. It is more where a replay sees less.
-_USUAL_MARGIN, _TOOL_MARGIN, _MAX_MARGIN = 1.0, 0.05, 2.0
+_USUAL_MARGIN, _TOOL_MARGIN = 1.0, 0.05
 _NO_TEXT = "traces hold no text to play again, so it needs your clients' logs"
 _DEFAULT_LIFETIME = "it is Claude Code's default with a key"
 _KEYS_ONLY = "it is for API keys only"
@@ -67,7 +67,7 @@ class Shortlist:
                 is_on=present is mode or present is Mode.MAX,
                 unpriced=None if mode is base or self._sample.play else _NO_TEXT,
                 held_back=self._fixed("mode", may_be_own=present is not Mode.OBSERVE),
-                margin=_MAX_MARGIN if mode is Mode.MAX else _USUAL_MARGIN,
+                margin=MAX_MARGIN if mode is Mode.MAX else _USUAL_MARGIN,
                 mode=mode,
             )
 

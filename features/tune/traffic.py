@@ -25,6 +25,7 @@ class Treatment(NamedTuple):
 
 
 DIRECT = Treatment(Mode.OBSERVE)
+MAX_MARGIN = 2.0  # percent of the bill that `max` must add, as no replay sees a model think again
 
 
 class Charge(NamedTuple):

@@ -117,7 +117,7 @@ def test_the_result_does_not_depend_on_the_number_of_processes(monkeypatch, may_
 @pytest.mark.parametrize(
     ("plain", "kept_warm", "expected"),
     [
-        ((8, 12, 14), (8, 12.5, 14), ("balanced", False)),
+        ((8, 12, 13.5), (8, 12.5, 14), ("balanced", False)),
         ((8, 8.5, 9), (11, 11, 11), ("lossless", True)),
         ((8, 12, 20), (7, 11, 19), ("max", False)),
         ((0.2, -1, -2), (-1, -2, -3), (None, False)),
