@@ -1,9 +1,10 @@
 """How the time and memory of `thinwire replay` grow with its input. Linux and macOS only.
 
-python benchmarks/replay.py [FOLDER OF TRANSCRIPTS] [--copies 1 10]
+python benchmarks/replay.py [FOLDER OF TRANSCRIPTS] [--copies 1 10] [--tune]
 
 CPU is that of all the processes, start-up included. "Times" sets it against the least that any
 replay must do: to read the files and count the tokens of their text, once, with all loaded.
+With --tune it measures `thinwire tune`, which plays each conversation at least twice.
 """
 
 import argparse
@@ -59,12 +60,13 @@ def floor(folder):
     return time.process_time() - start
 
 
-def measure(folder):
-    command = [sys.executable, "-P", "-m", "thinwire.cli", "replay", str(folder), "--json"]
+def measure(folder, words):
+    command = [sys.executable, "-P", "-m", "thinwire.cli", *words, str(folder), "--json"]
     environment = os.environ | {"THINWIRE_HOME": str(folder / ".home")}
     start = time.perf_counter()
     process = subprocess.Popen(command, stdout=subprocess.PIPE, env=environment)
     result = json.load(process.stdout)
+    result.pop("made_at", None)
     used = os.wait4(process.pid, 0)[2]
     peak_mb = used.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
     return result, time.perf_counter() - start, used.ru_utime + used.ru_stime, peak_mb
@@ -74,7 +76,9 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", nargs="?", type=Path, default=BUNDLED / CONVERSATIONS)
     parser.add_argument("--copies", nargs="+", type=int, default=[1, 10])
+    parser.add_argument("--tune", action="store_true")
     options = parser.parse_args()
+    words = ["tune", "--no-clients"] if options.tune else ["replay"]
     transcripts = sorted(options.folder.rglob("*.json*"))
     print("copies   turns  seconds     CPU   times  CPU of a second run  MB in the largest process")
     for copies in options.copies:
@@ -82,13 +86,14 @@ def main():
             folder = Path(name)
             write_copies(transcripts, folder, copies)
             before = floor(folder)
-            result, seconds, cpu, peak_mb = measure(folder)
+            result, seconds, cpu, peak_mb = measure(folder, words)
             times = cpu / (copies * (before + floor(folder)) / 2)
-            again, _, cpu_again, _ = measure(folder)
+            again, _, cpu_again, _ = measure(folder, words)
         if again != result:
             sys.exit("the second run gave other figures")
+        turns = result["requests" if options.tune else "turns"]
         print(
-            f"{copies:6} {result['turns']:7} {seconds:8.1f} {cpu:7.1f} {times:7.1f}"
+            f"{copies:6} {turns:7} {seconds:8.1f} {cpu:7.1f} {times:7.1f}"
             f" {cpu_again:20.1f} {peak_mb:26.0f}",
             flush=True,
         )

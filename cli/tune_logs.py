@@ -11,6 +11,7 @@ from pathlib import Path
 from ..corpus.assumptions import RECALL_FOLDER, Assumptions
 from ..corpus.logs import find_logs
 from ..corpus.replay import Progress, Shelf, replay, shelf_of
+from ..corpus.shelf import COPY
 from ..corpus.totals import ConversationBill
 from ..features.tune.candidates import base_mode, chose_lifetime
 from ..features.tune.traffic import (
@@ -24,11 +25,10 @@ from ..features.tune.traffic import (
 )
 from ..gateway.config.sources import Config
 from ..stages.contract import Mode
-from .replay_output import as_user_errors, progress_bar
+from .replay_output import as_user_errors, progress_bar, skipped_lines
 
-_MARKED = (
-    "anthropic"  # the dialect whose caches thinwire can refresh, and whose lifetime is a lever
-)
+# The dialect whose caches thinwire can refresh, and whose lifetime is a lever.
+_MARKED = "anthropic"
 
 
 def log_folders() -> list[Path]:
@@ -65,6 +65,7 @@ class _Plays:
             for specimen in sample.conversations:
                 if not sample.is_subscriber(specimen.client) and specimen.dialect == _MARKED:
                     specimen.runs = {DIRECT: specimen.runs[DIRECT]}
+        sample.caveats += _what_was_not_read(self._shelf)
         sample.play = partial(self._play_missing, sample)
         return sample
 
@@ -100,6 +101,13 @@ class _Plays:
                 if bill.name not in self._specimens:
                     self._specimens[bill.name] = _specimen(bill)
                 self._specimens[bill.name].runs[treatment] = partial(_through_thinwire, bill)
+
+
+def _what_was_not_read(shelf: Shelf) -> list[str]:
+    """A copied request is counted in its source, so it is no loss."""
+    lost = [skipped for skipped in shelf.skipped if skipped.reason != COPY]
+    lines = (line.split(maxsplit=1) for line in skipped_lines(lost))
+    return [f"{count} skipped: {reason}." for count, reason in lines]
 
 
 def _bearing_on(specimen: Specimen, is_subscriber: bool, treatment: Treatment) -> Treatment:

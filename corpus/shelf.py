@@ -22,7 +22,7 @@ from .totals import ConversationBill
 Progress = Callable[[str, int, int], None]  # what is being done, how much of it, and of how much
 
 _PARALLEL_BYTES = 32 << 20  # below this, starting a process costs more than it saves
-_COPY = "a copy of a request that is counted elsewhere"
+COPY = "a copy of a request that is counted elsewhere"
 _UNDATED = "a conversation with no date, which can't be placed in the period"
 
 
@@ -66,7 +66,7 @@ def shelf_of(
                 continue
             early = 0 if since is None else bisect_left(shelved.times, since)
             if copies := sum(number >= early for number in shelved.copies):
-                shelf.skipped.append(SkippedLine(shelved.name, _COPY, count=copies))
+                shelf.skipped.append(SkippedLine(shelved.name, COPY, count=copies))
             if (shelved := replace(shelved, early=early, times=())).counted:
                 names[shelved.name] += 1
                 number = f"#{names[shelved.name]}" if names[shelved.name] > 1 else ""

@@ -62,6 +62,7 @@ def propose(
         reason=shortfall(sample),
         conversations=len(sample.conversations),
         requests=sum(specimen.requests for specimen in sample.conversations),
+        caveats=list(sample.caveats),
     )
     if report.reason:
         return Proposal(report)
@@ -186,7 +187,6 @@ def _describe(report: TuneReport, sample: Sample, whole: Breakdown) -> None:
         BillPart(name=name, usd=share * (report.bill_usd or 0), share=_rounded(100 * share))
         for name, share in sorted(shares.items(), key=lambda part: -part[1])
     ]
-    report.caveats += sample.caveats
 
 
 def _size(row: PricedLever) -> float:

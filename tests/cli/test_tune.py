@@ -175,6 +175,17 @@ def test_with_no_logs_or_too_few_nothing_changes(user, home, tmp_path):
     assert "no such file" in tune(tmp_path / "absent", status=2).stderr
 
 
+def test_what_could_not_be_read_is_named_even_if_too_little_is_left(user):
+    log = claude_log(user, "damaged", SHORT)
+    log.write_bytes(log.read_bytes() + b"{not JSON}\n")
+    log.with_name("resumed.jsonl").write_bytes(log.read_bytes())
+    caveat = "2 skipped: a line that is not JSON (first in garden/damaged.jsonl, line 7)."
+
+    assert priced()[0]["caveats"] == [caveat]
+    claude_logs(user)
+    assert caveat in priced()[0]["caveats"]
+
+
 def session(name, prompts, at, **fields):
     """Its history starts anew where the prompt shrinks, as it does after a compaction."""
     traces, read, part = [], 0, 0

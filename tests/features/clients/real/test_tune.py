@@ -156,3 +156,20 @@ async def test_claude_code_takes_the_saved_lifetime_and_the_gateway_the_saved_mo
         marks = [block.get("cache_control") for block in model.turns[0].json()["system"]]
         assert {mark.get("ttl") == "1h" for mark in marks if mark} == {is_long}
     assert {trace["mode"] for trace in (await desk.thinwire("traces", "--json")).json()} == {"max"}
+
+
+@pytest.mark.parametrize(
+    ("name", "words", "step", "folder"),
+    [
+        ("claude", ("--allowedTools=Bash", "-p"), ("Bash", {"command": "ls"}), ".claude/projects"),
+        ("codex", ("exec",), ("exec_command", {"cmd": "ls"}), ".codex/sessions"),
+    ],
+)
+async def test_the_log_that_a_client_writes_is_read_whole(desk, name, words, step, folder):
+    model = await desk.model(step)
+    await desk.exec(model, desk.install(name), *words, "Say hello.")
+
+    report = (await desk.thinwire("replay", str(desk.home / folder), "--json")).json()
+
+    assert (report["turns"], report["logged_turns"], report["skipped"]) == (2, 2, [])
+    assert report["rows"][0]["label"].startswith(desk.project.name)
