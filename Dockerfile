@@ -2,13 +2,13 @@ FROM python:3.11-slim AS build
 WORKDIR /source
 COPY . .
 RUN python -m venv /opt/thinwire \
-    && /opt/thinwire/bin/pip install --no-cache-dir --constraint constraints.txt .
+    && /opt/thinwire/bin/pip install --no-cache-dir --constraint constraints.txt '.[otel]'
 
 FROM python:3.11-slim
 RUN useradd --uid 10001 --user-group --no-create-home thinwire \
     && install -d -o thinwire -g thinwire -m 700 /var/lib/thinwire
 COPY --from=build /opt/thinwire /opt/thinwire
-# Off loopback the gateway refuses to start without THINWIRE_TOKEN or THINWIRE_USERS.
+# Off loopback the gateway refuses to start without THINWIRE_TOKEN or a user.
 ENV PATH=/opt/thinwire/bin:$PATH \
     THINWIRE_HOME=/var/lib/thinwire \
     THINWIRE_HOST=0.0.0.0 \

@@ -13,7 +13,7 @@ demo: $(INSTALLED)
 test: $(INSTALLED)
 	$(BIN)/pytest -n auto $(ARGS)
 
-# The agent frameworks are large, so they get an environment of their own. It needs Linux.
+# The agent frameworks and the receiver of spans are large, so they get an environment of their own. It needs Linux.
 test-frameworks: $(INSTALLED)
 	$(PYTHON) -m venv .venv/frameworks
 	.venv/frameworks/bin/python -m pip install --quiet --editable . --requirement tests/frameworks/requirements.txt

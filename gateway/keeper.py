@@ -21,7 +21,7 @@ from ..pipeline.trace import Trace
 from .access import Refusal
 from .clock import Clock
 from .credentials import without_keys
-from .recording.recorder import Recorder
+from .recording.recorder import Hop, Recorder
 from .team.budgets import Budgets
 from .upstream import Upstream, cause_of
 from .worker import Worker
@@ -91,7 +91,7 @@ class Keeper:
                 await self._send(watched, exchange)
                 trace = await self._worker.run(exchange.finish)
                 trace.total_ms = round((time.time() - trace.at) * 1000, 3)
-                self._recorder.submit(lambda: trace)
+                self._recorder.submit(lambda: trace, hop=Hop(watched.url))
         finally:
             if self._held.get(watched.idle.name) is watched:
                 self._held.pop(watched.idle.name)

@@ -90,8 +90,7 @@ async def running(
         if stored_users:
             await stack.enter_async_context(following_users(gate, home, logger))
         gate.check_binding()
-        recorder = Recorder(storage.traces, logger)
-        stack.callback(recorder.close)
+        recorder = await stack.enter_async_context(_recording(settings, storage, logger))
         folder = home.recall / project if settings.recall == "file" else None
         options = settings.options(folder)
         engine = assemble(options, settings.prices(), storage.ledger, make_engine, home)
@@ -103,6 +102,27 @@ async def running(
         relay.worker.warm_up(engine)
         await stack.enter_async_context(_housekeeping(storage, settings, logger))
         yield Gateway(url, storage, recorder, gate, budgets, own)
+
+
+@asynccontextmanager
+async def _recording(
+    settings: Settings, storage: Storage, logger: Logger
+) -> AsyncIterator[Recorder]:
+    async with AsyncExitStack() as stack:
+        exporters = []
+        if settings.otel_endpoint:
+            try:
+                from .recording.otel import SpanSender
+            except ModuleNotFoundError as error:
+                advice = "otel_endpoint needs OpenTelemetry: pip install 'thinwire[otel]'"
+                raise UserError(advice) from error
+            sender = SpanSender(settings.otel_endpoint, logger)
+            stack.push_async_callback(asyncio.to_thread, sender.close)
+            exporters.append(sender.send)
+        recorder = Recorder(storage.traces, logger)
+        stack.callback(recorder.close)
+        recorder.exporters += exporters
+        yield recorder
 
 
 @asynccontextmanager

@@ -24,7 +24,7 @@ from .clock import Clock
 from .config.settings import Settings
 from .credentials import without_keys
 from .keeper import Keeper
-from .recording.recorder import Recorder
+from .recording.recorder import Hop, Recorder
 from .routing import Destination, destination
 from .signing import without_signature
 from .team.budgets import Budgets
@@ -147,4 +147,6 @@ class Visit:
                     trace.warnings.append(f"the request could not be captured: {error.strerror}")
             return trace
 
-        self._services.recorder.submit(finish, len(exchange.original or exchange.body))
+        target = vars(self).get("target")  # none if the request was refused before it had one
+        hop = Hop(target.url if target else None, self.request.headers.get("traceparent", ""))
+        self._services.recorder.submit(finish, len(exchange.original or exchange.body), hop)

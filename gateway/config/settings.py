@@ -114,6 +114,7 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
     project: str | None = Field(default=None, max_length=200)  # what traces are booked to
     status_line: bool = True  # under `exec`, where the user has none of their own
 
+    otel_endpoint: BaseUrl | None = None  # the user's own collector, for OTLP over HTTP
     capture: UserPath | None = None
     store: StoreUrl | None = None  # None is SQLite, in the home
     trace_text: bool = True

@@ -6,6 +6,10 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
+from functools import partial
+from typing import NamedTuple
+
+from yarl import URL
 
 from ...pipeline.ledger.store import StoreError
 from ...pipeline.trace import Trace
@@ -18,35 +22,45 @@ _MAX_WAITING_BYTES = 128 << 20
 _BEHIND, _BEHIND_BYTES = 64, 16 << 20
 _BATCH = 200
 
+
+class Hop(NamedTuple):
+    """What an OpenTelemetry span says of a request, and its stored trace does not."""
+
+    url: URL | None = None  # of the provider
+    traceparent: str = ""  # the client's header
+
+
 Job = Callable[[], Trace]
 Listener = Callable[[Trace], None]
+_Queued = Callable[[], Trace | None]
 
 
 class Recorder:
     """A queue of finished exchanges, and the thread that turns them into stored traces."""
 
     def __init__(self, traces: SqliteTraces, logger: Logger) -> None:
-        # All three are called on the recorder's thread.
+        # All four are called on the recorder's thread.
         self.amenders: list[Listener] = [RefreshAttribution().amend]  # before it is logged
+        self.exporters: list[Callable[[Hop, Trace], None]] = []  # once it is logged
         self.on_loss: list[Listener] = []  # if it could not be stored
         self.listeners: list[Listener] = []  # last
         self._traces = traces
         self._logger = logger
-        self._jobs: queue.SimpleQueue[Job | Future[None] | None] = queue.SimpleQueue()
+        self._jobs: queue.SimpleQueue[_Queued | Future[None] | None] = queue.SimpleQueue()
         self._dropped = 0
         self._bytes_submitted = self._bytes_done = 0  # one thread writes each
         self._thread = threading.Thread(target=self._run, name="recorder", daemon=True)
         self._thread.start()
 
-    def submit(self, job: Job, size: int = 0) -> None:
+    def submit(self, job: Job, size: int = 0, hop: Hop | None = None) -> None:
         """Never waits. When the store can't keep up, traces are dropped and counted.
 
         `size` is the bytes that the job keeps alive.
         """
 
-        def counted() -> Trace:
+        def counted() -> Trace | None:
             self._bytes_done += size
-            return job()
+            return self._finish(job, hop or Hop())
 
         waiting = self._bytes_submitted - self._bytes_done
         if self._jobs.qsize() < _MAX_WAITING and waiting < _MAX_WAITING_BYTES:
@@ -77,7 +91,7 @@ class Recorder:
         finished: list[Trace] = []
         while True:
             job = self._jobs.get()
-            if callable(job) and (trace := self._finish(job)):
+            if callable(job) and (trace := job()):
                 finished.append(trace)
             if not callable(job) or self._jobs.empty() or len(finished) >= _BATCH:
                 self._store(finished)
@@ -88,7 +102,7 @@ class Recorder:
                 job.set_result(None)
             del job  # or it would keep its body alive until the next one
 
-    def _finish(self, job: Job) -> Trace | None:
+    def _finish(self, job: Job, hop: Hop) -> Trace | None:
         try:
             trace = job()
         except Exception as error:
@@ -97,6 +111,7 @@ class Recorder:
         self._tell(self.amenders, [trace])
         with suppress(OSError, ValueError):  # a closed log must not stop the traces
             log_request(self._logger, trace)
+        self._tell([partial(export, hop) for export in self.exporters], [trace])
         return trace
 
     def _store(self, traces: list[Trace]) -> None:

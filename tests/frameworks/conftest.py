@@ -1,4 +1,4 @@
-"""Agent frameworks are too heavy for the ordinary suite. `make test-frameworks` runs these."""
+"""Tests whose programs are too heavy for the ordinary suite. `make test-frameworks` runs them."""
 
 import os
 

@@ -67,4 +67,4 @@ async def test_starting_a_gateway_imports_neither_metrics_nor_the_dashboard():
     modules = set((await process.communicate())[0].decode().split())
 
     assert "thinwire.gateway.dashboard.routes" in modules
-    assert not modules & {"prometheus_client", "thinwire.gateway.dashboard.api"}
+    assert not modules & {"prometheus_client", "opentelemetry", "thinwire.gateway.dashboard.api"}
