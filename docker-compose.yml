@@ -82,6 +82,6 @@ secrets:
 
 volumes:
   store:
-  # Each gateway's index of the shared traces, which it rebuilds if it is lost.
+  # Each gateway's index of the shared traces and copy of the users. It rebuilds both if lost.
   index-1:
   index-2:

@@ -11,6 +11,7 @@ import pytest
 from click.testing import CliRunner
 
 from tests.support.conversation import Conversation
+from tests.support.gateway import thinwire
 from tests.support.samples import padded_json
 from tests.support.traces import store_traces, turn
 from thinwire.cli.main import main
@@ -143,9 +144,11 @@ async def test_a_member_sees_their_own_traffic(start_gateway, home, tmp_path):
         assert len(run("traces", "--last", "101", "--json", **ann)) == 101
         assert run("trace", "ses/1", "--diff", **ann) == run("trace", hers.id, "--diff")
         assert run("recall", hers.spans[0].record[:8], **ann) == padded_json()
+        assert "no session" in run("status", "--session", his.id, status=2, **ann)
         assert "no trace has the id" in run("trace", his.id, status=2, **ann)
         assert "only its own" in run("stats", "--user", "bo", status=2, **ann)
         assert "THINWIRE_TOKEN" in run("traces", status=2, **ann | {"THINWIRE_TOKEN": "wrong"})
 
     await asyncio.to_thread(check)
+    assert (await thinwire("status", "--json", env=ann)).json()["session"] == "ses/1"
     assert not (tmp_path / "her-machine").exists()

@@ -16,11 +16,11 @@ class RedisServer:
             self.port = free.getsockname()[1]
         self.url = f"redis://127.0.0.1:{self.port}/0"
         self.client = redis.Redis(port=self.port, host="127.0.0.1", retry=None)
-        self._folder = folder
+        self.folder = folder
         self._process = None
 
     def start(self, persistent=True):
-        options = {"port": self.port, "bind": "127.0.0.1", "dir": self._folder, "save": ""}
+        options = {"port": self.port, "bind": "127.0.0.1", "dir": self.folder, "save": ""}
         options["appendonly"] = "yes" if persistent else "no"
         flags = [word for name, value in options.items() for word in (f"--{name}", str(value))]
         self._process = subprocess.Popen(
@@ -40,5 +40,5 @@ class RedisServer:
 
     def restore(self, dump):
         self.stop()
-        shutil.copy(dump, self._folder / "dump.rdb")
+        shutil.copy(dump, self.folder / "dump.rdb")
         self.start(persistent=False)
