@@ -21,7 +21,10 @@ _MODES = (Mode.LOSSLESS, Mode.BALANCED, Mode.MAX)
 # What a lever must save, in percent of its client's bill. It is more where a replay sees less.
 _USUAL_MARGIN, _TOOL_MARGIN = 1.0, 0.05
 _NO_TEXT = "traces hold no text to play again, so it needs your clients' logs"
-_DEFAULT_LIFETIME = "it is Claude Code's default with a key"
+_DEFAULT_LIFETIME = (
+    "it is Claude Code's default with a key, so a setting of yours must have chosen the hour;"
+    " `thinwire audit apply cache-5m` saves it anyway"
+)
 _KEYS_ONLY = "it is for API keys only"
 
 
