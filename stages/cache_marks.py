@@ -80,7 +80,8 @@ def _long_ends(history: History, marks: Marks) -> tuple[int, ...]:
         # A long mark can't build on a short entry, so a bet that has stopped waits for a write.
         is_opening = history.is_first_turn and history.idle is None
         goes_on = _long_has_paid(history) if is_opening else marks.ours_before == LONG_MARK
-        return (whole.entries,) if goes_on and whole.tokens <= _covered(history, marks) else ()
+        is_covered = marks.has_old_bet or whole.tokens <= _covered(history, marks)
+        return (whole.entries,) if goes_on and is_covered else ()
     found = (held.entries,) if held and free else ()
     if not (found or _comes_back_in_time(history)):
         return ()

@@ -68,6 +68,7 @@ class Marks:
     history_can_hit: bool = True
     keeps_missing: bool = False  # what was written lately was never read
     end_lifetime: int = 0  # of the client's last mark in the history
+    has_old_bet: bool = False  # it has no stake, and goes on until the cache expires
     may_add: bool = True
     may_lengthen: bool = True
     is_expired: bool = False  # the end of the previous request is no longer cached

@@ -133,6 +133,7 @@ class ConversationState(BaseModel, frozen=True):
     twins: dict[str, tuple[int, ...]] = {}
     marks: AddedMarks | None = None
     long_entries: int = 0  # how many of its first entries thinwire has cached for an hour
+    has_old_bet: bool = False  # on the 1-hour lifetime, by the first release, which kept no account
     # After a fresh start: how many of the last replies keep their reasoning. Below 0, so many of
     # the replies to come lose theirs too.
     kept_replies: int | None = None

@@ -59,6 +59,7 @@ def with_outlook(
         history_can_hit=is_same_history and not keeps_missing,
         keeps_missing=keeps_missing,
         is_expired=cache.is_cold,
+        has_old_bet=state.has_old_bet,
         held_long=prefix(cache.long_entries) if is_held else None,
         earlier_ends=lambda: [prefix(end) for end in request.earlier_ends()],
     )

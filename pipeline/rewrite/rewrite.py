@@ -218,6 +218,7 @@ class Rewrite:
         if pruned and pruned.method is Pruning.BY_PROVIDER:
             rejected = self.was_refused or (self._suspension and self._suspension.edit_rejected)
             pruned = None if rejected or request.traits.provider_clears else pruned
+        is_old_bet = state.has_old_bet or (not state.instructions and state.lifetime > lifetime)
         changes = {
             "chain": chain,
             "at": self.context.now,
@@ -230,6 +231,7 @@ class Rewrite:
             "pruned": pruned,
             "marks": None,
             "long_entries": self.cache.long_entries if self.past.is_unbroken else 0,
+            "has_old_bet": is_old_bet and not self.cache.is_cold,
             "kept_replies": None if kept is None else max(0, kept + self.past.replies_since),
         }
         return state.model_copy(update=changes)
