@@ -19,7 +19,8 @@ COMPUTES = """
     difflib enum fnmatch functools gzip hashlib heapq hmac itertools json keyword lzma math
     operator posixpath re secrets shlex statistics string struct sys threading typing unicodedata
     uuid weakref zlib backports brotli compression genai_prices pydantic pydantic_core regex
-    tiktoken tree_sitter os.path.commonprefix pathlib.PurePosixPath pathlib.PureWindowsPath urllib.parse
+    tiktoken tree_sitter os.path.commonprefix pathlib.PurePosixPath pathlib.PureWindowsPath
+    urllib.parse
 """
 EXCEPTIONS = {
     ("pipeline/tokens.py", "importlib.resources"),  # the bundled vocabulary
