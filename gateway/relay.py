@@ -94,7 +94,6 @@ class Relay(Services):
         else:
             route = visit.target.route if visit.request.method == "POST" else None
             if route and route.generates:
-                visit.trace.dialect = route.dialect.name  # it chooses the status of a refusal
                 await visit.check_budget()
             await visit.prepare(body, route)
 
