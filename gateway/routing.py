@@ -42,6 +42,8 @@ _ADVICE = (
 
 @dataclass(frozen=True, slots=True)
 class Destination:
+    """Where a request goes, and in which dialect it is read."""
+
     url: URL
     route: Route | None  # None where thinwire reads nothing
     bedrock_path: str | None = None  # as the client gave it, where the upstream is Bedrock

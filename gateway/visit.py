@@ -4,7 +4,7 @@ import secrets
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from http import HTTPStatus
 
 import aiohttp
@@ -111,8 +111,7 @@ class Visit:
                 is_continued=is_continued,
             )
             encoding = headers.content_encoding(received)
-            optimize = partial(exchange.optimize, body, route, context, encoding)
-            await self._services.worker.run(optimize)
+            await self._services.worker.optimize(exchange, body, route, context, encoding)
 
     async def send(self, outgoing: CIMultiDict[str]) -> aiohttp.ClientResponse:
         """Sends what was prepared. Raises `Refusal`."""

@@ -7,7 +7,8 @@ own: the time comes in with each request, and the store is passed in.
 import re
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 
 from ..stages.contract import BlockStage, Mode
@@ -23,6 +24,7 @@ from .ledger.ledger import Ledger
 from .options import Context, Options
 from .prices import PriceList
 from .request.request import Request, RequestReader
+from .rewrite.forms import Decide
 from .rewrite.pruning import CONTEXT_EDITING_BETA
 from .rewrite.rewrite import Rewrite, Stages
 from .trace import Trace
@@ -93,6 +95,7 @@ class Exchange:
         self.request: Request | None = None  # as it came, if it could be read
         self._engine = engine
         self._trace = trace
+        self._encoding = ""
         self._sent = b""  # decompressed
         self._undescribed: tuple[Rewrite, list[Edit]] | None = None
         self._lock = threading.RLock()  # `watch` and `finish` may meet
@@ -112,32 +115,44 @@ class Exchange:
         reader: RequestReader | None = None,
     ) -> None:
         """Repeats the recorded forms, and decides new ones. Raises only `TooLarge`."""
-        start, trace = time.perf_counter(), self._trace
+        self.read(body, route, context, encoding, reader)
+        self.rewrite(context)
+
+    def read(
+        self,
+        body: bytes,
+        route: Route,
+        context: Context,
+        encoding: str = "",
+        reader: RequestReader | None = None,
+    ) -> None:
+        """The first half of `optimize`, after which a server can see how much is new."""
+        trace, self._encoding = self._trace, encoding
         self.pass_on(body, route, "")
         trace.user, trace.subscription = context.user, context.subscription
         trace.encoding = encoding if encoding in ("gzip", "zstd") else None
         trace.has_text = self._engine.options.keeps_text
-        try:
+        with self._attempt():
             plain = encodings.decode(body, encoding, self._engine.options.max_body)
             trace.bytes_in = trace.bytes_out = len(plain)
             self.request = (reader or self._engine.reader).read(plain, route.dialect, context.user)
             trace.model = self.request.model or route.model or None
-            rewrite = self._rewrite(self.request, context)
+
+    def rewrite(self, context: Context, decide_form: Decide | None = None) -> None:
+        """The second half of `optimize`. `decide_form` can do a block's work elsewhere."""
+        if self.request is None:
+            return
+        stages = self._engine.stages
+        stages = replace(stages, decide_form=decide_form) if decide_form else stages
+        with self._attempt():
+            rewrite = self._decide(self.request, context, stages)
             edits = rewrite.edits()
-            self._sent = splice(plain, edits)
-            self.body = encodings.encode(self._sent, encoding) if edits else body
+            self._sent = splice(self.request.body, edits)
+            self.body = encodings.encode(self._sent, self._encoding) if edits else self.body
             self.edits = edits
             self.betas = (CONTEXT_EDITING_BETA,) if rewrite.expected_clearing else ()
-            self._undescribed, trace.bytes_out = (rewrite, edits), len(self._sent)
+            self._undescribed, self._trace.bytes_out = (rewrite, edits), len(self._sent)
             self._is_at_stake = rewrite.depends_on_reply
-        except encodings.TooLarge:
-            raise
-        except Unreadable as error:
-            trace.reason = str(error)
-        except Exception as error:
-            trace.reason = f"thinwire failed with {type(error).__name__}"
-            trace.warnings.append(trace.reason)
-        trace.engine_ms = round((time.perf_counter() - start) * 1000, 3)
 
     def pass_on(self, body: bytes, route: Route | None, reason: str) -> None:
         """For a body that goes upstream unread."""
@@ -235,7 +250,22 @@ class Exchange:
             return None
         return IdleCache(pending, self.route, self._sent, pending.context.now)
 
-    def _rewrite(self, request: Request, context: Context) -> Rewrite:
+    @contextmanager
+    def _attempt(self) -> Iterator[None]:
+        """Times a step. If it fails, the body goes as it came, and the trace says why."""
+        start, trace = time.perf_counter(), self._trace
+        try:
+            yield
+        except encodings.TooLarge:
+            raise
+        except Unreadable as error:
+            trace.reason = str(error)
+        except Exception as error:
+            trace.reason = f"thinwire failed with {type(error).__name__}"
+            trace.warnings.append(trace.reason)
+        trace.engine_ms = round(trace.engine_ms + (time.perf_counter() - start) * 1000, 3)
+
+    def _decide(self, request: Request, context: Context, stages: Stages) -> Rewrite:
         engine = self._engine
         model = engine.prices.model(
             self._trace.model or "",
@@ -246,7 +276,7 @@ class Exchange:
         rewrite = Rewrite(request, context, engine.options, engine.ledger, model)
         if self._trace.kind == "turn":
             try:
-                rewrite.decide(Stages() if rewrite.why_left_alone else engine.stages)
+                rewrite.decide(Stages() if rewrite.why_left_alone else stages)
             except Exception as error:
                 # The provider has cached the recorded forms, so they are still repeated.
                 self._trace.warnings.append(f"new changes failed with {type(error).__name__}")

@@ -9,6 +9,8 @@ from .rules import FindingsByModel
 
 @dataclass(frozen=True, slots=True)
 class Options:
+    """The settings that the pipeline needs, which are the same for every request."""
+
     mode: Mode = Mode.BALANCED
     disabled_stages: frozenset[str] = frozenset()
     exempt_tools: frozenset[str] = frozenset()  # names or shell-style patterns
@@ -25,6 +27,8 @@ class Options:
 
 @dataclass(frozen=True, slots=True)
 class Context:
+    """What the pipeline knows of one request beside its body: the time, and who sent it."""
+
     now: float = 0
     user: str = ""  # the gateway's user, whose records no other user sees
     caller: str = ""  # whose pauses are learnt

@@ -38,6 +38,8 @@ class CacheMiss(BaseModel):
 
 
 class Trace(BaseModel):
+    """The figures of one exchange: what was changed and why, and what it cost."""
+
     id: str = ""
     at: float = 0  # Unix time
     user: str = ""

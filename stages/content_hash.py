@@ -19,7 +19,7 @@ from .text.kinds import Kind, kind_of
 from .text.patterns import LINE_NUMBER, USERS_WORDS, is_diff
 from .text.wording import counted
 from .tools.calls import Call, Role
-from .tools.effects import file_printed, job_of, working_folder
+from .tools.effects import file_printed, has_job, job_of, working_folder
 from .unwrap import unwrap
 
 # Looking elsewhere may cost the agent one more call, which a smaller gain would not pay for.
@@ -96,7 +96,7 @@ def _related(block: BlockInput) -> list[Shown]:
     """The latest result of the same command, and of the same file, whole or in part."""
     call, folder = block.call, working_folder(block.call)
     file, job, latest_first = file_printed(call), job_of(call), block.earlier[::-1]
-    same_command = (shown for shown in latest_first if job_of(shown.call) == job)
+    same_command = (shown for shown in latest_first if has_job(shown.call, job))
     named = (s for s in latest_first if file and file in (s.call.command or s.call.path))
     same_file = [s for s in named if file == (s.call.path if s.is_input else file_printed(s.call))]
     whole_file = (shown for shown in same_file if not _is_ranged(shown.call))
@@ -121,11 +121,11 @@ def _must_be_seen(block: BlockInput, original: str) -> bool:
 
 
 def _as_repeat(block: BlockInput, original: str, related: list[Shown]) -> Proposal | None:
-    for shown in (*related, *reversed(block.earlier)):
+    for shown in (s for s in (*related, *reversed(block.earlier)) if s.text == original):
         is_same_call = shown.call.label == block.call.label
         # A cut target hides nothing more than this block's own cut would.
         is_enough = not shown.is_cut or (block.is_cut and is_same_call)
-        if shown.text != original or not is_enough or not _is_as_exact(shown, block):
+        if not is_enough or not _is_as_exact(shown, block):
             continue
         marker = f"[Identical to {_name(shown)}.]"
         if block.count_tokens(block.text) - block.count_tokens(marker) < MIN_TOKENS_FOR_REPEAT:

@@ -56,6 +56,8 @@ class BlockInput:
 
 @dataclass(frozen=True, slots=True)
 class Proposal:
+    """A form that a stage offers. The engine may still refuse it."""
+
     text: str
     note: str  # states only what the metrics prove, and quotes nothing from the prompt
     metrics: Mapping[str, int] = field(default_factory=dict)
@@ -73,6 +75,8 @@ class Unable:
 
 @dataclass(frozen=True, slots=True)
 class BlockStage:
+    """A stage's function, with what the engine has to know about it."""
+
     name: str
     run: Callable[[BlockInput], Proposal | Unable | None]  # None: nothing to do
     needs_history: bool = False
@@ -81,3 +85,4 @@ class BlockStage:
     unwraps: bool = False  # it takes off what a client or a terminal put around the text
     keeps_lines: bool = False  # each line of the output stays, exactly
     min_tokens_saved: int = 2  # more for a form that the reader has to put together again
+    takes: Callable[[Call], bool] | None = None  # lets the engine skip counting what it never cuts

@@ -9,6 +9,7 @@ from .text.kinds import Kind, kind_of
 from .text.markers import cut_marker
 from .text.patterns import USERS_WORDS
 from .text.relevance import terms_asked_for
+from .tools.calls import Call
 from .tools.commands import Origin
 
 # A recall costs a call, which reads the whole history again, and then all of the text as well.
@@ -16,9 +17,13 @@ _MAX_SHARE_KEPT = 0.5
 _UNWRAPPED = re.compile(r'(\{"[^\n]{0,400}:<<(\w+)\n)(.*)(\n\2\n[^\n]{0,400}\}\n?)', re.DOTALL)
 
 
+def may_be_cut(call: Call) -> bool:
+    return not (call.is_left_alone or call.origin is Origin.MATCHES or call.lists_paths)
+
+
 def cut_bulk(block: BlockInput) -> Proposal | Unable | None:
     call = block.call
-    if call.is_left_alone or call.origin is Origin.MATCHES or call.lists_paths:
+    if not may_be_cut(call):
         return None
     tokens = block.count_tokens(block.text)
     if tokens < MIN_TOKENS_TO_CUT or USERS_WORDS.search(block.text):

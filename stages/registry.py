@@ -3,7 +3,7 @@
 from .cache_marks import plan_cache_marks
 from .content_hash import refer_back
 from .contract import BlockStage, Mode
-from .cut import cut_bulk
+from .cut import cut_bulk, may_be_cut
 from .echo import shorten_echoed_path
 from .fewer_numbers import drop_implied_numbers
 from .history import HistoryStage
@@ -22,7 +22,7 @@ _LOSSY = (Mode.BALANCED, Mode.MAX)
 BLOCK_STAGES = (
     BlockStage("unwrap", unwrap, unwraps=True, keeps_lines=True),
     BlockStage("terminal", clean_terminal, unwraps=True),
-    BlockStage("cut", cut_bulk, withholds=True, modes=_LOSSY),
+    BlockStage("cut", cut_bulk, withholds=True, modes=_LOSSY, takes=may_be_cut),
     BlockStage("skeleton", elide_bodies, withholds=True, modes=()),  # for `optimize` alone
     BlockStage("json", fold_json),
     BlockStage("line_numbers", unpad_line_numbers, keeps_lines=True),

@@ -79,6 +79,8 @@ UserPath = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolut
 
 
 class Settings(BaseModel, frozen=True, extra="forbid"):
+    """Every setting, checked. docs/configuration.md says what each means."""
+
     host: str = Field(default="127.0.0.1", min_length=1)
     port: int = Field(default=8484, ge=0, le=65535)
     token: Token | None = None

@@ -87,10 +87,10 @@ class SourcesObserver:
         shared = bisect_left(comparable, True, key=lambda n: earlier[n] != chains[n])
         new = takewhile(lambda placed: placed.position >= shared, reversed(request.results))
         results = [placed.result for placed in new][::-1]
-        added = [_provenance(r, block, trace.has_text) for r in results for block in r.leaves]
+        added = [_provenance(r, block, trace.has_text) for r in results for block in r.blocks]
         growth = Growth(
             after=latest.trace_id if latest else None,
-            kept=len(request.leaf_keys) - len(added),
+            kept=len(request.block_keys) - len(added),
             added=tuple(added),
             edit=_edit(request.entries, shared, len(earlier)),
             can_refresh=can_refresh(request, context),

@@ -22,6 +22,8 @@ _ON_DISK = (SqliteLedger, SqliteTraces)
 
 @dataclass(frozen=True, slots=True)
 class Storage:
+    """A gateway's open stores: the ledger and the traces."""
+
     home: Home
     ledger: LedgerStore
     traces: SqliteTraces

@@ -13,6 +13,7 @@ from ..usage import Billing, Usage
 from ..wire.spans import Json, Path
 
 _MAX_TOOL_NAME = 200  # longer than any provider allows
+_SORTED = json.JSONEncoder(sort_keys=True, check_circular=False)
 _OUTPUT_SCHEMAS = ("output_schema", "outputSchema")
 _GEMINI_SCHEMAS = ("response", "responseJsonSchema", "response_json_schema")
 
@@ -40,7 +41,7 @@ class Part:
     tools: tuple[str, ...] = ()  # that the part declares
     typed_tools: tuple[str, ...] = ()  # those of them whose output has a schema
     for_program: bool = False  # a call that the model's code made, or its result
-    leaves: tuple[tuple[Path, str], ...] = ()  # a result's texts: all that may be rewritten
+    blocks: tuple[tuple[Path, str], ...] = ()  # a result's texts: all that may be rewritten
     is_error: bool = False
     only_text: bool = True
     reasoning_at: Path | None = None  # where reasoning stands, if it may be taken out
@@ -95,7 +96,7 @@ class Dialect:
 
 
 def canonical(value: Json) -> str:
-    return json.dumps({k: v for k, v in value.items() if k != "cache_control"}, sort_keys=True)
+    return _SORTED.encode({k: v for k, v in value.items() if k != "cache_control"})
 
 
 def as_object(value: object) -> Json:
@@ -123,18 +124,18 @@ def call_part(call_id: object, name: object, arguments: object) -> Part:
             arguments = {"input": arguments}
     named = arguments if isinstance(arguments, dict) else {"input": arguments}
     call = Call(as_id(call_id), str(name), named)
-    return Part(PartKind.CALL, json.dumps([call.id, call.name, named], sort_keys=True), call)
+    return Part(PartKind.CALL, _SORTED.encode([call.id, call.name, named]), call)
 
 
 def result_part(call_id: object, content: object, path: Path) -> Part:
-    """`content` is a string or a list of blocks, of which only the texts are leaves."""
+    """`content` is a string or a list of items, of which only the texts are blocks."""
     if isinstance(content, str):
-        return Part(PartKind.RESULT, content, call_id=as_id(call_id), leaves=((path, content),))
-    blocks = as_objects(content)
-    leaves = tuple(((*path, n, "text"), b["text"]) for n, b in enumerate(blocks) if is_text(b))
-    text = "\n".join(block["text"] if is_text(block) else canonical(block) for block in blocks)
-    only_text = len(leaves) == len(blocks)
-    return Part(PartKind.RESULT, text, call_id=as_id(call_id), leaves=leaves, only_text=only_text)
+        return Part(PartKind.RESULT, content, call_id=as_id(call_id), blocks=((path, content),))
+    items = as_objects(content)
+    blocks = tuple(((*path, n, "text"), b["text"]) for n, b in enumerate(items) if is_text(b))
+    text = "\n".join(item["text"] if is_text(item) else canonical(item) for item in items)
+    only_text = len(blocks) == len(items)
+    return Part(PartKind.RESULT, text, call_id=as_id(call_id), blocks=blocks, only_text=only_text)
 
 
 def is_text(block: Json) -> bool:

@@ -59,15 +59,15 @@ def _read_part(kind: PartKind, part: Json, path: Path) -> Part:
 
 def _read_result(result: Json, path: Path) -> Part:
     response = as_object(result.get("response"))
-    leaves = tuple(_texts(response, (*path, "response")))
-    only_text = not result.get("parts") and list(response.values()) == [t for _, t in leaves]
+    blocks = tuple(_texts(response, (*path, "response")))
+    only_text = not result.get("parts") and list(response.values()) == [t for _, t in blocks]
     rest = {"response": response, "parts": result.get("parts")}
     return Part(
         PartKind.RESULT,
-        "\n".join(text for _, text in leaves) if only_text else canonical(rest),
+        "\n".join(text for _, text in blocks) if only_text else canonical(rest),
         call_id=as_id(result.get("id")),
         tool=str(result.get("name") or ""),
-        leaves=leaves,
+        blocks=blocks,
         is_error=bool(response.get("error")),
         only_text=only_text,
     )

@@ -262,4 +262,4 @@ def _facts_about(conversation: str) -> list[str]:
 
 def _keys(request: Request, pruned: Collection[str]) -> list[str]:
     results = (p.result for p in request.results if p.result.key in pruned) if pruned else ()
-    return [*request.leaf_keys, *(pruned_key(block.key) for r in results for block in r.leaves)]
+    return [*request.block_keys, *(pruned_key(block.key) for r in results for block in r.blocks)]

@@ -4,7 +4,7 @@ import json
 from functools import cached_property
 from typing import Literal, NamedTuple, TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 from ...stages.history import Pruning
 from ...stages.text.kinds import Kind
@@ -32,8 +32,10 @@ def parsed(stored: str | bytes | None, shape: type[Stored]) -> Stored | None:
 
 
 class Form(BaseModel, frozen=True):
+    """The text that is sent in a block's place."""
+
     literal: str  # the JSON string exactly as it is sent, quotes included
-    saved: dict[str, int] = {}  # tokens, by stage
+    saved: dict[str, int] = Field(default_factory=dict)  # tokens, by stage
 
     @cached_property
     def data(self) -> bytes:
@@ -119,18 +121,19 @@ class ConversationState(BaseModel, frozen=True):
     conversation: str
     chain: str
     model: str = ""
-    prefix: dict[str, str] = {}  # a hash of each field that the provider's cache depends on
+    # A hash of each field that the provider's cache depends on.
+    prefix: dict[str, str] = Field(default_factory=dict)
     lifetime: int = 0  # of the cache entry that the request asked for
     pruned: Pruned | None = None
     fallbacks: int = 0  # references that have lost their target
     drift: float = 0
-    asked_back: dict[Kind, int] = {}
+    asked_back: dict[Kind, int] = Field(default_factory=dict)
     recall_failed: bool = False
     group: Group | None = None  # if it began while a share of conversations was held out
     at: float = 0
     instructions: str = ""  # a hash of the system prompt, wherever the dialect has it
     tail: tuple[str, ...] = ()  # hashes of the last results, where calls have no ids of their own
-    twins: dict[str, tuple[int, ...]] = {}
+    twins: dict[str, tuple[int, ...]] = Field(default_factory=dict)
     marks: AddedMarks | None = None
     long_entries: int = 0  # how many of its first entries thinwire has cached for an hour
     has_old_bet: bool = False  # on the 1-hour lifetime, by the first release, which kept no account

@@ -49,5 +49,5 @@ def number_twins(
             found[identity] = tuple(numbers)
     if not watched or results == request.results:
         return request, found
-    keys = [block.key for placed in results for block in placed.result.leaves]
-    return replace(request, results=results, leaf_keys=keys, head=None), found
+    keys = [block.key for placed in results for block in placed.result.blocks]
+    return replace(request, results=results, block_keys=keys, head=None), found

@@ -20,11 +20,8 @@ _NOT_IN_CHAIN = (PartKind.SYSTEM, PartKind.REASONING)
 
 
 def digest(*texts: str) -> str:
-    hasher = hashlib.sha256()
-    for text in texts:
-        hasher.update(text.encode(errors="surrogatepass"))
-        hasher.update(b"\xff")
-    return hasher.hexdigest()[:24]
+    data = b"\xff".join([*(text.encode(errors="surrogatepass") for text in texts), b""])
+    return hashlib.sha256(data).hexdigest()[:24]
 
 
 @dataclass(eq=False)
@@ -61,6 +58,8 @@ class Block:
 
 @dataclass(eq=False)
 class Result:
+    """A tool result, with the call that it answers."""
+
     identity: str  # a hash of its call's id and its text
     place: str  # a hash of the history up to it
     part: Part
@@ -68,15 +67,15 @@ class Result:
     number: int = 1  # among the results of that identity
     agent: TextAgent | None = None  # in whose envelope it stands, inside a user's text
     around: tuple[bytes, bytes] | None = None  # that envelope, as in `Block`
-    key: str = field(init=False)  # also the key of its first leaf
-    leaves: list[Block] = field(init=False)
+    key: str = field(init=False)  # also the key of its first block
+    blocks: list[Block] = field(init=False)
 
     def __post_init__(self) -> None:
         self.key = key = digest(self.identity, str(self.number))
         call = "" if self.asked.has_own_id else self.asked.key[:8]
-        self.leaves = [
+        self.blocks = [
             Block(digest(key, str(n)) if n else key, text, path, f"{len(text)}:{call}", self.around)
-            for n, (path, text) in enumerate(self.part.leaves)
+            for n, (path, text) in enumerate(self.part.blocks)
         ]
 
     def numbered(self, number: int) -> "Result":
@@ -84,13 +83,15 @@ class Result:
 
     @cached_property
     def output(self) -> Block | None:
-        """The leaf that holds all that the tool printed, if one does."""
-        filled = [block for block in self.leaves if block.body]
+        """The block that holds all that the tool printed, if one does."""
+        filled = [block for block in self.blocks if block.body]
         return filled[0] if len(filled) == 1 and self.part.only_text else None
 
 
 @dataclass(eq=False)
 class Entry:
+    """One item of a history, with its bytes and all that was read from them."""
+
     raw: bytes
     from_model: bool
     parts: list[Part]
@@ -110,8 +111,8 @@ class Entry:
         sizes = dict.fromkeys(_MEASURED, 0)
         for part in self.parts:
             if part.kind in sizes:
-                texts = (text for _, text in part.leaves) if part.leaves else (part.text,)
-                sizes[part.kind] += sum(map(len, texts)) if part.leaves or part.only_text else 0
+                texts = (text for _, text in part.blocks) if part.blocks else (part.text,)
+                sizes[part.kind] += sum(map(len, texts)) if part.blocks or part.only_text else 0
         enclosed = sum(len(result.part.text) for result in self.enclosed)
         sizes[PartKind.USER] -= enclosed
         sizes[PartKind.RESULT] += enclosed
@@ -119,9 +120,9 @@ class Entry:
 
     @cached_property
     def spans(self) -> dict[Path, tuple[int, int]]:
-        """Where each leaf's string stands in `raw`."""
+        """Where each block's string stands in `raw`."""
         results = (*self.results, *self.enclosed)
-        return spans_at(self.raw, [block.path for result in results for block in result.leaves])
+        return spans_at(self.raw, [block.path for result in results for block in result.blocks])
 
     def texts_of(self, kind: PartKind) -> list[str]:
         return [part.text for part in self.parts if part.kind is kind]
@@ -217,7 +218,7 @@ class EntryReader:
         if [held for _, held in paths] != texts:
             return ()
         output = text[start:end]
-        part = Part(PartKind.RESULT, output, leaves=((paths[index][0], output),))
+        part = Part(PartKind.RESULT, output, blocks=((paths[index][0], output),))
         asked = Asked(digest("ACTION", said), replace(call, declared=own.role_of(call.name)))
         identity = digest("ENCLOSED", output)
         around = encode(text[:start])[:-1], encode(text[end:])[1:]

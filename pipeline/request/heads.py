@@ -11,8 +11,13 @@ from .outline import Outline
 
 NAMING_ENTRIES = 8  # fewer would often be a client's fixed opening, the same in every conversation
 _UNSETTLED = 6  # the last entries change on the next turn, as a client moves its cache marks
-_STEP = 12
+_STEP = 4
 _OVERHEAD = 900  # bytes of objects for each entry
+_MOST_KEPT = 256  # or short conversations that have ended would fill the budget
+
+
+class Kin:
+    """Stands for all the heads that have grown from one, so that what is built on them lasts."""
 
 
 @dataclass(eq=False)
@@ -22,6 +27,7 @@ class Head(Outline):
     reader: EntryReader  # as it stands after these entries
     pieces: list[bytes] = field(default_factory=list)  # the entries, and what separates them
     offsets: list[int] = field(default_factory=list)
+    kin: Kin = field(default_factory=Kin)
 
     @property
     def end(self) -> int:
@@ -49,10 +55,10 @@ class Heads:
     def advance(self, head: Head | None, whole: Outline, body: bytes, root: str) -> Head | None:
         """Keeps the head for the next turn: `head` itself, until enough has settled after it."""
         done, settled = len(head.entries) if head else 0, len(whole.entries) - _UNSETTLED
-        if settled - done >= _STEP and len(body) <= self._heads.budget:
+        if settled >= max(done + _STEP, NAMING_ENTRIES) and len(body) <= self._heads.budget:
             head = _extended(head or Head(EntryReader(root)), whole, settled, body)
         if head and head.size <= self._heads.budget:
-            self._heads.put(_name(head), head, head.size)
+            self._heads.put(_name(head), head, max(head.size, self._heads.budget // _MOST_KEPT))
         return head
 
 
@@ -61,7 +67,7 @@ def _name(outline: Outline) -> tuple[str, int]:
 
 
 def _extended(old: Head, whole: Outline, count: int, body: bytes) -> Head:
-    head = Head(old.reader.copy(), list(old.pieces), list(old.offsets))
+    head = Head(old.reader.copy(), list(old.pieces), list(old.offsets), old.kin)
     head.resume(old)
     added = slice(len(old.entries), count)
     head.reader.pass_over(whole.entries[added])

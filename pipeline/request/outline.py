@@ -21,10 +21,12 @@ class Placed(NamedTuple):
 
 @dataclass(eq=False, kw_only=True)
 class Outline:
+    """The entries, and lists of the places in them that later steps ask for."""
+
     entries: list[Entry] = field(default_factory=list)
     starts: list[int] = field(default_factory=list)  # of each entry, in the body
     results: list[Placed] = field(default_factory=list)
-    leaf_keys: list[str] = field(default_factory=list)
+    block_keys: list[str] = field(default_factory=list)
     replies: list[int] = field(default_factory=list)  # where each of the model's turns starts
     marked: list[int] = field(default_factory=list)  # the entries that carry a cache mark
     inline_tools: list[str] = field(default_factory=list)
@@ -56,7 +58,7 @@ class Outline:
             self.last_words = index + 1
         for result in (*entry.results, *entry.enclosed):
             self.results.append(Placed(result, entry, index))
-            self.leaf_keys += [block.key for block in result.leaves]
+            self.block_keys += [block.key for block in result.blocks]
             if result.number == 2 and len(result.part.text) >= _MIN_TWIN_LENGTH:
                 self.twins.append(result.identity)
 
@@ -64,6 +66,11 @@ class Outline:
     def new_results(self) -> list[Placed]:
         start = bisect_left(self.results, self.first_new, key=lambda placed: placed.position)
         return self.results[start:]
+
+    @property
+    def new_characters(self) -> int:
+        """Of the new results, which is what the stages' work grows with."""
+        return sum(len(placed.result.part.text) for placed in self.new_results)
 
     def resume(self, other: "Outline") -> None:
         """Becomes a copy of `other`, to be added to."""

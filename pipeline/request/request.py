@@ -32,7 +32,8 @@ from .heads import NAMING_ENTRIES, Head, Heads
 from .memo import Memo
 from .outline import Outline
 
-_ENTRY_BUDGET = 16 << 20
+_HEAD_BUDGET = 160 << 20
+_ENTRY_BUDGET = 24 << 20
 _FIELD_BUDGET = 4 << 20
 _WORTH_REMEMBERING = 32
 _TURNS_SEARCHED = 200
@@ -41,6 +42,8 @@ _MAX_VALUES = 2_000_000  # bounds memory. Each is a token, so no model could tak
 
 @dataclass(eq=False)
 class Field:
+    """A top-level member of a body, other than the history."""
+
     raw: bytes
     value: Any
 
@@ -137,8 +140,8 @@ class RequestReader:
 
     def __init__(self, own_tools: OwnTools | None = None) -> None:
         self._own_tools = own_tools or OwnTools()
-        self._entries: Memo[Entry] = Memo(2 * _ENTRY_BUDGET)
-        self._heads = Heads(_ENTRY_BUDGET)
+        self._entries: Memo[Entry] = Memo(_ENTRY_BUDGET)
+        self._heads = Heads(_HEAD_BUDGET)
         self._fields: Memo[Field] = Memo(_FIELD_BUDGET)
 
     def read(self, body: bytes, dialect: Dialect, scope: str) -> Request:

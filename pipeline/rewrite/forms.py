@@ -4,7 +4,7 @@ The stages that withhold nothing go first, alone. Only if the block is still bul
 it tried again with the others, and that form has to be clearly smaller to be worth a recall.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import takewhile
 
@@ -19,6 +19,8 @@ MAX_CHARACTERS = 2 << 20
 MAX_LINES = 50_000
 _MAX_SHARE_KEPT = 0.8
 
+Decide = Callable[[BlockInput, Sequence[BlockStage], StageLog], Record]
+
 
 @dataclass(frozen=True, slots=True)
 class _Step:
@@ -28,9 +30,14 @@ class _Step:
     drift: float | None  # None for a stage that withholds nothing
 
 
+def is_past_limit(text: str) -> bool:
+    """A terminal's frames end in a return, and cost as much work as lines."""
+    return len(text) > MAX_CHARACTERS or max(text.count("\n"), text.count("\r")) > MAX_LINES
+
+
 def decide_form(block: BlockInput, stages: Sequence[BlockStage], log: StageLog) -> Record:
     """`block` holds the whole text of a result, the client's envelope included."""
-    if len(block.text) > MAX_CHARACTERS or block.text.count("\n") > MAX_LINES:
+    if is_past_limit(block.text):
         for stage in stages:
             log.unable(stage.name, "a block is past the size limit")
         return UNCHANGED
@@ -42,7 +49,8 @@ def decide_form(block: BlockInput, stages: Sequence[BlockStage], log: StageLog) 
     block = replace(block, plain=_text(block, common))
     common = _run([stage for stage in opening if not stage.unwraps], block, common, log)
     steps = _run([stage for stage in rest if not stage.withholds], block, common, log)
-    if rest and _is_bulky(block, _text(block, steps)):
+    may_cut = any(s.withholds and (s.takes is None or s.takes(block.call)) for s in rest)
+    if may_cut and _is_bulky(block, _text(block, steps)):
         steps = _with_cuts(rest, block, common, steps, log)
     for step in steps:
         metrics = {**step.proposal.metrics, "blocks": 1, "tokens_saved": step.tokens_saved}
@@ -71,7 +79,8 @@ def _with_cuts(
 
 
 def _is_bulky(block: BlockInput, text: str) -> bool:
-    return len(text) >= MIN_TOKENS_TO_CUT // 3 and block.count_tokens(text) >= MIN_TOKENS_TO_CUT
+    most_tokens = len(text) * (1 if text.isascii() else 3)
+    return most_tokens >= MIN_TOKENS_TO_CUT and block.count_tokens(text) >= MIN_TOKENS_TO_CUT
 
 
 def _text(block: BlockInput, steps: list[_Step]) -> str:

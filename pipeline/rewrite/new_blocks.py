@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
+from functools import partial
 from itertools import takewhile
 
 from ...stages.contract import BlockInput, BlockStage, Mode, Unable
@@ -15,7 +16,7 @@ from ..request.entries import Block, Result
 from ..request.outline import Placed
 from ..request.request import Request
 from ..tokens import count_tokens
-from .forms import decide_form
+from .forms import Decide
 from .recall import Recall, recall_failed, recalled_ids
 from .stage_log import StageLog
 from .view import PlacedBlock, View
@@ -42,6 +43,7 @@ class NewBlocks:
         stages: Sequence[BlockStage],
         recall: Recall | None,
         log: StageLog,
+        decide_form: Decide,
     ) -> None:
         self.state = state
         self.records: dict[str, Record] = {}
@@ -52,6 +54,7 @@ class NewBlocks:
         self._stages = stages
         self._way_to_recall = recall
         self._log = log
+        self._decide_form = decide_form
         self._observing = options.mode is Mode.OBSERVE
         self._decided = 0
 
@@ -61,9 +64,9 @@ class NewBlocks:
         A block of it that has no record went verbatim, as an earlier release did not know it.
         """
         for placed in self.view.begin(self._request, known):
-            if not placed.result.leaves:
+            if not placed.result.blocks:
                 self.view.pass_over(placed)
-            for block in placed.result.leaves:
+            for block in placed.result.blocks:
                 record = known.get(block.key)
                 if record is None:
                     # An old block is recorded too, or a rewind would make it new.
@@ -91,9 +94,9 @@ class NewBlocks:
             return UNCHANGED
         stages = [stage for stage in self._stages if self._may_run(stage, placed)]
         if obstacle := self._obstacle_to_withholding(withheld):
-            unable = Unable(obstacle)
-            stages = [replace(s, run=lambda _: unable) if s.withholds else s for s in stages]
-        record = decide_form(self._block(placed, block, stages), stages, self._log)
+            unable = partial(_unable, obstacle)
+            stages = [replace(s, run=unable) if s.withholds else s for s in stages]
+        record = self._decide_form(self._block(placed, block, stages), stages, self._log)
         if record.form is None:
             return record
         self.originals.append(
@@ -173,6 +176,10 @@ class NewBlocks:
             counts[kind] = counts.get(kind, 0) + 1
         self.state = self.state.model_copy(update={"asked_back": counts})
         return UNCHANGED if self._observing else Record(asked_back=max(1, count_tokens(block.text)))
+
+
+def _unable(reason: str, _: BlockInput) -> Unable:
+    return Unable(reason)
 
 
 def _placed(record: Record, placed: Placed, block: Block) -> Record:

@@ -30,7 +30,7 @@ from ..request.entries import digest
 from ..request.request import Request
 from ..rules import NOTHING_FOUND, KeepCount, Rule
 from ..wire.splice import Edit
-from . import pruning
+from . import forms, pruning
 from .cache_marks import MarkMap
 from .cache_outlook import stake_of, with_outlook
 from .new_blocks import NewBlocks
@@ -44,8 +44,11 @@ _REFUTED = "a live check has refuted that this provider takes a rewritten histor
 
 @dataclass(frozen=True, slots=True)
 class Stages:
+    """Those that run on a request. `decide_form` runs the block stages over one block."""
+
     block: Sequence[BlockStage] = ()
     history: Sequence[HistoryStage] = ()
+    decide_form: forms.Decide = forms.decide_form
 
 
 class Rewrite:
@@ -140,7 +143,15 @@ class Rewrite:
             block_stages = ()
             for each in stages.block:
                 self.log.unable(each.name, _REFUTED)
-        blocks = NewBlocks(self.request, self.state, self.options, block_stages, recall, self.log)
+        blocks = NewBlocks(
+            self.request,
+            self.state,
+            self.options,
+            block_stages,
+            recall,
+            self.log,
+            stages.decide_form,
+        )
         blocks.decide(self.records, was_sent)
         self.state, self._view = blocks.state, blocks.view
         self._update(fallbacks=len(blocks.view.fallbacks))
@@ -351,7 +362,7 @@ class Rewrite:
             # Marks stay: they change no text, and dropping them would lose the cache.
             marks = {n: getattr(self.state, n) for n in ("lifetime", "marks", "long_entries")}
             self.state = self.inherited.model_copy(update=marks)
-            new = (block.key for p in self.request.new_results for block in p.result.leaves)
+            new = (block.key for p in self.request.new_results for block in p.result.blocks)
             self._ledger.remember_unchanged(
                 user, past, self.state, [k for k in new if k in records]
             )

@@ -24,6 +24,8 @@ class _Tally:
 
 
 class StageLog:
+    """What each stage did to one request, and how long it took."""
+
     def __init__(self, observing: bool = False) -> None:
         self._applied: Status = "would change" if observing else "changed"
         self._tallies: dict[str, _Tally] = {}
@@ -62,6 +64,10 @@ class StageLog:
             if name != but and any(status == self._applied for status, _ in tally.notes):
                 self._tallies[name] = _Tally(tally.seconds)
                 self.unable(name, reason)
+
+    def resume(self, copy: "StageLog") -> None:
+        """Takes over what a copy of this log has gone on to note."""
+        self._tallies = copy._tallies
 
     def traces(self) -> list[StageTrace]:
         return [self._trace(name, tally) for name, tally in self._tallies.items()]

@@ -17,7 +17,7 @@ from ...stages.tools.effects import text_written
 from ..ledger.ledger import pruned_key
 from ..ledger.records import UNCHANGED, Form, Original, Pruned, Record
 from ..request.entries import Block, Result
-from ..request.heads import Head
+from ..request.heads import Head, Kin
 from ..request.outline import Outline, Placed
 from ..request.request import Request
 from ..wire.splice import Edit
@@ -27,6 +27,8 @@ _COUNTS_BACK = re.compile(r"of the (?:previous|(\d+)\w\w-last) `")
 
 
 class PlacedBlock(NamedTuple):
+    """A block at its place in a request, with what is sent for it there."""
+
     placed: Placed
     block: Block
     record: Record
@@ -85,9 +87,8 @@ class View:
         self._visible: dict[str, bool] = {}  # False for text that is present and pruned
         self._calls: dict[str, Call] = {}  # by the keys of their results, and by their own
         self._latest: dict[str, _Latest] = {}  # by the call's label, in order
-        self._withheld: dict[
-            tuple[str, str], list[PlacedBlock]
-        ] = {}  # by purpose, and after the head
+        # By the call's purpose. The head's view has its own.
+        self._withheld: dict[tuple[str, str], list[PlacedBlock]] = {}
         self._first_results: dict[Call, Result] = {}
         self._head: _HeadView | None = None
 
@@ -102,16 +103,15 @@ class View:
         head = request.head
         if head is None:
             return request.results
-        view = _HEAD_VIEWS.get(head)
-        current = list(map(records.get, head.leaf_keys))
-        if view is None or view.records != current or view._pruning != self._pruning:
+        view, current = _HEAD_VIEWS.get(head.kin), list(map(records.get, head.block_keys))
+        if view and not view.opens(head, self._pruning, current):
+            view = None
+        if view is None or len(view.entries) < len(head.entries):
             if not all(current):
                 return request.results
-            view = _HEAD_VIEWS[head] = _HeadView(head, self._pruning, records)
-        self._head, self._visible = view, view._visible.copy()
-        self._first_results = view._first_results.copy()
-        self._calls, self._latest = view._calls.copy(), view._latest.copy()
-        self.items, self.fallbacks = view.items.copy(), view.fallbacks.copy()
+            view = _HEAD_VIEWS[head.kin] = _HeadView(head, self._pruning, records, view)
+        self._head = view
+        self._resume(view)
         return request.results[len(head.results) :]
 
     def add(self, placed: Placed, block: Block, record: Record) -> None:
@@ -127,7 +127,7 @@ class View:
         self._visible[block.key] = not is_pruned
         self.items.append(item)
         self._first_results.setdefault(call, result)
-        if block is (result.output or result.leaves[-1]):
+        if block is (result.output or result.blocks[-1]):
             self._note_latest(item)
         if is_pruned or (form and record.cut is not None):
             self._withheld.setdefault(call.purpose, []).append(item)
@@ -187,11 +187,16 @@ class View:
     def _own(self) -> list[PlacedBlock]:
         return self.items[len(self._head.items) :] if self._head else self.items
 
+    def _resume(self, view: "View") -> None:
+        self._visible, self._first_results = view._visible.copy(), view._first_results.copy()
+        self._calls, self._latest = view._calls.copy(), view._latest.copy()
+        self.items, self.fallbacks = view.items.copy(), view.fallbacks.copy()
+
     def _add_all(self, results: list[Placed], records: Mapping[str, Record]) -> None:
         for placed in results:
-            if not placed.result.leaves:
+            if not placed.result.blocks:
                 self.pass_over(placed)
-            for block in placed.result.leaves:
+            for block in placed.result.blocks:
                 self.add(placed, block, records.get(block.key, UNCHANGED))
 
     def _holds(self, record: Record, result: Result, is_pruned: bool) -> bool:
@@ -243,21 +248,42 @@ class View:
 
 
 class _HeadView(View):
-    """It is complete, and serves many turns, so it remembers its answers."""
+    """It is complete, and serves many turns. `earlier` is that of a shorter head, to build on."""
 
-    def __init__(self, head: Head, pruned: Pruned | None, records: Mapping[str, Record]) -> None:
+    def __init__(
+        self,
+        head: Head,
+        pruned: Pruned | None,
+        records: Mapping[str, Record],
+        earlier: "_HeadView | None",
+    ) -> None:
         super().__init__(head, pruned)
-        self._add_all(head.results, records)
-        self.records = [item.record for item in self.items]
-        self.pruned_items = [item for item in self.items if item.is_pruned]
+        self.entries, self._results = head.entries, len(head.results)
+        if earlier:
+            self._resume(earlier)
+            self._withheld = {purpose: items.copy() for purpose, items in earlier._withheld.items()}
+        known = len(self.items)
+        self._add_all(head.results[earlier._results if earlier else 0 :], records)
+        added = self.items[known:]
+        self.records: list[Record] = [item.record for item in added]
+        self.pruned_items: list[PlacedBlock] = [item for item in added if item.is_pruned]
+        unpruned = [item for item in added if not item.is_pruned]
+        self.unpruned_edits: list[Edit] = list(self._edits(unpruned, {}))
+        if earlier:
+            self.records[:0], self.pruned_items[:0] = earlier.records, earlier.pruned_items
+            self.unpruned_edits[:0] = earlier.unpruned_edits
 
-    @cached_property
-    def unpruned_edits(self) -> list[Edit]:
-        return list(self._edits([item for item in self.items if not item.is_pruned], {}))
+    def opens(self, head: Head, pruned: Pruned | None, records: list[Record | None]) -> bool:
+        """Whether this is the view of the head's start, with these records and this pruning."""
+        count = len(self.entries)
+        is_start = self.entries is head.entries or (
+            self.entries == head.entries[:count] and self._starts == head.starts[:count]
+        )
+        return is_start and self._pruning == pruned and self.records == records[: len(self.records)]
 
 
 def _fits(record: Record, block: Block) -> bool:
     return record.made_for in ("", block.check)
 
 
-_HEAD_VIEWS: WeakKeyDictionary[Head, _HeadView] = WeakKeyDictionary()
+_HEAD_VIEWS: WeakKeyDictionary[Kin, _HeadView] = WeakKeyDictionary()

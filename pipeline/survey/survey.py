@@ -131,7 +131,7 @@ def _later_pieces(entry: Entry, path: Path, turn: int) -> Iterator[Piece]:
     yield Piece(Source(path, "\n".join(words), False, turn), Bucket.HISTORY)
     for result in entry.results:
         item = f"results of {label(result.asked.call.name) or 'unknown calls'}"
-        for inner, text in result.part.leaves:
+        for inner, text in result.part.blocks:
             yield Piece(Source((*path, *inner), text, turn=turn), Bucket.HISTORY, item)
 
 

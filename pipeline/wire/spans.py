@@ -13,6 +13,7 @@ from itertools import count
 from typing import Any, NoReturn, TypeAlias
 
 MAX_DEPTH = 200
+_QUICKER_TO_WALK = 4000  # bytes, past which counting brackets takes longer
 
 Path: TypeAlias = tuple[str | int, ...]
 Json: TypeAlias = dict[str, Any]
@@ -64,7 +65,8 @@ def read_value(text: str, start: int) -> tuple[Any, bytes]:
         raise Unreadable(TOO_DEEP) from error
     except ValueError as error:
         raise Unreadable(NOT_JSON) from error
-    _check_depth(value)
+    if len(raw) > _QUICKER_TO_WALK or raw.count(b"[") + raw.count(b"{") >= MAX_DEPTH:
+        _check_depth(value)
     return value, raw
 
 

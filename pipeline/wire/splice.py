@@ -2,12 +2,15 @@
 
 import json
 from collections.abc import Iterable
+from operator import itemgetter
 from typing import NamedTuple
 
 from .spans import Node
 
 
 class Edit(NamedTuple):
+    """Bytes that take the place of a span of the original body."""
+
     start: int
     end: int
     data: bytes
@@ -21,7 +24,7 @@ class Edit(NamedTuple):
 def splice(body: bytes, edits: Iterable[Edit]) -> bytes:
     view, position = memoryview(body), 0
     pieces: list[bytes | memoryview] = []
-    for edit in sorted(edits, key=lambda edit: edit[:2]):
+    for edit in sorted(edits, key=itemgetter(0, 1)):
         if edit.start < position:
             raise ValueError("edits overlap")
         pieces += (view[position : edit.start], edit.data)

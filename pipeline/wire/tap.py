@@ -15,6 +15,8 @@ _BEFORE_JSON = " \t\r\n\ufeff"
 
 
 class Tap:
+    """Reads the usage from a copy of a reply, piece by piece as it passes."""
+
     def __init__(self, dialect: Dialect, status: int, content_type: str, encoding: str) -> None:
         self._dialect = dialect
         self._content_type = content_type

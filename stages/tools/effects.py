@@ -73,6 +73,12 @@ def job_of(call: Call) -> tuple[str, ...]:
     return _job(call.command) or call.purpose
 
 
+def has_job(call: Call, job: tuple[str, ...]) -> bool:
+    """Most calls are told apart by their text, without taking their command apart."""
+    is_alike = call.name == job[0] and call.purpose == job
+    return (is_alike or (not job[0] and job[-1] in call.command)) and job_of(call) == job
+
+
 def working_folder(call: Call) -> str:
     """Where the call says that it runs, if it does."""
     return next((str(call.arguments[n]) for n in _FOLDER_ARGUMENTS if call.arguments.get(n)), "")

@@ -66,8 +66,8 @@ def check_index(data):
     for entry, start, item in zip(request.entries, request.starts, history, strict=True):
         assert body.startswith(entry.raw, start)
         _check_node(entry.raw, Node.of(entry.raw), item)
-        for leaf in (leaf for result in entry.results for leaf in result.leaves):
-            assert _parse(entry.raw[slice(*entry.spans[leaf.path])]) == leaf.text
+        for block in (block for result in entry.results for block in result.blocks):
+            assert _parse(entry.raw[slice(*entry.spans[block.path])]) == block.text
 
 
 def check_splice(data):
@@ -128,7 +128,7 @@ def _index(reader, body, dialect):
     except Unreadable as error:
         return str(error)
     results = [
-        (p.position, p.result.key, p.result.asked.key, [(x.key, x.text) for x in p.result.leaves])
+        (p.position, p.result.key, p.result.asked.key, [(x.key, x.text) for x in p.result.blocks])
         for p in request.results
     ]
     fields = {name: field.raw for name, field in request.fields.items()}
@@ -181,7 +181,7 @@ def _beside_results(body, dialect):
     value = _parse(body)
     history = _members(value, dialect.wrappers)[dialect.history_key]
     for entry in history if isinstance(history, list) else []:
-        paths = [path for part in dialect.read_entry(entry)[1] for path, _ in part.leaves]
+        paths = [path for part in dialect.read_entry(entry)[1] for path, _ in part.blocks]
         for *steps, last in paths:
             holder = entry
             for step in steps:

@@ -62,7 +62,7 @@ def pairs(request):
     return [
         (
             result.asked.call.path,
-            *(json.loads(entry.raw[slice(*entry.spans[leaf.path])]) for leaf in result.leaves),
+            *(json.loads(entry.raw[slice(*entry.spans[block.path])]) for block in result.blocks),
         )
         for result, entry, _ in request.results
     ]
@@ -300,7 +300,7 @@ def test_a_damaged_history_is_unreadable_or_its_leaves_are_results_texts(dialect
         request = read(dialect, data.draw(damaged(PARALLEL[dialect])))
     except Unreadable:
         return
-    texts = [tuple(leaf.text for leaf in placed.result.leaves) for placed in request.results]
+    texts = [tuple(block.text for block in placed.result.blocks) for placed in request.results]
     assert [found[1:] for found in pairs(request)] == texts
     parts = [part for entry in request.entries for part in entry.parts]
-    assert all(part.kind is PartKind.RESULT for part in parts if part.leaves)
+    assert all(part.kind is PartKind.RESULT for part in parts if part.blocks)

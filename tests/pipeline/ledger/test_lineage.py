@@ -207,7 +207,7 @@ def test_a_reference_that_counts_back_holds_only_while_the_count_does(dropped):
     for output in outputs[:3]:
         outcome = wire.send(conversation.run("make", output))
     conversation.run("make", outputs[3])
-    keys = wire.engine.reader.read(conversation.body(), ANTHROPIC, "").leaf_keys
+    keys = wire.engine.reader.read(conversation.body(), ANTHROPIC, "").block_keys
     words = "[Identical to the output of the 2nd-last `make` call.]"
     record = Record(form=Form(literal=json.dumps(words)), targets=(keys[1],))
     store.commit(Batch("", outcome.trace.conversation, records={keys[3]: record}))

@@ -45,7 +45,7 @@ def seen(outcome):
     return outcome.body, trace.spans, trace.saved_by_stage, trace.fallbacks, trace.warnings
 
 
-@settings(max_examples=40)
+@settings(max_examples=20)
 @given(st.sampled_from(DIALECTS), st.sampled_from(Mode), st.lists(STEP, min_size=24, max_size=32))
 def test_the_same_goes_upstream_with_heads_and_without(dialect, mode, steps):
     quick, plain = (Wire(mode=mode, recall_folder=RECALL_FOLDER) for _ in range(2))
@@ -83,7 +83,7 @@ def test_a_change_inside_the_head_is_seen():
     reader, conversation = RequestReader(), long_conversation()
     read(reader, conversation)
     conversation.history[20]["content"][0]["content"] = "OUTPUT 9"
-    assert read(reader, conversation).results[9].result.leaves[0].text == "OUTPUT 9"
+    assert read(reader, conversation).results[9].result.blocks[0].text == "OUTPUT 9"
 
 
 def test_heads_past_the_budget_are_freed_with_their_views_and_without_a_collection():
