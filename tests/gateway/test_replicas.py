@@ -72,8 +72,9 @@ async def test_only_one_replica_keeps_a_cache_warm(start_gateway, provider, redi
     provider.extra = {"usage": {"cache_read_input_tokens": 100_000}}
     settings = {"store": redis_server.url, "replay_clock": True, "keep_warm": True}
     replicas = [await start_gateway(**settings) for _ in range(2)]
+    conversation = Conversation(mark="5m")
     for replica in replicas:
-        await replica.send(Conversation(mark="5m"), {"x-replay-seconds": "0"})
+        await replica.send(conversation.chat(), {"x-replay-seconds": "0"})
     for replica in replicas:
         await replica.client.get(f"{replica.url}/v1/models", headers={"x-replay-seconds": "299"})
     assert sum(b'"max_tokens": 0' in request.body for request in provider.requests) == 1
