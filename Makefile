@@ -5,13 +5,16 @@ LIVE := build/live
 LIVE_MODEL ?= SmolLM2-135M-Instruct
 LLAMA_SERVER ?= llama-server
 
-.PHONY: demo test test-frameworks lint live install constraints
+.PHONY: demo test test-all test-frameworks lint live install constraints
 
 demo: $(INSTALLED)
 	$(BIN)/thinwire demo
 
 test: $(INSTALLED)
-	$(BIN)/pytest -n auto $(ARGS)
+	$(BIN)/pytest -n auto --dist worksteal -m "not thorough" $(ARGS)
+
+test-all: $(INSTALLED)
+	$(BIN)/pytest -n auto --dist worksteal $(ARGS)
 
 # The agent frameworks and the receiver of spans are large, so they get an environment of their own. It needs Linux.
 test-frameworks: $(INSTALLED)

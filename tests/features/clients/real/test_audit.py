@@ -45,6 +45,7 @@ async def tokens_through_exec(desk, model, claude):
     return audit(model.turns[-2].json()).total_tokens
 
 
+@pytest.mark.thorough
 async def test_denying_three_tools_saves_what_was_predicted_and_a_backfire_is_reported(desk, model):
     claude, levers = desk.install("claude"), [f"deny:{name}" for name in THREE]
     write(desk.project / "CLAUDE.md", words(300))
@@ -106,6 +107,7 @@ async def test_apply_asks_first_is_idempotent_and_can_be_undone(desk, model):
     assert config.read_text() == mine
 
 
+@pytest.mark.thorough
 async def test_a_lever_that_backfires_or_names_nothing_is_not_saved(desk, model):
     claude = desk.install("claude")
 

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from tests.support.desk import LOG, write
+from tests.support.desk import LOG, thorough_but, write
 from tests.support.gateway import THINWIRE
 from tests.support.scripted_model import FINAL, marker_path
 
@@ -43,7 +43,7 @@ def missing_lines(result):
     return [line for line in LOG.splitlines() if line not in result]
 
 
-@pytest.mark.parametrize("client", RUNS)
+@pytest.mark.parametrize("client", thorough_but(RUNS, "claude", "codex", "gemini"))
 async def test_the_client_reads_withheld_text_back(desk, client):
     arguments, build, read = RUNS[client]
     model = await desk.model(build, lambda result: read(marker_path(result)))

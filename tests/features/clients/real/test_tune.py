@@ -123,6 +123,7 @@ async def test_codex(desk):
     assert "web_search=disabled" in attended and "flex" not in attended
 
 
+@pytest.mark.thorough
 async def test_codex_loses_the_server_and_the_sub_agents_that_it_never_used(desk):
     codex, script = desk.install("codex"), write(desk.home / "docs.py", SERVER)
     server = f"command = {json.dumps(sys.executable)}\nargs = [{json.dumps(str(script))}]"
@@ -142,6 +143,7 @@ async def test_codex_loses_the_server_and_the_sub_agents_that_it_never_used(desk
         assert sign in before.turns[0].body and sign not in after.turns[0].body
 
 
+@pytest.mark.thorough
 async def test_claude_code_takes_the_saved_lifetime_and_the_gateway_the_saved_mode(desk):
     claude = desk.install("claude")
     desk.env["THINWIRE_UPSTREAM"] = (await desk.model()).url
