@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
+PLATFORMS ?= linux darwin win32
 LIVE := build/live
 LIVE_MODEL ?= SmolLM2-135M-Instruct
 LLAMA_SERVER ?= llama-server
@@ -25,7 +26,7 @@ test-frameworks: $(INSTALLED)
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	for platform in linux darwin win32; do $(BIN)/mypy --platform $$platform || exit 1; done
+	for platform in $(PLATFORMS); do $(BIN)/mypy --platform $$platform || exit 1; done
 
 # A trial against a real model on this machine. It needs llama.cpp, and downloads the model once.
 live: $(INSTALLED) $(LIVE)/$(LIVE_MODEL).gguf
@@ -41,7 +42,7 @@ install: $(INSTALLED)
 $(INSTALLED): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "thinwire needs Python 3.11 or later: try make PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/python -m pip install --quiet $(PIP_FLAGS) --constraint constraints.txt --editable '.[dev]'
 	touch $@
 
 # Pins the newest versions that pyproject.toml allows. It needs uv.

@@ -13,10 +13,12 @@ sys.path.append(str(Path(__file__).parents[1]))
 from tests.release.rig import CONFIG, rig_in
 from tests.support.programs import EXTENSIONS, program
 
+NEED_AN_EXTRA = (".recording.otel",)
+
 
 def import_everything():
     for module in pkgutil.walk_packages(thinwire.__path__, "thinwire."):
-        if not module.name.endswith("__main__"):
+        if not module.name.endswith(("__main__", *NEED_AN_EXTRA)):
             import_module(module.name)
 
 

@@ -7,11 +7,15 @@ import shutil
 import sys
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
 import aiohttp
 import pytest
 
+from tests.support.forked import run_forked
+
 THINWIRE = (sys.executable, "-P", "-m", "thinwire.cli")
+_READ_AT_START = ("PYTHON", "LANG", "LC_", "TZ", "SSL")  # variables that a fork would miss
 
 
 @dataclass
@@ -59,13 +63,18 @@ class Finished:
 
 async def thinwire(*arguments, env=None, cwd=None, stdin=b""):
     """Runs the real command line."""
-    pipe = asyncio.subprocess.PIPE
-    process = await asyncio.create_subprocess_exec(
-        *THINWIRE, *map(str, arguments),
-        stdin=pipe, stdout=pipe, stderr=pipe, env=os.environ | (env or {}), cwd=cwd,
-    )  # fmt: skip
-    stdout, stderr = await process.communicate(stdin)
-    return Finished(process.returncode, stdout.decode(errors="surrogateescape"), stderr.decode())
+    words, whole_env = [*map(str, arguments)], os.environ | (env or {})
+    is_read_at_start = any(name.startswith(_READ_AT_START) for name in env or ())
+    if sys.platform == "linux" and "exec" not in words and not is_read_at_start:
+        status, stdout, stderr = await run_forked(words, whole_env, cwd or Path.cwd(), stdin)
+    else:
+        pipe = asyncio.subprocess.PIPE
+        process = await asyncio.create_subprocess_exec(
+            *THINWIRE, *words, stdin=pipe, stdout=pipe, stderr=pipe, env=whole_env, cwd=cwd
+        )
+        stdout, stderr = await process.communicate(stdin)
+        status = process.returncode
+    return Finished(status, stdout.decode(errors="surrogateescape"), stderr.decode())
 
 
 @asynccontextmanager

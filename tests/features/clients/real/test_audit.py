@@ -82,6 +82,7 @@ async def test_denying_three_tools_saves_what_was_predicted_and_a_backfire_is_re
         assert report["source"].endswith(saved[name]["client_version"])
 
 
+@pytest.mark.thorough
 async def test_apply_asks_first_is_idempotent_and_can_be_undone(desk, model):
     claude, mine = desk.install("claude"), '# mine\nmode = "lossless"\n'
     config = write(config_of(desk), mine)

@@ -76,7 +76,7 @@ async def test_claude_may_only_read_and_only_this_projects_folder(desk):
     assert "Not yours." not in foreign
 
 
-@pytest.mark.parametrize("client", ["claude", "codex"])
+@pytest.mark.parametrize("client", thorough_but(["claude", "codex"], "claude"))
 async def test_with_a_teams_gateway_recall_goes_through_mcp(desk, tmp_path, client):
     def recall(result):
         found = re.search(r"call (\S+) with id (\w+)", result)

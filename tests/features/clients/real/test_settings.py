@@ -105,6 +105,7 @@ async def test_the_provider_that_codex_had_becomes_the_upstream(desk):
     assert "thinwire: 1 request," in run.stderr
 
 
+@pytest.mark.thorough
 async def test_a_chatgpt_login_goes_to_chatgpt(desk):
     codex, chatgpt, other = desk.install("codex"), await desk.model(), await desk.model()
     del desk.env["CODEX_API_KEY"]

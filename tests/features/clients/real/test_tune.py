@@ -167,6 +167,7 @@ async def test_claude_code_takes_the_saved_lifetime_and_the_gateway_the_saved_mo
         ("codex", ("exec",), ("exec_command", {"cmd": "ls"}), ".codex/sessions"),
     ],
 )
+@pytest.mark.thorough
 async def test_the_log_that_a_client_writes_is_read_whole(desk, name, words, step, folder):
     model = await desk.model(step)
     await desk.exec(model, desk.install(name), *words, "Say hello.")
