@@ -4,12 +4,15 @@ A status bar asks for `status` many times a minute, and loading click would take
 time. So its plain forms are answered here. All else, mistakes included, goes to `main`.
 """
 
+import atexit
+import gc
 import sys
 
 from ..gateway.errors import UserError
 
 
 def main() -> None:
+    atexit.register(gc.freeze)  # or Python would walk every loaded object on its way out
     if sys.argv[1:2] == ["status"] and _answer_status(sys.argv[2:]):
         return
     from .main import main as commands

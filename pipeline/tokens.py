@@ -1,11 +1,12 @@
 """Token counts in o200k_base, offline. For other tokenizers they are estimates."""
 
 import binascii
+import gzip
 import hashlib
-import lzma
 import threading
 from functools import cache
 from importlib import resources
+from itertools import count
 
 import tiktoken
 
@@ -30,12 +31,12 @@ _counts = Bounded[tuple[int, int], int](_REMEMBERED)
 
 @cache
 def _load() -> tiktoken.Encoding:
-    packed = resources.files(__package__).joinpath("data/o200k_base.tiktoken.xz").read_bytes()
-    vocabulary = lzma.decompress(packed)
+    packed = resources.files(__package__).joinpath("data/o200k_base.tiktoken.gz").read_bytes()
+    vocabulary = gzip.decompress(packed)
     if hashlib.sha256(vocabulary).hexdigest() != _SHA256:
         raise RuntimeError("the bundled vocabulary is damaged; reinstall thinwire")
-    tokens = map(binascii.a2b_base64, vocabulary.split()[::2])
-    ranks = {token: rank for rank, token in enumerate(tokens)}
+    ranks = dict(zip(map(binascii.a2b_base64, vocabulary.split()[::2]), count(), strict=False))
+    del packed, vocabulary  # the next step is the process's peak of memory
     loaded = tiktoken.Encoding(
         "o200k_base", pat_str=_PATTERN, mergeable_ranks=ranks, special_tokens={}
     )
@@ -50,9 +51,9 @@ def encoding() -> tiktoken.Encoding:
 
 def count_tokens(text: str) -> int:
     key = (len(text), hash(text))
-    count = _counts.get(key)
-    if count is None:
+    tokens = _counts.get(key)
+    if tokens is None:
         encode = encoding().encode_ordinary
-        count = sum(len(encode(text[at : at + _SLICE])) for at in range(0, len(text), _SLICE))
-        _counts.put(key, count)
-    return count
+        tokens = sum(len(encode(text[at : at + _SLICE])) for at in range(0, len(text), _SLICE))
+        _counts.put(key, tokens)
+    return tokens

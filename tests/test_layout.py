@@ -16,7 +16,7 @@ FOLDERS = ["cli", "corpus", "features", "gateway", "pipeline", "stages"]
 # All that `pipeline/` and `stages/` may import. A module that is named whole only computes.
 COMPUTES = """
     abc array base64 binascii bisect collections contextlib copy dataclasses datetime decimal
-    difflib enum fnmatch functools gzip hashlib heapq hmac itertools json keyword lzma math
+    difflib enum fnmatch functools gzip hashlib heapq hmac itertools json keyword math
     operator posixpath re secrets shlex statistics string struct sys threading typing unicodedata
     uuid weakref zlib backports brotli compression genai_prices pydantic pydantic_core regex
     tiktoken tree_sitter os.path.commonprefix pathlib.PurePosixPath pathlib.PureWindowsPath
