@@ -132,6 +132,7 @@ async def test_claude_drops_an_mcp_server(desk, model):
     assert lever["tokens"] >= server["tokens"] > 80
 
 
+@pytest.mark.thorough
 async def test_codex(desk, model):
     codex, script = desk.install("codex"), write(desk.home / "docs.py", SERVER)
     server = f"command = {json.dumps(sys.executable)}\nargs = [{json.dumps(str(script))}]"

@@ -43,7 +43,7 @@ def missing_lines(result):
     return [line for line in LOG.splitlines() if line not in result]
 
 
-@pytest.mark.parametrize("client", thorough_but(RUNS, "claude", "codex", "gemini"))
+@pytest.mark.parametrize("client", thorough_but(RUNS, "claude", "codex"))
 async def test_the_client_reads_withheld_text_back(desk, client):
     arguments, build, read = RUNS[client]
     model = await desk.model(build, lambda result: read(marker_path(result)))

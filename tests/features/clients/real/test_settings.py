@@ -89,6 +89,7 @@ async def test_the_editor_launcher_prints_only_claudes_json(desk):
     assert "thinwire: 1 request," in run.stderr
 
 
+@pytest.mark.thorough
 async def test_the_provider_that_codex_had_becomes_the_upstream(desk):
     codex, own, other = desk.install("codex"), await desk.model(), await desk.model()
     provider = f'name = "Mine"\nbase_url = "{own.url}/llm"\nenv_key = "MY_KEY"'

@@ -96,6 +96,7 @@ async def test_claude_code(desk):
     assert followed["deny:Workflow"]["observed"] > 0 and followed["deny:Workflow"]["predicted"] > 0
 
 
+@pytest.mark.thorough
 async def test_codex(desk):
     codex = desk.install("codex")
     config = 'model_reasoning_effort = "high"\n[features]\nplugins = false\n'
