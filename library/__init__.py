@@ -8,8 +8,6 @@ through this file.
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from . import _old_paths
-
 __all__ = [
     "CacheMiss",
     "Cost",
@@ -26,8 +24,6 @@ __all__ = [
     "recall_tool",
     "wrap",
 ]
-
-_old_paths.install()
 
 if TYPE_CHECKING:
     from ._optimizer import OptimizedRequest, Optimizer

@@ -2,13 +2,10 @@
 
 import ast
 import tomllib
-from importlib import import_module
 from importlib.util import resolve_name
 from pathlib import Path
 
 import pytest
-
-from thinwire._moves import MODULES, NAMES
 
 ROOT = Path(__file__).parent.parent
 FOLDERS = ["cli", "corpus", "features", "gateway", "pipeline", "stages"]
@@ -70,35 +67,6 @@ def test_no_input_or_output(folder):
         called = (node.func for node in nodes(path) if isinstance(node, ast.Call))
         names = {function.id for function in called if isinstance(function, ast.Name)}
         assert not names & {"open", "print", "input", "__import__"}, path
-
-
-def test_the_source_uses_no_old_path():
-    gone = [f"thinwire.{old}" for old, new in MODULES.items() if not new.startswith(f"{old}.")]
-    gone += [f"thinwire.{old.replace(':', '.')}" for old in NAMES]
-    used = [(p, n) for f in FOLDERS for p in sources(f) for n in imported(p) if is_within(n, gone)]
-    assert used == []
-
-
-def test_every_move_leads_to_the_same_object():
-    def find(place):
-        module, _, name = place.partition(":")
-        return getattr(import_module(f"thinwire.{module}"), name)
-
-    for old, new in NAMES.items():
-        assert find(old) is find(new)
-    for old, new in MODULES.items():
-        names = [n for n in vars(import_module(f"thinwire.{new}")) if not n.startswith("_")]
-        for name in (n for n in names if f"{old}:{n}" not in NAMES):
-            was = find(f"{old}:{name}")
-            assert was is find(f"{new}:{name}") or isinstance(was, type(ast)), (old, name)
-
-
-def test_an_old_path_offers_its_names_and_no_others():
-    names = {}
-    exec("from thinwire.pipeline.records import *", names)
-    assert names["Turn"].__name__ == "ConversationState" and "Record" in names
-    with pytest.raises(ImportError):
-        exec("from thinwire.pipeline.records import Nothing")
 
 
 def test_every_package_is_in_the_wheel():

@@ -1,1 +1,0 @@
-../../../library/_old_paths.py
