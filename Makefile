@@ -1,20 +1,16 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
-PLATFORMS ?= linux darwin win32
 LIVE := build/live
 LIVE_MODEL ?= SmolLM2-135M-Instruct
 LLAMA_SERVER ?= llama-server
 
-.PHONY: demo test test-all test-frameworks lint live install constraints
+.PHONY: demo test test-frameworks lint live install constraints
 
 demo: $(INSTALLED)
 	$(BIN)/thinwire demo
 
 test: $(INSTALLED)
-	$(BIN)/pytest -n auto --dist worksteal -m "not thorough" $(ARGS)
-
-test-all: $(INSTALLED)
 	$(BIN)/pytest -n auto --dist worksteal $(ARGS)
 
 # The agent frameworks and the receiver of spans are large, so they get an environment of their own. It needs Linux.
@@ -26,7 +22,7 @@ test-frameworks: $(INSTALLED)
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	for platform in $(PLATFORMS); do $(BIN)/mypy --platform $$platform || exit 1; done
+	for platform in linux darwin win32; do $(BIN)/mypy --platform $$platform || exit 1; done
 
 # A trial against a real model on this machine. It needs llama.cpp, and downloads the model once.
 live: $(INSTALLED) $(LIVE)/$(LIVE_MODEL).gguf

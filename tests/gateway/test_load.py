@@ -26,9 +26,9 @@ async def upstream(aiohttp_server):
 
 
 @pytest.mark.slow
-async def test_200_open_streams_arrive_whole_and_in_order(many_files, upstream):
+async def test_500_open_streams_arrive_whole_and_in_order(many_files, upstream):
     async with serving(upstream) as (url, _), new_session() as session:
-        assert await faulty_streams(session, url, count=200, events=20) == []
+        assert await faulty_streams(session, url, count=500, events=40) == []
 
 
 async def test_a_reordered_stream_would_be_noticed(provider):

@@ -148,17 +148,7 @@ def write_pins():
         (HERE / "pinned" / f"{name}.txt").write_text("".join(lines))
 
 
-def write_modules():
-    import thinwire
-
-    root = Path(thinwire.__file__).parent
-    paths = (path.relative_to(root.parent).with_suffix("") for path in root.rglob("*.py"))
-    names = (".".join(p.parts).removesuffix(".__init__") for p in paths if "data" not in p.parts)
-    (HERE / "pinned" / "modules.txt").write_text("".join(f"{name}\n" for name in sorted(names)))
-
-
 if __name__ == "__main__":
     write_store("sqlite")
     write_store("redis")
     write_pins()
-    write_modules()

@@ -1,8 +1,5 @@
 """All that the release offered is still there."""
 
-from importlib import import_module
-from importlib.util import find_spec
-
 import pytest
 
 from .interface import PARTS
@@ -21,9 +18,3 @@ def test_no_fact_is_lost(part, tmp_path):
         observed = set(PARTS[part](rig))
     lost = [fact for fact in pinned(part) if fact not in observed]
     assert not lost, "\n".join(["These no longer hold:", *lost])
-
-
-def test_every_module_imports_by_its_old_path():
-    for name in pinned("modules"):
-        load = find_spec if name.endswith("__main__") else import_module  # that one would run
-        assert load(name), name

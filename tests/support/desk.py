@@ -6,8 +6,6 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-import pytest
-
 from tests.support.gateway import THINWIRE, require
 from tests.support.namespace import Namespace
 from tests.support.samples import build_log
@@ -25,11 +23,6 @@ def write(path, content):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(content if isinstance(content, str) else json.dumps(content), encoding="utf-8")
     return path
-
-
-def thorough_but(clients, *usual):
-    """Parameters of which `make test` runs only the usual ones."""
-    return [c if c in usual else pytest.param(c, marks=pytest.mark.thorough) for c in clients]
 
 
 def every_upstream(url):

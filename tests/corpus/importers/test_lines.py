@@ -98,7 +98,7 @@ _KINDS = [
 ]
 
 
-@settings(max_examples=100)
+@settings(max_examples=200)
 @given(st.data())
 def test_a_wrong_value_anywhere_is_a_message_and_never_a_crash(tmp_path, data):
     lines = [json.loads(line) for line in data.draw(st.sampled_from(_KINDS)).splitlines()]

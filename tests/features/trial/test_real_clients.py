@@ -5,7 +5,7 @@ import json
 import pytest
 import tomlkit
 
-from tests.support.desk import Desk, thorough_but, write
+from tests.support.desk import Desk, write
 from tests.support.namespace import private_network
 from tests.support.scripted_model import ScriptedModel, marker_path
 from tests.support.socket_model import SocketModel
@@ -24,7 +24,7 @@ SHELLS = {
 }
 
 
-@pytest.mark.parametrize("client", thorough_but(SHELLS, "claude"))
+@pytest.mark.parametrize("client", SHELLS)
 async def test_a_trial_runs_the_client(client, tmp_path):
     example = tomlkit.parse(EXAMPLE.read_text()).unwrap()
     example |= {key: str(EXAMPLE.parent / example[key]) for key in ("folder", "check_files")}

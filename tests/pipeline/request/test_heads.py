@@ -45,7 +45,7 @@ def seen(outcome):
     return outcome.body, trace.spans, trace.saved_by_stage, trace.fallbacks, trace.warnings
 
 
-@settings(max_examples=10)
+@settings(max_examples=40)
 @given(st.sampled_from(DIALECTS), st.sampled_from(Mode), st.lists(STEP, min_size=24, max_size=32))
 def test_the_same_goes_upstream_with_heads_and_without(dialect, mode, steps):
     quick, plain = (Wire(mode=mode, recall_folder=RECALL_FOLDER) for _ in range(2))

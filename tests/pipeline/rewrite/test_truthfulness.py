@@ -135,6 +135,6 @@ def test_every_form_stands_for_its_original(dialect, ids):
         for _ in range(50):
             client.move()
         unseen -= set(client.seen)
-        if seed >= 1 and not unseen:
+        if seed >= 3 and not unseen:
             break
     assert not unseen

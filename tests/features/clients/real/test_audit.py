@@ -45,7 +45,6 @@ async def tokens_through_exec(desk, model, claude):
     return audit(model.turns[-2].json()).total_tokens
 
 
-@pytest.mark.thorough
 async def test_denying_three_tools_saves_what_was_predicted_and_a_backfire_is_reported(desk, model):
     claude, levers = desk.install("claude"), [f"deny:{name}" for name in THREE]
     write(desk.project / "CLAUDE.md", words(300))
@@ -82,7 +81,6 @@ async def test_denying_three_tools_saves_what_was_predicted_and_a_backfire_is_re
         assert report["source"].endswith(saved[name]["client_version"])
 
 
-@pytest.mark.thorough
 async def test_apply_asks_first_is_idempotent_and_can_be_undone(desk, model):
     claude, mine = desk.install("claude"), '# mine\nmode = "lossless"\n'
     config = write(config_of(desk), mine)
@@ -108,7 +106,6 @@ async def test_apply_asks_first_is_idempotent_and_can_be_undone(desk, model):
     assert config.read_text() == mine
 
 
-@pytest.mark.thorough
 async def test_a_lever_that_backfires_or_names_nothing_is_not_saved(desk, model):
     claude = desk.install("claude")
 
@@ -132,7 +129,6 @@ async def test_claude_drops_an_mcp_server(desk, model):
     assert lever["tokens"] >= server["tokens"] > 80
 
 
-@pytest.mark.thorough
 async def test_codex(desk, model):
     codex, script = desk.install("codex"), write(desk.home / "docs.py", SERVER)
     server = f"command = {json.dumps(sys.executable)}\nargs = [{json.dumps(str(script))}]"

@@ -2,7 +2,6 @@
 
 import pytest
 
-from tests.support.desk import thorough_but
 from tests.support.traces import store_traces, turn
 from thinwire.gateway.config.home import Home
 from thinwire.gateway.stores.sqlite_traces import SqliteTraces
@@ -18,7 +17,7 @@ ARGUMENTS = {
 }
 
 
-@pytest.mark.parametrize("client", thorough_but(ARGUMENTS, "claude", "codex"))
+@pytest.mark.parametrize("client", ARGUMENTS)
 async def test_the_client_does_not_retry(desk, tmp_path, client):
     home, model = Home.at(tmp_path / "state"), await desk.model()
     store_traces(home, [turn(Usage(output=30_000_000))])

@@ -11,7 +11,6 @@ pytestmark = pytest.mark.slow
 READ_ONLY = 'mount --bind "$HOME" "$HOME" && mount -o remount,bind,ro "$HOME" && exec "$@"'
 
 
-@pytest.mark.thorough
 async def test_doctor_sees_a_request_from_each_real_client(desk):
     model = await desk.model()
     for kind in CLIENTS:

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from tests.support.desk import LOG, thorough_but, write
+from tests.support.desk import LOG, write
 from tests.support.gateway import THINWIRE
 from tests.support.scripted_model import FINAL, marker_path
 
@@ -43,7 +43,7 @@ def missing_lines(result):
     return [line for line in LOG.splitlines() if line not in result]
 
 
-@pytest.mark.parametrize("client", thorough_but(RUNS, "claude", "codex"))
+@pytest.mark.parametrize("client", RUNS)
 async def test_the_client_reads_withheld_text_back(desk, client):
     arguments, build, read = RUNS[client]
     model = await desk.model(build, lambda result: read(marker_path(result)))
@@ -76,7 +76,7 @@ async def test_claude_may_only_read_and_only_this_projects_folder(desk):
     assert "Not yours." not in foreign
 
 
-@pytest.mark.parametrize("client", thorough_but(["claude", "codex"], "claude"))
+@pytest.mark.parametrize("client", ["claude", "codex"])
 async def test_with_a_teams_gateway_recall_goes_through_mcp(desk, tmp_path, client):
     def recall(result):
         found = re.search(r"call (\S+) with id (\w+)", result)

@@ -89,7 +89,6 @@ async def test_the_editor_launcher_prints_only_claudes_json(desk):
     assert "thinwire: 1 request," in run.stderr
 
 
-@pytest.mark.thorough
 async def test_the_provider_that_codex_had_becomes_the_upstream(desk):
     codex, own, other = desk.install("codex"), await desk.model(), await desk.model()
     provider = f'name = "Mine"\nbase_url = "{own.url}/llm"\nenv_key = "MY_KEY"'
@@ -106,7 +105,6 @@ async def test_the_provider_that_codex_had_becomes_the_upstream(desk):
     assert "thinwire: 1 request," in run.stderr
 
 
-@pytest.mark.thorough
 async def test_a_chatgpt_login_goes_to_chatgpt(desk):
     codex, chatgpt, other = desk.install("codex"), await desk.model(), await desk.model()
     del desk.env["CODEX_API_KEY"]
@@ -125,7 +123,6 @@ async def test_a_chatgpt_login_goes_to_chatgpt(desk):
     assert other.requests == []
 
 
-@pytest.mark.thorough
 async def test_a_repository_does_not_divert_opencode(desk):
     opencode, chosen, planted = desk.install("opencode"), await desk.model(), await desk.model()
     diversion = {"provider": {"anthropic": {"options": {"baseURL": f"{planted.url}/v1"}}}}

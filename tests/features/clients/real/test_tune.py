@@ -96,7 +96,6 @@ async def test_claude_code(desk):
     assert followed["deny:Workflow"]["observed"] > 0 and followed["deny:Workflow"]["predicted"] > 0
 
 
-@pytest.mark.thorough
 async def test_codex(desk):
     codex = desk.install("codex")
     config = 'model_reasoning_effort = "high"\n[features]\nplugins = false\n'
@@ -124,7 +123,6 @@ async def test_codex(desk):
     assert "web_search=disabled" in attended and "flex" not in attended
 
 
-@pytest.mark.thorough
 async def test_codex_loses_the_server_and_the_sub_agents_that_it_never_used(desk):
     codex, script = desk.install("codex"), write(desk.home / "docs.py", SERVER)
     server = f"command = {json.dumps(sys.executable)}\nargs = [{json.dumps(str(script))}]"
@@ -144,7 +142,6 @@ async def test_codex_loses_the_server_and_the_sub_agents_that_it_never_used(desk
         assert sign in before.turns[0].body and sign not in after.turns[0].body
 
 
-@pytest.mark.thorough
 async def test_claude_code_takes_the_saved_lifetime_and_the_gateway_the_saved_mode(desk):
     claude = desk.install("claude")
     desk.env["THINWIRE_UPSTREAM"] = (await desk.model()).url
@@ -168,7 +165,6 @@ async def test_claude_code_takes_the_saved_lifetime_and_the_gateway_the_saved_mo
         ("codex", ("exec",), ("exec_command", {"cmd": "ls"}), ".codex/sessions"),
     ],
 )
-@pytest.mark.thorough
 async def test_the_log_that_a_client_writes_is_read_whole(desk, name, words, step, folder):
     model = await desk.model(step)
     await desk.exec(model, desk.install(name), *words, "Say hello.")
