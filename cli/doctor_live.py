@@ -24,7 +24,6 @@ _SWITCHED_OFF: dict[str, str] = {
     Rule.LENGTHENED_MARKS: "the 1-hour lifetime",
     Rule.REFRESH: "keep-warm",
     Rule.FRESH_START: "max's fresh start",
-    Rule.KEEP: "the provider's own clearing",
 }
 
 
@@ -89,7 +88,5 @@ def _print_ending(verdicts: list[Verdict], spent: float, requests: int) -> None:
     click.echo(f"\n{requests} requests on {verdicts[0].checked_on} cost {money(spent)}.")
     if off := [_SWITCHED_OFF[each.rule] for each in verdicts if each.status == "refuted"]:
         click.echo(f"Now off for this host and model: {'; '.join(off)}.")
-    if any(each.keep for each in verdicts):
-        click.echo("The provider's own clearing may now prune old reads from a cold history.")
     if any(each.status != "not checked" for each in verdicts):
         click.echo("A gateway follows these verdicts from its next start.")

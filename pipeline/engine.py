@@ -25,7 +25,6 @@ from .options import Context, Options
 from .prices import PriceList
 from .request.request import Request, RequestReader
 from .rewrite.forms import Decide
-from .rewrite.pruning import CONTEXT_EDITING_BETA
 from .rewrite.rewrite import Rewrite, Stages
 from .trace import Trace
 from .usage import Reply
@@ -150,7 +149,7 @@ class Exchange:
             self._sent = splice(self.request.body, edits)
             self.body = encodings.encode(self._sent, self._encoding) if edits else self.body
             self.edits = edits
-            self.betas = (CONTEXT_EDITING_BETA,) if rewrite.expected_clearing else ()
+            self.betas = rewrite.betas
             self._undescribed, self._trace.bytes_out = (rewrite, edits), len(self._sent)
             self._is_at_stake = rewrite.depends_on_reply
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from enum import StrEnum
 from typing import NamedTuple
 
 from .contract import Mode, Unable
@@ -13,12 +12,6 @@ SHORT_MARK = 300
 LONG_MARK = 3600
 MAX_MARKS = 4
 MAX_LOSS = 0.075  # of a conversation's bill, on bets that it will come back after a pause
-
-
-class Pruning(StrEnum):
-    MARKER = "marker"
-    BY_PROVIDER = "provider"  # it clears all results before a boundary, but for excluded tools
-    WHOLE_PAIRS = "pairs"
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,7 +98,7 @@ class History:
     habits: Habits
     marks: Marks | None
     kept_warm: bool
-    pruning: Pruning | Unable  # how this request may be pruned
+    obstacle_to_pruning: Unable | None
     results: Callable[[], Sequence[OldResult]]  # on demand, since it counts their tokens
     stake: Stake = field(default_factory=Stake)
 

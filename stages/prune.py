@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from .contract import Mode, Unable
-from .history import History, OldResult, Plan, Pruning
+from .history import History, OldResult, Plan
 from .text.patterns import USERS_WORDS
 from .text.wording import counted
 from .tools.calls import Call, Role
@@ -12,7 +12,6 @@ from .tools.calls import Call, Role
 TURNS_KEPT = 2
 _MIN_RESULT_TOKENS = 120
 _MIN_TOKENS_FREED = 2000  # less is not worth any risk of a re-read
-_BOUNDARIES_TRIED = 40
 _SUBAGENTS = ("agent", "task", "taskoutput", "wait_agent")
 _EDITS = re.compile(r"\bapply_patch\b")
 _SCRIPTED_TOOL = re.compile(r"\btools\.(?!exec_command\b|write_stdin\b)\w+\(")
@@ -22,30 +21,24 @@ _INSTRUCTIONS = re.compile(r"\b(?:SKILL|AGENTS|CLAUDE|GEMINI)\.md\b")
 def prune_cold_history(history: History) -> Plan | Unable | None:
     if not history.is_cold:
         return None
-    if isinstance(history.pruning, Unable):
-        return history.pruning
+    if history.obstacle_to_pruning:
+        return history.obstacle_to_pruning
     results = history.results()
     old = [result for result in results if result.age >= TURNS_KEPT]
-    allowed = {result.key for result in old if result.pruned or _may_go(result, history)}
-    if history.pruning is Pruning.BY_PROVIDER:
-        chosen = _before_best_boundary(results, allowed)
-    else:
-        worth_it = {r.key for r in old if r.tokens >= _MIN_RESULT_TOKENS or r.points_at or r.pruned}
-        chosen = _without_orphans(results, allowed & worth_it)
+    worth_it = (r for r in old if r.tokens >= _MIN_RESULT_TOKENS or r.points_at)
+    allowed = {r.key for r in worth_it if _may_go(r, history)} | {r.key for r in old if r.pruned}
+    chosen = _without_orphans(results, allowed)
     new = [result for result in results if result.key in chosen and not result.pruned]
     tokens = sum(result.tokens for result in new)
     if tokens < _MIN_TOKENS_FREED:
         return None
     taken = f"{counted(len(new), 'result')} of {counted(tokens, 'token')}"
-    note = f"pruned {taken} from a cold history ({history.pruning})"
+    note = f"pruned {taken} from a cold history"
     keys = frozenset(result.key for result in new)
     return Plan(note, {"results": len(new), "tokens": tokens}, prune=keys)
 
 
 def _may_go(result: OldResult, history: History) -> bool:
-    """Without a marker the agent can only call again, so the tool must be one that just reads."""
-    if history.pruning is not Pruning.MARKER and result.call.role not in (Role.READ, Role.SEARCH):
-        return False
     if result.is_in_use:
         return False
     is_allowed = is_repeatable(result.call) or (
@@ -74,25 +67,3 @@ def _without_orphans(results: Sequence[OldResult], keys: set[str]) -> set[str]:
         if result.key not in chosen:
             chosen -= result.points_at
     return chosen
-
-
-def _before_best_boundary(results: Sequence[OldResult], allowed: set[str]) -> set[str]:
-    """The provider clears every result before a boundary, and can spare only whole tools."""
-    ages = sorted({result.age for result in results if result.age >= TURNS_KEPT})
-    already = {result.key for result in results if result.pruned}
-    tokens = {result.key: result.tokens for result in results}
-    options = (_cleared_from(results, allowed, age) for age in ages[:_BOUNDARIES_TRIED])
-    valid = (keys for keys in options if keys >= already)
-    return max(valid, key=lambda keys: sum(tokens[key] for key in keys), default=set())
-
-
-def _cleared_from(results: Sequence[OldResult], allowed: set[str], age: int) -> set[str]:
-    before = [result for result in results if result.age >= age]
-    cleared = {result.key for result in before} & allowed
-    while True:
-        cleared = _without_orphans(results, cleared)
-        excluded = {result.call.name for result in before if result.key not in cleared}
-        whole_tools = {result.key for result in before if result.call.name not in excluded}
-        if whole_tools == cleared:
-            return cleared
-        cleared = whole_tools

@@ -18,11 +18,10 @@ from ...pipeline.prices import PriceList
 from ...pipeline.request.request import Request, RequestReader
 from ...pipeline.rewrite.cache_marks import STAGE as MARKS_STAGE
 from ...pipeline.rewrite.cache_marks import MarkMap
-from ...pipeline.rules import KeepCount, Rule
+from ...pipeline.rules import Rule
 from ...pipeline.wire.splice import splice
 from ...stages.contract import Mode
 from ...stages.history import LONG_MARK
-from .keep_count import find_keep_count
 from .line import Answer, Line, NotChecked, Refused
 from .sample import READ, ResponsesSample, Sample, stock_list
 
@@ -91,7 +90,6 @@ class LiveChecks:
         self._thinks = self._model.binds_reasoning
         self._betas = (_REPORT_DROPS,) if self._is_anthropic and self._thinks else ()
         self._unread: int | None = None  # what the control left unread; None if it read no cache
-        self._keep: KeepCount | None = None
 
     async def verdicts(self) -> AsyncIterator[Verdict]:
         checks = {
@@ -100,7 +98,6 @@ class LiveChecks:
             Rule.LENGTHENED_MARKS: self._lengthened_marks,
             Rule.REFRESH: self._refresh,
             Rule.FRESH_START: self._fresh_start,
-            Rule.KEEP: self._keep_count,
         }
         obstacle = await self._control()
         for rule, check in checks.items():
@@ -113,7 +110,7 @@ class LiveChecks:
 
     async def _judge(self, rule: Rule, check: Callable[[], Awaitable[str]]) -> Verdict:
         try:
-            return verdict(rule, "confirmed", await check(), self._keep)
+            return verdict(rule, "confirmed", await check())
         except NotChecked as reason:
             return verdict(rule, "not checked", str(reason))
         except _Refuted as evidence:
@@ -210,12 +207,6 @@ class LiveChecks:
         sizes = f"{before.usage.prompt:,} tokens to {fresh.usage.prompt:,}"
         return f"accepted, as was the turn after it; the prompt went from {sizes}"
 
-    async def _keep_count(self) -> str:
-        self._keep, evidence = await find_keep_count(self._line)
-        if self._keep is None:
-            raise _Refuted(evidence)
-        return evidence
-
     async def _read_next(self, send: _Send, sample: Sample, before: Answer) -> str:
         """Goes on with a conversation. One miss may be the provider's bad moment, and two not."""
         for _ in range(2):
@@ -257,9 +248,6 @@ def _read(before: Answer, after: Answer) -> str:
 
 
 def verdict(
-    rule: Rule,
-    status: Literal["confirmed", "refuted", "not checked"],
-    evidence: str,
-    keep: KeepCount | None = None,
+    rule: Rule, status: Literal["confirmed", "refuted", "not checked"], evidence: str
 ) -> Verdict:
-    return Verdict(rule=rule, status=status, evidence=evidence, checked_on=date.today(), keep=keep)
+    return Verdict(rule=rule, status=status, evidence=evidence, checked_on=date.today())

@@ -6,7 +6,7 @@ from typing import Literal
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
-from ...pipeline.rules import Findings, FindingsByModel, KeepCount, Rule
+from ...pipeline.rules import Findings, FindingsByModel, Rule
 from ..errors import UserError
 from .home import Home, make_private_folder
 
@@ -18,7 +18,6 @@ class Verdict(BaseModel, frozen=True):
     status: Literal["confirmed", "refuted", "not checked"]
     evidence: str
     checked_on: date
-    keep: KeepCount | None = None
 
 
 Verdicts = dict[str, dict[str, dict[str, Verdict]]]  # by host, model and rule
@@ -57,8 +56,7 @@ def save_verdicts(home: Home, host: str, model: str, verdicts: Iterable[Verdict]
 def load_findings(home: Home) -> FindingsByModel:
     return {
         (host, model): Findings(
-            frozenset(r for r in Rule if r in rules and rules[r].status == "refuted"),
-            rules[Rule.KEEP].keep if Rule.KEEP in rules else None,
+            frozenset(r for r in Rule if r in rules and rules[r].status == "refuted")
         )
         for host, models in load_verdicts(home).items()
         for model, rules in models.items()

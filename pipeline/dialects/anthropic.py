@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from ...stages.history import LONG_MARK, SHORT_MARK, Pruning
+from ...stages.history import LONG_MARK, SHORT_MARK
 from ..usage import Billing, Step, Usage
 from ..wire.spans import UNKNOWN_SHAPE, Json, Path, Unreadable
 from .billing import as_model, as_tier, as_word, note_names, note_reported_cost
@@ -198,7 +198,7 @@ ANTHROPIC = Dialect(
     read_usage=read_usage,
     error_body=error_body,
     read_billing=read_billing,
-    bound_pruning=Pruning.BY_PROVIDER,
+    carries_reasoning=True,
     takes_marks=True,
     cache_settings=("speed",),
     history_settings=("tool_choice", "thinking", "output_config"),

@@ -80,7 +80,7 @@ BEDROCK_INVOKE = replace(
     generates=re.compile(rf"{_MODEL}/invoke(?:-with-response-stream)?$"),
     repeats_only=None,
     error_body=error_body,
-    bound_pruning=None,  # it needs a beta header, and Bedrock takes betas in the body
+    carries_reasoning=False,
     on_bedrock=True,
 )
 

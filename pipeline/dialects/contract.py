@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from enum import IntEnum, auto
 from typing import Any
 
-from ...stages.history import Pruning
 from ...stages.tools.calls import Call
 from ..usage import Billing, Usage
 from ..wire.spans import Json, Path
@@ -80,7 +79,7 @@ class Dialect:
     read_usage: Callable[[Json, Usage | None], Usage | None]  # a reply, or one event of a stream
     error_body: Callable[[int, str], Json]
     read_billing: Callable[[Json, Billing], None] = lambda _event, _billing: None
-    bound_pruning: Pruning | None = None  # how the first release pruned where reasoning is bound
+    carries_reasoning: bool = False  # its histories bring reasoning back as a rule
     takes_marks: bool = False
     wrappers: tuple[str, ...] = ()  # objects whose members count as fields of the request
     system_fields: tuple[str, ...] = ("system",)

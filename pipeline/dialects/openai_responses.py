@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from ...stages.history import Pruning
 from ..wire.spans import Json
 from .billing import as_tier
 from .contract import (
@@ -84,5 +83,5 @@ OPENAI_RESPONSES = Dialect(
     system_fields=("instructions",),
     cache_settings=("prompt_cache_key", "parallel_tool_calls", "text", "reasoning"),
     history_settings=("tool_choice",),
-    bound_pruning=Pruning.WHOLE_PAIRS,
+    carries_reasoning=True,
 )

@@ -1,14 +1,13 @@
 """What the ledger keeps. A new field needs a default, so that older records still open."""
 
 import json
+from enum import StrEnum
 from functools import cached_property
 from typing import Literal, NamedTuple, TypeVar
 
 from pydantic import BaseModel, Field, ValidationError
 
-from ...stages.history import Pruning
 from ...stages.text.kinds import Kind
-from ..rules import KeepCount
 
 RECALL_ID_LENGTH = 12
 
@@ -97,6 +96,24 @@ class Original(NamedTuple):
     @property
     def recall_id(self) -> str:
         return self.key[:RECALL_ID_LENGTH]
+
+
+class Pruning(StrEnum):
+    """New prunings leave markers. The other two go on in the conversations that have them."""
+
+    MARKER = "marker"
+    BY_PROVIDER = "provider"  # it clears all results before a boundary, but for excluded tools
+    WHOLE_PAIRS = "pairs"
+
+
+class KeepCount(BaseModel, frozen=True):
+    """Which results the `keep` of Anthropic's `clear_tool_uses` was found to count."""
+
+    excluded_tools: bool = True
+    short_results: bool = True
+
+    def counts(self, is_excluded: bool, is_short: bool) -> bool:
+        return (self.excluded_tools or not is_excluded) and (self.short_results or not is_short)
 
 
 class Pruned(BaseModel, frozen=True):

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from ...stages.contract import BlockStage, Mode, Unable
 from ...stages.habits import Habits
-from ...stages.history import LONG_MARK, History, HistoryStage, Marks, OldResult, Plan, Pruning
+from ...stages.history import LONG_MARK, History, HistoryStage, Marks, Plan
 from ..accounting.keep_warm import can_refresh
 from ..ledger import facts
 from ..ledger.cache_state import cache_state, prefix_of
@@ -19,6 +19,7 @@ from ..ledger.records import (
     Measured,
     Original,
     Pruned,
+    Pruning,
     Record,
     Seen,
     Suspension,
@@ -28,9 +29,9 @@ from ..options import Context, Options
 from ..prices import Model
 from ..request.entries import digest
 from ..request.request import Request
-from ..rules import NOTHING_FOUND, KeepCount, Rule
+from ..rules import NOTHING_FOUND, Rule
 from ..wire.splice import Edit
-from . import forms, pruning
+from . import forms, pruning, unmarked_pruning
 from .cache_marks import MarkMap
 from .cache_outlook import stake_of, with_outlook
 from .new_blocks import NewBlocks
@@ -115,29 +116,27 @@ class Rewrite:
     def decide(self, stages: Stages) -> None:
         """Pruning comes first, so that no new block is made to point at what it takes."""
         recall = recall_for(self.request, self.options.recall_folder, self.options.own_tools)
-        method = self._pruning_method(recall)
+        obstacle = self._obstacle_to_pruning(recall)
         has_stage = any(stage.name == pruning.STAGE for stage in stages.history)
-        self.may_prune = has_stage and isinstance(method, Pruning)
+        self.may_prune = has_stage and obstacle is None
         if self.may_prune and self._starts_afresh and not is_users_turn(self.request):
-            method = Unable("a fresh start waits for the user's turn")
+            obstacle = Unable("a fresh start waits for the user's turn")
         records: dict[str, Record] = {}
         originals: list[Original] = []
         parent = self.past.parent
         was_sent = parent is not None and parent.chain == self.state.chain
         if self.request.traits.must_repeat and parent and was_sent:
             self._add_marks(parent.marks)
-        history = self._history(method) if stages.history else None
+        history = self._history(obstacle) if stages.history else None
         for stage in stages.history:
             if history is None:
                 self.log.unable(stage.name, "the model's prices are unknown")
             elif plan := self.log.run(stage.name, stage.run, history):
                 self.log.applied(stage.name, plan.note, plan.metrics)
                 self._add_marks(_marks_of(plan))
-                if plan.prune and recall and isinstance(method, Pruning):
-                    records, originals = pruning.record_pruning(
-                        self.view, plan.prune, method, recall
-                    )
-                    self._add_pruning(plan.prune, method)
+                if plan.prune and recall and obstacle is None:
+                    records, originals = pruning.record_pruning(self.view, plan.prune, recall)
+                    self._add_pruning(plan.prune)
         block_stages = stages.block
         if Rule.REWRITTEN_HISTORY in self._findings.refuted:
             block_stages = ()
@@ -160,7 +159,7 @@ class Rewrite:
     def edits(self) -> list[Edit]:
         edits = [*self.view.edits(self.records), *self.mark_edits]
         if self.state.pruned:
-            edits += pruning.pruning_edits(self.request, self.view, self.state.pruned)
+            edits += unmarked_pruning.pruning_edits(self.request, self.view, self.state.pruned)
         if self.state.kept_replies is not None:
             edits += reasoning_edits(self.request, self.state.kept_replies)
         return edits
@@ -170,14 +169,19 @@ class Rewrite:
         pruned = self.state.pruned
         if pruned is None or pruned.method is not Pruning.BY_PROVIDER:
             return None
-        return pruning.expected_clearing(self.request, pruned) or None
+        return unmarked_pruning.expected_clearing(self.request, pruned) or None
+
+    @property
+    def betas(self) -> tuple[str, ...]:
+        """That the added fields need."""
+        return (unmarked_pruning.CONTEXT_EDITING_BETA,) if self.expected_clearing else ()
 
     @property
     def newly_pruned(self) -> int:
         now, before = self.state.pruned, self.inherited.pruned
         return len(now.keys if now else ()) - len(before.keys if before else ())
 
-    def _pruning_method(self, recall: Recall | None) -> Pruning | Unable:
+    def _obstacle_to_pruning(self, recall: Recall | None) -> Unable | None:
         if recall is None or self.state.recall_failed:
             return Unable("the agent has no way to recall withheld text")
         if self._suspension:
@@ -186,23 +190,19 @@ class Rewrite:
             return Unable("the provider holds the history")
         if Rule.REWRITTEN_HISTORY in self._findings.refuted:
             return Unable(_REFUTED)
-        mode = self.options.mode
-        method = pruning.method_for(self.request, self.model, mode, self.state, self._findings)
-        is_refused = self.was_refused and method is Pruning.BY_PROVIDER
-        return Unable("the provider refused the request before") if is_refused else method
+        return pruning.obstacle(
+            self.request, self.model, self.options.mode, self.state, self._findings
+        )
 
     @property
     def _starts_afresh(self) -> bool:
         return pruning.starts_afresh(self.request, self.model, self.options.mode, self._findings)
 
-    def _add_pruning(self, keys: frozenset[str], method: Pruning) -> None:
+    def _add_pruning(self, keys: frozenset[str]) -> None:
         keys |= self.state.pruned.keys if self.state.pruned else frozenset()
-        self._update(pruned=Pruned(method=method, keys=keys, keep=self._keep_for(method)))
+        self._update(pruned=Pruned(method=Pruning.MARKER, keys=keys))
         if self._starts_afresh:
             self._update(kept_replies=0)
-
-    def _keep_for(self, method: Pruning | Unable) -> KeepCount | None:
-        return self._findings.keep if method is Pruning.BY_PROVIDER else None
 
     def _current_suspension(self) -> Suspension | None:
         found = self.past.fact(facts.suspension(self.model.name))
@@ -269,7 +269,7 @@ class Rewrite:
         """Whether a good reply, too, can change what is done next."""
         return bool(self.state.pruned or self.was_refused or self.is_kept_warm)
 
-    def _history(self, method: Pruning | Unable) -> History | None:
+    def _history(self, obstacle: Unable | None) -> History | None:
         quote = self.model.quote
         if quote is None:
             return None
@@ -277,12 +277,6 @@ class Rewrite:
         # The pause that has just ended is evidence too.
         if self.cache.is_cold and self._before:
             habits = habits.after(idle, self._before.prompt, 0)
-
-        def results() -> list[OldResult]:
-            return pruning.old_results(
-                self.request, self.view, self.options, self._keep_for(method)
-            )
-
         return History(
             mode=self.options.mode,
             quote=quote,
@@ -292,8 +286,8 @@ class Rewrite:
             habits=habits,
             marks=self._describe_marks(habits),
             kept_warm=self.is_kept_warm,
-            pruning=method,
-            results=results,
+            obstacle_to_pruning=obstacle,
+            results=lambda: pruning.old_results(self.request, self.view, self.options),
             stake=stake_of(self.past.account, habits, self.state.conversation, self.model),
         )
 

@@ -9,13 +9,12 @@ from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from ...stages.contract import Shown
-from ...stages.history import Pruning
 from ...stages.registry import LINE_KEEPING_STAGES
 from ...stages.text.envelope import open_envelope
 from ...stages.tools.calls import Call
 from ...stages.tools.effects import text_written
 from ..ledger.ledger import pruned_key
-from ..ledger.records import UNCHANGED, Form, Original, Pruned, Record
+from ..ledger.records import UNCHANGED, Form, Original, Pruned, Pruning, Record
 from ..request.entries import Block, Result
 from ..request.heads import Head, Kin
 from ..request.outline import Outline, Placed

@@ -12,7 +12,7 @@ from tests.support.samples import padded_json
 from thinwire.cli.main import main
 from thinwire.features.live.line import BUDGET_USD
 from thinwire.gateway.config.verdicts import load_findings
-from thinwire.pipeline.rules import KeepCount, Rule
+from thinwire.pipeline.rules import Rule
 
 KEY = "sk-ant-api03-dummy"
 MODEL = ("127.0.0.1", "claude-opus-5-5")
@@ -55,9 +55,6 @@ READINGS = {
     "refuses a refresh": ([Rule.REFRESH], "refuted"),
     "misses a refresh": ([Rule.REFRESH], "refuted"),
     "needs all reasoning": ([Rule.FRESH_START], "refuted"),
-    "refuses edits": ([Rule.KEEP], "refuted"),
-    "ignores edits": ([Rule.KEEP], "refuted"),
-    "skips under 100": ([Rule.KEEP], "refuted"),
     "never thinks": ([Rule.REWRITTEN_HISTORY, Rule.FRESH_START], "not checked"),
     "no cache": (CACHED, "not checked"),
     "down": (list(Rule), "not checked"),
@@ -77,15 +74,6 @@ async def test_the_verdict_follows_the_provider(doctor, home, quirk):
     assert json.loads(result.stdout)["cost_usd"] < BUDGET_USD / 2
 
 
-@pytest.mark.parametrize("excluded", [True, False])
-@pytest.mark.parametrize("short", [True, False])
-async def test_each_way_of_counting_is_told_apart(doctor, home, excluded, short):
-    await doctor(*["skips excluded"] * (not excluded), *["skips short"] * (not short))
-    assert load_findings(home)[MODEL].keep == KeepCount(
-        excluded_tools=excluded, short_results=short
-    )
-
-
 @pytest.mark.parametrize(
     ("quirk", "refuted"),
     [
@@ -96,7 +84,7 @@ async def test_each_way_of_counting_is_told_apart(doctor, home, excluded, short)
 )
 async def test_openai(doctor, quirk, refuted):
     result = await doctor(quirk, env={"OPENAI_API_KEY": "dummy"})
-    others = dict.fromkeys([*CACHED[1:], Rule.KEEP], "not checked")
+    others = dict.fromkeys(CACHED[1:], "not checked")
     assert unconfirmed(result) == others | dict.fromkeys(refuted, "refuted")
 
 
@@ -147,3 +135,12 @@ async def test_a_damaged_file_of_verdicts_is_named_before_anything_is_spent(doct
     result = await doctor()
     assert result.exit_code == 2 and "live-checks.json" in result.stderr
     assert result.provider.requests == []
+
+
+def test_verdicts_on_a_rule_that_is_no_longer_checked_still_open(home):
+    about = {"evidence": "", "checked_on": "2026-12-01"}
+    keep = {"rule": "keep", "status": "confirmed", "keep": {"short_results": False}} | about
+    rules = {"keep": keep, "refresh": {"rule": "refresh", "status": "refuted"} | about}
+    home.config_folder.mkdir()
+    (home.config_folder / "live-checks.json").write_text(json.dumps({"host": {"model": rules}}))
+    assert load_findings(home)["host", "model"].refuted == {Rule.REFRESH}

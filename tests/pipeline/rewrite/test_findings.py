@@ -1,23 +1,19 @@
 """The engine follows what a live check has found of a host and a model."""
 
-import json
-from itertools import product
-
 import pytest
 
 from tests.support.agent import RECALL_FOLDER, Wire, lifetimes, taught
 from tests.support.conversation import Conversation
-from tests.support.rule_provider import RuleProvider
 from tests.support.samples import source
-from thinwire.pipeline.rules import Findings, KeepCount, Rule
+from thinwire.pipeline.rules import Findings, Rule
 from thinwire.stages.contract import Mode
 
 COLD = 2 * 3600
 RULES = "Follow the house rules for every change. " * 100
 
 
-def found(*refuted, keep=None):
-    return {"findings": {("", "claude-opus-5-5"): Findings(frozenset(refuted), keep)}}
+def found(*refuted):
+    return {"findings": {("", "claude-opus-5-5"): Findings(frozenset(refuted))}}
 
 
 def worked(**options):
@@ -27,34 +23,6 @@ def worked(**options):
         wire.send(conversation.run(f"cat {n}.txt", source(name=f"g{n}")))
         wire.send(conversation.read(f"{n}.cfg", "on"))
     return wire, conversation.chat().chat()
-
-
-def cleared_by(provider, body):
-    request = json.loads(body)
-    blocks = [b for m in request["messages"][1:] for b in m["content"] if isinstance(b, dict)]
-    edits = provider._clear(request, blocks).get("context_management", {}).get("applied_edits")
-    return edits[0]["cleared_tool_uses"] if edits else 0
-
-
-@pytest.mark.parametrize(("excluded", "short"), list(product([True, False], repeat=2)))
-def test_by_a_confirmed_rule_the_provider_clears_the_same_old_reads_on_every_turn(excluded, short):
-    provider = RuleProvider(*["skips excluded"] * (not excluded), *["skips short"] * (not short))
-    wire, conversation = worked(
-        **found(keep=KeepCount(excluded_tools=excluded, short_results=short))
-    )
-
-    sent = [wire.send(conversation, after=COLD)]
-    for tool, output in product(["Read", "Bash", "New"], ["ok", "x" * 47, "x" * 48, source(5)]):
-        sent.append(wire.send(conversation.call(tool, {"file_path": f"{len(sent)}"}, output)))
-
-    count = sent[0].trace.pruned_results
-    assert count >= 6 and {cleared_by(provider, each.body) for each in sent} == {count}
-    assert "Bash" in json.loads(sent[0].body)["context_management"]["edits"][0]["exclude_tools"]
-
-
-def test_a_rule_is_confirmed_for_its_host_alone():
-    wire, conversation = worked(**found(keep=KeepCount()))
-    assert b"context_management" not in wire.send(conversation, COLD, host="elsewhere").body
 
 
 def test_no_fresh_start_where_it_was_refuted():

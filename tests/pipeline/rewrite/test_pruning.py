@@ -1,5 +1,6 @@
 import json
 import re
+from itertools import product
 
 import pytest
 from hypothesis import given, settings
@@ -7,10 +8,11 @@ from hypothesis import strategies as st
 
 from tests.support.agent import RECALL_FOLDER, Wire, extends, stage_of
 from tests.support.conversation import Conversation, results_in
+from tests.support.rule_provider import RuleProvider
 from tests.support.samples import source
 from thinwire.pipeline.dialects import ANTHROPIC
 from thinwire.pipeline.ledger import facts
-from thinwire.pipeline.ledger.records import Pruned
+from thinwire.pipeline.ledger.records import KeepCount, Pruned
 from thinwire.pipeline.ledger.store import MemoryStore
 from thinwire.pipeline.usage import Reply, Usage
 from thinwire.stages.contract import Mode
@@ -92,19 +94,21 @@ def test_never_pruned(step):
     assert any(gone) and not gone[0]
 
 
-def test_the_provider_is_not_asked_to_clear_by_a_rule_that_nobody_has_checked():
+def test_the_provider_is_not_asked_to_clear():
     wire, conversation = worked()
     outcome = wire.send(conversation.chat(), after=COLD)
     assert not clearing(outcome) and not any(is_pruned(outcome))
-    assert "live check" in stage_of(outcome, "prune").note
+    assert "binds its reasoning" in stage_of(outcome, "prune").note
 
 
-def already_cleared(**fields):
+def already_cleared(keep=None, **fields):
     """A conversation to which the first release gave a context edit, for seven reads."""
     wire, conversation = worked(steps=[KEPT["an edit"]], **fields)
     turn = wire.send(conversation.chat()).pending.state
     results = wire.engine.reader.read(conversation.body(), ANTHROPIC, "").results
-    pruned = Pruned(method="provider", keys={placed.result.key for placed in results[1:8]})
+    pruned = Pruned(
+        method="provider", keep=keep, keys={placed.result.key for placed in results[1:8]}
+    )
     fact = facts.state_after(turn.chain, turn.instructions)
     wire.engine.ledger.note("", fact, turn.model_copy(update={"pruned": pruned}))
     return wire, conversation.chat()
@@ -121,6 +125,18 @@ def test_an_earlier_context_edit_goes_on_at_a_pinned_boundary():
     assert json.loads(first.body)["context_management"]["edits"] == [own, clearing(first)]
     assert cleared(first) == [False] + [True] * 7 + [False]
     assert cleared(later) == [*cleared(first), False, False]
+
+
+@pytest.mark.parametrize(("excluded", "short"), list(product([True, False], repeat=2)))
+def test_an_earlier_context_edit_goes_on_counting_as_was_confirmed_for_it(excluded, short):
+    provider = RuleProvider(*["skips excluded"] * (not excluded), *["skips short"] * (not short))
+    wire, conversation = already_cleared(KeepCount(excluded_tools=excluded, short_results=short))
+    wire.send(conversation)
+    for tool, output in product(["Read", "Bash", "New"], ["ok", "x" * 47, "x" * 48, source(5)]):
+        request = json.loads(wire.send(conversation.call(tool, {}, output)).body)
+        blocks = [b for m in request["messages"][1:] for b in m["content"] if isinstance(b, dict)]
+        (applied,) = provider._clear(request, blocks)["context_management"]["applied_edits"]
+        assert applied["cleared_tool_uses"] == 7
 
 
 @pytest.mark.parametrize(
