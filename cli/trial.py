@@ -85,8 +85,8 @@ def _carry_out(trial: Trial, journal: Journal, yes: bool) -> TrialReport:
     if not (left := len(slots_left(trial, journal))):
         click.echo("This trial is finished. Raise --runs to add to it, or pass --fresh.", err=True)
         return make_report(trial, journal)
-    with prepared(trial, journal) as snapshots:
-        show_plan(trial, journal, snapshots, left)
+    with prepared(trial, journal) as ready:
+        show_plan(trial, journal, ready.snapshots, left)
         require_consent(yes, "Start?", "run")
         progress = Progress(journal, left)
-        return asyncio.run(conduct(trial, journal, snapshots, progress.begin, progress.end))
+        return asyncio.run(conduct(trial, journal, ready, progress.begin, progress.end))

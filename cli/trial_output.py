@@ -8,7 +8,7 @@ from contextlib import suppress
 import click
 
 from ..features.trial.comparison import Measure
-from ..features.trial.conduct import Snapshots
+from ..features.trial.copies import Snapshot
 from ..features.trial.journal import Journal
 from ..features.trial.meter import Run
 from ..features.trial.plan import Trial
@@ -17,11 +17,14 @@ from ..features.trial.tasks import Step
 from ..stages.text.wording import counted
 from .output import harmless, money, print_table
 
+_LINKS_SHOWN = 10
 _UNITS = {"percent": "%", "points": " points", "per run": ""}
+
+Snapshots = dict[str, Snapshot]
 
 
 def show_plan(trial: Trial, journal: Journal, snapshots: Snapshots, left: int) -> None:
-    for line in (*_tasks(trial, journal), *_arms(trial, journal, snapshots), ""):
+    for line in (*_tasks(trial, journal, snapshots), *_arms(trial, journal, snapshots), ""):
         _say(line)
     if journal.runs:
         done = counted(len(journal.finished), "run")
@@ -34,12 +37,17 @@ def show_plan(trial: Trial, journal: Journal, snapshots: Snapshots, left: int) -
     _say("Each run works in a fresh copy. That is no sandbox: the commands have your permissions.")
 
 
-def _tasks(trial: Trial, journal: Journal) -> Iterator[str]:
+def _tasks(trial: Trial, journal: Journal, snapshots: Snapshots) -> Iterator[str]:
     for task in trial.tasks.tasks:
         commit = journal.opening.commits.get(task.name)
         yield f"Task {task.name}, from {task.folder}" + (f" at {commit[:12]}" if commit else "")
         steps = {"setup": task.setup, "command": task.command, "check": task.check}
         yield from (f"  {name:8} {_typed(step)}" for name, step in steps.items() if step)
+        links = list(snapshots[task.name].outward.items())
+        for link, end in links[:_LINKS_SHOWN]:
+            yield f"  link     {link} leads out of the folder, so each run gets a copy of {end}"
+        if more := len(links[_LINKS_SHOWN:]):
+            yield f"  link     and so for {counted(more, 'more link')}"
 
 
 def _arms(trial: Trial, journal: Journal, snapshots: Snapshots) -> Iterator[str]:
@@ -49,7 +57,7 @@ def _arms(trial: Trial, journal: Journal, snapshots: Snapshots) -> Iterator[str]
         yield f"Arm {name}: {effect}"
         lines: dict[str, None] = {}
         for task in trial.tasks.tasks:
-            root, within = snapshots[task.name]
+            root, within, _ = snapshots[task.name]
             plan = trial.preview(task, name, root / within, journal.folder)
             levers = plan.config.settings.levers[plan.client.name].values()
             for env, args in (*((lever.env, lever.args) for lever in levers), (arm.env, arm.args)):
@@ -151,4 +159,5 @@ def _row(measure: Measure) -> tuple[str, ...]:
     interval = "{:+z.1f} to {:+z.1f}".format(*measure.interval) if measure.interval else "-"
     values = value(measure.baseline), value(measure.arm)
     more = f" ({counted(measure.more_runs, 'more run')} to tell)" if measure.more_runs else ""
-    return measure.label, *values, change, interval, measure.verdict + more
+    verdict = "cannot be compared" if measure.change is None else measure.verdict
+    return measure.label, *values, change, interval, verdict + more

@@ -3,26 +3,30 @@
 import asyncio
 import math
 import signal
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
+from typing import NamedTuple
 
 from ..clients.launch import require_program
-from .attempt import Attempt, Halt
-from .copies import environment, resolve_commit, take_snapshot
+from .attempt import Attempt, rehearse
+from .copies import Snapshot, environment, resolve_commit, take_snapshot
 from .journal import Journal
 from .meter import Run
 from .plan import Slot, Trial, is_path
 from .report import TrialReport, make_report
+from .steps import Halt
 from .tasks import Task
+from .workspace import Workspace, open_workspace
 
 BUDGET_REACHED = "The budget is spent. To go on, run the same command with a higher --budget-usd."
 INTERRUPTED = "The trial was interrupted. To go on, run the same command again."
 _ENDING_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP")
 
-Snapshots = dict[str, tuple[Path, Path]]  # by task: a repository, and the task's folder in it
+
+class Prepared(NamedTuple):
+    workspace: Workspace
+    snapshots: dict[str, Snapshot]  # by task
 
 
 def slots_left(trial: Trial, journal: Journal) -> list[Slot]:
@@ -32,23 +36,22 @@ def slots_left(trial: Trial, journal: Journal) -> list[Slot]:
 
 
 @contextmanager
-def prepared(trial: Trial, journal: Journal) -> Iterator[Snapshots]:
+def prepared(trial: Trial, journal: Journal) -> Iterator[Prepared]:
     """Copies each starting point once, and finds what would stop a run before any has begun."""
-    with tempfile.TemporaryDirectory(prefix="thinwire-", ignore_cleanup_errors=True) as place:
-        taken: dict[object, tuple[Path, Path]] = {}
-        snapshots: Snapshots = {}
+    with open_workspace() as workspace:
+        taken: dict[object, Snapshot] = {}
+        snapshots = {}
         for task in trial.tasks.tasks:
             task = _pinned(task, journal)
             if (start := (task.folder, task.commit)) not in taken:
-                root = Path(place).resolve() / str(len(taken))
-                taken[start] = root, take_snapshot(task, root)
-            snapshots[task.name] = root, within = taken[start]
+                taken[start] = take_snapshot(task, workspace.folder / f"start-{len(taken)}")
+            root, within, _ = snapshots[task.name] = taken[start]
             # A program that is given by its path may be one that the setup or the agent makes.
             if isinstance(task.check, tuple) and not is_path(task.check[0]):
                 require_program(task.check[0], environment())
             for arm in trial.arms:
                 trial.preview(task, arm, root / within, journal.folder)
-        yield snapshots
+        yield Prepared(workspace, snapshots)
 
 
 def _pinned(task: Task, journal: Journal) -> Task:
@@ -61,18 +64,23 @@ def _pinned(task: Task, journal: Journal) -> Task:
 async def conduct(
     trial: Trial,
     journal: Journal,
-    snapshots: Snapshots,
+    ready: Prepared,
     on_begin: Callable[[Run], None],
     on_end: Callable[[Run], None],
 ) -> TrialReport:
     halt, tasks = Halt(), {task.name: task for task in trial.tasks.tasks}
     with journal.held(), _halting_on_signals(halt):
-        for slot in slots_left(trial, journal):
+        left, workspace = slots_left(trial, journal), ready.workspace
+        for name in dict.fromkeys(slot.task for slot in left):
+            if not halt.reason and journal.spent_usd < trial.budget_usd:
+                await rehearse(tasks[name], ready.snapshots[name], workspace, journal.folder, halt)
+        for slot in left:
             if halt.reason or journal.spent_usd >= trial.budget_usd:
                 halt.call(BUDGET_REACHED)
                 break
             on_begin(run := journal.begin(*slot))
-            await Attempt(trial, tasks[slot.task], run, journal, halt).make(*snapshots[slot.task])
+            attempt = Attempt(trial, tasks[slot.task], run, journal, halt, workspace)
+            await attempt.make(ready.snapshots[slot.task])
             on_end(run)
             if run.outcome == "interrupted":
                 halt.call(BUDGET_REACHED)  # any other cause has been given already

@@ -3,7 +3,9 @@
 import os
 import shutil
 import subprocess
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from ...gateway.errors import UserError
 from .tasks import Task
@@ -16,6 +18,15 @@ _GIT_OPTIONS = (
     f"core.hooksPath={os.devnull}", "commit.gpgSign=false", "maintenance.auto=false",
     "core.fsmonitor=false", "user.name=thinwire", "user.email=trial@thinwire.invalid",
 )  # fmt: skip
+
+_MAX_LINKED_BYTES = 1 << 30
+_BYTES_PER_FILE = 4096  # so that very many small files count too
+
+
+class Snapshot(NamedTuple):
+    root: Path  # a repository with one commit
+    within: Path  # the task's folder in it
+    outward: dict[Path, Path]  # links that led out, and what was copied in their place
 
 
 def environment() -> dict[str, str]:
@@ -32,15 +43,15 @@ def resolve_commit(task: Task) -> str:
         ) from error
 
 
-def take_snapshot(task: Task, target: Path) -> Path:
-    """Makes `target` a repository with one commit. Returns the task's folder, relative to it."""
+def take_snapshot(task: Task, target: Path) -> Snapshot:
+    """Makes `target` a repository with one commit."""
     if task.commit is None:
-        copy_files(task.folder, target)
+        outward = copy_files(task.folder, target)
         if shutil.which("git"):  # Codex asks for a repository, and agents lean on `git diff`
             _git(target, "init", "--quiet")
             _git(target, "add", "--all")
             _git(target, "commit", "--quiet", "--allow-empty", "--message=Start")
-        return Path()
+        return Snapshot(target, Path(), outward)
     # A clone would bring a remote to push to, and the later commits that hold the solution.
     source = _git(task.folder, "rev-parse", "--path-format=absolute", "--git-common-dir")
     target.mkdir()
@@ -50,36 +61,98 @@ def take_snapshot(task: Task, target: Path) -> Path:
     within = Path(_git(task.folder, "rev-parse", "--show-prefix"))
     if not (target / within).is_dir():
         raise UserError(f'task "{task.name}": its commit has no folder {within}')
-    return within
+    checkout = Path(_git(task.folder, "rev-parse", "--show-toplevel")).resolve()
+    return Snapshot(target, within, _contain_links(target, checkout))
 
 
-def copy_files(source: Path, target: Path, with_git: bool = False) -> None:
-    """Replaces what `target` has under the same names, and never writes through a link."""
-    try:
-        _copy(source, target, source.resolve(), target, with_git)
-    except OSError as error:
-        raise UserError(f"cannot copy {error.filename or source}: {error.strerror}") from error
+def copy_files(source: Path, target: Path, with_git: bool = False) -> dict[Path, Path]:
+    """Replaces what `target` has under the same names, and never writes through a link.
+
+    A link out of `source` becomes a copy of what it leads to. Returns those links and their ends.
+    """
+    copier = _Copier(target, {source.resolve(): target}, with_git)
+    copier.run(source, target)
+    return copier.outward
 
 
-def _copy(source: Path, target: Path, old_root: Path, new_root: Path, with_git: bool) -> None:
-    is_folder = source.is_dir() and not source.is_symlink()
-    if target.is_symlink() or target.is_file():
-        target.unlink()
-    elif target.is_dir() and not is_folder:
-        shutil.rmtree(target)
-    if source.is_symlink():
-        end, link = Path(os.path.realpath(source)), source.readlink()
-        if end.is_relative_to(old_root):
-            link = Path(os.path.relpath(new_root / end.relative_to(old_root), target.parent))
-        target.symlink_to(link)
-    elif is_folder:
-        target.mkdir(exist_ok=True)
-        for child in list(source.iterdir()):
-            is_own_copy = new_root.parent.is_relative_to(child)
-            if (with_git or child.name != ".git") and not is_own_copy:
-                _copy(child, target / child.name, old_root, new_root, with_git)
-    elif source.is_file():  # a socket or a pipe can't be copied
-        shutil.copy2(source, target)
+def _contain_links(repository: Path, checkout: Path) -> dict[Path, Path]:
+    """The same for the links of a commit, which mean what they would mean in the checkout."""
+    copier, is_changed = _Copier(repository, {checkout: repository}), False
+    for entry in _git(repository, "ls-files", "--stage", "-z").split("\0"):
+        name = entry.partition("\t")[2]
+        if entry.startswith("120000") and (link := repository / name).is_symlink():
+            end = Path(os.path.normpath((checkout / name).parent / link.readlink()))
+            if link.readlink().is_absolute() or not end.is_relative_to(checkout):
+                link.unlink()
+                copier.run(checkout / name, link, end=Path(os.path.realpath(end)))
+                is_changed = True
+    if is_changed:  # or `git checkout` would bring the links back
+        _git(repository, "add", "--all")
+        _git(repository, "commit", "--quiet", "--amend", "--allow-empty", "--no-edit")
+    return copier.outward
+
+
+@dataclass(slots=True)
+class _Copier:
+    root: Path  # of the copy
+    places: dict[Path, Path]  # where each folder or file that links may point into is copied to
+    with_git: bool = False  # a `.git` file points at a repository elsewhere
+    outward: dict[Path, Path] = field(default_factory=dict)
+    linked_bytes: int = 0
+
+    def run(self, source: Path, target: Path, end: Path | None = None) -> None:
+        """With `end`, `source` is taken for a link to that."""
+        try:
+            if end:
+                self._link(source, end, target)
+            else:
+                self._copy(source, target)
+        except OSError as error:
+            raise UserError(f"cannot copy {error.filename or source}: {error.strerror}") from error
+
+    def _copy(self, source: Path, target: Path, link: Path | None = None) -> None:
+        """`link` is the outward link through which `source` was reached."""
+        is_folder = source.is_dir() and not source.is_symlink()
+        if target.is_symlink() or target.is_file():
+            target.unlink()
+        elif target.is_dir() and not is_folder:
+            shutil.rmtree(target)
+        if link:
+            self._count(link, source)
+        if source.is_symlink():
+            self._link(source, Path(os.path.realpath(source)), target)
+        elif is_folder:
+            target.mkdir(exist_ok=True)
+            for child in list(source.iterdir()):
+                is_own_copy = self.root.parent.is_relative_to(child)
+                if (self.with_git or child.name != ".git") and not is_own_copy:
+                    self._copy(child, target / child.name, link)
+        elif source.is_file():  # a socket or a pipe can't be copied
+            shutil.copy2(source, target)
+
+    def _link(self, link: Path, end: Path, target: Path) -> None:
+        if known := next((old for old in self.places if end.is_relative_to(old)), None):
+            inside = self.places[known] / end.relative_to(known)
+            target.symlink_to(os.path.relpath(inside, target.parent))
+        elif end == Path(os.devnull) or _is_interpreter(link):
+            target.symlink_to(end)
+        else:
+            self.outward[link], self.places[end] = end, target
+            self._copy(end, target, link)
+
+    def _count(self, link: Path, source: Path) -> None:
+        self.linked_bytes += _BYTES_PER_FILE + (source.lstat().st_size if source.is_file() else 0)
+        if self.linked_bytes > _MAX_LINKED_BYTES:
+            raise UserError(
+                f"the link {link} leads out of the task's folder, to more than"
+                f" {_MAX_LINKED_BYTES >> 30} GB, which is too much to copy for each run."
+                " Remove it. If runs may share what it leads to, make it in the task's setup."
+            )
+
+
+def _is_interpreter(link: Path) -> bool:
+    """That of a virtual environment, which finds its library by where the link leads."""
+    return link.name.startswith(("python", "pypy")) and (link.parents[1] / "pyvenv.cfg").exists()
 
 
 def _git(folder: Path, *words: str) -> str:
