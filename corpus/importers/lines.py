@@ -31,15 +31,20 @@ else:
 MAX_FILE_BYTES = 1 << 30  # once decompressed
 MAX_LINE_LENGTH = 128 << 20  # also of JSON that is spread over lines
 MAX_LINES = 5_000_000
+MAX_VALUES = 5_000_000  # in one line. Once parsed, each takes up to 200 bytes of memory.
 
 _CHUNK = 1 << 20
 _LINES_TRIED = 3
 _TYPE_LENGTH = 60
 _MILLISECONDS_FROM = 1e11  # as seconds, that is the year 5138
 _WHOLE = re.compile(r" *([0-9]{1,15})(?:\.0+)? *")
+# Outside strings, a value follows each comma and each opening bracket.
+_UP_TO_A_VALUE = r"""(?:[^",\[{]++|"(?:[^"\\]++|\\.)*+")*+[,\[{]"""
+_CROWDED = re.compile(f"(?:{_UP_TO_A_VALUE}){{{MAX_VALUES + 1}}}+")
 _DECODER = json.JSONDecoder()
 _DAMAGED = (EOFError, zlib.error, zstd.ZstdError, gzip.BadGzipFile)
 _TOO_LONG = f"over the limit of {MAX_LINE_LENGTH >> 20} MB"
+_TOO_MANY = f"over the limit of {MAX_VALUES:,} values"
 _TOO_LARGE = f"the file is over the limit of {MAX_FILE_BYTES >> 30} GB or {MAX_LINES:,} lines"
 
 
@@ -121,6 +126,8 @@ class LogFile:
             size += len(line)
             if len(line) > MAX_LINE_LENGTH:
                 raise self.error(number, f"the line is {_TOO_LONG}")
+            if _is_crowded(line):
+                raise self.error(number, f"the line is {_TOO_MANY}")
             if size > MAX_FILE_BYTES or number > MAX_LINES:
                 raise BadInput(_TOO_LARGE, self.path)
             if not line.isspace():
@@ -157,6 +164,8 @@ class LogFile:
             pieces += ["\n" * (line - last - 1), self._checked(line, piece)]
             last = line
         text, line, counted = "".join(pieces), 1, 0
+        if _is_crowded(text):
+            raise self.error(last, f"JSON that is spread over lines is {_TOO_MANY}")
         at = skip_space(text, 0)
         while at < len(text):
             line, counted = line + text.count("\n", counted, at), at
@@ -191,6 +200,11 @@ def _text(data: Any) -> IO[str]:
     if cast(bytes, data.peek(2)).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return io.TextIOWrapper(data, "utf-16", errors="replace")
     return io.TextIOWrapper(data, "utf-8-sig", errors="surrogateescape")
+
+
+def _is_crowded(text: str) -> bool:
+    may_be = len(text) > MAX_VALUES and sum(map(text.count, ",[{")) > MAX_VALUES
+    return may_be and bool(_CROWDED.match(text))
 
 
 def _is_object(text: str) -> bool:
