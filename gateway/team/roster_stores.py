@@ -1,9 +1,10 @@
 """Where a roster is kept: in a file, or in Redis with a copy in a file on each replica."""
 
 import os
+import secrets
 import sqlite3
 from collections.abc import Collection, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -24,8 +25,8 @@ _BUSY_SECONDS = 2
 class RosterFile:
     """A roster in SQLite.
 
-    It is no `Database`, which replaces a damaged file by an empty one and may lose its last
-    commit in a power cut. Here either would undo a revocation.
+    It is no `Database`, which replaces a damaged file by what is left of it, and may lose its
+    last commit in a power cut. Here either would undo a revocation.
     """
 
     def __init__(self, path: Path) -> None:
@@ -43,11 +44,24 @@ class RosterFile:
     def add(self, lines: Collection[str]) -> None:
         with self._translated():
             if not self.path.exists():
-                make_private_folder(self.path.parent)
-                os.close(open_private(self.path, os.O_RDWR))
-            with closing(sqlite3.connect(self.path, _BUSY_SECONDS)) as db, db:
-                db.execute("CREATE TABLE IF NOT EXISTS roster (line TEXT PRIMARY KEY)")
-                db.executemany("INSERT OR IGNORE INTO roster VALUES (?)", zip(lines))
+                self._create(lines)
+            _insert(self.path, lines)
+
+    def _create(self, lines: Collection[str]) -> None:
+        """Whole or not at all, since an empty roster would lock everyone out."""
+        make_private_folder(self.path.parent)
+        draft = Path(f"{self.path}.{secrets.token_hex(4)}.partial")
+        try:
+            os.close(open_private(draft, os.O_RDWR))
+            _insert(draft, lines)
+            try:
+                os.link(draft, self.path)  # unlike a rename, it leaves a rival's file in place
+            except OSError:
+                if not self.path.exists():  # a file system without links
+                    draft.replace(self.path)
+        finally:
+            with suppress(OSError):
+                draft.unlink()
 
     def close(self) -> None:
         """It is open only during a call, so a file that takes its place is seen at once."""
@@ -58,6 +72,12 @@ class RosterFile:
             yield
         except (sqlite3.Error, OSError) as error:
             raise StoreError(f"{self.path}: {getattr(error, 'strerror', error)}") from error
+
+
+def _insert(path: Path, lines: Collection[str]) -> None:
+    with closing(sqlite3.connect(path, _BUSY_SECONDS)) as db, db:
+        db.execute("CREATE TABLE IF NOT EXISTS roster (line TEXT PRIMARY KEY)")
+        db.executemany("INSERT OR IGNORE INTO roster VALUES (?)", zip(lines))
 
 
 class RedisRoster:
