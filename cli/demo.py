@@ -18,6 +18,8 @@ from ..corpus.replay import shelf_of
 from ..corpus.report import report_of
 from ..gateway.config.home import Home
 from ..gateway.errors import UserError
+from ..gateway.stores.database import files_of
+from ..gateway.stores.recall_files import delete_recall_files
 from ..pipeline.options import Options
 from ..pipeline.trace import Trace
 from ..stages.contract import Mode
@@ -74,10 +76,9 @@ def _empty_home() -> Home:
     try:
         # By name, since THINWIRE_HOME may be a folder in which the user has a `demo` too.
         for database in (home.ledger, home.traces):
-            for path in home.state.glob(f"{database.name}*"):
+            for path in files_of(database):
                 path.unlink()
-        if recall_folder(home).exists():
-            shutil.rmtree(recall_folder(home))
+        delete_recall_files(home.recall)
     except OSError as error:
         raise UserError(f"cannot clear the last demo in {home.state}: {error.strerror}") from error
     return home

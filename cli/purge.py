@@ -1,21 +1,27 @@
 """`thinwire purge`."""
 
-import shutil
+import re
+from collections.abc import Iterable
 from pathlib import Path
 
 import click
 
-from ..gateway.config.sources import load_config
+from ..features.trial.workspace import clear_dead_workspaces
+from ..gateway.config.home import Home
+from ..gateway.config.settings import Settings
+from ..gateway.config.sources import Config, load_config
 from ..gateway.errors import UserError
+from ..gateway.stores import trial_runs
+from ..gateway.stores.backlog import waiting_files
+from ..gateway.stores.database import files_of, files_set_aside
 from ..gateway.stores.storage import Storage, open_storage
 from ..gateway.stores.trace_filter import SHOWN_DIGITS
 from ..stages.text.wording import counted
 from .consent import require_consent, yes_option
-from .output import json_option, print_json
+from .output import harmless, json_option, print_json
 from .traces import typed_id
 
-# What `trial`, `tune` and `replay` keep in the state folder.
-_REPORTS = ("trials", "tune.json", "replay.db", "replay.db-wal", "replay.db-shm")
+_STORE = re.compile(r"(ledger|traces|traces-[0-9a-f]{8})\.db")
 
 
 @click.command("purge")
@@ -42,17 +48,22 @@ def command(
     config = load_config()
     if config.settings.url:
         raise UserError("a team's data is purged where its gateway runs; unset THINWIRE_URL")
-    if everything:
-        question = "Delete everything that thinwire has stored?"
+    if conversation is None:
+        whose = "" if everything else f' for the user "{harmless(user or "")}"'
+        question = f"Delete everything that thinwire has stored{whose}?"
         require_consent(yes, question, "deleted", needs_terminal=True)
-    with open_storage(config.home, config.settings) as storage:
-        conversation, session = _meant(storage, user, conversation)
-        expired = 0 if conversation else storage.traces.expired_requests(user, session)
-        conversations, traces = storage.purge(user, conversation, session)
-    if everything:
-        for name in _REPORTS:
-            _delete(config.home.state / name)
-    elif not (conversations or traces or expired):
+    try:
+        conversations, traces, expired = _purge(config, user, conversation)
+        is_found = everything or conversations or traces or expired
+        # A damaged ledger may be all that is left of a conversation.
+        is_possible = is_found or files_set_aside(config.home.ledger)
+        damaged = _delete_damaged(config.home) if is_possible else 0
+        clear_dead_workspaces()
+        if everything:
+            _delete_reports(config.home)
+    except OSError as error:
+        raise UserError(f"cannot delete {error.filename}: {error.strerror}") from error
+    if not (is_found or damaged):
         raise UserError("nothing that is stored matches. `thinwire traces --json` shows the ids.")
     if as_json:
         more = {"expired_requests": expired} if expired else {}
@@ -61,30 +72,70 @@ def command(
     click.echo(f"Deleted {counted(conversations, 'conversation')} and {counted(traces, 'trace')}.")
     if expired:
         click.echo(f"Deleted the totals of {counted(expired, 'earlier request')}.")
+    if damaged:
+        click.echo(f"Deleted {counted(damaged, 'damaged file')}, which cannot be searched.")
 
 
-def _meant(storage: Storage, user: str | None, start: str | None) -> tuple[str | None, str | None]:
-    """The conversation or the session that `start` names. A trace's id names its conversation."""
+def _purge(config: Config, user: str | None, start: str | None) -> tuple[int, int, int]:
+    """Returns how many conversations, traces and expired requests went."""
+    places = [(config.home, config.settings)]
+    if config.settings.store and config.home.ledger.exists():  # from before the store was shared
+        places.append((config.home, Settings()))
+    runs = trial_runs.run_homes(config.home) if user is not None or start else []
+    places += [(run, Settings()) for run in runs if run.traces.exists()]
+    ids: set[tuple[str, str]] = set()
+    for home, settings in places if start else ():
+        with open_storage(home, settings, mends=True) as storage:
+            ids |= _named(storage, user, start or "")
+    conversation, session = _meant(start, ids)
+    totals = [0, 0, 0]
+    for home, settings in places:
+        with open_storage(home, settings, mends=True) as storage:
+            expired = 0 if conversation else storage.traces.expired_requests(user, session)
+            counts = (*storage.purge(user, conversation, session), expired)
+        if home in runs and any(counts):
+            trial_runs.delete_output(home)
+        totals = [total + count for total, count in zip(totals, counts, strict=True)]
+    return totals[0], totals[1], totals[2]
+
+
+def _named(storage: Storage, user: str | None, start: str) -> set[tuple[str, str]]:
+    """Conversations and sessions. A trace's id names its conversation."""
+    if found := storage.ids(start, user):
+        return set(found)
+    traces = storage.traces.starting_with(start.lower(), user)
+    return {("conversation", trace.conversation) for trace in traces if trace.conversation}
+
+
+def _meant(start: str | None, ids: set[tuple[str, str]]) -> tuple[str | None, str | None]:
+    """The conversation or the session that `start` names."""
     if start is None:
         return None, None
-    found = storage.traces.ids(start, user)
-    if len(start) < SHOWN_DIGITS and start not in (name for _, name in found):
-        return start, None  # too short to delete by, unless it is whole
-    if not found:
-        traces = storage.traces.starting_with(start.lower(), user)
-        found = [("conversation", trace.conversation) for trace in traces if trace.conversation]
-    if len(found) > 1:
+    whole = sorted(found for found in ids if found[1] == start)[:1]
+    if not whole and (len(start) < SHOWN_DIGITS or not ids):  # too short to delete by, or unknown
+        return start, None
+    if not whole and len(ids) > 1:
         raise UserError(f'more than one id starts with "{start}", so nothing was deleted')
-    # The ledger can hold a conversation for longer than its traces.
-    kind, name = found[0] if found else ("conversation", start.lower())
+    ((kind, name),) = whole or ids
     return (None, name) if kind == "session" else (name, None)
 
 
-def _delete(path: Path) -> None:
-    try:
-        if path.is_dir():
-            shutil.rmtree(path)
-        else:
-            path.unlink(missing_ok=True)
-    except OSError as error:
-        raise UserError(f"cannot delete {path}: {error.strerror or error}") from error
+def _delete_damaged(home: Home) -> int:
+    """Any of them may hold what was to be purged, and what is readable has been copied out."""
+    stores = {home.state / path.name.partition(".damaged-")[0] for path in home.state.iterdir()}
+    own = (store for store in stores if _STORE.fullmatch(store.name))
+    paths = [path for store in own for path in files_set_aside(store)]
+    _delete(paths)
+    return sum(not path.name.endswith(("-wal", "-shm")) for path in paths)
+
+
+def _delete_reports(home: Home) -> None:
+    """What `trial`, `tune` and `replay` keep in the state folder."""
+    trial_runs.delete_trials(home)
+    replays = files_of(home.state / "replay.db")
+    _delete([home.state / "tune.json", *replays, *waiting_files(home.traces)])
+
+
+def _delete(paths: Iterable[Path]) -> None:
+    for path in paths:
+        path.unlink(missing_ok=True)

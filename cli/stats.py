@@ -1,5 +1,6 @@
 """`thinwire stats`."""
 
+import time
 from collections.abc import Callable, Iterator
 from typing import get_args
 
@@ -52,6 +53,7 @@ def command(
         print_json(groups | stats.model_dump(mode="json"))
     elif not stats.requests:
         click.echo(no_requests(config, filtered=only != EVERY_TRACE))
+        _print_notes(_losses(stats))
     elif by:
         _print_groups(by, rows, stats)
     else:
@@ -66,11 +68,27 @@ def _print_groups(by: Grouping, rows: list[SpendRow], total: Stats) -> None:
     lines = [*(cells(row.key or "(none)", row) for row in rows), cells("total", total)]
     print_table((by, ">requests", ">cost", ">saved", ">of direct"), lines)
     click.echo("\nThe cost is from the provider's usage, and the saving is an estimate.")
-    for name, note in _caveats(total):
+    _print_notes(_caveats(total))
+
+
+def _print_notes(notes: Iterator[tuple[str, str]]) -> None:
+    for name, note in notes:
         click.echo(f"{name.capitalize()}: {note}.")
 
 
+def _losses(stats: Stats) -> Iterator[tuple[str, str]]:
+    if stats.waiting_requests:
+        requests = counted(stats.waiting_requests, "request")
+        yield "not counted yet", f"{requests}, waiting for a store that cannot be written"
+    if stats.lost_requests:
+        yield "not counted", f"{counted(stats.lost_requests, 'request')} that could not be stored"
+    if stats.damaged_at:
+        day = time.strftime("%Y-%m-%d %H:%M", time.localtime(stats.damaged_at))
+        yield "damaged", f"the store was repaired on {day}, and may lack earlier requests"
+
+
 def _caveats(stats: Stats) -> Iterator[tuple[str, str]]:
+    yield from _losses(stats)
     if stats.unpriced_turns:
         turns = counted(stats.unpriced_turns, "turn")
         yield "not priced", f"{turns} had no usage or no known price"

@@ -3,6 +3,7 @@
 import secrets
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from ..pipeline.engine import Engine
@@ -12,7 +13,7 @@ from ..pipeline.options import Options
 from ..pipeline.prices import PriceList
 from .config.home import Home
 from .config.verdicts import load_findings
-from .stores.recall_files import WithRecallFiles
+from .stores.recall_files import WithRecallFiles, restore_recall_files
 
 MakeEngine = Callable[[Options, Ledger, PriceList], Engine]
 
@@ -26,10 +27,13 @@ def assemble(
 ) -> Engine:
     """Without a store, the ledger is in memory and no recall file is written.
 
-    `home` holds the verdicts of `doctor --live`.
+    `home` holds the verdicts of `doctor --live`, and the recall files.
     """
     if home:
         options = replace(options, findings=load_findings(home))
     if store and options.recall_folder:
         store = WithRecallFiles(store, Path(options.recall_folder))
-    return make(options, Ledger(store, replica=secrets.token_hex(4)), prices)
+    engine = make(options, Ledger(store, replica=secrets.token_hex(4)), prices)
+    if store and home:
+        engine.restore_files = partial(restore_recall_files, home.recall)
+    return engine

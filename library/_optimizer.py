@@ -23,7 +23,6 @@ from .gateway.errors import UserError
 from .gateway.stores.storage import Storage, open_storage
 from .pipeline.dialects import Route, route_of
 from .pipeline.engine import Exchange
-from .pipeline.ledger.store import StoreError
 from .pipeline.options import Context
 from .pipeline.trace import Trace
 from .stages.contract import Mode
@@ -93,7 +92,9 @@ class Optimizer:
     def _open(self, config: Config, recall_files: bool) -> None:
         self._config = config
         settings = config.settings.model_copy(update={"keep_warm": False})
-        self._storage = self._resources.enter_context(open_storage(config.home, settings))
+        self._storage = self._resources.enter_context(
+            open_storage(config.home, settings, mends=True)
+        )
         folder = config.home.recall / "library" if recall_files else None
         options, store = settings.options(folder), self._storage.ledger
         self._engine = assemble(options, settings.prices(), store, home=config.home)
@@ -175,10 +176,8 @@ class Optimizer:
 
     def _store(self, trace: Trace) -> None:
         if self._storage:
-            try:
-                self._storage.traces.add([trace])
-            except StoreError as error:
-                trace.warnings.append(f"the trace could not be stored: {error}")
+            if not self._storage.traces.backlog.keep([trace]):
+                trace.warnings.append("the trace waits until its store can be written")
             self._trim_now_and_then()
 
     def _trim_now_and_then(self) -> None:

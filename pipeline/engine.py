@@ -7,7 +7,7 @@ own: the time comes in with each request, and the store is passed in.
 import re
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -21,10 +21,12 @@ from .accounting.pending import Pending
 from .accounting.suspension import REFUSALS
 from .dialects import Route
 from .ledger.ledger import Ledger
+from .ledger.sessions import note_session
 from .options import Context, Options
 from .prices import PriceList
 from .request.request import Request, RequestReader
 from .rewrite.forms import Decide
+from .rewrite.named_files import NamedFile, named_files
 from .rewrite.rewrite import Rewrite, Stages
 from .trace import Trace
 from .usage import Reply
@@ -51,6 +53,7 @@ class Engine:
         self.options = options
         self.ledger = ledger
         self.prices = prices
+        self.restore_files: Callable[[Iterable[NamedFile]], None] | None = None
         self.accountant = Accountant(ledger, prices)
         self.warmth = WarmthPolicy(ledger, options.keep_warm_usd_per_day, options.ends_with_client)
         self.reader = RequestReader(options.own_tools)
@@ -152,6 +155,7 @@ class Exchange:
             self.betas = rewrite.betas
             self._undescribed, self._trace.bytes_out = (rewrite, edits), len(self._sent)
             self._is_at_stake = rewrite.depends_on_reply
+            self._restore_files(rewrite)
 
     def pass_on(self, body: bytes, route: Route | None, reason: str) -> None:
         """For a body that goes upstream unread."""
@@ -214,6 +218,8 @@ class Exchange:
             trace = self.trace
             reply = reply or (self._tap.finish() if self._tap else Reply(trace.status))
             trace.reason = trace.reason or trace.error or ""
+            if trace.session and trace.conversation and trace.kind == "turn":
+                note_session(self._engine.ledger, trace.user, trace.conversation, trace.session)
             if self._refreshes:
                 self._finish_refresh(self._refreshes, reply)
             elif self._pending:
@@ -282,6 +288,14 @@ class Exchange:
                 rewrite = Rewrite(request, context, engine.options, engine.ledger, model)
                 rewrite.decide(Stages())
         return rewrite
+
+    def _restore_files(self, rewrite: Rewrite) -> None:
+        """A marker's file may have been deleted since, and the request holds its text."""
+        if self._engine.restore_files and self._trace.kind == "turn":
+            try:
+                self._engine.restore_files(named_files(rewrite.view, self.edits))
+            except OSError as error:
+                self._trace.warnings.append(f"a recall file cannot be restored: {error.strerror}")
 
     def _describe(self) -> None:
         with self._lock:

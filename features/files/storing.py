@@ -62,6 +62,6 @@ def _store(config: Config, originals: Sequence[Original]) -> None:
     """One run is one conversation to the store, and is evicted as one."""
     keys = [original.key for original in originals]
     batch = Batch("", f"files-{digest(*keys)}", {}, dict.fromkeys(keys, UNCHANGED), originals)
-    with open_storage(config.home, config.settings) as storage:
+    with open_storage(config.home, config.settings, mends=True) as storage:
         storage.ledger.commit(batch)
         storage.enforce_bounds(config.settings)

@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 from yarl import URL
 
-from ...pipeline.ledger.store import StoreError
 from ...pipeline.trace import Trace
 from ..attribution import RefreshAttribution
 from ..stores.sqlite_traces import SqliteTraces
@@ -21,6 +20,7 @@ _MAX_WAITING = 5000
 _MAX_WAITING_BYTES = 128 << 20
 _BEHIND, _BEHIND_BYTES = 64, 16 << 20
 _BATCH = 200
+_RETRY_SECONDS = 0.5
 
 
 class Hop(NamedTuple):
@@ -42,12 +42,12 @@ class Recorder:
         # All four are called on the recorder's thread.
         self.amenders: list[Listener] = [RefreshAttribution().amend]  # before it is logged
         self.exporters: list[Callable[[Hop, Trace], None]] = []  # once it is logged
-        self.on_loss: list[Listener] = []  # if it could not be stored
+        self.on_delay: list[Listener] = []  # if it has to wait for its store
         self.listeners: list[Listener] = []  # last
         self._traces = traces
         self._logger = logger
         self._jobs: queue.SimpleQueue[_Queued | Future[None] | None] = queue.SimpleQueue()
-        self._dropped = 0
+        self._dropped = self._dropped_noted = self._unfinished = 0
         self._bytes_submitted = self._bytes_done = 0  # one thread writes each
         self._thread = threading.Thread(target=self._run, name="recorder", daemon=True)
         self._thread.start()
@@ -89,8 +89,13 @@ class Recorder:
 
     def _run(self) -> None:
         finished: list[Trace] = []
+        backlog = self._traces.backlog
         while True:
-            job = self._jobs.get()
+            try:
+                job = self._jobs.get(timeout=_RETRY_SECONDS if backlog.is_waiting else None)
+            except queue.Empty:
+                backlog.keep([])
+                continue
             if callable(job) and (trace := job()):
                 finished.append(trace)
             if not callable(job) or self._jobs.empty() or len(finished) >= _BATCH:
@@ -107,6 +112,7 @@ class Recorder:
             trace = job()
         except Exception as error:
             self._warn("a trace could not be finished", error=type(error).__name__)
+            self._unfinished += 1
             return None
         self._tell(self.amenders, [trace])
         with suppress(OSError, ValueError):  # a closed log must not stop the traces
@@ -115,16 +121,14 @@ class Recorder:
         return trace
 
     def _store(self, traces: list[Trace]) -> None:
-        if self._dropped:
-            self._warn("traces were dropped, because the store is too slow", count=self._dropped)
-            self._dropped = 0
-        if not traces:
-            return
-        try:
-            self._traces.add(traces)
-        except (StoreError, ValueError) as error:
-            self._warn("traces could not be stored", count=len(traces), error=type(error).__name__)
-            self._tell(self.on_loss, traces)
+        dropped = self._dropped - self._dropped_noted
+        self._dropped_noted += dropped
+        if dropped:
+            self._warn("traces were dropped, because the store is too slow", count=dropped)
+        lost, self._unfinished = dropped + self._unfinished, 0
+        if not self._traces.backlog.keep(traces, lost):
+            self._warn("traces wait until their store can be written", count=len(traces))
+            self._tell(self.on_delay, traces)
         self._tell(self.listeners, traces)
 
     def _tell(self, listeners: list[Listener], traces: list[Trace]) -> None:

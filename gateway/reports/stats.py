@@ -58,6 +58,10 @@ class Stats(Totals):
     cache_misses: dict[str, Misses] = {}
     suspensions: list[Suspension] = []
     holdout: Holdout | None = None
+    # What the figures lack. These three are of the whole store, whichever user is asked for.
+    waiting_requests: int = 0  # for a store that is locked or full
+    lost_requests: int = 0
+    damaged_at: float | None = None  # when a repair last found rows that could not be read
 
 
 def compute_stats(
@@ -71,12 +75,16 @@ def compute_stats(
         (since, end, user),
     )
     fields = nested(traces.totals(since, user, until))
+    lost, damaged_at = traces.losses(since, end)
     return Stats(
         **fields,
         conversations=conversations + fields.get(expired.CONVERSATIONS, 0),
         cache_misses=_misses(traces, TraceFilter(user, since, until=until, misses=True), fields),
         suspensions=_suspensions(traces, user),
         holdout=compare_groups(traces, since, user, end),
+        waiting_requests=len(traces.backlog.waiting()),
+        lost_requests=lost,
+        damaged_at=damaged_at,
     )
 
 

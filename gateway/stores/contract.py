@@ -28,6 +28,9 @@ class LedgerStore(Store, Protocol):
 
     def has_original(self, key_prefix: str) -> bool: ...
 
+    def conversations(self, user: str | None) -> list[tuple[str, str]]:
+        """The user and the id of each."""
+
     def evict_before(self, moment: float) -> None: ...
 
     def evict_oldest(self) -> bool:

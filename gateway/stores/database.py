@@ -1,12 +1,13 @@
 """A private SQLite file with forward-only migrations, shared by threads and processes."""
 
 import os
+import re
 import shutil
 import sqlite3
 import sys
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,12 +17,16 @@ from weakref import WeakSet
 from ...pipeline.ledger.store import StoreError
 from ..config.home import open_private
 from .contract import NewerSchema
+from .salvage import copy_readable
 
 IN_LIST = "IN (SELECT value FROM json_each(?))"  # its parameter is a JSON array
 
 _BUSY_SECONDS = 1.0
 _OPEN_SECONDS = 10
 _REOPEN_SECONDS = 1
+_SCRUB_SECONDS = 10
+_SIDE_FILES = "(-wal|-shm|-journal)?"
+_ASIDE = r"\.damaged-[0-9]{8}-[0-9]{6}(-[0-9]+)?(\.new)?"
 _FULL_BELOW = 1 << 20  # bytes that are free
 # A commit survives a killed process without waiting for the disk.
 _SETTINGS = (
@@ -38,6 +43,10 @@ class Migration:
     readable_from: int = 1  # the oldest version of the schema whose code can use the result
 
 
+# Makes a replacement's tables agree again, given the names of those that lost rows.
+Repair = Callable[[sqlite3.Connection, set[str]], None]
+
+
 class _Damaged(StoreError):
     """The file is not a database, or SQLite has found it corrupt."""
 
@@ -47,14 +56,23 @@ class _Unwritable(StoreError):
 
 
 class Database:
-    """A damaged file is set aside under another name, and an empty one takes its place.
+    """With `mends`, a damaged file is set aside, and what is readable in it takes its place.
 
     A file that can't be opened for lack of room is still read, and is opened once there is room.
     """
 
-    def __init__(self, path: Path, migrations: Sequence[Migration]) -> None:
+    def __init__(
+        self,
+        path: Path,
+        migrations: Sequence[Migration],
+        mends: bool = False,
+        repair: Repair | None = None,
+    ) -> None:
         self.path = path
         self._migrations = migrations
+        self._mends = mends
+        self._repair = repair
+        self._has_deleted = False  # since the log was last emptied
         self._connections: dict[sqlite3.Connection, int] = {}  # with the inode that each has open
         self._idle: list[sqlite3.Connection] = []
         # SQLite makes a second writer sleep and poll; a lock wakes it at once.
@@ -67,22 +85,39 @@ class Database:
         try:
             try:
                 self._open()
+                self._mend_if_reported()
             except _Damaged:
+                if not mends:
+                    raise
                 self._replace(self._inode)
-        except _Unwritable as error:
+        except (_Unwritable, _Damaged) as error:
             self._wait_for_room(error)
         except BaseException:
             self.close()
             raise
 
     def read(self, query: str, parameters: Sequence[object] = ()) -> list[Any]:
-        with self._mending(), self._translated(), self._borrowed() as connection:
-            return connection.execute(query, parameters).fetchall()
+        def rows() -> list[Any]:
+            with self._mending(), self._translated(), self._borrowed() as connection:
+                return connection.execute(query, parameters).fetchall()
+
+        try:
+            return rows()
+        except _Damaged:
+            return rows()  # from the replacement, if there is one
 
     @contextmanager
-    def transaction(self) -> Iterator[sqlite3.Connection]:
+    def transaction(self, is_bulk: bool = False) -> Iterator[sqlite3.Connection]:
+        """`is_bulk` marks one of many deletions, after which other writers get as long a turn."""
+        self._follow_replacement()
         with self._mending(), self._transaction() as connection:
+            if self._inode != _inode_of(self.path):
+                raise StoreError(f"{self.path.name} has just been replaced")
+            start = time.monotonic()
             yield connection
+        if is_bulk:
+            self._has_deleted = True
+            time.sleep(min(time.monotonic() - start, _BUSY_SECONDS))
 
     @contextmanager
     def snapshot(self) -> Iterator[sqlite3.Connection]:
@@ -99,16 +134,31 @@ class Database:
 
     def tidy(self) -> None:
         """Gives freed pages back, and folds the log in so that no request has to."""
-        if self._inode != _inode_of(self.path):  # another process has set it aside
-            self._replace(self._inode)
+        self._follow_replacement()
+        self._mend_if_reported()
         if self.read("PRAGMA freelist_count")[0][0] > 256:
             with self._writing, self._mending(), self._translated(), self._borrowed() as db:
                 db.executescript("PRAGMA incremental_vacuum(5000)")
         self.read("PRAGMA wal_checkpoint(PASSIVE)")
+        if self._has_deleted:
+            self._empty_log()
 
     def scrub(self) -> None:
         """Deleted rows are overwritten in the file, but linger in its log until this."""
-        self.read("PRAGMA wal_checkpoint(TRUNCATE)")
+        deadline = time.monotonic() + _SCRUB_SECONDS
+        while not self._empty_log():
+            if time.monotonic() > deadline:
+                raise StoreError(
+                    f"another program is reading {self.path.name}, so deleted text is still in"
+                    " its log. Close that program, and purge again."
+                )
+            time.sleep(0.05)
+
+    def _empty_log(self) -> bool:
+        """It hardly waits for a reader, since writers would wait behind it."""
+        with self._mending(), self._translated(), self._borrowed() as db, _impatient(db):
+            self._has_deleted = bool(db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0])
+        return not self._has_deleted
 
     def close(self) -> None:
         while self._connections:
@@ -136,11 +186,8 @@ class Database:
             self._was_locked = True
             connection.execute("BEGIN IMMEDIATE")
         else:
-            connection.execute("PRAGMA busy_timeout=5")
-            try:
+            with _impatient(connection):
                 connection.execute("BEGIN IMMEDIATE")
-            finally:
-                connection.execute(f"PRAGMA busy_timeout={_BUSY_SECONDS * 1000:.0f}")
         self._was_locked = False
 
     @contextmanager
@@ -214,7 +261,10 @@ class Database:
             if code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR):
                 raise _Unwritable(f"{self.path.name}: {self._why_unwritable(error)}") from error
             is_damage = code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
-            raise (_Damaged if is_damage else StoreError)(f"{self.path.name}: {error}") from error
+            if not is_damage:
+                raise StoreError(f"{self.path.name}: {error}") from error
+            advice = "" if self._mends else ". Start a gateway, which keeps what is readable"
+            raise _Damaged(f"{self.path.name} is damaged{advice}") from error
         except OSError as error:
             raise StoreError(f"{self.path.name}: {error.strerror}") from error
 
@@ -231,22 +281,78 @@ class Database:
         try:
             yield
         except _Damaged:
-            self._replace(inode)
+            if self._mends:
+                self._replace(inode)
+            else:
+                with suppress(OSError):  # a gateway might never read the damaged page itself
+                    os.close(open_private(_report_of(self.path), os.O_WRONLY))
             raise
+
+    def _follow_replacement(self) -> None:
+        if (inode := self._inode) != _inode_of(self.path):  # another process has set it aside
+            self._replace(inode)
+
+    def _mend_if_reported(self) -> None:
+        if self._mends and _report_of(self.path).exists():
+            try:
+                with self._translated(), self._borrowed() as db:
+                    is_sound = db.execute("PRAGMA integrity_check(1)").fetchone()[0] == "ok"
+            except _Damaged:
+                is_sound = False
+            if not is_sound:
+                self._replace(self._inode)
+            _report_of(self.path).unlink(missing_ok=True)
 
     def _replace(self, damaged: int) -> None:
         with self._writing, self._translated():
             if damaged != self._inode:  # another thread has been here
                 return
             if _inode_of(self.path) == damaged:
+                self._set_aside(damaged)
+            self._open()
+
+    def _set_aside(self, damaged: int) -> None:
+        aside = f"{self.path}.damaged-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}{damaged}"
+        draft = Path(f"{aside}.new")
+        try:
+            with closing(sqlite3.connect(self.path, _BUSY_SECONDS, 0, None)) as source:
+                try:
+                    source.execute("BEGIN IMMEDIATE")  # so that no write comes after the copy
+                except sqlite3.DatabaseError as error:
+                    if error.sqlite_errorcode & 0xFF == sqlite3.SQLITE_BUSY:
+                        raise
+                self._copy(source, draft)
                 if sys.platform == "win32":  # an open file can't be renamed there
+                    source.close()
                     self._close_idle()
-                aside = f"{self.path}.damaged-{time.strftime('%Y%m%d-%H%M%S')}-{damaged}"
+                if _inode_of(self.path) != damaged:
+                    return
                 for suffix in ("-wal", "-shm", ""):
                     with suppress(FileNotFoundError):
                         Path(f"{self.path}{suffix}").rename(f"{aside}{suffix}")
-                print(f"thinwire: {self.path.name} is damaged; kept as {aside}", file=sys.stderr)
-            self._open()
+                draft.replace(self.path)
+        finally:
+            draft.unlink(missing_ok=True)
+        said = f"{self.path.name} is damaged. What is readable was copied, and it is kept as"
+        print(f"thinwire: {said} {aside}", file=sys.stderr)
+
+    def _copy(self, source: sqlite3.Connection, draft: Path) -> None:
+        version = 0
+        with suppress(sqlite3.DatabaseError):
+            source.execute("SELECT count(*) FROM sqlite_master")
+            version = source.execute("PRAGMA user_version").fetchone()[0]
+        if version > len(self._migrations):  # its further tables would be lost
+            raise NewerSchema(self.path.name, version, len(self._migrations))
+        with (
+            closing(Database(draft, self._migrations[: max(version, 0) or None])) as new,
+            new.transaction() as db,
+        ):
+            incomplete = copy_readable(source, db) if version > 0 else {"meta"}
+            if incomplete:
+                db.execute("REPLACE INTO meta VALUES ('damaged_at', ?)", (time.time(),))
+        if self._repair:
+            with closing(Database(draft, self._migrations)) as new, new.transaction() as db:
+                self._repair(db, incomplete)
 
     def _open(self) -> None:
         """Processes that create one file together are told "locked" with no wait, so retry."""
@@ -283,6 +389,38 @@ class Database:
             needed = db.execute("SELECT value FROM meta WHERE name = 'readable_from'").fetchone()[0]
         if needed > known:
             raise NewerSchema(self.path.name, needed, known)
+
+
+def files_beside(path: Path, ending: str) -> list[Path]:
+    """Those named like `path`, followed by a match of the pattern `ending`."""
+    name = re.compile(re.escape(path.name) + ending)
+    try:
+        return [other for other in path.parent.iterdir() if name.fullmatch(other.name)]
+    except OSError:
+        return []
+
+
+def files_of(database: Path) -> list[Path]:
+    """All that a database can leave on the disk."""
+    return files_beside(database, rf"({_ASIDE}|\.needs-repair)?{_SIDE_FILES}")
+
+
+def files_set_aside(database: Path) -> list[Path]:
+    return files_beside(database, _ASIDE + _SIDE_FILES)
+
+
+def _report_of(database: Path) -> Path:
+    """An empty file, with which a reader tells the next writer of damage."""
+    return Path(f"{database}.needs-repair")
+
+
+@contextmanager
+def _impatient(connection: sqlite3.Connection) -> Iterator[None]:
+    connection.execute("PRAGMA busy_timeout=5")
+    try:
+        yield
+    finally:
+        connection.execute(f"PRAGMA busy_timeout={_BUSY_SECONDS * 1000:.0f}")
 
 
 def _inode_of(path: Path) -> int:

@@ -1,16 +1,21 @@
 """Withheld originals as files, which an agent reads with its own tools."""
 
 import os
+import re
 import secrets
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
-from ...pipeline.ledger.records import Record
+from ...pipeline.ledger.records import RECALL_ID_LENGTH, Record
 from ...pipeline.ledger.store import Batch, Store, StoreError
 from ..config.home import make_private_folder, open_private
 
 _GRACE_SECONDS = 600  # a file is written just before its original is committed
+# A project's digest, or the name that `serve`, the library or a replay uses.
+_FOLDER = re.compile("[0-9a-f]{10}|shared|library|replay")
+_FILE = re.compile(rf"[0-9a-f]{{{RECALL_ID_LENGTH}}}\.(txt|[0-9a-f]{{8}}\.partial)")
 
 
 class WithRecallFiles:
@@ -44,13 +49,42 @@ def write_recall_file(folder: Path, recall_id: str, text: str) -> None:
     partial.replace(folder / f"{recall_id}.txt")
 
 
+def restore_recall_files(root: Path, named: Iterable[tuple[str, str, str]]) -> None:
+    """Writes those that are missing. Each is given as its folder's name, its id and its text."""
+    for folder, recall_id, text in named:
+        if _FOLDER.fullmatch(folder):
+            try:
+                os.utime(f"{root}/{folder}/{recall_id}.txt")  # which also keeps the sweep off it
+            except FileNotFoundError:
+                write_recall_file(root / folder, recall_id, text)
+
+
 def sweep_recall_files(
     root: Path, is_wanted: Callable[[str], bool], grace: float = _GRACE_SECONDS
 ) -> None:
-    for path in root.glob("*/*.*"):
+    for path in _own_files(root):
         try:
             is_settled = path.stat().st_mtime <= time.time() - grace
             if is_settled and not (path.suffix == ".txt" and is_wanted(path.stem)):
                 path.unlink()
         except FileNotFoundError:  # another gateway on this home was quicker
             continue
+
+
+def delete_recall_files(root: Path) -> None:
+    """With their folders, unless those hold something else."""
+    for path in _own_files(root):
+        path.unlink(missing_ok=True)
+    for folder in (*_own_folders(root), root):
+        with suppress(OSError):
+            folder.rmdir()
+
+
+def _own_folders(root: Path) -> list[Path]:
+    return [folder for folder in root.glob("*") if _FOLDER.fullmatch(folder.name)]
+
+
+def _own_files(root: Path) -> Iterator[Path]:
+    """The home can be a folder in which the user has a `recall` too."""
+    for folder in _own_folders(root):
+        yield from (path for path in folder.glob("*") if _FILE.fullmatch(path.name))

@@ -90,6 +90,11 @@ class RedisLedger:
         with self._link.client() as client:
             return bool(client.exists(_holders(key_prefix)))
 
+    def conversations(self, user: str | None) -> list[tuple[str, str]]:
+        with self._link.client() as client:
+            scopes = (scope.decode().rsplit(":", 1) for scope in client.zrange(_USED, 0, -1))
+        return [(owner, conversation) for owner, conversation in scopes if user in (None, owner)]
+
     def evict_before(self, moment: float) -> None:
         with self._link.client() as client:
             scopes = client.zrangebyscore(_USED, "-inf", f"({moment}")

@@ -6,9 +6,9 @@ only answers queries, and is rebuilt if it is deleted.
 
 import json
 import math
+import sqlite3
 import threading
 import time
-from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -39,16 +39,18 @@ Event = tuple[bytes, dict[bytes, bytes]]
 
 class RedisTraces(SqliteTraces):
     def __init__(self, link: RedisLink, index: Path) -> None:
-        super().__init__(index)
+        super().__init__(index, mends=True)  # it is only a copy
         self._link = link
         self._remainders = SharedRemainders(link)
-        self._unsent: deque[Trace] = deque(maxlen=_MAX_UNSENT)
+        self._unsent: list[Trace] = []
         self._sending = threading.Lock()
         self._indexing = threading.Lock()
         self._closed = threading.Event()
 
     def add(self, traces: Sequence[Trace]) -> None:
         """While Redis is away they wait in memory, and show on this replica alone."""
+        if len(self._unsent) >= _MAX_UNSENT:
+            self._send()  # if that fails, further traces wait in the backlog
         with self._sending:
             self._unsent += traces
         positions = {}
@@ -130,8 +132,17 @@ class RedisTraces(SqliteTraces):
 
     def close(self) -> None:
         self._closed.set()
+        with self._sending:
+            unsent, self._unsent = self._unsent, []
+        self.backlog.put_aside(unsent)
         with self._indexing:
             super().close()
+
+    def _repair(self, db: sqlite3.Connection, incomplete: set[str]) -> None:
+        """The stream and the shared totals are read again, which fills every gap."""
+        for table in ("traces", "bodies", "savings", "totals", "conversations", "expired"):
+            db.execute(f"DELETE FROM {table}")
+        db.execute("DELETE FROM meta WHERE name IN (?, 'horizon', 'damaged_at')", (_CURSOR,))
 
     def _send(self) -> dict[str, int]:
         """Returns the position of each trace that it sent, by id."""

@@ -2,6 +2,7 @@
 
 import json
 import secrets
+import sqlite3
 import time
 from collections.abc import Collection
 from pathlib import Path
@@ -46,16 +47,26 @@ _RECORDS = (
 )
 
 
+def _repair(db: sqlite3.Connection, incomplete: set[str]) -> None:
+    """Text whose conversation is not listed would never be evicted or purged."""
+    for table in ("records", "originals") if "conversations" in incomplete else ():
+        db.execute(
+            "INSERT OR IGNORE INTO conversations (user, id, used_at)"
+            f" SELECT DISTINCT user, conversation, ? FROM {table}",
+            (time.time(),),
+        )
+
+
 class SqliteLedger:
-    def __init__(self, path: Path) -> None:
-        self.database = Database(path, MIGRATIONS)
+    def __init__(self, path: Path, mends: bool = False) -> None:
+        self.database = Database(path, MIGRATIONS, mends, _repair)
         try:
             query = "SELECT value FROM meta WHERE name = 'salt'"
             self.salt: bytes = self.database.read(query)[0][0]
         except StoreError:
             if not self.database.problem:
                 raise
-            self.salt = secrets.token_bytes(16)  # there was no room to create the file's own
+            self.salt = secrets.token_bytes(16)  # the file is damaged, or there was no room
 
     @property
     def size(self) -> int:
@@ -101,6 +112,10 @@ class SqliteLedger:
         query = "SELECT 1 FROM originals WHERE key >= ? AND key < ? LIMIT 1"
         return bool(self.database.read(query, (key_prefix, key_prefix + "g")))
 
+    def conversations(self, user: str | None) -> list[tuple[str, str]]:
+        query = "SELECT user, id FROM conversations WHERE user = coalesce(?, user)"
+        return self.database.read(query, (user,))
+
     def evict_before(self, moment: float) -> None:
         query = "SELECT user, id FROM conversations WHERE used_at < ?"
         for user, conversation in self.database.read(query, (moment,)):
@@ -122,7 +137,6 @@ class SqliteLedger:
         if conversation is None:
             with self.database.transaction() as db:
                 db.execute("DELETE FROM facts WHERE user = coalesce(?, user)", (user,))
-        self.database.scrub()
         return len(chosen)
 
     def tidy(self) -> None:
@@ -132,7 +146,7 @@ class SqliteLedger:
         self.database.close()
 
     def _delete(self, user: str, conversation: str) -> None:
-        with self.database.transaction() as db:
+        with self.database.transaction(is_bulk=True) as db:
             for table in ("facts", "records", "originals"):
                 query = f"DELETE FROM {table} WHERE user = ? AND conversation = ?"
                 db.execute(query, (user, conversation))

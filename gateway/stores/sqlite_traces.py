@@ -2,12 +2,14 @@
 
 import json
 import sqlite3
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
 from ...pipeline.trace import Trace
 from . import expired, packing, spending, trace_tables, trace_totals
+from .backlog import Backlog
 from .database import IN_LIST, Database
 from .spending import END_OF_TIME
 from .trace_filter import EVERY_TRACE, TraceFilter, starting
@@ -29,8 +31,9 @@ IdKind = Literal["conversation", "session"]
 
 
 class SqliteTraces:
-    def __init__(self, path: Path) -> None:
-        self.database = Database(path, MIGRATIONS)
+    def __init__(self, path: Path, mends: bool = False) -> None:
+        self.database = Database(path, MIGRATIONS, mends, self._repair)
+        self.backlog = Backlog(path, self.add, self._note_loss)
 
     @property
     def size(self) -> int:
@@ -47,11 +50,38 @@ class SqliteTraces:
         self.database.tidy()
 
     def close(self) -> None:
+        self.backlog.close()
         self.database.close()
 
     def add(self, traces: Sequence[Trace]) -> None:
         """A trace whose id is stored already is ignored."""
         self._insert([(trace, None) for trace in traces])
+
+    def losses(self, since: float, until: float) -> tuple[int, float | None]:
+        """How many traces could not be stored in that time, and when damage last took some."""
+        query = """SELECT total(json_extract(value, '$[1]')) FROM meta
+            WHERE name GLOB 'lost:*' AND json_extract(value, '$[0]') BETWEEN ? AND ?"""
+        ((lost,),) = self.database.read(query, (since, until))
+        query = "SELECT max(value) FROM meta WHERE name = 'damaged_at' AND value >= ?"
+        return int(lost), self.database.read(query, (since,))[0][0]
+
+    def _note_loss(self, name: str, count: int) -> None:
+        row = (f"lost:{name}", json.dumps([time.time(), count]))
+        with self.database.transaction() as db:
+            db.execute("INSERT OR IGNORE INTO meta VALUES (?, ?)", row)
+
+    def _repair(self, db: sqlite3.Connection, incomplete: set[str]) -> None:
+        """The running totals are kept if they are whole, since they include what was lost."""
+        if "totals" in incomplete:
+            db.execute("DELETE FROM totals")
+            trace_totals.count_in(db, "1", ())
+            remainders = expired.find(trace_totals.reader(db), "1", ())
+            db.execute("DELETE FROM expired")
+            expired.insert(db, remainders)
+        db.execute("DELETE FROM conversations")
+        db.execute(roll_up("1"))
+        for table in ("bodies", "packed", "savings"):
+            db.execute(f"DELETE FROM {table} WHERE seq NOT IN (SELECT seq FROM traces)")
 
     def _insert(self, placed: Sequence[tuple[Trace, int | None]]) -> None:
         """Each trace comes with its position in a shared stream, if it has one."""
@@ -63,7 +93,7 @@ class SqliteTraces:
                 (trace, trace_tables.figures(trace) | {"position": position}, bodies, packed)
             )
         with self.database.transaction() as db:
-            earlier = self.newest_seq()
+            ((earlier,),) = db.execute("SELECT coalesce(max(seq), 0) FROM traces")
             for trace, figures, bodies, packed in rows:
                 names, marks = '", "'.join(figures), ", ".join("?" * len(figures))
                 insert = f'INSERT INTO traces ("{names}") VALUES ({marks}) ON CONFLICT DO NOTHING'
@@ -178,6 +208,10 @@ class SqliteTraces:
         if conversation is None:  # the totals of expired traces name none
             with self.database.transaction() as db:
                 expired.remove(db, *TraceFilter(user=user, session=session).where())
+                if session is None:  # the totals also hold traces that damage has taken
+                    db.execute("DELETE FROM totals WHERE user = coalesce(?, user)", (user,))
+                if session is None and user is None:
+                    db.execute("DELETE FROM meta WHERE name GLOB 'lost:*' OR name = 'damaged_at'")
         return count
 
     def _purge_traces(
@@ -221,7 +255,7 @@ class SqliteTraces:
         chosen = [seq for seq, _, _ in rows]
         seqs = (json.dumps(chosen),)
         touched = {(conversation, user) for _, conversation, user in rows}
-        with self.database.transaction() as db:
+        with self.database.transaction(is_bulk=True) as db:
             if keeps_totals:
                 expired.add(db, expired.remainders_of(trace_totals.reader(db), chosen))
             trace_totals.count_out(db, f"seq {IN_LIST}", seqs)

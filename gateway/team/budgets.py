@@ -5,6 +5,7 @@ reply's cost is known only at its end, so the requests that are open can take a 
 """
 
 import asyncio
+import json
 import threading
 import time
 from collections import defaultdict
@@ -20,6 +21,7 @@ from ..access import Refusal
 from ..config.settings import Settings
 from ..recording.recorder import Recorder
 from ..stores import spending, trace_totals
+from ..stores.database import IN_LIST
 from ..stores.sessions import BUDGET_SPENT
 from ..stores.sqlite_traces import SqliteTraces
 
@@ -57,7 +59,7 @@ class Budgets:
         self._recorder = recorder
         if recorder:
             recorder.amenders.append(self.warn)
-            recorder.on_loss.append(self._today.count_unstored)
+            recorder.on_delay.append(self._today.count_unstored)
 
     async def check(self, trace: Trace, route: Route | None = None) -> None:
         """Like `check_now`, once the replies that have just ended have been priced."""
@@ -119,7 +121,9 @@ class _Today:
         self._recount_at = 0.0
         self._seq = 0
         self._stored = defaultdict[str, float](float)
-        self._unstored = defaultdict[str, float](float)
+        self._unstored: dict[str, tuple[str, float]] = {}  # the user and the cost, by trace
+        for trace in traces.backlog.waiting():
+            self.count_unstored(trace)
 
     def by_user(self) -> dict[str, float]:
         """While the store can't be read, the last reading stands."""
@@ -127,15 +131,17 @@ class _Today:
             self._turn_the_day()
             with suppress(StoreError):
                 self._read()
-            users = {*self._stored, *self._unstored}
-            return {user: self._stored[user] + self._unstored[user] for user in users}
+            spent = self._stored.copy()
+            for user, usd in self._unstored.values():
+                spent[user] += usd
+            return spent
 
     def count_unstored(self, trace: Trace) -> None:
-        """So that a full disk does not lift the limit."""
+        """So that a lock or a full disk does not lift the limit."""
         with self._lock:
             self._turn_the_day()
             if trace.at >= self._midnight:
-                self._unstored[trace.user] += trace.cost_usd or 0
+                self._unstored[trace.id] = (trace.user, trace.cost_usd or 0)
 
     def _turn_the_day(self) -> None:
         midnight = datetime.combine(
@@ -159,6 +165,9 @@ class _Today:
                 costs = [(user, figures.get("cost_usd")) for user, figures in found]
                 self._stored.clear()
                 self._recount_at = time.monotonic() + _RECOUNT_SECONDS
+            waiting = (json.dumps(list(self._unstored)),)
+            for (stored,) in read(f"SELECT id FROM traces WHERE id {IN_LIST}", waiting):
+                del self._unstored[stored]
         self._seq = newest
         for user, usd in costs:
             self._stored[user] += usd or 0

@@ -19,7 +19,7 @@ async def test_purge_leaves_no_text_behind_and_recall_says_that_it_is_gone(start
 
 async def test_it_must_be_told_what_to_delete_and_everything_needs_a_yes(gateway):
     await gateway.send(Conversation())
-    for arguments in ([], ["--all"], ["--user", "nobody"]):
+    for arguments in ([], ["--all"], ["--user", ""], ["--user", "nobody", "--yes"]):
         assert (await thinwire("purge", *arguments)).status == 2
     assert (await thinwire("purge", "--all", "--yes", "--json")).json() == {
         "conversations": 1,

@@ -163,7 +163,7 @@ def test_purge(connect, user, conversation, left):
     for scope in scopes:
         fill(storage, *scope)
     storage.ledger.commit(Batch("ann", "", {"habits": "x"}))
-    write_recall_file(storage.home.recall / "project", KEY[:12], TEXT)
+    write_recall_file(storage.home.recall / "shared", KEY[:12], TEXT)
 
     assert storage.purge(user, conversation) == (3 - len(left), 3 - len(left))
 

@@ -1,0 +1,64 @@
+"""What trials keep in the state folder, and its deletion. Other files there are left alone."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from ..config.home import Home
+from .backlog import waiting_files
+from .database import files_of
+from .recall_files import delete_recall_files
+
+_LOGS = ("setup.log", "output.log", "check.log")
+_OF_A_RUN = ("run.new", "run.json")
+_OF_A_TRIAL = (*_LOGS, "lock", "lock-journal", "report.json", "report.new", "trial.new")
+
+
+def run_homes(home: Home) -> list[Home]:
+    """Each run had a gateway of its own."""
+    runs = (path.parent for trial in _trials(home) for path in trial.glob("*/run.json"))
+    return [Home.at(run) for run in runs if run.name.isdigit()]
+
+
+def delete_output(run: Home) -> None:
+    """All of a run that can hold tool output. Its figures stay."""
+    for path in (*files_of(run.ledger), *(run.state / name for name in _LOGS)):
+        path.unlink(missing_ok=True)
+    delete_recall_files(run.recall)
+
+
+def expire_output(home: Home, moment: float) -> None:
+    for run in run_homes(home):
+        with suppress(FileNotFoundError):
+            if (run.state / "run.json").stat().st_mtime < moment:
+                delete_output(run)
+    for log in (trial / name for trial in _trials(home) for name in _LOGS):
+        with suppress(FileNotFoundError):
+            if log.stat().st_mtime < moment:
+                log.unlink()
+
+
+def delete_trials(home: Home) -> None:
+    for run in run_homes(home):
+        delete_output(run)
+        own = (run.state / name for name in _OF_A_RUN)
+        for path in (*files_of(run.traces), *waiting_files(run.traces), *own):
+            path.unlink(missing_ok=True)
+        _remove_if_empty(run.state / "runs", run.state)
+    for trial in list(_trials(home)):
+        for name in (*_OF_A_TRIAL, "trial.json"):
+            (trial / name).unlink(missing_ok=True)
+        _remove_if_empty(trial, trial.parent)
+
+
+def _trials(home: Home) -> Iterator[Path]:
+    for path in home.state.glob("trials/*/trial.json"):
+        if re.fullmatch(r".*-[0-9a-f]{8}-[0-9]+", path.parent.name):
+            yield path.parent
+
+
+def _remove_if_empty(*folders: Path) -> None:
+    for folder in folders:
+        with suppress(OSError):
+            folder.rmdir()
