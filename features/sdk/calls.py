@@ -106,7 +106,7 @@ class SdkCall:
             exchange.pass_on(body, self._route, "the body is larger than max_body_mb")
         headers.add_betas(sent, exchange.betas)
         sent["content-length"] = str(len(exchange.body))
-        return exchange.body, [pair for pair in sent.items() if not _is_ours(pair[0].lower())]
+        return exchange.body, list(sent.items())
 
     def respond(self, status: int, received: Headers, is_decoded: bool = False) -> None:
         reply = CIMultiDict(received)
@@ -136,8 +136,3 @@ class SdkCall:
             self._hook.store(self._exchange.finish())
         except Exception as error:  # the program has its reply, and must not lose it over a trace
             _LOG.warning("a trace could not be finished: %s", type(error).__name__)
-
-
-def _is_ours(name: str) -> bool:
-    """A token stays, since only a team's gateway upstream would have been given one."""
-    return name.startswith("x-thinwire-") and name != headers.TOKEN_HEADER

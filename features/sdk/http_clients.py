@@ -6,8 +6,11 @@ httpx2 or httpx, and thinwire depends on neither, so the classes are made for th
 """
 
 import asyncio
+import copy
+import os
 import sys
 from collections.abc import AsyncIterator, Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 from types import ModuleType
 from typing import Any, TypeVar
@@ -18,27 +21,36 @@ from ...pipeline.dialects import route_of
 from .calls import Hook, SdkCall
 
 Result = TypeVar("Result")
+Headers = dict[str, str]
 
 _LIBRARIES = ("httpx2", "httpx")
 _BEGUN = "thinwire.call"  # the extension of a request that is optimised already
 
 
-def hooked(inner: Any, hook: Hook, owner: object = None) -> Any:
-    """`owner` is kept alive, for an SDK client that closes `inner` when it is collected."""
+def hooked(inner: Any, hook: Hook, owner: object = None, own: Headers | None = None) -> Any:
+    """`owner` is kept alive, for an SDK client that closes `inner` when it is collected.
+
+    `own` are thinwire's headers for each request that has none of that name.
+    """
     if isinstance(inner, _Hooked):  # wrapping twice must not optimise or count twice
-        inner, owner = inner.inner, inner.owner
+        inner, owner, own = inner.inner, inner.owner, inner.own
     for library in filter(None, map(sys.modules.get, _LIBRARIES)):
         for ours, theirs in ((_SyncHooked, library.Client), (_AsyncHooked, library.AsyncClient)):
             if isinstance(inner, theirs):
-                return _joined(ours, theirs)(library, inner, hook, owner)
+                return _joined(ours, theirs)(library, inner, hook, owner, own or {})
     raise UserError(f"the SDK's HTTP client is a {type(inner).__name__}, and not one of httpx")
 
 
 def optimize_in_place(http_client: Any, request: Any) -> None:
     """Ahead of `send`, for an SDK that is about to sign the request."""
-    if isinstance(http_client, _Hooked) and (call := http_client._begin(request)):
-        vars(request).update(vars(http_client._prepared(call, request)))
+    if isinstance(http_client, _Hooked):
+        call, prepared = http_client._optimized(request)
+        vars(request).update(vars(prepared))
         request.extensions[_BEGUN] = call
+
+
+def is_own_header(name: str) -> bool:
+    return name.lower().startswith("x-thinwire-")
 
 
 @cache
@@ -48,8 +60,11 @@ def _joined(ours: type, theirs: type) -> Any:
 
 
 class _Hooked:
-    def __init__(self, library: ModuleType, inner: Any, hook: Hook, owner: object) -> None:
+    def __init__(
+        self, library: ModuleType, inner: Any, hook: Hook, owner: object, own: Headers
+    ) -> None:
         self.inner, self.owner, self._library, self._hook = inner, owner, library, hook
+        self.own = own
         # The transport is never used. Giving one spares loading the certificates again.
         unused = library.MockTransport(None)
         settings = {"timeout": inner.timeout, "transport": unused, "trust_env": False}
@@ -60,7 +75,10 @@ class _Hooked:
         return bool(self.inner.is_closed)
 
     def build_request(self, *arguments: Any, **options: Any) -> Any:
-        return self.inner.build_request(*arguments, **options)
+        request = self.inner.build_request(*arguments, **options)
+        for name, value in self.own.items():
+            request.headers.setdefault(name, value)
+        return request
 
     def _begin(self, request: Any) -> SdkCall | None:
         """Uploads, and all else that is no turn, are none of the engine's business."""
@@ -71,10 +89,10 @@ class _Hooked:
         return SdkCall(self._hook, route, request.url.host, target, request.headers.multi_items())
 
     def _optimized(self, request: Any) -> tuple[SdkCall | None, Any]:
-        if call := request.extensions.pop(_BEGUN, None):
-            return call, request
+        if _BEGUN in request.extensions:
+            return request.extensions.pop(_BEGUN), request
         call = self._begin(request)
-        return call, self._prepared(call, request) if call else request
+        return call, _without_own_headers(self._prepared(call, request) if call else request)
 
     def _prepared(self, call: SdkCall, request: Any) -> Any:
         """A new request, since an SDK may send the one that it has built again."""
@@ -99,6 +117,15 @@ class _Hooked:
             call.feed(getattr(response, "_content", b""))
         else:
             response.stream = _joined(ours, theirs)(response.stream, call)
+
+
+def _without_own_headers(request: Any) -> Any:
+    if own := {*filter(is_own_header, request.headers)}:
+        whole, request = request, copy.copy(request)
+        vars(request).update(vars(whole), headers=whole.headers.copy())  # a copy has no body
+        for name in own:
+            del request.headers[name]
+    return request
 
 
 class _SyncHooked(_Hooked):
@@ -201,7 +228,13 @@ class _AsyncBody(_Body):
 async def off_the_loop(work: Callable[[], Result]) -> Result:
     """It runs to its end even if the task is cancelled."""
     try:
-        running = asyncio.get_running_loop().run_in_executor(None, work)
-    except RuntimeError:  # under trio, or while the loop shuts down
+        running = asyncio.get_running_loop().run_in_executor(_executor(os.getpid()), work)
+    except RuntimeError:  # under trio, or while the loop or Python shuts down
         return work()
     return await asyncio.shield(running)
+
+
+@cache
+def _executor(process: int) -> ThreadPoolExecutor:
+    """The loop's own may be full of the program's blocking tools. A fork inherits no thread."""
+    return ThreadPoolExecutor(thread_name_prefix=f"thinwire-{process}")

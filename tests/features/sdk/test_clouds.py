@@ -42,3 +42,13 @@ async def test_each_is_optimised_and_priced_and_signs_what_it_sends(tmp_path):
     assert not any("x-thinwire-session" in request.headers for request in wrapped)
     assert results_in(original.body) == [ORDERS]
     assert stats["requests"] == stats["priced_requests"] == 8
+
+
+@pytest.mark.slow
+async def test_wrapping_changes_no_url_or_header(tmp_path):
+    """CI runs the same program on the oldest SDKs."""
+    program = Path(__file__).parents[3] / ".ci" / "same_request.py"
+    async with private_network() as network:
+        sdks = ("anthropic", "openai", "google-genai")
+        done = await Desk.at(tmp_path, network).run(sys.executable, "-P", program, *sdks)
+    assert done.stdout.count("changes no URL") == len(sdks), done.stderr

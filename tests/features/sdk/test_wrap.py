@@ -5,7 +5,10 @@ import gc
 import gzip
 import json
 import re
+import subprocess
+import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import anthropic
 import httpx2
@@ -344,3 +347,88 @@ async def test_each_definition_of_the_recall_tool_allows_a_cut(dialect, provider
 def test_mistakes_are_named(mistake, message):
     with pytest.raises(thinwire.UserError, match=message):
         mistake()
+
+
+OURS = {"x-thinwire-project": "acme", "X-Thinwire-Token": "secret"}
+
+
+def own_headers(provider):
+    return [n for r in provider.requests for n in r.headers if n.lower().startswith("x-thinwire")]
+
+
+@pytest.mark.parametrize("dialect", ["anthropic", "openai-chat", "gemini"])
+async def test_own_headers_count_and_reach_the_provider_on_no_route(dialect, provider, home):
+    if dialect == "gemini":
+        provider.handler = answer_as_gemini
+        options = {"base_url": provider.url, "headers": OURS}
+        client = thinwire.wrap(thinwire.wrap(genai.Client(api_key="key", http_options=options)))
+        files, upload = client.aio, None
+    else:
+        client = thinwire.wrap(client_of(dialect, provider.url, is_async=True))
+        files = client = client.with_options(default_headers=OURS)
+        upload = {"file": b"rows"} | ({"purpose": "batch"} if dialect == "openai-chat" else {})
+
+    await ask(client, dialect, is_async=True)
+    await files.models.list()
+    if upload:
+        await getattr(files.files, "create" if "purpose" in upload else "upload")(**upload)
+        assert b"rows" in provider.last.body
+
+    assert len(provider.requests) == 2 + bool(upload) and own_headers(provider) == []
+    assert "acme" in (await commands.thinwire("traces", "--json")).stdout
+
+
+async def test_own_headers_stay_out_of_an_sdks_websocket(provider):
+    async def accept(request):
+        await (socket := web.WebSocketResponse()).prepare(request)
+        await socket.close()
+        return socket
+
+    provider.handler = accept
+    headers = OURS | {"x-team": "shop"}
+    client = thinwire.wrap(client_of("openai", provider.url, True, default_headers=headers))
+    async with client.realtime.connect(model="gpt-realtime"):
+        pass
+    assert provider.last.headers["x-team"] == "shop" and own_headers(provider) == []
+
+
+async def test_a_call_does_not_wait_for_the_programs_own_threads(provider):
+    client = thinwire.wrap(client_of("anthropic", provider.url, is_async=True))
+    await ask(client, "anthropic")  # on its first call, the SDK itself needs a thread
+    loop, release = asyncio.get_running_loop(), threading.Event()
+    loop.set_default_executor(ThreadPoolExecutor(1))
+    tool = loop.run_in_executor(None, release.wait)
+    try:
+        reply = await asyncio.wait_for(ask(client, "anthropic"), 30)
+    finally:
+        release.set()
+        await tool
+    assert reply.content[0].text == ANSWER
+
+
+FORKING = """
+import asyncio, os, signal
+from thinwire.features.sdk.http_clients import off_the_loop
+asyncio.run(off_the_loop(int))
+if os.fork():
+    raise SystemExit(os.wait()[1] != 0)
+signal.alarm(30)
+asyncio.run(off_the_loop(int))
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no fork")
+def test_a_forked_process_does_not_wait_for_its_parents_threads():
+    assert subprocess.run([sys.executable, "-P", "-c", FORKING]).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("sdk", "dialect", "old"),
+    [(anthropic, "anthropic", "0.9.0"), (openai, "openai", "1.109.1"), (genai, "gemini", "1.9.0")],
+)
+def test_an_sdk_that_is_too_old_is_named(sdk, dialect, old, monkeypatch):
+    monkeypatch.setattr(sdk, "__version__", old)
+    with pytest.raises(
+        thinwire.UserError, match=rf"wrap needs \S+ \S+ or newer, and this is {old}"
+    ):
+        thinwire.wrap(client_of(dialect, "http://127.0.0.1:9"))
