@@ -115,7 +115,7 @@ def _model_call(trace: Trace, hop: Hop) -> dict[str, Value | None]:
         call |= {
             "gen_ai.usage.input_tokens": usage.prompt,  # the conventions count cached ones in
             "gen_ai.usage.cache_read.input_tokens": usage.cache_read,
-            "gen_ai.usage.cache_creation.input_tokens": usage.cache_write,
+            "gen_ai.usage.cache_write.input_tokens": usage.cache_write,
             "gen_ai.usage.output_tokens": usage.output,
         }
     return call

@@ -93,7 +93,7 @@ async def test_a_turn_is_one_span_by_the_conventions(traced, collector, provider
         conventions.GEN_AI_CONVERSATION_ID: "ses-1",
         conventions.GEN_AI_USAGE_INPUT_TOKENS: 1000,
         conventions.GEN_AI_USAGE_CACHE_READ_INPUT_TOKENS: 900,
-        conventions.GEN_AI_USAGE_CACHE_CREATION_INPUT_TOKENS: 90,
+        "gen_ai.usage.cache_write.input_tokens": 90,  # newer than the package of constants
         conventions.GEN_AI_USAGE_OUTPUT_TOKENS: 5,
         "server.port": URL(provider.url).port,
         "user.name": "ann",
