@@ -7,10 +7,12 @@ import shlex
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path, PurePath
 
 from ...gateway.errors import UserError
+from ...gateway.network import Network
 from .arguments import has_option, last_value, take_option
 from .bedrock import CLAUDE_KEY, bedrock_endpoint, claude_obstacle
 from .contract import (
@@ -27,6 +29,7 @@ from .contract import (
     vertex_origin,
 )
 from .launch import without_proxy
+from .network import NetworkVariables, spellings
 from .project import project_folders
 from .settings_files import (
     Table,
@@ -44,9 +47,15 @@ _HEADERS = "ANTHROPIC_CUSTOM_HEADERS"
 _STATUS_SECONDS = 5  # how often the status line is drawn again, so that the cache counts down
 _PROVIDERS = ("BEDROCK", "VERTEX", "FOUNDRY", "MANTLE", "ANTHROPIC_AWS")
 _SWITCHES = tuple(f"CLAUDE_CODE_USE_{provider}" for provider in _PROVIDERS)
+_NETWORK = NetworkVariables(
+    https=spellings("https", "http", "all"),
+    http=spellings("https", "http", "all"),
+    certificate=tuple(f"CLAUDE_CODE_CLIENT_{part}" for part in ("CERT", "KEY", "KEY_PASSPHRASE")),
+)
 _PROJECT_CHOICES = re.compile(
-    r"apiKeyHelper|awsAuthRefresh|awsCredentialExport|gcpAuthRefresh"
+    r"apiKeyHelper|awsAuthRefresh|awsCredentialExport|gcpAuthRefresh|proxyAuthHelper"
     r"|env\.(?:ANTHROPIC_\w*(?:BASE_URL|API_KEY|AUTH_TOKEN|CUSTOM_HEADERS|UNIX_SOCKET|RESOURCE)"
+    rf"|{'|'.join(sorted(_NETWORK.names()))}"
     rf"|CLAUDE_CODE_OAUTH_\w+|AWS_BEARER_TOKEN_BEDROCK|{'|'.join(_SWITCHES)})",
     re.I,  # as variables are on Windows
 )
@@ -181,6 +190,21 @@ class Claude(Client):
                     " URL Claude Code skips them, so they do not apply to this run. Ask your"
                     " administrator whether that is allowed."
                 )
+
+    def network(self) -> Network:
+        variables, managed = dict(self._variables), {p: read_table(p) for p in _managed_files()}
+        for path, table in managed.items():
+            variables |= {n: Chosen(str(v), str(path)) for n, v in table_at(table, "env").items()}
+        network = _NETWORK.read(variables, self.invocation.cwd)
+        obstacles = dict(network.obstacles)
+        if "https" in network.proxies and self.has_setting("proxyAuthHelper"):
+            problem = "thinwire does not run the proxyAuthHelper in Claude Code's settings."
+            obstacles = dict.fromkeys(("https", "http"), problem)
+        has_roots = "bundled" in (value_of(variables, "CLAUDE_CODE_CERT_STORE") or "bundled")
+        # Where the gateway could find other AWS credentials, `claude_obstacle` has said so.
+        return replace(
+            network, obstacles=obstacles, has_public_roots=has_roots, shares_aws_login=True
+        )
 
     def aws_variables(self) -> dict[str, str]:
         variables = self._variables.items()

@@ -6,7 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar
 
+from ...gateway.network import Network
 from .arguments import has_option
+from .network import NetworkVariables
 
 MCP_NAME = "thinwire"
 
@@ -46,6 +48,8 @@ class Endpoint:
     own: Chosen | None = None  # where this traffic went without thinwire, if not to the default
     default: str | None = None  # of a provider that has no upstream setting
     is_signed: bool = False  # with AWS credentials, so a gateway has to sign again
+    is_guess: bool = False  # the client may have a base URL of its own that thinwire can't see
+    rival: str | None = None  # the file and variable which may send this traffic another way
 
 
 @dataclass(frozen=True, slots=True)
@@ -154,6 +158,10 @@ class Client(ABC):
     def warnings(self, on_loopback: bool) -> Iterator[str]:
         """What a gateway costs this user, by their settings. It is said before every run."""
         return iter(())
+
+    def network(self) -> Network:
+        """How it reaches its provider, by the user's own settings and never a project's."""
+        return NetworkVariables().read(self.invocation.variables(), self.invocation.cwd)
 
     def aws_variables(self) -> Mapping[str, str]:
         """With those from the client's settings. A gateway needs them to sign as it does."""
