@@ -8,12 +8,12 @@ import webbrowser
 from contextlib import suppress
 
 import click
-from pydantic import SecretStr
 
 from ..gateway.access import Gate
 from ..gateway.config.sources import Config, load_config
 from ..gateway.dashboard.routes import PREFIX
 from ..gateway.dashboard.standalone import running_dashboard, running_for_member
+from ..gateway.dashboard.ticket import Ticket
 
 
 # Its address is its own: on the gateway's, it would catch clients and keep `serve` from starting.
@@ -25,7 +25,7 @@ from ..gateway.dashboard.standalone import running_dashboard, running_for_member
     "--open/--no-open",
     "opens",
     default=None,
-    help="Open it in a browser. [default: in a terminal, unless there is a token]",
+    help="Open it in a browser. [default: in a terminal]",
 )
 def command(opens: bool | None, **flags: object) -> None:
     """See where the money goes, in a browser. It needs no gateway, and shows new requests live.
@@ -37,22 +37,19 @@ def command(opens: bool | None, **flags: object) -> None:
 
 
 async def _serve(config: Config, opens: bool | None) -> None:
-    settings, gate = config.settings, Gate(config.settings)
+    # The page gets a token for this run alone, so no lasting one reaches the browser.
+    settings, ticket = config.settings, Ticket(secrets.token_urlsafe(16))
+    gate = Gate(settings, ticket.token)
     if settings.url:
-        # The page gets a token for this run alone, so the team's never reaches the browser.
-        token = secrets.token_urlsafe(16)
-        local = settings.model_copy(update={"token": SecretStr(token), "users": {}})
-        running = running_for_member(local, settings, config.home)
+        running = running_for_member(settings, config.home, ticket)
     else:
-        token = settings.token.get_secret_value() if settings.token else ""
-        running = running_dashboard(settings, config.home, load_config().settings.port, gate)
+        running = running_dashboard(gate, config.home, load_config().settings.port, ticket)
     async with running as url:
-        is_guarded = gate.is_guarded and not settings.url
-        page = f"{url}{f'/t/{token}' if token else ''}{PREFIX}/"
-        click.echo(f"{url}/t/TOKEN{PREFIX}/" if is_guarded else page)
-        advice = "Put your token in place of TOKEN. " * is_guarded
+        # A dashboard that serves a team prints no token, since its output may go to a shared log.
+        is_shared = gate.is_guarded and not settings.url
+        click.echo(f"{url}/t/{'TOKEN' if is_shared else ticket.token}{PREFIX}/")
+        advice = "Put your token in place of TOKEN. " * is_shared
         click.echo(f"{advice}Press Ctrl-C to stop.", err=True)
-        # Only on request with a lasting token, since others can read a browser's command line.
-        if opens or (opens is None and sys.stdout.isatty() and not is_guarded):
-            threading.Thread(target=webbrowser.open, args=(page,), daemon=True).start()
+        if opens or (opens is None and sys.stdout.isatty()):
+            threading.Thread(target=webbrowser.open, args=(url + ticket.path,), daemon=True).start()
         await asyncio.Event().wait()

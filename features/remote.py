@@ -23,6 +23,10 @@ _SECONDS = 30
 _T = TypeVar("_T")
 
 
+class Denied(UserError):
+    """The gateway wants a token, or another one."""
+
+
 class Remote:
     """Its calls block, so make them off an event loop. Each raises `UserError`."""
 
@@ -95,9 +99,10 @@ class Remote:
 
     def _failure(self, status: int, body: bytes) -> UserError:
         if status == 401:
-            return UserError(
-                f"{self._name} denied access. Set THINWIRE_TOKEN to your token for it."
-            )
+            advice = "Set THINWIRE_TOKEN to your token for it"
+            if "stored text" in _problem(body):
+                advice = "It shows stored text only if it is started with a token. " + advice
+            return Denied(f"{self._name} denied access. {advice}.")
         if problem := _problem(body):
             return UserError(f"{self._name} answered {status}: {problem}")
         return UserError(

@@ -9,12 +9,15 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 from aiohttp import web
 
-from .config.settings import Settings
+from .config.settings import RUN_TOKEN_PREFIX, Settings
 from .errors import UserError
 from .headers import TOKEN_HEADER
 from .team.roster import Roster, UserToken, digest_of
 
+REVOKED = "this token was revoked"
+
 _NO_WORD = 16  # a shorter token could also be a word that belongs in a path
+_RUN_DIGITS = 16
 
 
 class Refusal(Exception):
@@ -35,6 +38,12 @@ class Visitor:
     user: str = ""  # whose records and traces these are
     sees_all: bool = True
     token: UserToken | None = field(default=None, repr=False)  # also if it is revoked
+    run: str | None = None  # set for the token of one run of a client, which reads only that run
+
+    @property
+    def reads_text(self) -> bool:
+        """Stored text needs a token, also where the gateway admits everyone."""
+        return self.is_admitted and self.token is not None
 
 
 class Gate:
@@ -42,10 +51,12 @@ class Gate:
 
     `token` is the administrator's, who sees all. Each user sees only their own traffic. A gate
     that has once asked for a token always will, so losing its last user opens it to nobody.
+    `page_token` also sees all, but does not make the gate ask the others for a token.
     """
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, page_token: str | None = None) -> None:
         self.is_guarded = False
+        self._page_tokens = [_administrators(page_token)] if page_token else []
         self._roster = Roster()
         self._held: dict[Callable[[], None], Visitor] = {}
         self.update(settings)
@@ -55,10 +66,12 @@ class Gate:
         self.settings: Settings = settings or self.settings
         self._roster = roster or self._roster
         tokens = self._roster.tokens(self.settings)
-        if admin := self.settings.token:
-            tokens.append(UserToken("", digest_of(admin.get_secret_value()), None, False))
+        admin = self.settings.token.get_secret_value() if self.settings.token else ""
+        if admin:
+            tokens.append(_administrators(admin))
+        self._run = digest_of(admin)[:_RUN_DIGITS] if admin.startswith(RUN_TOKEN_PREFIX) else None
         # Looked up by hash, so the time taken says nothing about a token.
-        self._tokens = {token.digest: token for token in tokens}
+        self._tokens = {token.digest: token for token in (*tokens, *self._page_tokens)}
         self.admitted_tokens = {token for token in self._tokens.values() if not token.is_revoked}
         self.is_guarded |= bool(tokens) or self._roster.exists
         for end, visitor in list(self._held.items()):
@@ -92,18 +105,22 @@ class Gate:
 
     def identify(self, request: web.BaseRequest) -> Visitor:
         path, mark, query = request.raw_path.partition("?")
-        if not self.is_guarded:
-            return Visitor(path, mark + query, is_admitted=True)
         offered = [request.headers.get(TOKEN_HEADER, "")]
-        if path.startswith("/t/"):
-            prefix, _, rest = path[3:].partition("/")
+        prefix, _, rest = path[3:].partition("/")
+        # An open gateway has no use for the prefix but on its own pages. Elsewhere it is a path.
+        is_page = rest.partition("/")[0] in ("", "thinwire")
+        has_prefix = path.startswith("/t/") and (self.is_guarded or is_page)
+        if has_prefix:
             path = f"/{rest}"
             offered.append(prefix)
         known = filter(None, (self._tokens.get(digest_of(text)) for text in offered if text))
         token = min(known, key=lambda token: (token.is_revoked, token.user), default=None)
+        if token is None and not self.is_guarded and not has_prefix:
+            return Visitor(path, mark + query, is_admitted=True)
         if token is None or token.is_revoked:
             return Visitor(path, mark + query, is_admitted=False, sees_all=False, token=token)
-        return Visitor(path, mark + query, True, token.user, not token.user, token)
+        run = None if token in self._page_tokens else self._run
+        return Visitor(path, mark + query, True, token.user, not token.user, token, run)
 
     def misplaces_token(self, visitor: Visitor) -> bool:
         """Whether a token of this gateway stands where it would be sent on to the provider."""
@@ -136,17 +153,15 @@ class Gate:
         return None
 
 
-def check_binding(settings: Settings) -> None:
-    """This and the next two are the first release's. They know no stored user."""
-    Gate(settings).check_binding()
+def unauthorized(visitor: Visitor) -> Refusal:
+    if visitor.token:
+        return Refusal(401, f"{REVOKED}; the gateway's administrator gives out new ones")
+    advice = "send this gateway's token in x-thinwire-token, or as the path prefix /t/TOKEN"
+    return Refusal(401, advice)
 
 
-def identify(request: web.BaseRequest, settings: Settings) -> Visitor:
-    return Gate(settings).identify(request)
-
-
-def foreign_page(request: web.BaseRequest, visitor: Visitor, settings: Settings) -> str | None:
-    return Gate(settings).foreign_page(request, visitor)
+def _administrators(token: str) -> UserToken:
+    return UserToken("", digest_of(token), None, False)
 
 
 def is_loopback(host: str) -> bool:

@@ -13,7 +13,7 @@ from aiohttp import web
 
 from ..pipeline.engine import Engine
 from ..pipeline.ledger.store import StoreError
-from .access import Gate, Refusal, Visitor
+from .access import Gate, Refusal, unauthorized
 from .assembly import MakeEngine, assemble
 from .clock import Clock, ReplayClock
 from .config.home import Home
@@ -162,7 +162,7 @@ def _application(gate: Gate, relay: Relay, own: OwnRoutes, logger: Logger) -> we
         if not visitor.is_admitted and visitor.path not in (HEALTH, READY):
             if token := visitor.token:
                 logger.warning("a revoked token was refused", user=token.user, id=token.id)
-            return refuse(request, visitor.path, _unauthorized(visitor))
+            return refuse(request, visitor.path, unauthorized(visitor))
         if is_own(visitor.path):
             return await own.handle(request, visitor)
         if gate.misplaces_token(visitor):
@@ -180,15 +180,6 @@ def _application(gate: Gate, relay: Relay, own: OwnRoutes, logger: Logger) -> we
     app.on_shutdown.append(lambda _: relay.stop())  # or an idle WebSocket would hold it up
     app.on_shutdown.append(lambda _: own.close())
     return app
-
-
-def _unauthorized(visitor: Visitor) -> Refusal:
-    if visitor.token:
-        return Refusal(
-            401, "this token was revoked; the gateway's administrator gives out new ones"
-        )
-    advice = "send this gateway's token in x-thinwire-token, or as the path prefix /t/TOKEN"
-    return Refusal(401, advice)
 
 
 @asynccontextmanager

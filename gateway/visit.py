@@ -61,6 +61,7 @@ class Visit:
         self.trace = Trace(
             id=secrets.token_hex(6), at=time.time(), user=visitor.user, method=request.method
         )
+        self.trace.run = visitor.run
         attribute(self.trace, request.headers, services.settings.project)
         self.exchange = services.engine.begin(self.trace)
 

@@ -52,6 +52,7 @@ class Trace(BaseModel):
     client: str | None = None
     session: str | None = None  # the client's own id, which its sub-agents share
     project: str | None = None
+    run: str | None = None  # of a client under `exec` or `install`
     is_subagent: bool = False
     group: Group | None = None
     mode: str = ""

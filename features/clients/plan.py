@@ -10,7 +10,7 @@ from urllib.parse import quote, urlsplit
 
 from pydantic import SecretStr
 
-from ...gateway.config.settings import Settings
+from ...gateway.config.settings import RUN_TOKEN_PREFIX, Settings
 from ...gateway.config.sources import Config
 from ...gateway.errors import UserError
 from ...gateway.headers import PROJECT_HEADER
@@ -79,10 +79,12 @@ class LaunchPlan:
         if not (url := self.config.settings.url):
             return None
         # -P keeps a module in the working directory from shadowing one of ours.
-        command = (sys.executable, "-P", "-m", "thinwire.cli", "mcp")
+        command: tuple[str, ...] = (sys.executable, "-P", "-m", "thinwire.cli", "mcp")
         # Both are stated, or a project's settings for the client could supply them.
-        home = str(self.config.home.config_folder)
-        return McpServer(command, {"THINWIRE_URL": url, "THINWIRE_HOME": home})
+        folder, state = self.config.home
+        if state != folder:  # a gateway without a token shows no text, so recall reads it here
+            command += ("--state", str(state))
+        return McpServer(command, {"THINWIRE_URL": url, "THINWIRE_HOME": str(folder)})
 
 
 def make_plan(
@@ -116,7 +118,7 @@ def _own_plan(client: Client, config: Config, project: str) -> LaunchPlan:
     }
     routes = [route for route in found.values() if route]
     # A token of its own keeps other local users out, and the user's off any command line.
-    token = SecretStr(secrets.token_hex(16))
+    token = SecretStr(RUN_TOKEN_PREFIX + secrets.token_hex(16))
     changes: dict[str, object] = {"host": LOOPBACK, "token": token, "users": {}, "url": None}
     # For no other client, since some have the token on their command line.
     changes["sign_bedrock"] = any(endpoint.is_signed and route for endpoint, route in found.items())

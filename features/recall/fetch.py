@@ -23,9 +23,8 @@ def recall(config: Config, recall_id: str) -> str:
     key = parse_recall_id(recall_id)
     text = _from_team(config, key) if config.settings.url else None
     # With a team's gateway too, what `optimize` left out is stored on this machine.
-    if text is None and (not config.settings.url or config.home.ledger.exists()):
-        with open_storage(config.home, config.settings) as storage:
-            text = storage.ledger.original(None, key)
+    if text is None:
+        text = _from_here(config, key)
     if text is None:
         raise UserError(
             f"the text with id {key} is gone, or was never stored here, and will not come back."
@@ -34,10 +33,20 @@ def recall(config: Config, recall_id: str) -> str:
     return text
 
 
+def _from_here(config: Config, key: str) -> str | None:
+    if config.settings.url and not config.home.ledger.exists():
+        return None
+    with open_storage(config.home, config.settings) as storage:
+        return storage.ledger.original(None, key)
+
+
 def _from_team(config: Config, key: str) -> str | None:
-    from ..remote import Remote  # a local recall is spared the HTTP client's import
+    from ..remote import Denied, Remote  # a local recall is spared the HTTP client's import
 
     try:
         return Remote(config.settings).recall(key)
     except UserError as error:
+        # A gateway that has no token shows no text, but its owner can read its store.
+        if isinstance(error, Denied) and (text := _from_here(config, key)) is not None:
+            return text
         raise UserError(f"the text with id {key} could not be fetched: {error}") from error

@@ -24,6 +24,9 @@ from .saved_lever import SavedLever
 if TYPE_CHECKING:
     from ...pipeline.options import Options
 
+# How the token starts that is made for one run of a client. It reads only that run's requests.
+RUN_TOKEN_PREFIX = "twrun_"
+
 
 def _base_url(url: str) -> str:
     parts = urlsplit(url)

@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, TypeVar
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar, cast
 from urllib.parse import unquote
 
 from aiohttp import web
@@ -11,6 +11,7 @@ from pydantic_core import to_json
 
 from ...pipeline.ledger.store import StoreError
 from ...pipeline.trace import Trace
+from ..access import Visitor
 from ..config.home import Home
 from ..config.settings import Settings
 from ..reports import context, conversations, trace_csv, trials
@@ -23,12 +24,17 @@ from ..reports.stats import compute_stats
 from ..reports.titles import titles_of
 from ..stores.sessions import find_session
 from ..stores.storage import Storage
-from ..stores.trace_filter import SHOWN_DIGITS
+from ..stores.trace_filter import SHOWN_DIGITS, TraceFilter
 from .query import ApiError, Query
 
 __all__ = ["Api", "ApiError", "Query"]
 
 _MAX_CSV_ROWS = 20_000  # each is a whole trace to read, in the process that is also proxying
+_NEEDS_TOKEN = (
+    "stored text needs a token, and none was sent. Run `thinwire dashboard` on the gateway's"
+    " machine, or start the gateway with a token"
+)
+_ONLY_ITS_RUN = "a run's token reads only that run's requests. `thinwire dashboard` shows the rest"
 
 Found = TypeVar("Found")
 
@@ -38,13 +44,20 @@ class Api:
     settings: Settings
     storage: Storage
     is_gateway: bool
-    visible: str | None  # the one user whose traffic the visitor may see; None is everyone's
+    visitor: Visitor
     parameters: Mapping[str, str]
     home: Home | None = None
+
+    @property
+    def visible(self) -> str | None:
+        """The one user whose traffic the visitor may see. None is everyone's."""
+        return None if self.visitor.sees_all else self.visitor.user
 
     def answer(self, path: str) -> web.Response:
         for pattern, route in _ROUTES.items():
             if found := re.fullmatch(pattern, path):
+                if self.visitor.run and route not in _OF_ONE_RUN:
+                    raise ApiError(403, _ONLY_ITS_RUN)
                 query = Query.of(self.parameters, self.visible)
                 try:
                     result = route(self, query, *map(unquote, found.groups()))
@@ -65,6 +78,7 @@ class Api:
             "user": self.visible,
             "users": self._users() if self.visible is None else [],
             "needs_token": bool(self.visible or settings.token or settings.users),
+            "reads_text": self.visitor.reads_text,
             "trials_at": trials.last_written(home) if home else None,
             "loop_calls": conversations.LOOP_CALLS,
         }
@@ -74,6 +88,7 @@ class Api:
 
     def overview(self, query: Query) -> object:
         found = overview(self.storage, self.settings, query.only("user"), query.utc_offset)
+        found["misses"] = [self._guarded(miss) for miss in cast(list[Any], found["misses"])]
         return found | {"tuning": latest_tuning(home) if (home := self._own_home) else None}
 
     def spend(self, query: Query) -> object:
@@ -89,10 +104,13 @@ class Api:
         return found
 
     def titles(self, query: Query) -> object:
-        return titles_of(query.sessions.split(",")) if self.visible is None else {}
+        may_read = self.visitor.sees_all and self.visitor.reads_text
+        return titles_of(query.sessions.split(",")) if may_read else {}
 
     def trials(self, _: Query) -> object:
-        return trials.trial_reports(home) if (home := self._own_home) else []
+        reports = trials.trial_reports(home) if (home := self._own_home) else []
+        # Why a trial stopped can quote what its agent or its check printed.
+        return reports if self.visitor.reads_text else [r | {"stopped": None} for r in reports]
 
     def find(self, query: Query) -> object:
         traces, start = self.storage.traces, query.id
@@ -110,20 +128,21 @@ class Api:
         return conversations.with_requests(self.storage.traces, self._conversation(query, start))
 
     def conversation_context(self, query: Query, start: str) -> object:
+        self._require_token()
         found = self._conversation(query, start)
         return context.by_turn(self.storage, found["user"], found["id"])
 
     def traces(self, query: Query) -> object:
         cost = "miss_cost_usd" if query.misses else "cost_usd"
         order = f"{cost} DESC" if query.sort == "cost" else "seq DESC"
-        found = self.storage.traces.summaries(query.last, query.only(), order)
+        found = self.storage.traces.summaries(query.last, self._only(query), order)
         if query.full:
             whole = ((self.storage.traces.starting_with(one["id"]), one["seq"]) for one in found)
             return [traces[0].as_json() | {"seq": seq} for traces, seq in whole if traces]
-        return [explained(self.storage, self.settings, summary) for summary in found]
+        return [self._explained(summary) for summary in found]
 
     def traces_csv(self, query: Query) -> object:
-        traces, only = self.storage.traces, query.only()
+        traces, only = self.storage.traces, self._only(query)
         where, scope = only.where()
         ((count,),) = traces.database.read(f"SELECT count(*) FROM traces WHERE {where}", scope)
         if count > _MAX_CSV_ROWS:
@@ -137,15 +156,20 @@ class Api:
 
     def trace_context(self, query: Query, start: str) -> object:
         trace = self._trace(query, start)
-        miss = explained(self.storage, self.settings, trace.as_json())["cache_miss"]
-        return context.of_request(self.storage, trace) | {"cache_miss": miss}
+        names = context.of_request(self.storage, trace)
+        if not self.visitor.reads_text:
+            names = {split: {} for split in names}
+        return names | {"cache_miss": self._explained(trace.as_json())["cache_miss"]}
 
     def changes(self, query: Query, start: str) -> object:
+        if query.full:
+            self._require_token()
         changes = changes_of(self._trace(query, start), self.storage.ledger, texts=query.full)
         left_out = None if query.full else {"before", "after", "reason"}
         return [change.model_dump(exclude=left_out) for change in changes]
 
     def change(self, query: Query, start: str, key: str) -> object:
+        self._require_token()
         trace = self._trace(query, start)
         if key not in changed_keys(trace):
             raise ApiError(404, f"this request changed nothing with the key {key}")
@@ -155,10 +179,34 @@ class Api:
         return change.model_dump() | {"rows": rows}
 
     def recall(self, query: Query, recall_id: str) -> object:
-        text = self.storage.ledger.original(query.user, recall_id)
+        self._require_token()
+        key = self._key_in_run(recall_id) if self.visitor.run else recall_id
+        text = self.storage.ledger.original(query.user, key) if key else None
         if text is None:
             raise ApiError(404, f"the text with id {recall_id} is gone, or was never stored here")
         return _text(text, "text/plain")
+
+    def _require_token(self) -> None:
+        if not self.visitor.reads_text:
+            raise ApiError(401, _NEEDS_TOKEN)
+
+    def _only(self, query: Query) -> TraceFilter:
+        return replace(query.only(), run=self.visitor.run)
+
+    def _key_in_run(self, start: str) -> str | None:
+        """The whole key of a result that one of the run's own requests changed."""
+        traces = self.storage.traces.in_order_stored(TraceFilter(run=self.visitor.run))
+        keys = (key.removesuffix("-pruned") for trace in traces for key in changed_keys(trace))
+        return next((key for key in keys if key.startswith(start)), None)
+
+    def _explained(self, trace: dict[str, Any]) -> dict[str, Any]:
+        return self._guarded(explained(self.storage, self.settings, trace))
+
+    def _guarded(self, trace: dict[str, Any]) -> dict[str, Any]:
+        """What changed before a cache miss names tools, and parts of the system prompt."""
+        if self.visitor.reads_text or not trace["cache_miss"]:
+            return trace
+        return trace | {"cache_miss": trace["cache_miss"] | {"changed": None}}
 
     @property
     def _own_home(self) -> Home | None:
@@ -178,7 +226,8 @@ class Api:
         return _the_one(found, "conversation", start)
 
     def _trace(self, query: Query, start: str) -> Trace:
-        return _the_one(self.storage.traces.named(start, query.user), "trace", start)
+        found = self.storage.traces.named(start, query.user)
+        return _the_one([t for t in found if self.visitor.run in (None, t.run)], "trace", start)
 
 
 def _the_one(found: Sequence[Found], kind: str, start: str) -> Found:
@@ -219,3 +268,7 @@ _ROUTES: dict[str, Callable[..., object]] = {
     f"traces/{_ID}/changes/([0-9a-z-]+)": Api.change,
     f"recall/([0-9a-f]{{{SHOWN_DIGITS},}})": Api.recall,
 }
+# The routes that can be narrowed to one run. The others add up or search all traffic.
+_OF_ONE_RUN = {
+    Api.traces, Api.traces_csv, Api.trace, Api.trace_context, Api.changes, Api.change, Api.recall,
+}  # fmt: skip

@@ -2,7 +2,7 @@
 
 from aiohttp import web
 
-from ..access import Visitor
+from ..access import REVOKED, Visitor
 from .routes import GUARDS, PREFIX
 
 _LOCKED = """<!doctype html>
@@ -16,7 +16,9 @@ _LOCKED = """<!doctype html>
   code {{ padding: 1px 5px; border-radius: 4px; background: #8882; }}
 </style>
 <h1>{title}</h1>
-<p>Open <code>/t/TOKEN/thinwire/</code> on this host, with your own token in place of TOKEN.
+<p>On your own machine, open the address that <code>thinwire dashboard</code> prints. It is new
+each time.</p>
+<p>On a team's gateway, open <code>/t/TOKEN/thinwire/</code>, with your own token in place of TOKEN.
 The gateway's administrator gives out the tokens.</p>
 <p>Or set <code>THINWIRE_URL</code> and <code>THINWIRE_TOKEN</code>, and run
 <code>thinwire dashboard</code>. That keeps the token out of your browser's history.</p>
@@ -32,6 +34,7 @@ def door(request: web.Request, visitor: Visitor) -> web.Response | None:
     if not visitor.is_admitted and visitor.path in ("/", PREFIX, f"{PREFIX}/"):
         is_wrong = request.raw_path.startswith("/t/")
         title = "This token was not accepted" if is_wrong else "This dashboard needs a token"
+        title = REVOKED.capitalize() if visitor.token else title
         headers = GUARDS | {"Content-Security-Policy": _ONLY_STYLE}
         page = _LOCKED.format(title=title)
         return web.Response(status=401, text=page, content_type="text/html", headers=headers)

@@ -13,7 +13,7 @@ from aiohttp import web
 from multidict import CIMultiDict
 from yarl import URL
 
-from ..access import Refusal, Visitor
+from ..access import REVOKED, Refusal, Visitor
 from ..config.home import Home
 from ..config.settings import Settings
 from ..headers import TOKEN_HEADER
@@ -73,7 +73,7 @@ class MemberRoutes:
                 (self._base / path).with_query(request.query)
             )
         except Refusal as refusal:
-            return error_response(502, str(refusal))
+            return error_response(refusal.status, str(refusal))
         return web.Response(status=status, body=body, content_type=content_type, charset="utf-8")
 
     async def _status(self) -> dict[str, object]:
@@ -81,7 +81,7 @@ class MemberRoutes:
         with suppress(ValueError):
             if status == 200 and isinstance(found := json.loads(body), dict) and "seq" in found:
                 return found
-        raise self._unexpected(status)
+        raise self._unexpected(status, body)
 
     async def _get(self, url: URL) -> tuple[int, str, bytes]:
         try:
@@ -89,15 +89,16 @@ class MemberRoutes:
                 asyncio.timeout(_SECONDS),
                 await self._upstream.send("GET", url, self._headers, b"") as reply,
             ):
-                if reply.status == 401 or reply.content_type not in _TYPES:
+                if reply.content_type not in _TYPES:
                     raise self._unexpected(reply.status)
                 return reply.status, reply.content_type, await reply.read()
         except (aiohttp.ClientError, TimeoutError) as error:
             raise Refusal(502, f"no answer from {self._origin}: {cause_of(error)}") from error
 
-    def _unexpected(self, status: int) -> Refusal:
+    def _unexpected(self, status: int, body: bytes = b"") -> Refusal:
+        gateway = f"the gateway at {self._origin}"
         if status == 401:
-            why = "denied access. Set THINWIRE_TOKEN to your token for it"
-        else:
-            why = f"answered {status} where thinwire would give figures. Check THINWIRE_URL"
-        return Refusal(502, f"the gateway at {self._origin} {why}")
+            why = "has revoked your token" if REVOKED.encode() in body else "denied access"
+            return Refusal(401, f"{gateway} {why}. Set THINWIRE_TOKEN to a valid token for it")
+        why = f"answered {status} where thinwire would give figures. Check THINWIRE_URL"
+        return Refusal(502, f"{gateway} {why}")

@@ -94,17 +94,18 @@ class OwnRoutes:
         from .pages import page
 
         path = visitor.path.removeprefix(f"{PREFIX}/")
-        user = None if visitor.sees_all else visitor.user
         if path == "metrics" and self._is_gateway:
             from .metrics import CONTENT_TYPE
 
             metrics = self._loaded_metrics()
             metrics.observe_store(is_up=self._readiness.problem() is None)
-            body = metrics.render(user)
+            body = metrics.render(None if visitor.sees_all else visitor.user)
             return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE})
         if not path.startswith("api/"):
             return page(path) or error_response(404, "no such route")
-        api = Api(self.settings, self._storage, self._is_gateway, user, request.query, self._home)
+        api = Api(
+            self.settings, self._storage, self._is_gateway, visitor, request.query, self._home
+        )
         try:
             return api.answer(path.removeprefix("api/"))
         except ApiError as error:

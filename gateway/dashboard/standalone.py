@@ -4,8 +4,9 @@ from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 
 from aiohttp import web
+from pydantic import SecretStr
 
-from ..access import Gate
+from ..access import Gate, unauthorized
 from ..config.home import Home
 from ..config.settings import Settings
 from ..errors import UserError
@@ -15,49 +16,53 @@ from ..stores.storage import open_storage
 from ..team.follower import following_users
 from .door import door, to_dashboard
 from .member import MemberRoutes
-from .routes import PREFIX, OwnRoutes, is_own
+from .routes import OwnRoutes, error_response, is_own
+from .ticket import Ticket
+
+_UNKNOWN = "this page has no valid token. Open the address that `thinwire dashboard` printed"
 
 
 @asynccontextmanager
 async def running_dashboard(
-    settings: Settings, home: Home, gateway_port: int, gate: Gate | None = None
+    gate: Gate, home: Home, gateway_port: int, ticket: Ticket | None = None
 ) -> AsyncIterator[str]:
     """Yields its URL, without a path. The empty state tells clients to use `gateway_port`."""
-    gate = gate or Gate(settings)
+    settings = gate.settings
     with open_storage(home, settings) as storage:
         own = OwnRoutes(settings.model_copy(update={"port": gateway_port}), storage, None, home)
         async with following_users(gate, home, make_logger(), repairs=False):
             gate.check_binding()
-            async with _serving(own, gate) as url:
+            async with _serving(own, gate, ticket) as url:
                 yield url
 
 
 @asynccontextmanager
-async def running_for_member(
-    settings: Settings, member: Settings, home: Home
-) -> AsyncIterator[str]:
-    """Yields its URL. It listens as `settings` say, and shows what `member` may see."""
-    gate = Gate(settings)
-    gate.check_binding()
+async def running_for_member(member: Settings, home: Home, ticket: Ticket) -> AsyncIterator[str]:
+    """Yields its URL. It shows what `member` may see, to the holder of the ticket's token."""
+    gate = Gate(member.model_copy(update={"token": SecretStr(ticket.token), "users": {}}))
     routes = MemberRoutes(member, home)
     try:
         if problem := await routes.problem():
             raise UserError(f"{problem}.")
-        async with _serving(routes, gate) as url:
+        async with _serving(routes, gate, ticket) as url:
             yield url
     finally:
         await routes.close()
 
 
-def _serving(routes: OwnRoutes | MemberRoutes, gate: Gate) -> AbstractAsyncContextManager[str]:
+def _serving(
+    routes: OwnRoutes | MemberRoutes, gate: Gate, ticket: Ticket | None
+) -> AbstractAsyncContextManager[str]:
     async def dispatch(request: web.Request) -> web.StreamResponse:
         visitor = gate.identify(request)
         if problem := gate.foreign_page(request, visitor):
             raise web.HTTPForbidden(text=f"thinwire: {problem}")
+        if ticket and visitor.path == ticket.path:
+            return ticket.redeem(request)
         if (page := door(request, visitor)) is not None:
             return page
         if not visitor.is_admitted:
-            raise web.HTTPUnauthorized(text=f"thinwire: open /t/TOKEN{PREFIX}/ with your token")
+            return error_response(401, str(unauthorized(visitor)) if visitor.token else _UNKNOWN)
         if visitor.path == "/":
             return to_dashboard(request)
         if not is_own(visitor.path):

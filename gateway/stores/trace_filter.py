@@ -12,6 +12,7 @@ _CONDITIONS = {
     "client": "client = ?",
     "project": "project = ?",
     "session": "session = ?",
+    "run": "(SELECT json_extract(summary, '$.run') FROM bodies b WHERE b.seq = traces.seq) = ?",
     "model": "instr(lower(model), lower(?))",
     "kind": "kind = ?",
     "outcome": "outcome = ?",
@@ -38,6 +39,7 @@ class TraceFilter:
     client: str | None = None
     project: str | None = None
     session: str | None = None
+    run: str | None = None
 
     def where(self) -> tuple[str, list[object]]:
         """An SQL condition, and its parameters."""

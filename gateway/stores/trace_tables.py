@@ -109,7 +109,7 @@ SUMMARY = {
     "status", "error", "tokens_saved", "pruned_results", "recalls", "usage", "cost_usd",
     "direct_cost_usd", "cache_miss", "context", "repeated_calls", "pause_seconds", "client",
     "session", "project", "is_subagent", "subscription", "would_save_usd", "would_save_tokens",
-    "context_tokens", "warnings",
+    "context_tokens", "warnings", "run",
 }  # fmt: skip
 _LISTED = {
     "id", "at", "user", "kind", "model", "conversation", "status", "outcome", "tokens_saved",

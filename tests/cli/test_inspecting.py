@@ -140,7 +140,7 @@ async def test_stats_compares_the_holdout_groups_or_says_there_are_too_few(home)
 
 async def test_the_dashboard_alone_is_live_and_guarded_and_relays_nothing(gateway, provider):
     async with started("dashboard", "--port", "0") as next_line, aiohttp.ClientSession() as client:
-        page = await next_line()
+        page = re.sub("/t/[^/]+", "", await next_line())
         root = page.removesuffix("/thinwire/")
         trace = await gateway.send(Conversation())
 

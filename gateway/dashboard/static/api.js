@@ -7,7 +7,8 @@ async function answer(path, parameters = {}) {
   const response = await fetch(`api/${path}${search(parameters)}`);
   if (response.ok) return response;
   const body = await response.json().catch(() => null);
-  throw new Error(body?.error?.message ?? body?.error ?? `status ${response.status}`);
+  const message = body?.error?.message ?? body?.error ?? `status ${response.status}`;
+  throw Object.assign(new Error(message.replace(/^thinwire: /, "")), { status: response.status });
 }
 
 /** The reader's, so that a day begins at their midnight. */

@@ -23,6 +23,7 @@ const main = document.querySelector("main");
 let scope = {};
 let loads = 0;
 let isLoading = false;
+let isShutOut = false;
 let shown = { path: null, state: null, restsUntil: 0 };
 
 function currentRoute() {
@@ -43,6 +44,7 @@ async function find({ parameters }) {
 const versionOf = (status) => `${status.seq} ${status.trials_at}`;
 
 async function load(knownStatus) {
+  if (isShutOut) return;
   const [route, ticket, began] = [currentRoute(), ++loads, performance.now()];
   let content;
   let state = null; // stays null after a failure, so that the next poll tries again
@@ -96,9 +98,19 @@ async function fetchStatus() {
     document.querySelector('[data-section="trials"]').hidden = !status.trials_at;
     return status;
   } catch (error) {
-    show("lost", "Not connected");
+    show("lost", error.status === 401 ? "No access" : "Not connected");
+    if (error.status === 401) shutOut(error.message);
     throw error;
   }
+}
+
+/** The page's token no longer holds, so nothing that it fetched may stay. */
+function shutOut(reason) {
+  isShutOut = true;
+  loads++; // a view that is still loading is never shown
+  for (const control of document.querySelectorAll("nav, #find")) control.remove();
+  fill(main, heading("No access", prose(`${sentence(reason)}.`)));
+  document.title = "No access · thinwire";
 }
 
 /** Drawing again would take away what the reader is pointing at, typing or selecting. */
@@ -110,10 +122,10 @@ function isInUse() {
 
 // Polling the store finds requests from every process that writes to it, not only this one's.
 async function poll() {
-  const status = document.hidden ? null : await fetchStatus().catch(() => null);
+  const status = document.hidden || isShutOut ? null : await fetchStatus().catch(() => null);
   const isStale = status && shown.state !== "final" && shown.state !== versionOf(status);
   if (isStale && !isLoading && !isInUse() && performance.now() >= shown.restsUntil) await load(status);
-  setTimeout(poll, POLL_MS);
+  if (!isShutOut) setTimeout(poll, POLL_MS);
 }
 
 function setUpThemes() {

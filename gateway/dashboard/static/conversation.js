@@ -26,7 +26,7 @@ export async function conversation(route, status) {
   const split = ["tools", "files"].find((name) => name === route.parameters.split);
   const [missed, sources] = await Promise.all([
     found.misses ? get("traces", { ...own, misses: true, sort: "cost", last: MISSES_LISTED }) : [],
-    split && get(`conversations/${found.id}/context`, { user: own.user }),
+    split && status.reads_text && get(`conversations/${found.id}/context`, { user: own.user }),
   ]);
   const turns = found.requests.filter(({ kind, status }) => kind === "turn" && status && status < 400);
   turns.forEach((trace, index) => (trace.turn = found.turns - turns.length + index + 1));
@@ -49,6 +49,7 @@ export async function conversation(route, status) {
       w.tile("Context", f.compact(found.context_tokens), "tokens in the last prompt"),
     ),
     turns.length > 0 && [
+      split && !sources && w.needsToken(),
       contextCard(route, turns, found.turns, status.loop_calls, sources && { ...sources[split], split }),
       costCard(turns),
     ],

@@ -3,7 +3,7 @@
 import { get } from "./api.js";
 import { fill, h } from "./dom.js";
 import * as f from "./format.js";
-import { badge, copyButton, nothing, prose, saveAs } from "./widgets.js";
+import { badge, copyButton, needsToken, nothing, prose, saveAs } from "./widgets.js";
 
 const OPEN_AT_FIRST = 3;
 const RECALL_ID = 12;
@@ -18,13 +18,13 @@ const HIDDEN = /[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]/g;
 const tokensSaved = (change) => f.sum(Object.values(change.saved));
 
 /** `blocks` has the tool and the file of each block, by the start of its key. */
-export function changeList(trace, changes, blocks) {
+export function changeList(trace, changes, blocks, readsText) {
   if (!changes.length) return nothing("No tool result was rewritten.");
   const largestFirst = changes.toSorted((a, b) => tokensSaved(b) - tokensSaved(a));
   const fresh = largestFirst.filter((change) => change.is_new);
   const repeated = largestFirst.filter((change) => !change.is_new);
   const earlier = `${f.plural(repeated.length, "result")} sent again in the form decided on an earlier turn`;
-  const list = (some, open) => some.map((change, index) => panel(trace, change, blocks[change.key.slice(0, RECALL_ID)], index < open));
+  const list = (some, open) => some.map((change, index) => panel(trace, change, blocks[change.key.slice(0, RECALL_ID)], index < open, readsText));
   return [
     list(fresh, OPEN_AT_FIRST),
     repeated.length > 0 && disclosure("details.earlier", earlier, !fresh.length, () => list(repeated, fresh.length ? 0 : 1)),
@@ -46,7 +46,7 @@ function disclosure(selector, summary, open, content) {
   return details;
 }
 
-function panel(trace, change, source, open) {
+function panel(trace, change, source, open, readsText) {
   const tokens = tokensSaved(change);
   const summary = [
     source?.tool && h("strong", source.tool),
@@ -56,7 +56,8 @@ function panel(trace, change, source, open) {
     !change.sent && badge("measured, not sent"),
     tokens > 0 && h("span.muted.last", `about ${f.plural(tokens, "token")} fewer`),
   ];
-  return disclosure("details.change", summary, open, async () => diff(await get(`traces/${trace.id}/changes/${change.key}`)));
+  const content = async () => diff(await get(`traces/${trace.id}/changes/${change.key}`));
+  return disclosure("details.change", summary, open, readsText ? content : needsToken);
 }
 
 function diff({ key, before, after, rows, sent, reason }) {

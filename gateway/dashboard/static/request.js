@@ -30,7 +30,7 @@ export async function request({ id }, status) {
     notices(trace, cache_miss),
     headline(trace),
     h("div.trio", stages(trace), usage(trace), context(trace)),
-    w.card("What changed", otherEdits(trace), changeList(trace, changes, sources.blocks)),
+    w.card("What changed", otherEdits(trace), changeList(trace, changes, sources.blocks, status.reads_text)),
     h("div.pair", largest("Tool", sources.tools, trace, String), largest("File", sources.files, trace, f.shortPath)),
   ];
 }

@@ -167,3 +167,6 @@ export function shares(series, values) {
   const part = ({ key }) => h(`div.is-${key}`, { style: { flexGrow: values[key] / total } });
   return h("div.shares", { "aria-hidden": "true" }, present.map(part));
 }
+
+export const needsToken = () =>
+  nothing(prose("Tool output and the names of files need a token, so that other users of this machine can't read them. Run `thinwire dashboard`: it opens this page with one."));

@@ -6,6 +6,7 @@ import time
 import pytest
 from yarl import URL
 
+from tests.gateway.dashboard.owner import as_owner
 from tests.support.conversation import Conversation, results_in
 from tests.support.gateway import thinwire
 from tests.support.samples import build_log, padded_json
@@ -45,6 +46,7 @@ def more_routes_of(trace):
 
 
 async def test_a_trace_its_change_and_its_original(gateway, provider):
+    as_owner(gateway)
     trace = await gateway.send(with_json())
     one, changes, change, _, recall = [await get(gateway, path) for path in routes_of(trace)]
 
@@ -56,6 +58,7 @@ async def test_a_trace_its_change_and_its_original(gateway, provider):
 
 
 async def test_text_that_has_gone_is_null_and_cannot_be_recalled(gateway):
+    as_owner(gateway)
     trace = await gateway.send(with_json())
     gateway.gateway.storage.ledger.purge("", trace.conversation)
     _, _, change, _, recall = routes_of(trace)
@@ -164,7 +167,7 @@ async def test_slow_queries_hold_up_neither_proxying_nor_health(gateway, monkeyp
 
     def slow(*_):
         entered.set()
-        return {"released": released.wait(30)}
+        return {"released": released.wait(30), "misses": []}
 
     monkeypatch.setattr(api, "overview", slow)
     loading = asyncio.gather(*(get(gateway, "api/overview") for _ in range(40)))
@@ -197,6 +200,7 @@ async def test_odd_values_lose_no_trace_and_break_no_view(gateway, provider, fie
 
 async def test_with_text_switched_off_no_diff_shows_any(start_gateway):
     gateway = await start_gateway(trace_text=False, recall="file")
+    as_owner(gateway)
     trace = await gateway.send(with_json().run("make", build_log()))
     keys = [change["key"] for change in await get(gateway, f"api/traces/{trace.id}/changes")]
     assert keys

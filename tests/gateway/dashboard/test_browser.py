@@ -8,6 +8,7 @@ from aiohttp import web
 from playwright.async_api import Error, expect
 
 from tests.gateway.dashboard.browser import MARKUP, browsing, card, dashboard
+from tests.gateway.dashboard.owner import as_owner
 from tests.support.conversation import Conversation
 from tests.support.samples import build_log
 from tests.support.traces import play_miss_and_loop, turn, with_json
@@ -46,8 +47,8 @@ async def test_an_unfolded_diff_holds_exactly_what_came_in_and_went_out(start_ga
     sent = provider.last.json()["messages"][-1]["content"][0]["content"]
     assert len(sent) < len(log) / 2
 
-    async with dashboard(gateway.url) as page:
-        await page.goto(f"{gateway.url}/thinwire/#/requests/{trace.id}")
+    async with dashboard(url := as_owner(gateway)) as page:
+        await page.goto(f"{url}/thinwire/#/requests/{trace.id}")
         await expect(page.locator(".tile", has_text="Drift")).to_contain_text(f"{trace.drift:.2f}")
         folds = page.locator(".fold button")
         await expect(folds.first).to_be_visible()

@@ -12,6 +12,7 @@ from aiohttp import web
 from playwright.async_api import expect
 
 from tests.gateway.dashboard.browser import MARKUP, browsing, card, dashboard
+from tests.gateway.dashboard.owner import as_owner
 from tests.support.conversation import Conversation
 from tests.support.gateway import THINWIRE, thinwire
 from tests.support.samples import source
@@ -110,7 +111,7 @@ async def test_why_the_cache_missed_and_what_to_do(start_gateway, provider):
         "Refreshes for so long would cost more": await miss("night", pause=40_000),
     }
 
-    async with dashboard(gateway.url) as page:
+    async with dashboard(as_owner(gateway)) as page:
         await page.get_by_role("link", name="All misses").click()
         for words, trace in said.items():
             listed = page.locator("tr", has=page.locator(f'a[href$="{trace.id}"]'))
@@ -130,7 +131,7 @@ async def test_from_a_named_conversation_to_its_files_and_a_diff_to_take_away(ga
     trace = await gateway.send(talk.read("/shop/src/till.py", changed), CLAUDE)
     permissions = ["clipboard-read", "clipboard-write"]
 
-    async with dashboard(gateway.url, permissions=permissions, bypass_csp=True) as page:
+    async with dashboard(as_owner(gateway), permissions=permissions, bypass_csp=True) as page:
         listed = row(card(page, "Dearest conversations"), TITLE)
         await expect(listed).to_contain_text(re.compile(r"shop · Claude Code · \w+ \d+, \d\d:\d\d"))
         await listed.get_by_role("link").click()

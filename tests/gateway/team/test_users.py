@@ -17,6 +17,7 @@ from tests.support.conversation import Conversation, results_in
 from tests.support.gateway import Running, serving, status_of, thinwire, until
 from tests.support.samples import padded_json
 from thinwire.cli.main import main
+from thinwire.gateway.access import Gate
 from thinwire.gateway.config.home import Home
 from thinwire.gateway.config.settings import Settings
 from thinwire.gateway.dashboard.standalone import running_dashboard
@@ -172,7 +173,7 @@ async def test_a_gateway_for_one_run_admits_no_stored_user(start_gateway):
 
 async def test_the_dashboard_without_a_gateway_follows_the_users(home):
     token = add("ann")
-    async with running_dashboard(Settings(port=0), home, 8484) as url:
+    async with running_dashboard(Gate(Settings(port=0)), home, 8484) as url:
         await answers(url, "", 401)
         await answers(url, token, 200)
         users("revoke", "ann")
