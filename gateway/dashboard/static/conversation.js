@@ -26,7 +26,7 @@ export async function conversation(route, status) {
   const split = ["tools", "files"].find((name) => name === route.parameters.split);
   const [missed, sources] = await Promise.all([
     found.misses ? get("traces", { ...own, misses: true, sort: "cost", last: MISSES_LISTED }) : [],
-    split && status.reads_text && get(`conversations/${found.id}/context`, { user: own.user }),
+    split && status.reads_text ? get(`conversations/${found.id}/context`, { user: own.user }) : null,
   ]);
   const turns = found.requests.filter(({ kind, status }) => kind === "turn" && status && status < 400);
   turns.forEach((trace, index) => (trace.turn = found.turns - turns.length + index + 1));

@@ -169,6 +169,3 @@ async def test_a_revoked_users_open_pages_clear_say_why_and_stop_asking(start_ga
             await page.evaluate("location.hash = '#/spend'")
         await asyncio.sleep(2.5)  # two polls would have been made
         assert asked == []
-        if shots := os.environ.get("SHOTS"):
-            for n, page in enumerate(pages.values()):
-                await page.screenshot(path=f"{shots}/{n}.png")
