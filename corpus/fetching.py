@@ -14,7 +14,7 @@ from ..stages.text.markers import cut_marker, pruned_marker
 from .simulation.prompt import Prompt
 from .simulation.segments import Segment
 
-_WITHHOLDS = tuple(text.partition("0")[0] for text in (cut_marker(0, 0, ""), pruned_marker(0, "")))
+_WITHHOLDS = tuple(text.partition("0")[0] for text in (cut_marker("0", ""), pruned_marker(0, "")))
 _WORD = re.compile(r"\w{5,}")
 # A model could have thought of a plain word by itself, but hardly of `parse_row` or `a41f09c`.
 _MADE_UP = re.compile(r"[^\W\d_]_+[^\W_]|[a-z][A-Z]|[A-Za-z]\d|\d[A-Za-z]")

@@ -8,19 +8,18 @@ Sameness is judged on the texts as the tools gave them.
 import re
 from bisect import bisect_left
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
 from .contract import BlockInput, Proposal, Shown
-from .terminal import clean_terminal
 from .text.kinds import Kind, kind_of
+from .text.owners import is_program, owners_above, owners_below
 from .text.patterns import LINE_NUMBER, USERS_WORDS, is_diff
 from .text.wording import counted
 from .tools.calls import Call, Role
 from .tools.effects import file_printed, has_job, job_of, working_folder
-from .unwrap import unwrap
 
 # Looking elsewhere may cost the agent one more call, which a smaller gain would not pay for.
 MIN_TOKENS_FOR_REPEAT = 100
@@ -68,6 +67,10 @@ class _Lines:
         for index, window in enumerate(self.windows):
             places.setdefault(window, []).append(index)
         return places
+
+    @cached_property
+    def has_records(self) -> bool:
+        return not is_program(self.bare)
 
     def span(self, start: int, count: int) -> tuple[str, bool]:
         """Some lines' numbers, and whether they are printed. If not, they are counted from 1."""
@@ -152,28 +155,19 @@ def _is_as_exact(shown: Shown, block: BlockInput) -> bool:
 def _as_changes(block: BlockInput, related: list[Shown]) -> Proposal | None:
     longest = max(_ALWAYS_SEARCHED, _MAX_SIZE_RATIO * len(block.text))
     whole = (s for s in related if 0 < len(s.text) <= longest and not (s.is_cut or s.was_repeated))
-    if not (usable := [shown for shown in whole if _is_as_exact(shown, block)]):
+    # A gap's numbers can be found only in a text that was shown line for line.
+    if not (usable := [(shown, shown.exact) for shown in whole if shown.exact is not None]):
         return None
     text = block.text if block.is_exact else block.plain
     new, whole_hunks = _Lines.of(text, block.call), is_diff(text)
-    proposals = [_changes_since(s, _lines_of(s, block), new, whole_hunks) for s in usable]
+    olds = ((s, _Lines.of(exact, s.call, may_be_numbered=not s.is_input)) for s, exact in usable)
+    proposals = [_changes_since(shown, old, new, whole_hunks) for shown, old in olds]
     best = min(proposals, key=lambda proposal: len(proposal.text))
     if not best.metrics["lines"]:
         return None
     before, after = block.count_tokens(block.text), block.count_tokens(best.text)
     pays = before - after >= MIN_TOKENS_FOR_CHANGES and after <= _MAX_SHARE_KEPT * before
     return best if pays else None
-
-
-def _lines_of(shown: Shown, block: BlockInput) -> _Lines:
-    """A fold puts lines under headings, so a folded text is compared as it was before that."""
-    if shown.exact is not None:
-        return _Lines.of(shown.exact, shown.call, may_be_numbered=not shown.is_input)
-    earlier = replace(block, text=shown.text, call=shown.call)
-    for stage in (unwrap, clean_terminal):
-        if isinstance(proposal := stage(earlier), Proposal):
-            earlier = replace(earlier, text=proposal.text)
-    return _Lines.of(earlier.text, shown.call)
 
 
 def _changes_since(shown: Shown, old: _Lines, new: _Lines, whole_hunks: bool) -> Proposal:
@@ -197,10 +191,10 @@ def _gaps(new: _Lines, old: _Lines, whole_hunks: bool) -> Iterator[_Gap]:
             start += 1
             continue
         length, there = max((_run(new, start, old, n), -n) for n in ahead)
-        if gap := _gap_within(new, _Gap(start, start + length, -there), whole_hunks):
-            yield gap
-            passed = length - there
-        start += length if gap else max(1, length - _WINDOW)
+        gaps = _gaps_within(new, old, _Gap(start, start + length, -there), whole_hunks)
+        yield from gaps
+        passed = length - there if gaps else passed
+        start += length if gaps else max(1, length - _WINDOW)
 
 
 def _run(new: _Lines, start: int, old: _Lines, there: int) -> int:
@@ -217,15 +211,35 @@ def _run(new: _Lines, start: int, old: _Lines, there: int) -> int:
     return length
 
 
-def _gap_within(new: _Lines, match: _Gap, whole_hunks: bool) -> _Gap | None:
-    """The part of a run of matching lines that can be left out."""
+def _gaps_within(new: _Lines, old: _Lines, match: _Gap, whole_hunks: bool) -> list[_Gap]:
+    """The parts of a run of matching lines that can be left out."""
     start, stop, there = match
     if stop - start < _MIN_GAP_LINES:
-        return None
-    first, end = start + _LEAD, stop - _TRAIL
+        return []
+    same, first, end = range(start, stop), start + _LEAD, stop - _TRAIL
+    kept: set[int] = set()
+    is_last = stop == len(new.bare) and there + len(same) == len(old.bare)
     if whole_hunks:
         first, end = _hunks_within(new.bare, start, stop)
-    return _Gap(first, end, there + first - start) if end - first >= _MIN_GAP_LINES else None
+        kept.update(() if is_last else _file_header(new.bare, range(first, end + 1)))
+    else:
+        kept.update(() if is_last else owners_above(new.bare, same, new.has_records))
+        if (start or there) and new.has_records:
+            kept.update(owners_below(new.bare, same))
+    edges = [first - 1, *sorted(row for row in kept if first <= row < end), end]
+    gaps = (_Gap(above + 1, below, there + above + 1 - start) for above, below in pairwise(edges))
+    return [gap for gap in gaps if gap.end - gap.start >= _MIN_GAP_LINES]
+
+
+def _file_header(lines: list[str], rows: range) -> range:
+    """The last one among these rows of a diff. It says in which file the next change is."""
+    named = [row for row in rows[:-1] if lines[row].startswith("+++ ")]
+    if not named or lines[rows[-1]].startswith("diff "):
+        return range(0)
+    opened = (
+        row for row in range(named[-1], max(0, named[-1] - 8), -1) if lines[row].startswith("diff ")
+    )
+    return range(next(opened, named[-1] - 1), named[-1] + 2)
 
 
 def _hunks_within(lines: list[str], start: int, end: int) -> tuple[int, int]:

@@ -49,6 +49,7 @@ class BlockInput:
     recall: str = ""  # how the agent gets the whole text, in words for a marker
     spared: frozenset[Kind] = frozenset()  # kinds that this conversation keeps recalling
     original: str = ""  # before any stage, if one has changed it
+    lines_above: int = 0  # in the stored original, such as a client's header
     plain: str = ""  # with only its wrapping and a terminal's codes gone
     is_exact: bool = True  # no stage has changed any of its lines
     is_cut: bool = False

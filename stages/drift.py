@@ -10,7 +10,9 @@ from dataclasses import dataclass
 
 from .code.signatures import signatures
 from .text.kinds import Kind
+from .text.outcomes import plain
 from .text.patterns import ERROR_LINE, JSON_KEY, LINE_NUMBER, error_identity
+from .text.reports import may_be_uneventful
 from .text.shapes import Shapes
 
 # Other text loses only numbers and ids, of which a long log may well lose nearly all.
@@ -57,6 +59,7 @@ def _required(text: str, kind: Kind) -> tuple[str, set[str]]:
         return "keys", set(JSON_KEY.findall(text))
     if kind is Kind.CODE:
         return "signatures", signatures(LINE_NUMBER.sub("", text))
-    lines, shapes = text.split("\n"), Shapes(text).rows
+    lines = [line for line in text.split("\n") if not may_be_uneventful(plain(line))]
+    shapes = Shapes("\n".join(lines)).rows
     errors = (row for shape, rows in shapes.items() if ERROR_LINE.search(shape) for row in rows)
     return "errors and shapes of line", {*shapes, *(error_identity(lines[row]) for row in errors)}

@@ -14,6 +14,8 @@ _NOTE = "[Only every tenth line shows its number. No line is left out.]"
 
 
 def drop_implied_numbers(block: BlockInput) -> Proposal | None:
+    if not ("\t" in block.text or "→" in block.text):
+        return None
     call = block.call
     if not (_is_numbering_read(call) or (call.role is Role.SHELL and call.may_number_lines)):
         return None

@@ -2,35 +2,63 @@
 
 import re
 from collections import Counter
+from itertools import islice
 
 from .contract import BlockInput, Proposal
 from .text.json_text import MIN_TEXT_LINES, Members, Value, compact, documents, heredoc
-from .text.patterns import JSON_MEMBER
+from .text.patterns import ERROR_LINE, JSON_MEMBER
 from .text.wording import counted
 
 _MIN_ROWS = 4
 _MAX_COLUMNS = 16  # in a wider table a reader loses track of which value is which
-_MAX_NESTING = 3
 _MIN_BROKEN_MEMBERS = 20
+_MAX_COMPARED = 200  # documents, each with the text around them
 _JSON_LINE = re.compile(r'[ \t]{1,200}["\[\]{}]')
+_WRAPPER = re.compile(r'^\{"[^\n]{0,400}:<<(\w+)$|^(?:TEXT|EOF|END_OF_TEXT)\n[^\n]{0,400}\}$', re.M)
+_INVISIBLE = re.compile(r"\\[rbfu]")
 
 
 def fold_json(block: BlockInput) -> Proposal | None:
-    if not block.call.answers_in_json:
+    if not ("{" in block.text or "[" in block.text) or not block.call.answers_in_json:
         return None
     # With the call out of sight, a final newline is the one sign that this is a file's text.
     if not block.call.name and block.text.endswith("\n"):
         return None
+    found = list(documents(block.text))
+    if not _is_answer(block, found):
+        return None
     metrics: Counter[str] = Counter(documents=0, tables=0, strings_unescaped=0)
-    text = _Folder(metrics).text(block.text)
+    text = _Folder(metrics).text(block.text, found)
     if not metrics["documents"]:
-        return _unindent(block.text)
+        return None if found else _unindent(block.text)
     note = (
         f"compacted {counted(metrics['documents'], 'JSON document')},"
         f" with {counted(metrics['tables'], 'table')}"
         f" and {counted(metrics['strings_unescaped'], 'string')} unescaped"
     )
     return Proposal(text, note, metrics)
+
+
+def is_json_the_answer(block: BlockInput) -> bool:
+    return block.call.answers_in_json and _is_answer(block, list(documents(block.text)))
+
+
+def _is_answer(block: BlockInput, found: list[tuple[int, int, Value]]) -> bool:
+    """In a report, or beside the same data spaced otherwise, JSON is evidence: spacing counts."""
+    text = block.text
+    edges = [0, *(edge for start, end, _ in found for edge in (start, end)), len(text)]
+    rest = "".join(text[start:end] for start, end in zip(edges[::2], edges[1::2], strict=True))
+    rest = _WRAPPER.sub("", rest).strip()
+    if rest and (
+        block.call.runs_tests or (found and (block.call.builds or ERROR_LINE.search(rest)))
+    ):
+        return False
+    sources = {text[start:end] for start, end, _ in found}
+    unspaced = {"".join(source.split()) for source in sources}
+    if len(unspaced) < len(sources):
+        return False
+    rest = "".join(rest.split())
+    return not any(source in rest for source in islice(unspaced, _MAX_COMPARED))
 
 
 def _unindent(text: str) -> Proposal | None:
@@ -46,13 +74,12 @@ def _unindent(text: str) -> Proposal | None:
 
 
 class _Folder:
-    def __init__(self, metrics: Counter[str], nesting: int = 0) -> None:
+    def __init__(self, metrics: Counter[str]) -> None:
         self._metrics = metrics
-        self._nesting = nesting
 
-    def text(self, text: str) -> str:
+    def text(self, text: str, found: list[tuple[int, int, Value]]) -> str:
         pieces, position = [], 0
-        for start, end, value in documents(text):
+        for start, end, value in found:
             folded = self._value(value)
             if folded != text[start:end]:
                 self._metrics["documents"] += 1
@@ -67,8 +94,6 @@ class _Folder:
             return self._table(value) or "[" + ",".join(map(self._value, value)) + "]"
         if isinstance(value, str) and _is_heavily_escaped(value) and (plain := heredoc(value)):
             self._metrics["strings_unescaped"] += 1
-            if self._nesting < _MAX_NESTING and not _is_multiline(value):
-                return heredoc(_Folder(self._metrics, self._nesting + 1).text(value)) or plain
             return plain
         return compact(value)
 
@@ -91,10 +116,7 @@ class _Folder:
         )
 
 
-def _is_multiline(text: str) -> bool:
-    """Such a string may be a file's text, whose own padding must stay."""
-    return "\n" in text.strip()
-
-
-def _is_heavily_escaped(text: str) -> bool:
-    return text.count("\n") >= MIN_TEXT_LINES or text.count('"') >= 4 * MIN_TEXT_LINES
+def _is_heavily_escaped(spelling: str) -> bool:
+    """A return or a control code stays an escape, where it can be seen."""
+    is_long = spelling.count("\\n") >= MIN_TEXT_LINES or spelling.count('"') >= 4 * MIN_TEXT_LINES
+    return is_long and not _INVISIBLE.search(spelling)

@@ -15,7 +15,7 @@ _MIN_LINES = 3
 
 
 def unpad_line_numbers(block: BlockInput) -> Proposal | None:
-    if not block.call.may_number_lines:
+    if not ("\t" in block.text or "→" in block.text) or not block.call.may_number_lines:
         return None
     parts = _NUMBERED.split(block.text)
     pads, numbers, separators = parts[1::4], parts[2::4], parts[3::4]

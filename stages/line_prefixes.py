@@ -4,6 +4,7 @@ import re
 from os.path import commonprefix
 
 from .contract import BlockInput, Proposal
+from .repeated_lines import counted_rows
 from .text.kinds import Kind, is_log_entry, kind_of
 from .text.patterns import ERROR_LINE, is_diff
 from .text.wording import counted
@@ -24,13 +25,17 @@ _MIN_CHARACTERS_SAVED = 100
 
 
 def fold_line_prefixes(block: BlockInput) -> Proposal | None:
+    if len(block.text) <= _MIN_CHARACTERS_SAVED or block.text.count("\n") < _MIN_RUN - 1:
+        return None
     if block.call.is_left_alone or is_diff(block.text):
         return None
     lines = block.text.split("\n")
+    fixed = counted_rows(lines)
+    free = ["" if row in fixed else line for row, line in enumerate(lines)] if fixed else lines
     folded: list[str] = []
     index = runs = shortened = 0
     while index < len(lines):
-        prefix, length = _run_at(lines, index)
+        prefix, length = _run_at(free, index)
         if prefix and not _is_label(prefix, lines[index : index + length], block.call):
             prefix = ""
         if prefix:

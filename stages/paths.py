@@ -6,6 +6,7 @@ from itertools import groupby
 from os.path import commonprefix
 
 from .contract import BlockInput, Proposal
+from .repeated_lines import counted_rows
 from .text.patterns import ERROR_LINE, SEARCH_HIT, is_diff, is_path
 from .text.wording import counted
 from .tools.commands import Origin
@@ -19,6 +20,8 @@ _MIN_CHARACTERS_SAVED = 8
 
 
 def fold_paths(block: BlockInput) -> Proposal | None:
+    if "\n" not in block.text or not ("/" in block.text or ":" in block.text):
+        return None
     call = block.call
     may_be_file = call.origin in (Origin.FILE, Origin.UNKNOWN)
     if (may_be_file and not call.searches) or is_diff(block.text):
@@ -43,10 +46,12 @@ def _with_headings(lines: list[str], is_search: bool) -> Iterator[str]:
         yield from lines
         return
 
+    fixed = counted_rows(lines)
+
     def file_of(index: int) -> str:
         line = lines[index]
         # In a search, "error" is a word in somebody's code. Elsewhere it is a diagnostic.
-        if not is_search and ERROR_LINE.search(line):
+        if index in fixed or (not is_search and ERROR_LINE.search(line)):
             return ""
         context = _CONTEXT_LINE.match(line)
         if context and _file_name(context[1]) in known:
@@ -68,9 +73,9 @@ def _file_name(path: str) -> str:
 
 
 def _with_trees(lines: list[str]) -> Iterator[str]:
-    position = 0
-    for listed, group in groupby(lines, is_path):
-        run = list(group)
+    position, fixed = 0, counted_rows(lines)
+    for listed, group in groupby(range(len(lines)), lambda n: n not in fixed and is_path(lines[n])):
+        run = [lines[row] for row in group]
         position += len(run)
         # An indented line after the listing would read as one of its files.
         ends_clearly = position == len(lines) or not lines[position].startswith(_INDENT)

@@ -13,7 +13,6 @@ from .line_prefixes import fold_line_prefixes
 from .paths import fold_paths
 from .prune import prune_cold_history
 from .repeated_lines import fold_repeated_lines
-from .skeleton import elide_bodies
 from .terminal import clean_terminal
 from .unwrap import unwrap
 
@@ -23,7 +22,6 @@ BLOCK_STAGES = (
     BlockStage("unwrap", unwrap, unwraps=True, keeps_lines=True),
     BlockStage("terminal", clean_terminal, unwraps=True),
     BlockStage("cut", cut_bulk, withholds=True, modes=_LOSSY, takes=may_be_cut),
-    BlockStage("skeleton", elide_bodies, withholds=True, modes=()),  # for `optimize` alone
     BlockStage("json", fold_json),
     BlockStage("line_numbers", unpad_line_numbers, keeps_lines=True),
     BlockStage("fewer_numbers", drop_implied_numbers, keeps_lines=True),
@@ -38,5 +36,6 @@ HISTORY_STAGES = (
     HistoryStage("prune", prune_cold_history, modes=_LOSSY),
     HistoryStage("cache_marks", plan_cache_marks),
 )
-STAGE_NAMES = (*(stage.name for stage in BLOCK_STAGES), *(stage.name for stage in HISTORY_STAGES))
+SKELETON = "skeleton"  # runs on files alone, in `optimize`
+STAGE_NAMES = (*(s.name for s in BLOCK_STAGES), SKELETON, *(s.name for s in HISTORY_STAGES))
 LINE_KEEPING_STAGES = frozenset(stage.name for stage in BLOCK_STAGES if stage.keeps_lines)

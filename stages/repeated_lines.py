@@ -1,5 +1,7 @@
 """Replace a line, or a few lines, that repeat back to back with one copy and a count."""
 
+import re
+
 from .contract import BlockInput, Proposal
 from .text.kinds import Kind, is_log_entry, kind_of
 from .text.patterns import is_diff
@@ -8,13 +10,14 @@ from .tools.commands import Origin
 
 _MAX_PERIOD = 8
 _MIN_CHARACTERS_SAVED = 80
+_COUNT = re.compile(r"\[the (?:line|(\d) lines) above repeats? \d+ more times?\]")
 
 
 def fold_repeated_lines(block: BlockInput) -> Proposal | None:
-    if block.call.is_left_alone or block.call.searches or is_diff(block.text):
-        return None
     lines = block.text.split("\n")
-    if len(set(lines)) == len(lines):
+    if len(block.text) <= _MIN_CHARACTERS_SAVED or len(set(lines)) == len(lines):
+        return None
+    if block.call.is_left_alone or block.call.searches or is_diff(block.text):
         return None
     is_report = block.call.origin is Origin.REPORT and kind_of(block.text) is not Kind.CODE
     folded: list[str] = []
@@ -34,6 +37,12 @@ def fold_repeated_lines(block: BlockInput) -> Proposal | None:
         return None
     note = f"folded {counted(removed, 'repeated line')} in {counted(runs, 'run')}"
     return Proposal("\n".join(folded), note, {"runs": runs, "lines": removed})
+
+
+def counted_rows(lines: list[str]) -> set[int]:
+    """The lines that a count of repeats speaks of. A later fold must leave them as they are."""
+    counts = ((row, _COUNT.fullmatch(line)) for row, line in enumerate(lines) if line[:1] == "[")
+    return {n for row, count in counts if count for n in range(row - int(count[1] or 1), row + 1)}
 
 
 def _run_at(lines: list[str], start: int) -> tuple[int, int]:

@@ -32,6 +32,9 @@ _BAR = re.compile(r"[\u2588-\u258f━]{2}|[=#]{3}|=>")
 _PERCENT = re.compile(r"(?<![\d.])(\d{1,3}(?:\.\d{1,3})?) ?%")
 _FRACTION = re.compile(r"(?<![\d./])(\d{1,12}(?:\.\d{1,3})?)/(\d{1,12}(?:\.\d{1,3})?)(?![\d./])")
 _AMOUNT = re.compile(r"(?<![\d.])[\d.]{1,12} ?(?:[kKMG]i?B|bytes)(?:/s)?")
+_COMPARED = re.compile(
+    r"^\W{0,8}(?:got|want(?:ed)?|expected|actual|received|left|right):\s*|^[-+] ?", re.IGNORECASE
+)
 
 
 class _Frame(NamedTuple):
@@ -46,13 +49,14 @@ class _Frame(NamedTuple):
 
 def clean_terminal(block: BlockInput) -> Proposal | None:
     # In a diff of words, any style at all may be what marks a change.
-    if block.call.is_left_alone or not _CONTROL.search(block.text) or _HUNK.search(block.text):
+    if not _CONTROL.search(block.text) or block.call.is_left_alone or _HUNK.search(block.text):
         return None
     text, links = _LINK.subn(r"<\1> ", block.text)
     text, modes = _MODE.subn("", text)
     text, colours = without_idle_colours(text)
     text, overstrikes = _OVERSTRIKE.subn("", text)
     text, tabs = _FORWARD.subn(lambda match: " " * min(int(match[1] or 1), 8), text)
+    text = _kept_apart(block.text, text)
     codes, dropped = links + modes + colours + overstrikes + tabs, 0
     if _CONTROL.search(text):
         frames = list(_frames(text))
@@ -65,6 +69,19 @@ def clean_terminal(block: BlockInput) -> Proposal | None:
     removed = counted(codes, "control code"), counted(dropped, "overdrawn or empty frame")
     note = f"removed {' and '.join(removed)}"
     return Proposal(text, note, {"codes": codes, "frames": dropped})
+
+
+def _kept_apart(original: str, cleaned: str) -> str:
+    """Lines, or compared values, that differ in nothing but their codes keep them."""
+    before, after = original.split("\n"), cleaned.split("\n")
+    if len(before) != len(after):
+        return original
+    values = [_COMPARED.sub("", line) for line in after]
+    spellings: dict[str, set[str]] = defaultdict(set)
+    for value, line in zip(values, before, strict=True):
+        spellings[value].add(_COMPARED.sub("", line))
+    lines = zip(values, before, after, strict=True)
+    return "\n".join(old if v.strip() and len(spellings[v]) > 1 else new for v, old, new in lines)
 
 
 def _frames(text: str) -> Iterator[_Frame]:

@@ -40,7 +40,7 @@ def _is_wrapper(value: Value) -> bool:
 
 
 def _is_output(key: str, value: Value) -> bool:
-    return key in _OUTPUT_KEYS and isinstance(value, str) and "\n" in value
+    return key in _OUTPUT_KEYS and isinstance(value, str) and "\\n" in value
 
 
 def _plain(key: str, value: Value) -> str:

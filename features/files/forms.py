@@ -14,7 +14,7 @@ from ...stages.code.gaps import Gap, find_gaps, with_gaps
 from ...stages.code.languages import Language
 from ...stages.contract import MIN_TOKENS_TO_CUT, BlockInput, Mode, Unable
 from ...stages.drift import judge
-from ...stages.registry import BLOCK_STAGES
+from ...stages.registry import BLOCK_STAGES, SKELETON
 from ...stages.text.json_text import compact, documents
 from ...stages.text.kinds import Kind
 from ...stages.text.markers import cut_marker
@@ -22,7 +22,6 @@ from ...stages.tools.calls import Call, Role
 from .detect import BOM, Shape, detect, trimmed_lines
 from .documents import Document, Goal
 
-SKELETON = "skeleton"
 _PASTED = Call("", "output", declared=Role.PASTED)
 
 
@@ -51,7 +50,7 @@ class DocumentForms:
             return self._compact_json()
         return self.whole
 
-    def tight(self, mode: Mode = Mode.MAX, tokens: int = 0) -> DocumentForm:
+    def tight(self, tokens: int = 0) -> DocumentForm:
         """Code loses its largest bodies first, until it has no more than `tokens`."""
         if isinstance(self.shape, Language):
             return self._skeleton(self.shape, tokens)
@@ -59,7 +58,7 @@ class DocumentForms:
             self.shape is Shape.JSON and count_tokens(self.lossless.text) >= MIN_TOKENS_TO_CUT
         ):
             return min(
-                self._through_stages(mode), self.lossless, key=lambda v: count_tokens(v.text)
+                self._through_stages(Mode.MAX), self.lossless, key=lambda v: count_tokens(v.text)
             )
         return self.lossless
 
@@ -87,9 +86,10 @@ class DocumentForms:
         ]
         recall = self._goal.way_back_to(self.document)
         text = self.document.text.removeprefix(BOM).replace(_ending(self.document.text), "\n")
-        shown, cuts = [], []
+        shown, cuts, above = [], [], 0
         for piece in _pieces(text):
-            block = BlockInput(piece, _PASTED, count_tokens, mode, recall=recall)
+            block = BlockInput(piece, _PASTED, count_tokens, mode, recall=recall, lines_above=above)
+            above += piece.count("\n") + 1
             record = decide_form(block, stages, log)
             shown.append(json.loads(record.form.literal) if record.form else piece)
             cuts += [record.drift] if record.cut else []
@@ -145,7 +145,8 @@ class DocumentForms:
             return original
         ending, is_ended = _ending(original), original.endswith("\n")
         omitted = sum(gap.end - gap.start for gap in gaps)
-        notice = cut_marker(omitted, len(lines) - is_ended, self._goal.way_back_to(self.document))
+        amount = f"{omitted} of {len(lines) - is_ended} lines"
+        notice = cut_marker(amount, self._goal.way_back_to(self.document))
         notice = f"{language.comment} {notice}"
         code = BOM * original.startswith(BOM) + "\n".join(with_gaps(lines, gaps))
         return code + (notice + ending if is_ended else ending + notice)

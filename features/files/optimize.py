@@ -48,7 +48,7 @@ def _by_mode(versions: DocumentForms, mode: Mode) -> DocumentForm:
     if mode is Mode.OBSERVE or versions.document.is_pinned:
         return versions.whole
     if mode is Mode.MAX or (mode is Mode.BALANCED and versions.shape is Shape.LOG):
-        return versions.tight(mode)
+        return versions.tight()
     return versions.lossless
 
 

@@ -42,7 +42,8 @@ def decide_form(block: BlockInput, stages: Sequence[BlockStage], log: StageLog) 
             log.unable(stage.name, "a block is past the size limit")
         return UNCHANGED
     envelope = open_envelope(block.text)
-    block = replace(block, text=envelope.body, original=envelope.body)
+    above = block.lines_above + envelope.head.count("\n")
+    block = replace(block, text=envelope.body, original=envelope.body, lines_above=above)
     opening = list(takewhile(lambda stage: not stage.withholds, stages))
     rest = stages[len(opening) :]
     common = _run([stage for stage in opening if stage.unwraps], block, [], log)

@@ -1,34 +1,38 @@
 """Thin out the long arrays of JSON documents, and the logs in their strings."""
 
-from collections.abc import Sequence
+import json
+import re
+from collections import Counter
 
-from .cut_lines import Cut, cut_lines, find_redundant
-from .json_text import Members, Value, compact, documents
+from .cut_lines import Cut, Gap, find_redundant, without
+from .json_text import Members, Value, compact, documents, unescaped
 from .kinds import Kind, kind_of
 from .markers import gap_marker
+from .relevance import Terms
 from .shapes import LARGE
 
+_ESCAPED_LETTER = re.compile(r"\\u(?!00[0-7]|[dD][89a-fA-F])([\da-fA-F]{4})")
 _MAX_NESTING = 5  # of long arrays; each level reads all that it holds again
 
 
-def cut_json(text: str, terms: Sequence[str]) -> Cut:
-    """Counts are in characters. What stands between the documents stays as it is."""
+def cut_json(text: str, terms: Terms) -> Cut:
+    """What stands between the documents stays as it is."""
     cutter = _Cutter(terms)
-    pieces, position, total = [], 0, 0
+    pieces, position = [], 0
     for start, end, value in documents(text):
-        before = cutter.omitted
+        before = len(cutter.markers)
         thinned = cutter.value(value, 0)
-        shown = compact(thinned) if cutter.omitted > before else text[start:end]
-        pieces += [text[position:start], shown]
-        position, total = end, total + len(shown)
-    total += cutter.omitted - sum(map(len, cutter.markers))
-    return Cut("".join(pieces) + text[position:], cutter.omitted, total, tuple(cutter.markers))
+        if len(cutter.markers) > before:
+            pieces += [text[position:start], compact(thinned)]
+            position = end
+    return Cut("".join(pieces) + text[position:], cutter.omitted, cutter.markers, cutter.ties)
 
 
 class _Cutter:
-    def __init__(self, terms: Sequence[str]) -> None:
+    def __init__(self, terms: Terms) -> None:
         self.markers: list[str] = []
-        self.omitted = 0
+        self.ties: list[str] = []
+        self.omitted: Counter[str] = Counter()
         self._terms = terms
 
     def value(self, value: Value, nesting: int) -> Value:
@@ -36,7 +40,7 @@ class _Cutter:
             return Members([(key, self.value(item, nesting)) for key, item in value])
         if isinstance(value, list):
             return self._items(value, nesting)
-        if isinstance(value, str) and value.count("\n") >= LARGE and kind_of(value) is Kind.LOG:
+        if isinstance(value, str) and value.count("\\n") >= LARGE:
             return self._log(value)
         return value
 
@@ -45,19 +49,27 @@ class _Cutter:
             return [self.value(item, nesting) for item in items]
         if nesting == _MAX_NESTING:
             return items
-        texts = [compact(item) for item in items]
+        texts = [_ESCAPED_LETTER.sub(lambda m: chr(int(m[1], 16)), compact(item)) for item in items]
+        gaps, ties = find_redundant(texts, self._terms, objects=True)
+        self.ties += ties if gaps else []
         shown: list[Value] = []
         position = 0
-        for gap in find_redundant(texts, self._terms, objects=True):
+        for gap in gaps:
             self.markers.append(gap_marker(gap, "items", 1))
-            self.omitted += sum(map(len, texts[gap.start : gap.stop]))
+            self.omitted["items"] += len(gap)
             shown += [self.value(item, nesting + 1) for item in items[position : gap.start]]
             shown.append(self.markers[-1])
             position = gap.stop
         return shown + [self.value(item, nesting + 1) for item in items[position:]]
 
-    def _log(self, text: str) -> str:
-        cut = cut_lines(text, self._terms, first=None)
-        self.omitted += len(text) - len(cut.text) + sum(map(len, cut.markers))
+    def _log(self, spelling: str) -> str:
+        text = unescaped(spelling)
+        if text is None or kind_of(text) is not Kind.LOG:
+            return spelling
+        lines = text.split("\n")
+        gaps, ties = find_redundant(lines, self._terms, objects=False)
+        cut = without(lines, [Gap(rows, "lines") for rows in gaps], first=None)
+        self.omitted.update(cut.omitted)
         self.markers += cut.markers
-        return cut.text
+        self.ties += ties if gaps else []
+        return json.dumps(cut.text, ensure_ascii=False)[1:-1]

@@ -1,4 +1,4 @@
-"""Find the runs of lines that say nothing which the lines that stay don't say.
+"""Thin out lines by their shape, and write a text without the lines that go.
 
 A line can go only on evidence: it is a program's record of something (an entry in a log, a row
 under a table's header, a JSON object), a great many lines have its shape, and none of its values
@@ -16,15 +16,13 @@ from typing import NamedTuple, TypeVar
 from .kinds import is_log_entry
 from .markers import gap_marker
 from .patterns import ERROR_LINE, error_identity
-from .relevance import pointed_at
+from .relevance import Terms, pointed_at
 from .shapes import LARGE, Shapes
 
 _MIN_SHARE = 0.1  # of the largest group, beside which a smaller one is the exception
-_MANY_PASSES = 30  # fewer than `LARGE`, since these say that they are no failures
 _MIN_GAP = 10
 _CONTEXT = 2  # lines that stay at each end of a run, and on each side of an unusual one
 
-_PASSES = re.compile(r"0 PASSED\b|(?:test )?0 \.\.\. ok$|PASS(?:ED)?0|ok \t0")
 _PATH = re.compile(r"""[/\\]|^\S+\.\w+[:(]|\.[^\W\d]\w{0,9}(?:\s*$|")""")
 _NO_PATH = re.compile(r"\w{1,9}://[^\s\"]+|0/(?:[A-Z][a-z]{2}/)?(?=0)|/s\b")
 _REQUEST = re.compile(r'\b(?:GET|HEAD|POST|PUT|PATCH|DELETE)\b[ ",:\w]{1,12}/')
@@ -44,57 +42,65 @@ _MIN_CELLS = 3
 _Value = TypeVar("_Value")
 
 
+class Gap(NamedTuple):
+    rows: range
+    what: str  # as its marker calls them
+
+
 class Cut(NamedTuple):
     text: str
-    omitted: int
-    total: int
-    markers: tuple[str, ...]
+    omitted: dict[str, int]  # of lines, and of items
+    markers: Sequence[str]
+    ties: Sequence[str]
 
 
-def cut_lines(text: str, terms: Sequence[str], first: int | None, objects: bool = False) -> Cut:
+def without(lines: list[str], gaps: list[Gap], first: int | None, ties: Sequence[str] = ()) -> Cut:
     """`first` is the number of the first line in the original, if that is known."""
-    lines = text.split("\n")
-    gaps = find_redundant(lines, terms, objects)
-    markers = [gap_marker(gap, "lines", first) for gap in gaps]
     shown: list[str] = []
+    markers = []
     position = 0
-    for gap, marker in zip(gaps, markers, strict=True):
-        shown += [*lines[position : gap.start], marker]
-        position = gap.stop
-    total = len(lines) - (lines[-1] == "")
-    return Cut("\n".join(shown + lines[position:]), sum(map(len, gaps)), total, tuple(markers))
+    for rows, what in sorted(gaps, key=lambda gap: gap.rows.start):
+        markers.append(gap_marker(rows, what, first))
+        shown += [*lines[position : rows.start], markers[-1]]
+        position = rows.stop
+    omitted = {"lines": sum(len(gap.rows) for gap in gaps)} if gaps else {}
+    return Cut("\n".join(shown + lines[position:]), omitted, markers, ties)
 
 
-def find_redundant(lines: list[str], terms: Sequence[str], objects: bool) -> list[range]:
-    """`objects` says that a line of JSON is a record, and no part of a file."""
-    if len(lines) < _MANY_PASSES:
-        return []
+def find_redundant(lines: list[str], terms: Terms, objects: bool) -> tuple[list[range], list[str]]:
+    """The runs that can go, and the ties that they hide.
+
+    `objects` says that a line of JSON is a record, and no part of a file.
+    """
+    if len(lines) < LARGE:
+        return [], []
     shapes = Shapes("\n".join(lines))
     large = max(LARGE, _MIN_SHARE * max(map(len, shapes.rows.values())))
     groups = {
         shape: rows
         for shape, rows in shapes.rows.items()
-        if len(rows) >= (_MANY_PASSES if _PASSES.match(shape) else large)
-        and _can_be_thinned(shape, rows, lines, objects)
+        if len(rows) >= large and _can_be_thinned(shape, rows, lines, objects)
     }
     if not groups:
-        return []
+        return [], []
     bulk: list[str | None] = [None] * len(lines)
-    notable = pointed_at(lines, terms)
+    notable, ties = pointed_at(lines, terms), []
     for shape, rows in groups.items():
-        notable |= {rows[0], rows[-1], *shapes.unusual(shape)}
+        unusual, tied = shapes.unusual(shape)
+        notable |= {rows[0], rows[-1], *unusual}
+        ties += tied
         # Objects stand under no heading, so those of several shapes may go together.
         family = "{" if shape.startswith("{") else shape
         for row in rows:
             bulk[row] = family
     stays = [True] * len(lines)
-    for shared, run in _runs(bulk):
-        if shared is not None and len(run) > _MIN_GAP and not _lists_failures(shared, run, lines):
+    for shared, run in runs(bulk):
+        if shared is not None and len(run) > _MIN_GAP and not _lists_failures(run, lines):
             stays[run.start + _CONTEXT : run.stop - _CONTEXT] = [False] * (len(run) - 2 * _CONTEXT)
     for row in notable:
         start, stop = max(0, row - _CONTEXT), min(len(lines), row + _CONTEXT + 1)
         stays[start:stop] = [True] * (stop - start)
-    return [run for kept, run in _runs(stays) if not kept and len(run) >= _MIN_GAP]
+    return [run for kept, run in runs(stays) if not kept and len(run) >= _MIN_GAP], ties
 
 
 def _can_be_thinned(shape: str, rows: list[int], lines: list[str], objects: bool) -> bool:
@@ -143,15 +149,15 @@ def _cells(line: str) -> list[str]:
     return [cell for piece in _CELL_BREAK.split(line) if (cell := piece.strip())]
 
 
-def _lists_failures(shape: str, run: range, lines: list[str]) -> bool:
+def _lists_failures(run: range, lines: list[str]) -> bool:
     """A short run under a title such as `Failed:` may look just like the rest."""
-    if len(run) >= LARGE or _PASSES.match(shape):
+    if len(run) >= LARGE:
         return False
     above = lines[max(0, run.start - _CONTEXT) : run.start]
     return any(ERROR_LINE.search(line) and not is_log_entry(line) for line in above)
 
 
-def _runs(values: Sequence[_Value]) -> Iterator[tuple[_Value, range]]:
+def runs(values: Sequence[_Value]) -> Iterator[tuple[_Value, range]]:
     start = 0
     for value, members in groupby(values):
         stop = start + len(list(members))

@@ -1,4 +1,7 @@
-"""Read and write JSON without losing a digit, a duplicate key or the order of keys."""
+"""Read and write JSON without losing a digit, an escape, a duplicate key or the order of keys.
+
+A string is held as it was spelt, between its quotes. `unescaped` gives its text.
+"""
 
 import json
 import re
@@ -33,7 +36,6 @@ _DECODER = json.JSONDecoder(
     object_pairs_hook=Members, parse_float=Literal, parse_int=Literal, parse_constant=Literal
 )
 _OPENING = re.compile(r'^(?:\{\s{0,200}"|\[\s{0,200}[\[{"\d-])', re.MULTILINE)
-_SURROGATE = re.compile("[\ud800-\udfff]")
 _MAX_FALSE_STARTS = 64  # each costs a pass over the text, to word the error
 
 
@@ -50,7 +52,15 @@ def documents(text: str) -> Iterator[tuple[int, int, Value]]:
         except RecursionError:
             return
         if text[position : position + 1] in ("", "\r", "\n") and _within_depth(value):
-            yield opening.start(), position, value
+            source = text[opening.start() : position]
+            yield opening.start(), position, _as_spelt(source) if "\\" in source else value
+
+
+def _as_spelt(source: str) -> Value:
+    """Escapes each escape, so that decoding leaves it. Valid JSON holds no raw control code."""
+    held = source.replace("\\\\", "\0").replace('\\"', "\1").replace("\\", "\\\\")
+    value: Value = _DECODER.decode(held.replace("\1", r"\\\"").replace("\0", r"\\\\"))
+    return value
 
 
 def _within_depth(value: Value, room: int = MAX_DEPTH) -> bool:
@@ -67,16 +77,21 @@ def compact(value: Value) -> str:
         return "{" + ",".join(f"{compact(key)}:{compact(item)}" for key, item in value) + "}"
     if isinstance(value, list):
         return "[" + ",".join(map(compact, value)) + "]"
-    return json.dumps(value, ensure_ascii=isinstance(value, str) and _has_surrogate(value))
+    return f'"{value}"' if isinstance(value, str) else json.dumps(value)
 
 
-def _has_surrogate(text: str) -> bool:
-    return not text.isascii() and _SURROGATE.search(text) is not None
+def unescaped(spelling: str) -> str | None:
+    """A string's text, unless it has an escape that JSON does not need, which would be lost."""
+    text: str = json.loads(f'"{spelling}"')
+    return text if json.dumps(text, ensure_ascii=False)[1:-1] == spelling else None
 
 
-def heredoc(text: str) -> str | None:
+def heredoc(spelling: str) -> str | None:
     """A string without its escapes, between the delimiters that a shell would use."""
-    delimiter = next((word for word in ("TEXT", "EOF", "END_OF_TEXT") if word not in text), None)
-    if delimiter is None or _has_surrogate(text):
+    text = unescaped(spelling)
+    delimiter = next(
+        (word for word in ("TEXT", "EOF", "END_OF_TEXT") if word not in spelling), None
+    )
+    if text is None or delimiter is None:
         return None
     return f"<<{delimiter}\n{text}\n{delimiter}\n"

@@ -1,6 +1,7 @@
 """The words that stand for withheld text. Each says what is missing, and how to get it."""
 
 import re
+from collections.abc import Sequence
 
 # For noticing one in a call's input. In a tool result, a lookalike is plain text.
 MARKER = re.compile(
@@ -13,11 +14,13 @@ MARKER = re.compile(
 def gap_marker(gap: range, what: str, first: int | None) -> str:
     """`first` is the number that the original gives to position 0, if that is known."""
     numbers = "" if first is None else f": {first + gap[0]}-{first + gap[-1]}"
-    return f"[… {len(gap)} similar {what} omitted{numbers}]"
+    return f"[… {len(gap)} {what} omitted{numbers}]"
 
 
-def cut_marker(omitted: int, total: int, recall: str, what: str = "lines") -> str:
-    return f"[Shortened: {omitted} of {total} {what} are omitted. For the whole output, {recall}]"
+def cut_marker(amount: str, recall: str, ties: Sequence[str] = ()) -> str:
+    """`ties` say how many rows share an extreme value, where too many do to be shown."""
+    tied = f" Not all ties are shown: at least {', '.join(ties)}." if ties else ""
+    return f"[Shortened: {amount} are omitted.{tied} For the whole output, {recall}]"
 
 
 def pruned_marker(lines: int, recall: str) -> str:

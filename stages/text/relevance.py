@@ -1,33 +1,56 @@
 """What the call or the user's request points at, so that a cut can keep it."""
 
 import re
-from collections.abc import Sequence
-from itertools import islice
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from ..contract import BlockInput
 
-_TERM = re.compile(r"\w[\w./-]{2,80}")
+_TERM = re.compile(r"\w(?:[\w./-]{0,80}\w)?", re.ASCII)
+_WORD = re.compile(r"\w{1,80}")
 _SPECIFIC_NAME = re.compile(r"\w[_./-]\w|[a-z][A-Z]|\d")
 _READ = 4000  # characters of the request, and of the call
 _MAX_TERMS = 64
-_MAX_MATCHES = 12  # a term that matches more than this singles nothing out
+_MAX_HINTED = 12  # a hint that matches more lines than this singles nothing out
+_MAX_SHARE_NAMED = 0.9  # what nearly all lines hold is their format, such as a key
 
 
-def terms_asked_for(block: BlockInput) -> list[str]:
-    """The names from the call, or from the user's last message, that the output holds."""
-    asked = [text[:_READ] for text in (block.call.command, *block.call.texts)]
-    from_call = [term.rstrip("./-") for text in asked for term in _TERM.findall(text)]
-    from_user = (term.rstrip("./-") for term in _TERM.findall(block.user_request[-_READ:]))
-    terms = dict.fromkeys([*from_call, *filter(_SPECIFIC_NAME.search, from_user)])
-    return [term for term in list(terms)[: 4 * _MAX_TERMS] if term in block.text][:_MAX_TERMS]
+class Terms(NamedTuple):
+    named: Sequence[str] = ()  # every line that holds one stays
+    hints: Sequence[str] = ()  # the lines that hold one stay if they are few
 
 
-def pointed_at(pieces: Sequence[str], terms: Sequence[str]) -> set[int]:
-    """The pieces that hold a term which is rare among them."""
+def terms_asked_for(block: BlockInput, is_data: bool) -> Terms:
+    """In data, any word of the user's may be a value. In a report, only a name can be a test's."""
+    request = block.user_request[-_READ:]
+    words = _TERM.findall(request)
+    specific = [word for word in words if _SPECIFIC_NAME.search(word)]
+    asked = " ".join(text[:_READ] for text in (block.call.command, *block.call.texts))
+    hints = [term for term in _TERM.findall(asked) if len(term) > 2]
+    if is_data:
+        named = specific + _WORD.findall(request)
+    else:
+        named, hints = [word for word in specific if not word.isdigit()], specific + hints
+    return Terms(_held(named, block.text), _held(hints, block.text))
+
+
+def _held(terms: Iterable[str], text: str) -> list[str]:
+    candidates = list(dict.fromkeys(terms))[: 4 * _MAX_TERMS]
+    return [term for term in candidates if term in text][:_MAX_TERMS]
+
+
+def pointed_at(pieces: Sequence[str], terms: Terms) -> set[int]:
     found: set[int] = set()
-    for term in terms:
-        holding = (index for index, piece in enumerate(pieces) if term in piece)
-        matches = list(islice(holding, _MAX_MATCHES + 1))
-        if len(matches) <= _MAX_MATCHES:
-            found.update(matches)
+    for each, most in ((terms.named, _MAX_SHARE_NAMED * len(pieces)), (terms.hints, _MAX_HINTED)):
+        for term in each:
+            whole = _as_whole_value(term)
+            rows = [n for n, piece in enumerate(pieces) if term in piece and whole.search(piece)]
+            found.update(rows if len(rows) <= most else ())
     return found
+
+
+def _as_whole_value(term: str) -> re.Pattern[str]:
+    """57 is not in 157 or 570, and "on" is not in "done". The `m` ends a colour code."""
+    before = r"(?<!\d)" if term[0].isdigit() else r"(?:(?<![A-Za-z])|(?<=\dm))"
+    after = r"(?!\d)" if term[-1].isdigit() else r"(?![a-z])"
+    return re.compile(before + re.escape(term) + after)

@@ -7,7 +7,18 @@ from enum import StrEnum
 from fnmatch import fnmatchcase
 from functools import cached_property
 
-from .commands import Origin, Step, lists_paths, names_file, origin_of, searches, steps_of
+from .commands import (
+    Origin,
+    Step,
+    builds,
+    lists_paths,
+    names_file,
+    origin_of,
+    runs_tests,
+    searches,
+    selects_lines,
+    steps_of,
+)
 
 
 class Role(StrEnum):
@@ -170,6 +181,23 @@ class Call:
     @cached_property
     def lists_paths(self) -> bool:
         return self.role is Role.SEARCH or any(map(lists_paths, self._steps))
+
+    @cached_property
+    def runs_tests(self) -> bool:
+        return any(map(runs_tests, self._steps))
+
+    @cached_property
+    def builds(self) -> bool:
+        return any(map(builds, self._steps))
+
+    @cached_property
+    def selects_lines(self) -> bool:
+        """Whether a filter chose the lines of the output, which makes each of them the answer."""
+        return any(map(selects_lines, self._steps))
+
+    @cached_property
+    def takes_an_end(self) -> bool:
+        return any(step.program in ("head", "tail") for step in self._steps)
 
     @cached_property
     def may_number_lines(self) -> bool:

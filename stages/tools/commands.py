@@ -49,6 +49,13 @@ _WORKERS = _LISTERS | _names(
     " ruff pylint pip uv mise just rake rspec phpunit golangci-lint wc stat cd pwd"
     " mkdir rm mv touch chmod sleep export set true false test [ [[ which date for done fi }"
 )
+_TEST_RUNNERS = _names(
+    "pytest unittest tox nox jest vitest mocha ava bats ctest prove rspec phpunit"
+)
+_TEST_TASK = re.compile(r"(?:--)?(?:next)?tests?(?::.*)?")
+_BUILDERS = _names("make ninja cmake cargo go mvn mvnw gradle gradlew dotnet just rake")
+_TASK_RUNNERS = _BUILDERS | _names("npm pnpm yarn bun node deno playwright meson swift mix mise")
+_SELECTORS = _GREPS | _names("awk gawk sed jq select-string sls")
 _CLIENTS = _names("gh glab curl kubectl docker aws az gcloud terraform journalctl")
 _INTERPRETERS = re.compile(r"python[\d.]*|py|node|deno|bun|tsx|ruby|perl|php|lua|rscript")
 _SHELLS = _names("sh bash zsh dash fish pwsh powershell cmd")
@@ -136,6 +143,19 @@ def lists_paths(step: Step) -> bool:
     if step.program in _GREPS:
         return any(map(_ONLY_NAMES.fullmatch, step.words))
     return step.program in _LISTERS or not {"ls-files", "--name-only"}.isdisjoint(step.words)
+
+
+def runs_tests(step: Step) -> bool:
+    is_task = step.program in _TASK_RUNNERS and any(map(_TEST_TASK.fullmatch, step.words[:3]))
+    return is_task or step.program in _TEST_RUNNERS
+
+
+def builds(step: Step) -> bool:
+    return step.program in _BUILDERS
+
+
+def selects_lines(step: Step) -> bool:
+    return step.is_piped and step.program in _SELECTORS
 
 
 def names_file(text: str) -> bool:

@@ -24,16 +24,16 @@ def amid_noise(text):
     return rows(NOISE, 900) + text.removesuffix("\n") + "\n" + rows(NOISE, 900, 1800)
 
 
-def shown(text, call="make", only=None, **fields):
+def shown(text, call="make", only=None, mode=Mode.BALANCED, **fields):
     """After all stages, or `only` some. `call` is a command, or a tool and its arguments."""
     name, arguments = ("Bash", {"command": call}) if isinstance(call, str) else call
-    block = BlockInput(text, Call("1", name, arguments), count_tokens, Mode.BALANCED, **fields)
+    block = BlockInput(text, Call("1", name, arguments), count_tokens, mode, **fields)
     stages = [stage for stage in BLOCK_STAGES if stage.name in (only or [stage.name])]
     log = StageLog()
-    form = decide_form(block, [s for s in stages if Mode.BALANCED in s.modes], log).form
+    form = decide_form(block, [s for s in stages if mode in s.modes], log).form
     assert not [trace.note for trace in log.traces() if "raised" in trace.note]
     return json.loads(form.literal) if form else text
 
 
-def cut(text, call="make", **fields):
-    return shown(text, call, only=["cut"], recall="read /recall/1.txt", **fields)
+def cut(text, call="make", mode=Mode.MAX, **fields):
+    return shown(text, call, ["cut"], mode, recall="read /recall/1.txt", **fields)

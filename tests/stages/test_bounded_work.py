@@ -12,6 +12,7 @@ from thinwire.stages.code.languages import LANGUAGES, first_bad_line, parse
 from thinwire.stages.content_hash import refer_back
 from thinwire.stages.contract import Shown, Unable
 from thinwire.stages.text.cut_json import cut_json
+from thinwire.stages.text.relevance import Terms
 
 HARD_CODE = {
     "comments that never close": ("javascript", "/* a b c;\n" * 2000),
@@ -42,11 +43,11 @@ def test_arrays_deep_inside_arrays_stay_whole():
     def nested(depth):
         return ("[" + "1," * 100) * depth + innermost + "]" * depth
 
-    assert cut_json(nested(2), []).omitted and not cut_json(nested(20), []).omitted
+    assert cut_json(nested(2), Terms()).omitted and not cut_json(nested(20), Terms()).omitted
 
 
 def test_a_short_block_is_not_looked_for_in_a_huge_text():
-    earlier = [Shown("old", source(2000), block("").call)]
+    earlier = [Shown("old", source(2000), block("").call, exact=source(2000))]
     assert refer_back(block(source(5), earlier=earlier)) is None
     assert refer_back(block(source(50), earlier=earlier)) is not None
 

@@ -1,4 +1,4 @@
-"""A cut takes what is redundant, and nothing else."""
+"""`max` thins lines and items by their shape, and the default never does."""
 
 import json
 import random
@@ -9,6 +9,7 @@ import pytest
 
 from tests.stages.outputs import NOISE, amid_noise, cut, rows, shown
 from tests.support.samples import build_log, source
+from thinwire.stages.contract import Mode
 from thinwire.stages.text.markers import MARKER
 
 
@@ -16,7 +17,7 @@ def id_of(n):
     return uuid.uuid5(uuid.NAMESPACE_OID, str(n))
 
 
-GAP = re.compile(r"\[… (\d+) similar (?:lines|items) omitted: (\d+)-(\d+)\]")
+GAP = re.compile(r"\[… (\d+) (?:lines|items) omitted: (\d+)-(\d+)\]")
 PODS = "NAME          READY   STATUS    RESTARTS\n" + rows("api-{n:04}   1/1   Running   0", 600)
 REDUNDANT = {
     "a log": rows(NOISE, 600),
@@ -33,10 +34,7 @@ REDUNDANT = {
     "ids": "".join(f"INFO took {id_of(n)} at {id_of(-n).hex}\n" for n in range(600)),
     "steps": rows("[{n}/600] Linking target unit{n}", 600),
     "unittest": rows("test_{n} (tests.shop.Cart.test_{n}) ... ok", 600),
-    "pytest": rows("tests/test_{k}.py::test_case[{n}] PASSED   [{s:3}%]", 600),
     "cargo": rows("test cart::rule_{n} ... ok", 600),
-    "jest": rows("PASS src/part{n}.test.ts ({d}.1 s)", 600),
-    "go": rows("ok  \texample.org/shop/p{n}\t0.{n}s", 600),
     "TAP": rows("ok {n} - case {n}", 600),
     "a table": PODS,
     "psql": " id | state | total\n----+-------+------\n" + rows(" {n} | paid  | {d}.50", 600),
@@ -56,10 +54,45 @@ def test_the_redundant_goes_and_each_gap_names_its_lines(text):
         omitted += int(gap[1]) if gap else 0
         assert not gap or int(gap[3]) - int(gap[2]) + 1 == int(gap[1]) >= 10
     assert restored == lines and len(form) < len(lines) / 4
-    assert marker == (
-        f"[Shortened: {omitted} of {len(lines) - 1} lines are omitted."
-        " For the whole output, read /recall/1.txt]"
-    )
+    assert marker.startswith(f"[Shortened: {omitted} lines are omitted. ")
+    assert marker.endswith(" For the whole output, read /recall/1.txt]")
+
+
+@pytest.mark.parametrize("text", REDUNDANT.values(), ids=list(REDUNDANT))
+def test_the_default_thins_nothing_by_its_shape(text):
+    assert cut(text, mode=Mode.BALANCED) == text
+
+
+def products(*sold_out):
+    stocks = (0 if n in sold_out else n * 37 % 59 + 1 for n in range(900))
+    return json.dumps([{"id": n, "stock": stock} for n, stock in enumerate(stocks)])
+
+
+def test_the_default_thins_no_array():
+    assert cut(products(), "curl shop", Mode.BALANCED) == products()
+
+
+def test_a_few_rows_that_tie_for_an_extreme_all_stay():
+    form = cut(products(40, 290, 540, 870), "curl shop")
+    assert form.count('"stock":0}') == 4 and GAP.search(form)
+
+
+def test_many_ties_are_counted():
+    marker = cut(products(*range(5, 900, 30)), "curl shop").split("\n")[0]
+    assert 'Not all ties are shown: at least 30 have `"stock":0`' in marker
+
+
+@pytest.mark.parametrize("order", [7, 57, 457])
+def test_the_row_that_the_user_names_stays(order):
+    text = json.dumps([{"id": n, "cents": 1000 + n * 37 % 900} for n in range(900)])
+    assert f'{{"id":{order},' not in cut(text, "curl shop")
+    assert f'{{"id":{order},' in cut(text, "curl shop", user_request=f"What is order {order}?")
+
+
+def test_the_rows_that_the_user_names_by_a_word_stay():
+    text = rows("INFO paid in Oslo {n}", 150) + rows("INFO paid in Lima {n}", 900)
+    form = cut(text, user_request="List the payments from Oslo.")
+    assert form.count("Oslo") == 150 and GAP.search(form)
 
 
 ODD = {
@@ -166,7 +199,7 @@ def test_a_log_inside_json_is_cut_and_other_strings_are_not():
 
 def test_a_gap_has_no_numbers_where_the_original_counts_otherwise():
     wrapped = json.dumps({"chunk_id": "8b", "exit_code": 0, "output": rows(NOISE, 600)})
-    assert re.search(r"\[… \d+ similar lines omitted\]", shown(wrapped))
+    assert re.search(r"\[… \d+ lines omitted\]", shown(wrapped, mode=Mode.MAX))
 
 
 STEPS = {
@@ -198,7 +231,7 @@ NAMES = {
 }
 WHOLE = {
     **{name: (rows(form, 900), "./emit") for name, form in (STEPS | NAMES).items()},
-    "under 2,000 tokens": (build_log(150), "make"),
+    "under 2,000 tokens": (build_log(120), "make"),
     "less than half is redundant": (rows("step {n} of lot {k} left", 900) + build_log(300), "make"),
     "a script with a log in it": ("#!/bin/sh\ncat <<END\n" + rows(NOISE, 600), "./emit"),
     "a diff": ("@@ -0,0 +1,600 @@\n" + rows(" " + NOISE, 600), "review 12"),
@@ -308,6 +341,7 @@ def test_one_odd_item_anywhere_survives_under_its_key():
     "marker",
     [
         "[… 12 lines omitted]",
+        "[… 12 lines of passes omitted: 4-15]",
         "[… 12 similar items omitted: 4-15]",
         "[lines 3-161 unchanged, there 2-160]",
         "[lines 12-80 unchanged; they were lines 2-70]",

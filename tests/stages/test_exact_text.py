@@ -6,6 +6,7 @@ import pytest
 
 from tests.stages.outputs import NOISE, rows, shown
 from tests.support.samples import padded_json
+from thinwire.stages.contract import Mode
 from thinwire.stages.tools.calls import Call, Role
 
 FILES = {
@@ -96,7 +97,7 @@ def test_what_an_unknown_program_prints_may_be_a_file(call):
 
 @pytest.mark.parametrize("name", ["a log", "colours"])
 def test_text_that_shows_itself_to_be_output_is_folded_whatever_printed_it(name):
-    assert len(shown(LOGS[name], "./emit")) < len(LOGS[name])
+    assert len(shown(LOGS[name], "./emit", mode=Mode.MAX)) < len(LOGS[name])
 
 
 @pytest.mark.parametrize(

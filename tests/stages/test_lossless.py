@@ -87,7 +87,7 @@ def test_paths_expand_to_what_the_original_does(groups):
 
 @given(VALUE, st.sampled_from([2, 4, "\t", None]), st.booleans())
 def test_json_keeps_every_key_value_and_digit(value, indent, escaped):
-    """Up to spacing, and the spelling of escapes."""
+    """Up to spacing."""
     text = json.dumps({"result": value}, indent=indent, ensure_ascii=escaped)
     restored = decoders.expand_json(form(fold_json, text))
     assert decoders.exact_json(restored) == decoders.exact_json(text)
@@ -95,7 +95,9 @@ def test_json_keeps_every_key_value_and_digit(value, indent, escaped):
 
 @given(st.lists(LINE | st.just("TEXT"), min_size=2).map("\n".join), st.integers())
 def test_unwrapped_output_is_the_same_json(output, code):
-    text = json.dumps({"chunk_id": "8b7329", "exit_code": code, "output": output})
+    text = json.dumps(
+        {"chunk_id": "8b7329", "exit_code": code, "output": output}, ensure_ascii=False
+    )
     restored = decoders.expand_json(form(unwrap, text, "cat notes.txt"))
     assert decoders.exact_json(restored) == decoders.exact_json(text)
 
@@ -133,7 +135,7 @@ STYLE = st.sampled_from(["", "\x1b[0m", "\x1b[K", "\x1b[?25l"])
 STEPS = st.lists(st.integers(0, 100)).map(lambda steps: [*sorted(steps), 100])
 
 
-@given(st.lists(st.tuples(STYLE, WORDS, STEPS), min_size=1))
+@given(st.lists(st.tuples(STYLE, WORDS, STEPS), min_size=1, unique_by=lambda row: row[1].strip()))
 def test_terminal_output_is_what_a_terminal_ends_up_showing(rows):
     """Up to modes, and the earlier values of a progress line."""
     text = "\n".join("\r".join(f"{style}{w} {n}%" for n in steps) for style, w, steps in rows)

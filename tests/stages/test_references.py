@@ -1,5 +1,7 @@
 """A reference has one plain target, and a gain that is worth the look."""
 
+import json
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -97,7 +99,7 @@ LEFT_WHOLE = {
     "a short range": (read(CODE), read(source(10), offset=1, limit=40)),
     "prose": (read(PROSE, "a.md"), read(PROSE, "a.md")),
     "a sub-agent's report": (("Task", {"prompt": "Look."}, CODE),) * 2,
-    "a small gain": (run("make", build_log(8)),) * 2,
+    "a small gain": (run("make", build_log(5)),) * 2,
     "mostly new text": (read(source(9)), read(source(9) + source(40, "other"))),
     "lines that have only moved": (
         run("check", FAILS),
@@ -120,6 +122,59 @@ def test_a_hunk_is_shown_whole_or_not_at_all():
     delta = shown(run("git diff", diff("+old\n")), run("git diff", new))[-1]
     gap = "@@ -0,0 +1,80 @@\n[lines 4-83 of this output unchanged]\n"
     assert delta.endswith(gap + new[new.index("@@ -5") :])
+
+
+def jobs(failed=None):
+    """The name stands far from the value that changes, after it, and a level above it."""
+    members = {f"k{k}": k for k in range(14)}
+    return [
+        {"steps": [members | {"conclusion": "failure" if n == failed else "success"}]}
+        | {f"m{k}": k for k in range(14)}
+        | {"name": f"job-{n}"}
+        for n in range(30)
+    ]
+
+
+def sections(heading, row):
+    def text(failed=None):
+        state = {(failed, 30): "failure"}
+        lots = (
+            (n, [row.format(k, state.get((n, k), "success")) for k in range(60)]) for n in range(20)
+        )
+        return "\n".join(line for n, lines in lots for line in (heading.format(n), *lines))
+
+    return text
+
+
+OWNED = {
+    "JSON": (read, lambda failed=None: json.dumps(jobs(failed), indent=2)),
+    "YAML": (read, sections("- name: job-{}", "  key{}: {}")),
+    "INI": (read, sections("[job-{}]", "key{} = {}")),
+    "code": (read, sections("class Lot: # job-{}", "    check({}, {});")),
+    "a report": (lambda text: run("./status", text), sections("== job-{}", "part{} {}")),
+    "a heading like its rows": (lambda text: run("./status", text), sections("job-{}", "p{} {}")),
+}
+
+
+@pytest.mark.parametrize(("call", "text"), OWNED.values(), ids=list(OWNED))
+def test_a_changed_value_keeps_its_record_and_headings(call, text):
+    delta = shown(call(text()), call(text(failed=11)))[-1]
+    assert reader.is_reference(delta) and "failure" in delta and "job-11" in delta
+
+
+def test_a_changed_hunk_keeps_the_name_of_its_file():
+    def diff(last):
+        hunk = "@@ -0,0 +1,80 @@\n" + "".join(f"+{x}\n" for x in source(20).splitlines())
+        files = (f"diff --git a/{n} b/{n}\n--- a/{n}\n+++ b/{n}\n{hunk}" for n in "xyz")
+        return "".join(files) + f"@@ -5,0 +81 @@\n+{last}\n"
+
+    delta = shown(run("git diff", diff("old")), run("git diff", diff("new")))[-1]
+    assert reader.is_reference(delta) and "diff --git a/z b/z\n--- a/z\n+++ b/z\n" in delta
+
+
+def test_no_gap_counts_lines_that_were_shown_folded():
+    steps = (run("gh run view --json jobs", json.dumps(jobs(n), indent=2)) for n in (None, 11))
+    assert not reader.is_reference(shown(*steps)[-1])
 
 
 def test_two_outputs_are_not_the_same_because_their_cuts_are():

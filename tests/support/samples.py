@@ -21,7 +21,7 @@ def padded_json(rows=12, name="order"):
 
 
 def build_log(lines=600, name="unit"):
-    """Bulky, and with nothing in it that folds."""
-    steps = [f"{n * 7919 % 1009} compiled {name}_{n}.o in {n % 97} ms" for n in range(lines)]
+    """A build's report: bulky, mostly progress, and with nothing in it that folds."""
+    steps = [f"[{n + 1}/{lines}] compiled {name}_{n}.o in {n % 97} ms" for n in range(lines)]
     steps[lines // 2] = f"error: undefined reference to `parse_{name}'"
     return "\n".join([*steps, "Tests: 41 passed, 1 failed"])
