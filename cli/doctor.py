@@ -70,6 +70,8 @@ async def _checks(is_online: bool, upstream: str | None) -> AsyncIterator[Check]
         settings = config.settings
         yield Check("settings", "ok", "valid; `thinwire config` lists them")
         yield doctor.check_store(config)
+        for check in doctor.check_budgets(config) if settings.budgets else ():
+            yield check
     yield doctor.check_tokenizer()
     yield await doctor.check_round_trip(settings)
     if settings.url:

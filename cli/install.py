@@ -79,6 +79,11 @@ def carry_out(changes: Sequence[Change], heading: str, yes: bool) -> None:
     for commands, paths in places.items():
         click.secho(harmless(f"{heading} {' and '.join(paths)}:\n"), bold=True)
         click.echo(harmless(marked(commands)))
+    for change in changes:
+        if change.kept:
+            path = change.profile.path
+            click.secho(harmless(f"Other lines from the block stay in {path}, as:\n"), bold=True)
+            click.echo(harmless(change.kept.replace("\r\n", "\n")))
     require_consent(yes)
     for change in changes:
         change.apply()

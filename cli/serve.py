@@ -12,6 +12,7 @@ from ..gateway.config.sources import Config, load_config
 from ..gateway.recording.log import Logger, make_logger
 from ..gateway.server import Gateway, running, tune_interpreter
 from ..gateway.team.reload import Reloader
+from ..gateway.team.unmatched import unmatched_budgets
 
 
 @click.command("serve")
@@ -57,14 +58,16 @@ async def _serve(load: Callable[[], Config]) -> None:
         reloader = Reloader(config, load, gateway.apply, logger)
         page = f"{gateway.url}{'/t/TOKEN' * gateway.gate.is_guarded}/thinwire/"
         logger.info("listening", url=gateway.url, mode=config.settings.mode.value, dashboard=page)
-        _name_revoked(gateway, logger)
+        _name_idle_settings(gateway, logger)
         while await signals.get():
             reloader.reload()
-            _name_revoked(gateway, logger)
+            _name_idle_settings(gateway, logger)
         logger.info("stopping once open requests have finished")
 
 
-def _name_revoked(gateway: Gateway, logger: Logger) -> None:
+def _name_idle_settings(gateway: Gateway, logger: Logger) -> None:
     for user in gateway.gate.revoked_in_settings:
         event = "this user's token in the settings is revoked; `thinwire users add` gives a new one"
         logger.warning(event, user=user)
+    for problem in unmatched_budgets(gateway.gate.settings, gateway.gate.admitted_tokens):
+        logger.warning(problem)

@@ -20,6 +20,7 @@ from ..features.tune.saving import edit_to_save, publish, saved_by_tune, withdra
 from ..features.tune.since import follow_up
 from ..features.tune.traffic import Sample
 from ..features.tune.unused import OPTIONAL, Spare, spares_on_the_wire
+from ..gateway.config.home import Home
 from ..gateway.config.sources import Config, load_config
 from ..gateway.errors import UserError
 from ..gateway.reports.stats import DAY
@@ -64,10 +65,10 @@ def command(
     Reads the logs of Claude Code and Codex, or else the stored traces. PATH is any log or folder
     that `thinwire replay` reads. No provider is called. With --json, only --yes saves anything.
     """
-    config = load_config()
     if undo:
-        _undo(config, yes, as_json)
+        _undo(Home.find(), yes, as_json)
         return
+    config = load_config()
     if paths and from_traces:
         raise UserError("tune reads either PATH or, with --traces, the stored traces")
     since = time.time() - days * DAY if days else None
@@ -158,13 +159,12 @@ def _ask(offered: list[Candidate]) -> list[Candidate]:
     return []
 
 
-def _undo(config: Config, yes: bool, as_json: bool) -> None:
-    check_writable(config)
-    if found := saved_by_tune(config):
-        edit = ConfigEdit.of(config.home.config, dict.fromkeys(found))
+def _undo(home: Home, yes: bool, as_json: bool) -> None:
+    if found := saved_by_tune(home):
+        edit = ConfigEdit.of(home.config, dict.fromkeys(found))
         confirm(edit, yes)
         edit.save()
-        withdraw(config)
+        withdraw(home)
     if as_json:
         print_json({"undone": [{"client": client, "name": name} for client, name in found]})
     elif found:

@@ -140,7 +140,7 @@ async def carry_out(plan: LeverPlan) -> Applied:
         row.measured_tokens = row.tokens
         saved = bench.applied[row.name]
         measured[client, row.name] = saved.model_copy(update={"measured_tokens": row.tokens})
-    ConfigEdit.of(plan.edit.path, measured).save()
+    ConfigEdit.of(plan.edit.file.path, measured).save()
     return result
 
 

@@ -1,171 +1,172 @@
-"""Edit the levers in the user's config file, the settings that they stand for, and no more."""
+"""Edit the levers in the user's config file, the settings that they stand for, and no more.
+
+Each is written as one line above the first table. A table at the file's end would claim the next
+setting that the user adds there.
+"""
 
 import difflib
-import os
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import tomlkit
+from pydantic import ValidationError
 from tomlkit.items import InlineTable
 
-from ...gateway.config.home import make_private_folder, open_private
+from ...gateway.config.files import UserFile
 from ...gateway.config.saved_lever import SavedLever
-from ...gateway.config.sources import read_config_text
+from ...gateway.config.statements import Statement, meaning_of, statements_of
 from ...gateway.errors import UserError
 from ...pipeline.wire.spans import Json
 
 
+class _Uneditable(Exception):
+    """The file is written in a way that can't be edited safely."""
+
+
 @dataclass(frozen=True, slots=True)
 class ConfigEdit:
-    path: Path
-    before: str
+    file: UserFile
     after: str
 
     @classmethod
     def of(cls, path: Path, levers: Mapping[tuple[str, str], SavedLever | None]) -> "ConfigEdit":
         """`levers` are by client and name. None takes one out."""
-        after = before = read_config_text(path)
-        for (client, name), lever in levers.items():
-            if (draft := _with_lever(after, client, name, lever)) is None:
-                raise UserError(
-                    f"cannot edit the levers as {path} writes them. Use [levers] tables."
+        file = UserFile.read(path)
+        file.check_writable()
+        text = file.text or ""
+        try:
+            for (client, name), lever in levers.items():
+                text = (
+                    _with_lever(text, client, name, lever)
+                    if lever
+                    else _without_lever(text, client, name)
                 )
-            after = draft
-        return cls(path, before, after)
+        except _Uneditable:
+            raise UserError(
+                f"cannot edit the levers as {path} writes them. Give each a table of its own,"
+                " such as [levers.claude.NAME], with no other setting in it."
+            ) from None
+        return cls(file, text)
 
     @property
     def diff(self) -> str:
-        lines = difflib.unified_diff(
-            self.before.splitlines(), self.after.splitlines(), str(self.path), str(self.path), n=1,
-            lineterm="",
-        )  # fmt: skip
+        before, name = (self.file.text or "").splitlines(), str(self.file.path)
+        lines = difflib.unified_diff(before, self.after.splitlines(), name, name, n=1, lineterm="")
         return "\n".join(lines)
 
     def save(self) -> None:
-        if read_config_text(self.path) != self.before:
-            raise UserError(f"{self.path} changed meanwhile, so nothing was saved. Try again.")
-        write_whole(self.path, self.after)
+        self.file.save(self.after)
 
 
-def write_whole(path: Path, text: str) -> None:
-    """Privately, and whole or not at all. A file that is a link stays one."""
-    target = path.resolve()
-    draft = target.with_name(f"{target.name}.{os.getpid()}.tmp")
-    try:
-        make_private_folder(target.parent)
-        with os.fdopen(open_private(draft, os.O_WRONLY | os.O_TRUNC), "wb") as file:
-            file.write(text.encode())
-        draft.replace(target)
-    except OSError as error:
-        with suppress(OSError):
-            draft.unlink()
-        raise UserError(f"cannot write {path}: {error.strerror}") from error
+def saved_levers(document: Json) -> dict[tuple[str, str], SavedLever]:
+    """By client and name, whatever else is wrong with the parsed file."""
+    found = {}
+    for client, levers in _members(document.get("levers")).items():
+        for name, table in _members(levers).items():
+            own = {key: v for key, v in _members(table).items() if key in SavedLever.model_fields}
+            with suppress(ValidationError):
+                found[client, name] = SavedLever.model_validate(own)
+    return found
 
 
-def _with_lever(text: str, client: str, name: str, lever: SavedLever | None) -> str | None:
-    """None where the file is written in a way that can't be edited safely."""
-    if lever is None:
-        return _with_table(_with_settings_restored(text, client, name), client, name, None)
+def _members(value: object) -> Json:
+    return value if isinstance(value, dict) else {}
+
+
+def _with_lever(text: str, client: str, name: str, lever: SavedLever) -> str:
     # Two levers can't hold one setting, so the earlier one is taken back first.
-    for other, saved in _saved_in(text, client).items():
-        is_rival = other != name and set(saved.unless) & set(lever.unless)
-        if is_rival or saved.settings.keys() & lever.settings.keys():
-            if (draft := _with_lever(text, client, other, None)) is None:
-                return None
-            text = draft
+    for (owner, other), saved in saved_levers(tomllib.loads(text)).items():
+        is_rival = set(saved.unless) & set(lever.unless) or saved.settings.keys() & lever.settings
+        if owner == client and (other == name or is_rival):
+            text = _without_lever(text, client, other)
     own = tomllib.loads(text)
     replaced = {key: own[key] for key in lever.settings if key in own}
     for key, value in lever.settings.items():
         text = _with_setting(text, key, value)
-    values = lever.model_copy(update={"replaced": replaced})
-    return _with_table(text, client, name, values.model_dump(mode="json", exclude_defaults=True))
+    lever = lever.model_copy(update={"replaced": replaced})
+    return _added(text, client, name, lever.model_dump(mode="json", exclude_defaults=True))
 
 
-def _saved_in(text: str, client: str) -> dict[str, SavedLever]:
-    tables = tomllib.loads(text).get("levers", {}).get(client, {})
-    return {name: SavedLever.model_validate(table) for name, table in tables.items()}
+def _without_lever(text: str, client: str, name: str) -> str:
+    def is_its(path: tuple[str, ...]) -> bool:
+        is_field = all(key in SavedLever.model_fields for key in path[3:4])
+        return path[:3] == ("levers", client, name) and is_field
 
-
-def _with_settings_restored(text: str, client: str, name: str) -> str:
-    """A setting that the user has changed since is theirs, and stays."""
-    saved = _saved_in(text, client)[name]
+    saved = saved_levers(tomllib.loads(text))[client, name]
     for key, value in saved.settings.items():
-        if tomllib.loads(text).get(key) == value:
+        if tomllib.loads(text).get(key) == value:  # one that the user has changed since is theirs
             text = _with_setting(text, key, saved.replaced.get(key))
-    return text
-
-
-def _with_setting(text: str, key: str, value: object) -> str:
-    """None takes it out. A new one goes on the first line, where no table can claim it."""
-    document = tomlkit.parse(text)
-    if key not in document:
-        return tomlkit.dumps({key: value}).rstrip() + (_line_end(text) or "\n") + text
-    if value is None:
-        del document[key]
-    else:
-        document[key] = value
+    if (shorter := _removed(text, is_its)) != text:
+        return shorter
+    document: Any = tomlkit.parse(text)  # it is inside the user's own inline table
+    del document["levers"][client][name]
+    if not document["levers"][client]:
+        del document["levers"][client]
     return tomlkit.dumps(document)
 
 
-def _with_table(text: str, client: str, name: str, values: Json | None) -> str | None:
-    wanted = _changed(tomllib.loads(text), client, name, values)
-    # tomlkit puts a new table among dotted keys, where it would swallow those after it.
-    drafts = (_edited(text, client, name, values), _appended(text, client, name, values))
-    return next((draft for draft in drafts if _means(draft) == wanted), None)
+def _with_setting(text: str, key: str, value: object) -> str:
+    """None takes it out."""
+    if value is None:
+        return _removed(text, lambda path: path == (key,))
+    document = tomlkit.parse(text)
+    if key not in document:
+        return _with_line(text, tomlkit.dumps({key: value}).rstrip())
+    document[key] = value
+    return tomlkit.dumps(document)
 
 
-def _changed(document: Any, client: str, name: str, values: Json | None) -> Any:
-    """Of plain tables, or of tomlkit's, which keep the comments around them."""
-    levers = _table_in(_table_in(document, "levers"), client)
-    if values is None:
-        del levers[name]
-    else:
-        table = _table_in(levers, name, is_leaf=True)
-        for key, value in values.items():
-            if table.get(key) != value:
-                table[key] = _inline(value) if isinstance(value, dict) else value
-    if not document["levers"][client]:
-        del document["levers"][client]
-    if not document["levers"]:
-        del document["levers"]
-    return document
+def _added(text: str, client: str, name: str, values: Json) -> str:
+    wanted, table = tomllib.loads(text), _inline(values)
+    wanted.setdefault("levers", {}).setdefault(client, {})[name] = values
+    line = f"{tomlkit.key(['levers', client, name]).as_string()} = {table.as_string()}"
+    draft = _with_line(text, line)
+    if meaning_of(draft) != wanted:  # the user has declared `levers`, so it has to go in there
+        document: Any = tomlkit.parse(text)
+        if client in document["levers"]:
+            document["levers"][client][name] = table
+        else:
+            document["levers"][client] = _inline({name: values})
+        draft = tomlkit.dumps(document)
+    if meaning_of(draft) != wanted:
+        raise _Uneditable
+    return draft
 
 
-def _table_in(holder: Any, key: str, is_leaf: bool = False) -> Any:
-    if key not in holder:
-        is_inline = isinstance(holder, InlineTable)
-        holder[key] = _inline({}) if is_inline else tomlkit.table(is_super_table=not is_leaf)
-    return holder[key]
+def _with_line(text: str, line: str) -> str:
+    """After the last setting above the tables, or else first."""
+    start = end = 0
+    for statement in statements_of(text):
+        end += len(statement.text)
+        if statement.key and not statement.table and statement.text.endswith("\n"):
+            start = end
+    return text[:start] + line + ("\r\n" if "\r\n" in text else "\n") + text[start:]
+
+
+def _removed(text: str, is_chosen: Callable[[tuple[str, ...]], bool]) -> str:
+    """Without the statements whose paths are chosen. Every comment is the user's, and stays."""
+    kept: list[str] = []
+    for statement in statements_of(text):
+        if not (_says_something(statement) and is_chosen(statement.table + statement.key)):
+            kept.append(statement.text)
+            continue
+        if statement.is_header and kept and not kept[-1].strip():
+            kept.pop()  # the blank line that was written with the table
+        kept.append(statement.comments)
+    if meaning_of(shorter := "".join(kept)) is None:
+        raise _Uneditable
+    return shorter
+
+
+def _says_something(statement: Statement) -> bool:
+    return statement.is_header or bool(statement.key)
 
 
 def _inline(members: Json) -> InlineTable:
     table = tomlkit.inline_table()
-    table.update(members)
+    table.update({k: _inline(v) if isinstance(v, dict) else v for k, v in members.items()})
     return table
-
-
-def _edited(text: str, client: str, name: str, values: Json | None) -> str:
-    edited = tomlkit.dumps(_changed(tomlkit.parse(text), client, name, values))
-    # A table that goes takes the blank line before it along.
-    return edited.rstrip("\r\n") + _line_end(edited) if values is None else edited
-
-
-def _appended(text: str, client: str, name: str, values: Json | None) -> str:
-    return f"{text.rstrip()}\n\n{_edited('', client, name, values)}" if values else text
-
-
-def _means(text: str) -> Json | None:
-    try:
-        return tomllib.loads(text)
-    except ValueError:
-        return None
-
-
-def _line_end(text: str) -> str:
-    if not text.strip():
-        return ""
-    return "\r\n" if "\r\n" in text else "\n"

@@ -3,6 +3,7 @@
 import asyncio
 import secrets
 from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import dataclass
 from http import HTTPStatus
 from typing import Literal
@@ -18,8 +19,10 @@ from ...gateway.errors import UserError
 from ...gateway.headers import TOKEN_HEADER
 from ...gateway.routing import PROVIDERS
 from ...gateway.stores.storage import open_storage
+from ...gateway.team.roster_stores import roster_stores
+from ...gateway.team.unmatched import unmatched_budgets
 from ...gateway.upstream import Upstream, cause_of
-from ...pipeline.ledger.store import Batch
+from ...pipeline.ledger.store import Batch, StoreError
 from ...pipeline.tokens import count_tokens
 from ..remote import Remote
 from .rehearsal import ANSWER, rehearsal
@@ -55,6 +58,17 @@ def check_store(config: Config) -> Check:
     if found != fact:
         return Check("store", "failed", "what was written did not come back", fix)
     return Check("store", "ok", f"wrote to it and read back, in {config.home.state}")
+
+
+def check_budgets(config: Config) -> list[Check]:
+    settings = config.settings
+    try:
+        with closing(roster_stores(config.home, settings)[0]) as store:
+            problems = list(unmatched_budgets(settings, store.read().tokens(settings)))
+    except (StoreError, UserError) as error:
+        return [Check("budgets", "not checked", f"the users cannot be read: {error}")]
+    failures = [failure("budgets", UserError(problem), "") for problem in problems]
+    return failures or [Check("budgets", "ok", "each belongs to a user")]
 
 
 def check_tokenizer() -> Check:

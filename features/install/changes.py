@@ -30,14 +30,14 @@ def chosen_shells(names: Collection[str] = ()) -> list[Shell]:
 def to_install(shells: Sequence[Shell]) -> list[Change]:
     """One for each profile, needed or not."""
     changes = [
-        Profile.read(path).with_block(shell.functions(sys.executable), shell.takes_crlf)
+        Profile.read(path).with_block(shell, sys.executable)
         for shell, path in _each_once(shells, lambda shell: shell.profiles())
     ]
     return _checked(changes)
 
 
 def to_uninstall(shells: Sequence[Shell]) -> list[Change]:
-    return _checked([profile.without_block() for _, profile in installed(shells)])
+    return _checked([profile.without_block(shell) for shell, profile in installed(shells)])
 
 
 def installed(shells: Sequence[Shell]) -> Iterator[tuple[Shell, Profile]]:
@@ -52,7 +52,7 @@ def installed(shells: Sequence[Shell]) -> Iterator[tuple[Shell, Profile]]:
 
 def own_definitions(profile: Profile) -> list[str]:
     """The clients for which the profile itself seems to have an alias or function that wins."""
-    text = profile.without_block().text or ""
+    text = profile.outside_block
     found = () if RUNNER in text else _OWN_DEFINITION.finditer(text)
     return sorted({match[1] or match[2] or match[3] for match in found})
 
@@ -83,5 +83,5 @@ def _each_once(
 def _checked(changes: list[Change]) -> list[Change]:
     for change in changes:
         if change.is_needed:
-            change.check()
+            change.profile.check_writable()
     return changes

@@ -1,124 +1,122 @@
 """Add thinwire's one marked block to a shell's profile, and take it out again.
 
-The block says all that is needed to undo it, so nothing is kept elsewhere. A file is changed in
-place, which keeps its links, its owner and its permissions.
+The block says all that is needed to undo it, so nothing is kept elsewhere.
 """
 
-import codecs
-import os
 import re
-import stat
 from dataclasses import dataclass
-from pathlib import Path
 
+from ...gateway.config.files import UserFile
 from ...gateway.errors import UserError
+from .shells import Shell
 
 _OPENING, _CLOSING = "# >>> thinwire >>>", "# <<< thinwire <<<"
 _PURPOSE = "# Sends coding clients through thinwire. `thinwire uninstall` removes this {}.\n"
-_MARKER = re.compile(rf"^\ufeff?[ \t]*({_OPENING}|{_CLOSING})[ \t]*\r?$\n?", re.M)
-_MAX_BYTES = 16 << 20
+_MARKER = re.compile(rf"^[ \t]*({_OPENING}|{_CLOSING})[ \t]*\r?$\n?", re.M)
+_ANY_PYTHON = "ANY_PYTHON"
 
 
-@dataclass(frozen=True, slots=True)
-class Profile:
-    path: Path
-    text: str | None  # None where there is no such file
-
-    @classmethod
-    def read(cls, path: Path) -> "Profile":
-        try:
-            if not os.path.lexists(path):
-                return cls(path, None)
-            if not path.is_file():
-                kind = "a link that leads to no file" if path.is_symlink() else "not a file"
-                raise UserError(f"{path} is {kind}")
-            if path.stat().st_size > _MAX_BYTES:
-                raise UserError(f"{path} is larger than {_MAX_BYTES >> 20} MB")
-            data = path.read_bytes()
-        except OSError as error:
-            raise UserError(f"cannot read {path}: {error.strerror}") from error
-        if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            raise UserError(f"{path} is in UTF-16; save it as UTF-8")
-        return cls(path, data.decode(errors="surrogateescape"))
-
+class Profile(UserFile):
     @property
     def block(self) -> str | None:
-        span = self._span()
-        return None if span is None else (self.text or "")[span[0] : span[1]]
+        return self._parts()[1] or None
 
-    def with_block(self, functions: str, takes_crlf: bool) -> "Change":
-        """An earlier block is replaced where it stands."""
-        text, span = self.text or "", self._span()
-        is_ours = self.text is None or self._made_the_file
-        block = marked(functions, is_ours)
+    @property
+    def outside_block(self) -> str:
+        before, _, after = self._parts()
+        return before + after
+
+    def with_block(self, shell: Shell, python: str) -> "Change":
+        """An earlier block is renewed where it stands, around the lines that the user added."""
+        if self.is_utf16 and not shell.takes_crlf:
+            raise UserError(f"{self.path} is in UTF-16, which {shell.name} cannot read")
+        before, old, after = self._parts()
         # In other shells, a carriage return would become part of each command.
-        newline = "\r\n" if takes_crlf and "\r\n" in text else "\n"
-        block = block.replace("\n", newline)
-        if span:
-            return Change(self, text[: span[0]] + block + text[span[1] :], block)
-        return Change(self, text + newline + block if text else block, block)
+        newline = "\r\n" if shell.takes_crlf and "\r\n" in (self.text or "") else "\n"
+        commands = shell.functions(python)
+        block = marked(commands, self.text is None or self._made_the_file).replace("\n", newline)
+        if not old:
+            return Change(self, before + newline + block if before else block, commands)
+        lines, own = _lines(old), self._own_lines(shell)
+        if len(own) < len(_lines(block)):
+            kept = self._users_lines(shell)
+            return Change(self, before + block + kept + after, commands, kept)
+        for index, line in zip(own, _lines(block), strict=True):
+            lines[index] = line
+        return Change(self, before + "".join(lines) + after, commands)
 
-    def without_block(self) -> "Change":
-        if (span := self._span()) is None or self.text is None:
-            return Change(self, self.text, "")
-        before, after = self.text[: span[0]], self.text[span[1] :]
-        block = self.text[span[0] : span[1]]
+    def without_block(self, shell: Shell) -> "Change":
+        before, block, after = self._parts()
+        lines, kept = _lines(block), self._users_lines(shell)
+        own = (lines[index].rstrip("\r\n") for index in self._own_lines(shell))
+        commands = "".join(f"{line}\n" for line in own if not line.lstrip().startswith("#"))
+        after = kept + after
         shorter = before.removesuffix("\r\n" if block.endswith("\r\n") else "\n")
         if not after or shorter.endswith("\n"):  # or the user's later lines would join an earlier
             before = shorter
         is_gone = self._made_the_file and not before + after and not self.path.is_symlink()
-        return Change(self, None if is_gone else before + after, block)
+        return Change(self, None if is_gone else before + after, commands, kept)
 
     @property
     def _made_the_file(self) -> bool:
         return _PURPOSE.format("file").strip() in (self.block or "")
 
-    def _span(self) -> tuple[int, int] | None:
-        markers = list(_MARKER.finditer(self.text or ""))
+    def _written(self, shell: Shell) -> list[str]:
+        return marked(shell.functions(_ANY_PYTHON), self._made_the_file).splitlines()
+
+    def _own_lines(self, shell: Shell) -> list[int]:
+        """The indices of the block's lines that thinwire wrote, for whichever Python."""
+        lines, found = [line.strip() for line in _lines(self.block or "")], [-1]
+        for written in self._written(shell):
+            pattern = re.sub(f"'?{_ANY_PYTHON}'?", ".+", re.escape(written.strip()))
+            later = range(found[-1] + 1, len(lines))
+            found += [index for index in later if re.fullmatch(pattern, lines[index])][:1]
+        return found[1:]
+
+    def _users_lines(self, shell: Shell) -> str:
+        """The block's other lines, as they can stand without it.
+
+        If any is a part of thinwire's commands, they become comments: alone they could be a
+        syntax error, or start a client in every new shell.
+        """
+        lines, own = _lines(self.block or ""), self._own_lines(shell)
+        others = {n: line for n, line in enumerate(lines) if n not in own}
+        code = [n for n, line in others.items() if line.strip()[:1] not in ("", "#")]
+        is_intact = len(own) == len(self._written(shell))
+        # The first two of its lines and the last are comments.
+        if not is_intact or any(own[2] < n < own[-2] for n in code):
+            others |= {n: f"# {others[n]}" for n in code}
+        kept = "".join(others.values())
+        return kept if kept.strip() else ""
+
+    def _parts(self) -> tuple[str, str, str]:
+        """What stands before the block, the block, and what stands after it."""
+        text = self.text or ""
+        markers = list(_MARKER.finditer(text))
         if not markers:
-            return None
+            return text, "", ""
         if [marker[1] for marker in markers] != [_OPENING, _CLOSING]:
             raise UserError(
                 f'{self.path} should have one line "{_OPENING}" and then one "{_CLOSING}".'
                 " Remove thinwire's lines from it by hand"
             )
-        return markers[0].start(1), markers[1].end()
+        start, end = markers[0].start(1), markers[1].end()
+        return text[:start], text[start:end], text[end:]
 
 
 @dataclass(frozen=True, slots=True)
 class Change:
     profile: Profile
     text: str | None  # None deletes the file
-    block: str  # that is added or removed
+    commands: str  # that are added or removed
+    kept: str = ""  # the user's lines that move out of the block
 
     @property
     def is_needed(self) -> bool:
         return self.text != self.profile.text
 
-    @property
-    def commands(self) -> str:
-        """The block without its markers and its comment."""
-        return "".join(f"{line}\n" for line in self.block.splitlines()[2:-1])
-
-    def check(self) -> None:
-        """A file marked read-only is meant to stay as it is, even where root could write it."""
-        path = self.profile.path
-        nearest = next(place for place in (path, *path.parents) if os.path.lexists(place))
-        if not (os.access(nearest, os.W_OK) and nearest.stat().st_mode & stat.S_IWUSR):
-            raise UserError(f"{nearest} is read-only")
-
     def apply(self) -> None:
-        path = self.profile.path
-        if Profile.read(path) != self.profile:
-            raise UserError(f"{path} has changed in the meantime; run this again")
-        try:
-            try:
-                _write(path, self.text)
-            except OSError:  # such as a full disk: half a block would break every new shell
-                _write(path, self.profile.text)
-                raise
-        except OSError as error:
-            raise UserError(f"cannot write {path}: {error.strerror}") from error
+        self.profile.save(self.text)
 
 
 def marked(functions: str, is_whole_file: bool = False) -> str:
@@ -126,12 +124,5 @@ def marked(functions: str, is_whole_file: bool = False) -> str:
     return f"{_OPENING}\n{purpose}{functions}{_CLOSING}\n"
 
 
-def _write(path: Path, text: str | None) -> None:
-    """Writes over the old bytes before it shortens the file, so the file is never empty."""
-    if text is None:
-        path.unlink(missing_ok=True)
-        return
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("r+b" if path.exists() else "wb") as file:
-        file.write(text.encode(errors="surrogateescape"))
-        file.truncate()
+def _lines(text: str) -> list[str]:
+    return re.findall(r"[^\n]*\n|[^\n]+", text)

@@ -12,8 +12,10 @@ from typing import get_origin
 from pydantic import ValidationError
 
 from ..errors import UserError
+from .files import decoded
 from .home import Home
 from .settings import Settings
+from .statements import statements_of
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,7 +30,9 @@ def load_config(
 ) -> Config:
     """A flag that is None was not given."""
     home = Home.find(environment)
-    found = {name: (value, str(home.config)) for name, value in _read(home.config).items()}
+    document = read_config(home.config)
+    _check_places(document, home.config)
+    found = {name: (value, str(home.config)) for name, value in document.items()}
     for name in Settings.model_fields:
         variable = f"THINWIRE_{name.upper()}"
         if text := environment.get(variable):
@@ -57,9 +61,7 @@ def _from_variable(name: str, variable: str, text: str) -> object:
 def read_config_text(path: Path) -> str:
     """Empty where there is no such file."""
     try:
-        data = path.read_bytes()
-        # Windows editors and PowerShell write a byte-order mark, and sometimes UTF-16.
-        return data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+        return decoded(path.read_bytes())[1]
     except (FileNotFoundError, NotADirectoryError):
         return ""
     except OSError as error:
@@ -68,11 +70,33 @@ def read_config_text(path: Path) -> str:
         raise UserError(f"cannot read {path}: it is not UTF-8 text") from error
 
 
-def _read(path: Path) -> dict[str, object]:
+def read_config(path: Path) -> dict[str, object]:
+    """Parsed, and not checked."""
     try:
         return tomllib.loads(read_config_text(path))
     except tomllib.TOMLDecodeError as error:
         raise UserError(f"{path} is not valid TOML: {error}") from error
+
+
+def _check_places(document: Mapping[str, object], path: Path) -> None:
+    """A line below a table's header belongs to that table, where it could pass for a name."""
+    if not any(map(_holds_a_setting, document.values())):
+        return
+    problems = []
+    for _, table, key in statements_of(read_config_text(path)):
+        is_levers_record = table[:1] == ("levers",) and table[3:] in (("settings",), ("replaced",))
+        if table and key and key[0] in Settings.model_fields and not is_levers_record:
+            problems.append(
+                f'the setting "{key[0]}" in {path} is inside the table [{".".join(table)}].'
+                " Move it to the top of the file, above the first table."
+            )
+    if problems:
+        raise UserError("\n".join(problems))
+
+
+def _holds_a_setting(value: object) -> bool:
+    members = value.items() if isinstance(value, dict) else ()
+    return any(key in Settings.model_fields or _holds_a_setting(member) for key, member in members)
 
 
 def _explain(error: ValidationError, sources: Mapping[str, str]) -> str:

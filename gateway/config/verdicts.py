@@ -8,7 +8,8 @@ from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from ...pipeline.rules import Findings, FindingsByModel, Rule
 from ..errors import UserError
-from .home import Home, make_private_folder
+from .files import write_whole
+from .home import Home
 
 
 class Verdict(BaseModel, frozen=True):
@@ -45,10 +46,7 @@ def save_verdicts(home: Home, host: str, model: str, verdicts: Iterable[Verdict]
         return
     stored.setdefault(host, {}).setdefault(model, {}).update(decided)
     try:
-        make_private_folder(path.parent)
-        draft = path.with_suffix(".new")
-        draft.write_bytes(_FILE.dump_json(stored, indent=2, exclude_none=True) + b"\n")
-        draft.replace(path)
+        write_whole(path, _FILE.dump_json(stored, indent=2, exclude_none=True) + b"\n")
     except OSError as error:
         raise UserError(f"cannot write {path}: {error.strerror}") from error
 

@@ -1,9 +1,8 @@
 """Editing the user's config file."""
 
-import sys
-
 import pytest
 
+from tests.support.gateway import thinwire
 from thinwire.features.audit.levers import find_lever
 from thinwire.features.audit.saved_levers import ConfigEdit
 from thinwire.gateway.config.saved_lever import SavedLever
@@ -20,6 +19,8 @@ CONFIGS = {
     "scattered": '[levers.claude.a]\n\n[aliases]\nq = "gpt-5.5"\n\n[levers.claude.b]\n',
     "inline": 'levers = {claude = {own = {args = ["--bare"]}}}\n',
     "dotted": 'levers.claude.own.args = ["--bare"]\nmode = "max"\n',
+    "declared": '[levers]\n\n[levers.claude]\nown = {args = ["--bare"]}\n',
+    "no last newline": 'levers.claude.own.args = ["--bare"]',
     "windows": '# mine\r\nmode = "max"\r\n',
 }
 
@@ -39,7 +40,7 @@ def test_a_lever_is_saved_and_undone_and_the_rest_stays(home, text):
 
     ConfigEdit.of(home.config, {KEY: None}).save()
     assert load_config().settings == before
-    assert home.config.read_text().split() == text.split()
+    assert home.config.read_bytes() == text.encode()
 
 
 def own(*names):
@@ -82,16 +83,69 @@ def test_a_change_made_meanwhile_is_not_overwritten(home):
     assert home.config.read_text() == 'mode = "max"\n'
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="links need a privilege")
-def test_a_linked_config_stays_a_link_and_private(home, tmp_path):
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-8"])
+def test_the_encoding_and_the_line_endings_stay(home, encoding):
     home.create()
-    (real := tmp_path / "dotfiles.toml").write_text('mode = "max"\n', encoding="utf-16")
-    home.config.symlink_to(real)
+    home.config.write_bytes(saved := '\ufeff# Zoë\r\nmode = "max"\r\n'.encode(encoding))
 
     ConfigEdit.of(home.config, {KEY: LEVER}).save()
 
-    assert home.config.is_symlink() and real.stat().st_mode & 0o077 == 0
-    assert (load_config().settings.mode, load_config().settings.levers["claude"]) == (
-        "max",
-        {KEY[1]: LEVER},
-    )
+    text = home.config.read_bytes().decode(encoding)
+    assert text.startswith("\ufeff# Zoë") and text.count("\n") == text.count("\r\n") == 3
+    assert load_config().settings.levers["claude"] == {KEY[1]: LEVER}
+    ConfigEdit.of(home.config, {KEY: None}).save()
+    assert home.config.read_bytes() == saved
+
+
+def test_a_setting_added_at_the_end_afterwards_is_a_setting(home):
+    home.create()
+    ConfigEdit.of(home.config, {KEY: LEVER} | own("keep-warm")).save()
+    home.config.write_text(f"{home.config.read_text()}budget_usd_per_day = 3\n")
+
+    assert load_config().settings.budget_usd_per_day == 3
+
+
+AS_TABLES = """\
+mode = "max"  # tune chose it
+prot = 1
+
+# about terse
+[levers.claude.terse]  # on its header
+args = [
+  "--a#b",  # in its list
+]
+# between its keys
+saved_by = "tune"
+
+[levers.thinwire."mode:max"]
+settings = {mode = "max"}
+saved_by = "tune"
+holdout = 5
+
+# my aliases
+[aliases]
+q = "gpt-5.5"
+"""
+LEFT = """\
+# tune chose it
+prot = 1
+
+# about terse
+# on its header
+# in its list
+# between its keys
+holdout = 5
+
+# my aliases
+[aliases]
+q = "gpt-5.5"
+"""
+
+
+async def test_undo_takes_only_its_own_lines_out_of_tables_and_despite_bad_settings(home):
+    home.create()
+    home.config.write_text(AS_TABLES)
+
+    done = await thinwire("tune", "--undo", "--yes")
+
+    assert (done.status, home.config.read_text()) == (0, LEFT)

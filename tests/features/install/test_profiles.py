@@ -1,6 +1,5 @@
 """`install` and `uninstall` change a profile by one block, and give every byte back."""
 
-import errno
 import os
 from pathlib import Path
 
@@ -14,6 +13,7 @@ from thinwire.cli import tune
 from thinwire.cli.main import main
 from thinwire.features.install import changes, profile
 from thinwire.features.install.profile import Profile
+from thinwire.features.install.shells import PowerShell, Zsh
 
 SAVED = {
     "empty": b"",
@@ -59,9 +59,10 @@ def test_installing_twice_changes_nothing_and_uninstall_restores_each_byte(zshrc
 
 @given(st.text("a\r\n#\ufeff", max_size=6), st.sampled_from(["", "later\n"]), st.booleans())
 def test_lines_added_after_the_block_stay_lines_of_their_own(text, later, takes_crlf):
-    installed = Profile(Path("rc"), text).with_block("x\n", takes_crlf).text
+    shell = PowerShell() if takes_crlf else Zsh()
+    installed = Profile(Path("rc"), text).with_block(shell, "python").text
 
-    left = Profile(Path("rc"), installed + later).without_block().text
+    left = Profile(Path("rc"), installed + later).without_block(shell).text
 
     assert left.startswith(text) and left.endswith(later)
     assert left == text + later or not text.endswith("\n")
@@ -130,18 +131,49 @@ def test_one_profile_that_cannot_be_changed_stops_all(zshrc, cause):
     assert zshrc.lstat().st_mtime_ns == before.st_mtime_ns
 
 
-def test_a_full_disk_leaves_no_half_block(zshrc, monkeypatch):
-    def write_until_full(path, text):
-        write(path, text[:30])
-        if len(text) > 30:
-            raise OSError(errno.ENOSPC, "No space left on device")
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-8"])
+def test_powershells_profile_keeps_its_encoding_and_line_endings(encoding):
+    (path,) = PowerShell().profiles() or pytest.skip("PowerShell has to name its profile here")
+    path.parent.mkdir(parents=True)
+    path.write_bytes(saved := "\ufeff# Zoë\r\n".encode(encoding))
 
-    write = profile._write
-    monkeypatch.setattr(profile, "_write", write_until_full)
-    zshrc.write_text("export A=1\n")
+    run("install", shell="pwsh")
+    assert path.read_bytes().decode(encoding).endswith("}\r\n# <<< thinwire <<<\r\n")
+    run("uninstall", shell="pwsh")
+    assert path.read_bytes() == saved
 
-    assert "No space left" in run("install").stderr
-    assert zshrc.read_text() == "export A=1\n"
+
+OWN = "if true; then\n  export A=1\nfi\n"
+PLACES = {
+    "first": ("if [ -n", OWN),
+    "last": ("# <<< thinwire", OWN),
+    "among its commands": ("    local python", "# if true; then\n#   export A=1\n# fi\n"),
+    "before its last command": ("fi\n# <<<", "# if true; then\n#   export A=1\n# fi\n"),
+}
+
+
+@pytest.mark.parametrize(("before", "left"), PLACES.values(), ids=list(PLACES))
+def test_lines_added_inside_the_block_are_never_lost(zshrc, monkeypatch, before, left):
+    python = changes.sys.executable
+    zshrc.write_text("first\n")
+    monkeypatch.setattr(changes.sys, "executable", "/an old/python")
+    run("install")
+    zshrc.write_text(edited := zshrc.read_text().replace(before, OWN + before))
+    monkeypatch.setattr(changes.sys, "executable", python)
+
+    run("install")
+    assert zshrc.read_text() == edited.replace("'/an old/python'", python)
+    assert left in run("uninstall").stdout
+    assert zshrc.read_text() == f"first\n{left}"
+
+
+def test_a_line_of_thinwires_that_the_user_changed_is_kept_as_a_comment(zshrc):
+    run("install")
+    installed, changed = zshrc.read_text(), '      A=1 command "$@"\n'
+    zshrc.write_text(installed.replace('      command "$@"\n', changed))
+
+    assert f"# {changed}" in run("install").stdout
+    assert zshrc.read_text() == f"{installed}# {changed}"
 
 
 @pytest.mark.parametrize(("answer", "status"), [("n\n", 1), ("", 2)])

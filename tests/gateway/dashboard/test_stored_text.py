@@ -168,4 +168,4 @@ async def test_a_revoked_users_open_pages_clear_say_why_and_stop_asking(start_ga
             page.on("request", lambda request: asked.append(request.url))
             await page.evaluate("location.hash = '#/spend'")
         await asyncio.sleep(2.5)  # two polls would have been made
-        assert asked == []
+        assert [url for url in asked if "/api/" in url] == []

@@ -42,15 +42,17 @@ async def test_tokens_and_budgets_change_and_a_bad_file_changes_nothing(provider
         return [await status_of(f"{url}/v1/models", token) for token in ("anns", "bos")]
 
     home.create()
-    home.config.write_text('[users]\nann = "anns"')
+    home.config.write_text('[users]\nann = "anns"\n[budgets]\nAnn = 1')
     async with started(provider, stderr=asyncio.subprocess.PIPE) as process:
         url = (await logged("listening"))[-1]["url"]
+        assert 'Did you mean "ann"?' in (await logged("matches no user"))[-1]["event"]
         assert await statuses() == [200, 401]
 
-        home.config.write_text('mode = "max"\n[users]\nbo = "bos"\n[budgets]\nbo = 0')
+        home.config.write_text('mode = "max"\n[users]\nbo = "bos"\n[budgets]\nbo = 0\nann = 1')
         *others, last = await reload()
         assert last["changed"] == ["users", "budgets"]
         assert [line["settings"] for line in others if "restart" in line["event"]] == [["mode"]]
+        assert '"ann"' in (await logged("matches no user"))[-1]["event"]
         assert await statuses() == [401, 200]
         async with aiohttp.request(
             "POST", f"{url}/t/bos/v1/messages", data=Conversation().body()
