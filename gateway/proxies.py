@@ -1,31 +1,35 @@
-"""Which proxy the environment names for a URL. aiohttp's own look-up would read .netrc too."""
+"""Which proxy a URL is reached through. aiohttp's own look-up would read .netrc too."""
 
 from contextlib import suppress
 from ipaddress import ip_address, ip_network
-from urllib.request import getproxies_environment
+from urllib.request import getproxies, proxy_bypass
 
 from yarl import URL
 
 from .access import Refusal, is_loopback
+from .network import Network, proxy_url
 
 
 class Proxies:
-    def __init__(self) -> None:
-        self._named = getproxies_environment()
+    def __init__(self, network: Network) -> None:
+        self._named = dict(network.proxies)
         self._exempt = self._named.pop("no", "").lower().replace(",", " ").split()
+        self._is_systems = network.follows_system_proxy and not self._named
+        if self._is_systems:
+            self._named = getproxies()
 
     def for_url(self, url: URL) -> URL | None:
-        kind = url.scheme if url.scheme in self._named else "all"
+        kind, host = url.scheme if url.scheme in self._named else "all", url.host or ""
         if kind not in self._named or any(_covers(entry, url) for entry in self._exempt):
             return None
         # That is a server on this machine, and a proxy elsewhere would get its key in the clear.
-        if url.scheme == "http" and is_loopback(url.host or ""):
+        if url.scheme == "http" and is_loopback(host):
             return None
-        named = self._named[kind]
+        if self._is_systems and proxy_bypass(host):
+            return None
         with suppress(ValueError):
-            proxy = URL(named if "://" in named else f"http://{named}")
-            if proxy.scheme in ("http", "https") and proxy.host:
-                return proxy
+            if proxy := proxy_url(self._named[kind]):
+                return URL(proxy)
         raise Refusal(502, f"{kind.upper()}_PROXY is not the URL of an http:// or https:// proxy")
 
 

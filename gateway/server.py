@@ -22,6 +22,7 @@ from .dashboard.door import door
 from .dashboard.routes import HEALTH, READY, OwnRoutes, is_own
 from .errors import UserError
 from .keeper import Keeper
+from .network import Network
 from .recording.capture import Capture
 from .recording.log import Logger, make_logger, take_over_logging
 from .recording.recorder import Recorder
@@ -74,11 +75,13 @@ async def running(
     make_engine: MakeEngine = Engine,
     listener: socket.socket | None = None,
     stored_users: bool = False,
+    network: Network | None = None,
 ) -> AsyncIterator[Gateway]:
     """A gateway that is listening, on `listener` if the caller has bound one.
 
     `project` names its folder of recall files. With `stored_users` it follows `thinwire users`,
-    which a gateway for one run must not: that one admits only its own client.
+    which a gateway for one run must not: that one admits only its own client. `network` is that
+    client's way to its provider.
     """
     logger, gate = logger or make_logger(), Gate(settings)
     async with AsyncExitStack() as stack:
@@ -95,7 +98,8 @@ async def running(
         options = settings.options(folder)
         engine = assemble(options, settings.prices(), storage.ledger, make_engine, home)
         budgets = Budgets(settings, storage.traces, recorder)
-        relay = await stack.enter_async_context(_relay(gate, engine, storage, recorder, budgets))
+        relaying = _relay(gate, engine, storage, recorder, budgets, network)
+        relay = await stack.enter_async_context(relaying)
         own = OwnRoutes(settings, storage, recorder, home)
         app = _application(gate, relay, own, logger)
         url = await stack.enter_async_context(listening(app, settings, logger, listener))
@@ -127,7 +131,12 @@ async def _recording(
 
 @asynccontextmanager
 async def _relay(
-    gate: Gate, engine: Engine, storage: Storage, recorder: Recorder, budgets: Budgets
+    gate: Gate,
+    engine: Engine,
+    storage: Storage,
+    recorder: Recorder,
+    budgets: Budgets,
+    network: Network | None,
 ) -> AsyncIterator[Relay]:
     settings, worker = gate.settings, Worker(recorder.let_catch_up)
     clock = Clock()
@@ -137,7 +146,7 @@ async def _relay(
     observers.append(SourcesObserver(engine.ledger).observe)
     if settings.capture:
         observers.append(Capture(settings.capture).write)
-    upstream = Upstream(settings)
+    upstream = Upstream(settings, network)
     keeper = None
     if settings.keep_warm:
         keeper = Keeper(engine, worker, upstream, recorder, clock, budgets, gate.admits)

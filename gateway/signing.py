@@ -6,6 +6,7 @@ it. Whoever gets a new one acts as that user. So it takes all of these:
 - The user has asked for it, by `exec` or by the setting `sign_bedrock`.
 - The caller has shown the gateway's own token. A team member's is not enough.
 - The request came signed for Bedrock, and goes to Bedrock (`bedrock_hosts`).
+- The client signed with the same credentials, so that nobody acts as someone else by mistake.
 """
 
 import asyncio
@@ -29,6 +30,11 @@ if TYPE_CHECKING:
 BODY_HASH = "x-amz-content-sha256"
 _SIGNATURE = ("authorization", "x-amz-date", "x-amz-security-token")
 _ADVICE = "Sign in to AWS as you would for the AWS CLI, where the gateway runs, and try again."
+_OTHER_KEY = (
+    "the request was signed with another AWS key than the one that thinwire finds, so it was not"
+    " sent. Export the program's keys where thinwire runs, use thinwire.wrap, or turn off"
+    " sign_bedrock."
+)
 
 
 def without_signature(headers: Mapping[str, str]) -> CIMultiDict[str]:
@@ -39,7 +45,8 @@ def without_signature(headers: Mapping[str, str]) -> CIMultiDict[str]:
 class Signer:
     """Holds botocore's credentials, in memory only. botocore is loaded at the first request."""
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, shares_login: bool = False) -> None:
+        """With `shares_login`, the client is known to find its credentials as botocore does."""
         if not settings.token:
             raise UserError(
                 "sign_bedrock needs a token: without one, every program on this machine could use"
@@ -48,12 +55,13 @@ class Signer:
         if find_spec("botocore") is None:
             raise UserError("sign_bedrock needs botocore: pip install 'thinwire[bedrock]'")
         self._credentials: Credentials | None = None
+        self._shares_login = shares_login
         self._lock = threading.Lock()
 
     async def sign(
         self, method: str, url: URL, headers: CIMultiDict[str], body: bytes, client: Scope
-    ) -> tuple[CIMultiDict[str], bool]:
-        """The headers to send, and whether they are plainly another identity's than the client's.
+    ) -> CIMultiDict[str]:
+        """The headers to send. Raises `Refusal`.
 
         It runs on a thread, since finding credentials can mean a request or a program.
         """
@@ -65,11 +73,11 @@ class Signer:
 
     def _sign(
         self, method: str, url: URL, headers: CIMultiDict[str], body: bytes, client: Scope
-    ) -> tuple[CIMultiDict[str], bool]:
+    ) -> CIMultiDict[str]:
         from botocore.auth import SigV4Auth
         from botocore.awsrequest import AWSRequest
 
-        credentials, signed = self._current(), without_signature(headers)
+        credentials, signed = self._matching(client, headers), without_signature(headers)
         if BODY_HASH in headers:
             signed[BODY_HASH] = hashlib.sha256(body).hexdigest()
         request = AWSRequest(method, str(url), data=body)
@@ -83,9 +91,17 @@ class Signer:
         signed.update(
             {name: request.headers[name] for name in _SIGNATURE if name in request.headers}
         )
-        # Two programs with one login get different temporary keys.
-        are_temporary = credentials.token and "x-amz-security-token" in headers
-        return signed, credentials.access_key != client.key_id and not are_temporary
+        return signed
+
+    def _matching(self, client: Scope, headers: Mapping[str, str]) -> "ReadOnlyCredentials":
+        # Two processes with one login get different temporary keys.
+        may_differ = self._shares_login and "x-amz-security-token" in headers
+        for _ in range(2):  # the user may have changed keys since they were read
+            found = self._current()
+            if found.access_key == client.key_id or (may_differ and found.token):
+                return found
+            self.forget()
+        raise Refusal(403, _OTHER_KEY)
 
     def _current(self) -> "ReadOnlyCredentials":
         from botocore.session import Session

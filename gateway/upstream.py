@@ -1,8 +1,10 @@
 """The client side of the relay, with every aiohttp default that would alter traffic turned off."""
 
+import asyncio
 import os
 import ssl
-from pathlib import Path
+from dataclasses import replace
+from urllib.request import getproxies_environment
 
 import aiohttp
 from multidict import CIMultiDict
@@ -12,6 +14,7 @@ from .access import Refusal
 from .aiohttp_internals import WholeBody, keep_header_bytes, never_retry
 from .config.settings import Settings
 from .errors import UserError
+from .network import Network
 from .proxies import Proxies
 from .signing import Signer
 
@@ -19,64 +22,124 @@ MAX_HEADER_BYTES = 64 << 10
 _CONNECT_SECONDS = 30
 _READ_BUFFER = 64 << 10  # what waits here for a client that has stopped reading
 _NEVER_ADDED = ("Accept", "Accept-Encoding", "User-Agent", "Content-Type")
+_ONLY_READ = ("GET", "HEAD", "OPTIONS")
+
+Caller = asyncio.Future[None]  # the task that serves a client's connection, and ends with it
 
 
 class Upstream:
-    """Sends requests to providers, over connections that it keeps open."""
+    """Sends requests to providers, as `network` says, or else as this process's variables do.
 
-    def __init__(self, settings: Settings) -> None:
+    Each connection of a client has its own connections to providers, which close with it. So a
+    request meets a stale connection only where it would have met one without a gateway.
+    """
+
+    def __init__(self, settings: Settings, network: Network | None = None) -> None:
         keep_header_bytes()
-        self.signer = Signer(settings) if settings.sign_bedrock else None
-        self._proxies = Proxies()
-        trust = _trusting(settings.ca_file) if settings.ca_file else True
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, ssl=trust),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            auto_decompress=False,
-            skip_auto_headers=_NEVER_ADDED,
-            timeout=aiohttp.ClientTimeout(total=None, connect=_CONNECT_SECONDS),
-            read_bufsize=_READ_BUFFER,
-            max_line_size=MAX_HEADER_BYTES,
-            max_field_size=MAX_HEADER_BYTES,
-        )
-        never_retry(self._session)
+        network = network or Network(getproxies_environment())
+        self.signer = Signer(settings, network.shares_aws_login) if settings.sign_bedrock else None
+        self._proxies = Proxies(network)
+        self._sessions: dict[Caller | None, aiohttp.ClientSession] = {}
+        self._closing: set[asyncio.Task[None]] = set()
+        self._network = network
+        self._tls: ssl.SSLContext | None = None
+        if settings.ca_file:
+            authorities = (*network.authorities, str(settings.ca_file))
+            self._network = replace(network, authorities=authorities)
+            try:
+                self._tls = self._network.tls_context()
+            except UserError as error:
+                raise UserError(f"bad setting ca_file: {error}") from None
 
     async def send(
-        self, method: str, url: URL, headers: CIMultiDict[str], body: bytes
+        self,
+        method: str,
+        url: URL,
+        headers: CIMultiDict[str],
+        body: bytes,
+        caller: Caller | None = None,
     ) -> aiohttp.ClientResponse:
         """Returns once the headers are in. Closing the response closes the request."""
         proxy = self._proxies.for_url(url)
-        try:
-            return await self._session.request(
-                method,
-                url,
-                headers=headers,
-                data=WholeBody(body) if body else None,
-                allow_redirects=False,
-                proxy=proxy,
-            )
-        except (aiohttp.ClientError, TimeoutError) as error:
-            way = f" through the proxy {proxy.origin()}" if proxy else ""
-            raise Refusal(502, f"no answer from {url.origin()}{way}: {cause_of(error)}") from error
+        is_secure = url.scheme == "https" or (proxy is not None and proxy.scheme == "https")
+        # A client would ask again by itself if its kept connection died, but not after a 502.
+        may_repeat = method in _ONLY_READ and caller in self._sessions
+        while True:
+            try:
+                tls = await self._tls_context() if is_secure else None
+                return await self._session(caller).request(
+                    method,
+                    url,
+                    headers=headers,
+                    data=WholeBody(body) if body else None,
+                    allow_redirects=False,
+                    proxy=proxy,
+                    ssl=tls or True,
+                )
+            except (aiohttp.ClientError, TimeoutError, UserError) as error:
+                if self._network.certificate:
+                    self._tls = None  # it may have been renewed since it was read
+                if not (may_repeat and _was_hung_up_on(error)):
+                    way = f" through the proxy {proxy.origin()}" if proxy else ""
+                    problem = f"no answer from {url.origin()}{way}: {cause_of(error)}"
+                    raise Refusal(502, problem) from error
+                may_repeat = False
 
     async def close(self) -> None:
-        await self._session.close()
+        for caller in list(self._sessions):
+            self._let_go(caller)
+        await asyncio.gather(*self._closing)
+
+    async def _tls_context(self) -> ssl.SSLContext:
+        """Made when it is first needed, since reading the authorities would slow every start."""
+        if self._tls is None:
+            made = await asyncio.to_thread(self._network.tls_context)
+            self._tls = self._tls or made
+        return self._tls
+
+    def _session(self, caller: Caller | None) -> aiohttp.ClientSession:
+        if caller not in self._sessions:
+            self._sessions[caller] = _plain_session()
+            if caller is not None:
+                caller.add_done_callback(self._let_go)
+        return self._sessions[caller]
+
+    def _let_go(self, caller: Caller | None) -> None:
+        if session := self._sessions.pop(caller, None):
+            closing = asyncio.create_task(session.close())
+            self._closing.add(closing)
+            closing.add_done_callback(self._closing.discard)
 
 
-def _trusting(ca_file: Path) -> ssl.SSLContext:
-    """The system's authorities, and those in the file."""
-    context = ssl.create_default_context()
-    context.set_alpn_protocols(["http/1.1"])
-    try:
-        context.load_verify_locations(ca_file)
-    except OSError as error:
-        cause = "it holds no PEM certificate" if isinstance(error, ssl.SSLError) else error.strerror
-        raise UserError(f"cannot use the ca_file {ca_file}: {cause}") from error
-    return context
+def _plain_session() -> aiohttp.ClientSession:
+    session = aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0),
+        cookie_jar=aiohttp.DummyCookieJar(),
+        auto_decompress=False,
+        skip_auto_headers=_NEVER_ADDED,
+        timeout=aiohttp.ClientTimeout(total=None, connect=_CONNECT_SECONDS),
+        read_bufsize=_READ_BUFFER,
+        max_line_size=MAX_HEADER_BYTES,
+        max_field_size=MAX_HEADER_BYTES,
+    )
+    never_retry(session)
+    return session
+
+
+def _was_hung_up_on(error: BaseException) -> bool:
+    is_lost = isinstance(
+        error,
+        aiohttp.ServerDisconnectedError
+        | aiohttp.ClientOSError
+        | aiohttp.ClientConnectionResetError,
+    )
+    return is_lost and not isinstance(error, aiohttp.ClientConnectorError)
 
 
 def cause_of(error: BaseException) -> str:
     """Our own words, since aiohttp's can quote a URL's query, and so a key."""
+    if isinstance(error, UserError):
+        return str(error)
     if isinstance(error, aiohttp.ClientConnectorCertificateError):
         why = getattr(error.certificate_error, "verify_message", error.certificate_error)
         return f"its certificate was not accepted ({why}); ca_file names a private authority"

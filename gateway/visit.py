@@ -31,8 +31,6 @@ from .team.budgets import Budgets
 from .upstream import Upstream
 from .worker import Worker
 
-_OTHER_KEY = "the client signed with another AWS key than the one that the gateway signs with"
-
 # Called on the recorder's thread after each turn, with the request as it came.
 Observer = Callable[[Trace, Request, Context], None]
 
@@ -117,13 +115,11 @@ class Visit:
     async def send(self, outgoing: CIMultiDict[str]) -> aiohttp.ClientResponse:
         """Sends what was prepared. Raises `Refusal`."""
         upstream, method = self._services.upstream, self.request.method
-        url, body = self.target.url, self.exchange.body
+        url, body, caller = self.target.url, self.exchange.body, self.request.task
         if not (upstream.signer and self.signed_for):
-            return await upstream.send(method, url, outgoing, body)
-        signed, is_other = await upstream.signer.sign(method, url, outgoing, body, self.signed_for)
-        if is_other:
-            self.trace.warnings.append(_OTHER_KEY)
-        reply = await upstream.send(method, url, signed, body)
+            return await upstream.send(method, url, outgoing, body, caller)
+        signed = await upstream.signer.sign(method, url, outgoing, body, self.signed_for)
+        reply = await upstream.send(method, url, signed, body, caller)
         if reply.status == HTTPStatus.FORBIDDEN:
             upstream.signer.forget()
         return reply

@@ -53,9 +53,14 @@ def claude_obstacle(variables: Variables, unfollowed: Iterable[tuple[str, Table]
 
 def program_endpoints(variables: Variables, config: Config) -> list[Endpoint]:
     """A program may choose its credentials in code, so only the user's word brings it in."""
-    is_asked = config.settings.sign_bedrock and not any(map(variables.get, _OTHER_HOSTS))
+    is_signing = config.settings.sign_bedrock
+    is_asked = is_signing and not any(map(variables.get, _OTHER_HOSTS))
     endpoints = (bedrock_endpoint(variables, key) for key in _PROGRAM_KEYS)
-    return [e for e in endpoints if e.own or (is_asked and e.default)]
+    return [
+        e
+        for e in endpoints
+        if (e.own and (is_signing or not e.is_signed)) or (is_asked and e.default)
+    ]
 
 
 def signed_route(endpoint: Endpoint, config: Config, number: int) -> Redirect | None:

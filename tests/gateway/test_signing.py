@@ -4,10 +4,12 @@ import asyncio
 import json
 import os
 import sys
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from subprocess import PIPE
 
 import pytest
+from multidict import CIMultiDict
+from yarl import URL
 
 from tests.support.bedrock import AWS, BOTO, CONVERSE, INVOKE, KEY_ID, ORDERS, SECRET, Bedrock
 from tests.support.desk import write
@@ -15,6 +17,8 @@ from tests.support.dialects import outputs_in
 from tests.support.gateway import THINWIRE, thinwire
 from tests.support.namespace import private_network
 from thinwire.gateway import signing
+from thinwire.gateway.access import Refusal
+from thinwire.gateway.bedrock_hosts import Scope
 from thinwire.gateway.config.settings import Settings
 from thinwire.gateway.errors import UserError
 
@@ -76,22 +80,31 @@ async def test_boto3_is_optimised_priced_and_signed_for_the_owner_only(tmp_path,
                 assert "Done." in await call(operation)
                 assert len(outputs_in(bedrock.last.body)[0]) < len(ORDERS)
             assert bedrock.last.headers["x-amz-security-token"] == "dummy-session"
-            assert "Done." in await call(key="AKIAOTHER")
+            assert "signed with another AWS key" in await call(key="AKIAOTHER")
             assert len(bedrock.refused) == 1
 
             assert "Bad signature" in await call(token="member", key="AKIAANA")
             assert "AKIAANA" in bedrock.last.headers["authorization"]
             assert outputs_in(bedrock.last.body) == [ORDERS]
-            assert (await call(token="wrong")).startswith("401") and len(bedrock.requests) == 7
+            assert (await call(token="wrong")).startswith("401") and len(bedrock.requests) == 6
             log = await stop()
 
     answered = [line for line in map(json.loads, log.splitlines()) if line.get("status") == 200]
-    assert len(answered) == 5 and all(line["cost_usd"] > 0 for line in answered)
-    warned = ["another AWS key" in str(line.get("warnings")) for line in answered]
-    assert warned == [False] * 4 + [True]
+    assert len(answered) == 4 and all(line["cost_usd"] > 0 for line in answered)
     stored = b"".join(path.read_bytes() for path in home.config_folder.rglob("*") if path.is_file())
     for secret in (SECRET, "dummy-session", KEY_ID):
         assert secret not in log and secret.encode() not in stored
+
+
+@pytest.mark.parametrize("shares_login", [False, True])
+async def test_another_temporary_key_counts_only_from_the_same_login(shares_login, monkeypatch):
+    for name, value in (AWS | {"AWS_SESSION_TOKEN": "ours"}).items():
+        monkeypatch.setenv(name, value)
+    signer = signing.Signer(Settings(token="owner", sign_bedrock=True), shares_login)
+    headers, theirs = CIMultiDict({"x-amz-security-token": "t"}), Scope("ASIAOTHER", "eu-west-1")
+    with nullcontext() if shares_login else pytest.raises(Refusal, match="another AWS key"):
+        signed = await signer.sign("POST", URL("http://127.0.0.1:9/model/m"), headers, b"", theirs)
+        assert KEY_ID in signed["authorization"]
 
 
 async def test_signing_needs_a_token(provider):

@@ -5,14 +5,18 @@ import base64
 import os
 import ssl
 from contextlib import AsyncExitStack, suppress
+from urllib.request import getproxies_environment
 
+import aiohttp
 import pytest
 import trustme
 from yarl import URL
 
+from tests.support.gateway import until
 from tests.support.provider import Provider
 from thinwire.gateway.access import Refusal
 from thinwire.gateway.errors import UserError
+from thinwire.gateway.network import Network
 from thinwire.gateway.proxies import Proxies
 
 OK = b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n"
@@ -163,14 +167,16 @@ async def test_a_refusing_proxy_is_named_without_its_password(
 def test_which_proxy_is_chosen(monkeypatch, variables, url, expected):
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
-    assert Proxies().for_url(URL(url)) == (expected and URL(expected))
+    assert Proxies(Network(getproxies_environment())).for_url(URL(url)) == (
+        expected and URL(expected)
+    )
 
 
 @pytest.mark.parametrize("value", ["socks5://me:hunter2@s:1080", "http://me:hunter2@p:port"])
 def test_a_proxy_that_cannot_be_used_is_not_gone_round(monkeypatch, value):
     monkeypatch.setenv("HTTPS_PROXY", value)
     with pytest.raises(Refusal, match="HTTPS_PROXY") as refusal:
-        Proxies().for_url(URL("https://a.test"))
+        Proxies(Network(getproxies_environment())).for_url(URL("https://a.test"))
     assert "hunter2" not in str(refusal.value)
 
 
@@ -214,22 +220,44 @@ async def test_a_control_character_in_a_reply_s_header_is_no_failure_of_ours(sta
     assert answer.startswith(b"HTTP/1.1 200 OK\r\nX-Odd: a\x01b\r\n")
 
 
-@pytest.mark.parametrize("method", ["GET", "PUT", "DELETE", "POST"])
-async def test_a_request_is_sent_once_even_if_a_kept_connection_dies(start_gateway, listen, method):
+@pytest.fixture
+async def forgetful(start_gateway, listen):
+    """A gateway whose provider hangs up on each connection's second request, and what that saw."""
     seen = []
 
     async def answer_one_then_hang_up(reader, writer):
-        for _ in range(2):
+        seen.append((await reader.readuntil(b"\r\n\r\n")).split()[1])
+        writer.write(OK)
+        try:
             seen.append((await reader.readuntil(b"\r\n\r\n")).split()[1])
-            if seen[-1] == b"/first":
-                writer.write(OK)
-            else:
-                return
+        except asyncio.IncompleteReadError:
+            seen.append("closed")
 
     port = await listen(answer_one_then_hang_up)
-    gateway = await start_gateway(upstream=f"http://127.0.0.1:{port}")
+    return await start_gateway(upstream=f"http://127.0.0.1:{port}"), seen
+
+
+@pytest.mark.parametrize("method", ["GET", "PUT", "DELETE", "POST"])
+async def test_only_a_read_is_sent_again_if_a_kept_connection_dies(forgetful, method):
+    gateway, seen = forgetful
     await (await gateway.client.get(f"{gateway.url}/first")).read()
     response = await gateway.client.request(method, f"{gateway.url}/second")
 
-    assert "closed the connection" in await error_of(response)
-    assert seen == [b"/first", b"/second"]
+    if method == "GET":
+        assert (response.status, seen) == (200, [b"/first", b"/second", b"/second"])
+    else:
+        assert "closed the connection" in await error_of(response)
+        assert seen == [b"/first", b"/second"]
+
+
+async def test_a_new_connection_meets_no_stale_one_and_leaves_none(forgetful):
+    gateway, seen = forgetful
+    for _ in range(3):
+        async with aiohttp.request("POST", f"{gateway.url}/once") as response:
+            assert response.status == 200
+
+    async def are_closed():
+        return seen.count("closed") == 3
+
+    await until(are_closed)
+    assert seen.count(b"/once") == 3

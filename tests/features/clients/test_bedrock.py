@@ -79,7 +79,7 @@ def test_claude_code_goes_direct_where_the_gateway_cannot_stand_in(plan, words, 
 def test_without_botocore_the_extra_is_named(plan, monkeypatch):
     monkeypatch.setitem(sys.modules, "botocore", None)
     assert "thinwire[bedrock]" in plan(ON).client.obstacle()
-    assert way(plan({BOTO_KEY: PRIVATE}, kind=None), BOTO_KEY) == (None, {}, False)
+    assert way(plan({}, None, "sign_bedrock = true"), BOTO_KEY) == (None, {}, False)
 
 
 @pytest.mark.parametrize(
@@ -92,6 +92,7 @@ def test_the_users_settings_can_rule_signing_out(plan, config):
 
 def test_a_program_is_brought_in_only_on_request(plan):
     assert way(plan({"AWS_REGION": "eu-west-1"}, kind=None), BOTO_KEY) == (None, {}, False)
+    assert way(plan({BOTO_KEY: PRIVATE}, kind=None), BOTO_KEY) == (None, {}, False)
     asked = plan({}, kind=None, config="sign_bedrock = true")
     assert way(asked, BOTO_KEY) == way(asked) == ("/u/bedrock", {}, True)
 
