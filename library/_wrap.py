@@ -15,7 +15,7 @@ from .gateway.errors import UserError
 Client = TypeVar("Client")
 
 _defaults: dict[tuple[object, ...], Optimizer] = {}
-_opening = threading.Lock()
+_opening: dict[int, threading.Lock] = {}  # by process, since a fork may inherit one that is held
 
 
 def wrap(client: Client, optimizer: Optimizer | None = None, *, user: str = "") -> Client:
@@ -45,7 +45,7 @@ def _default() -> Optimizer:
     """All clients share one. A forked process gets its own, since it inherits no thread."""
     variables = sorted(item for item in os.environ.items() if item[0].startswith("THINWIRE_"))
     key = (os.getpid(), Home.find(os.environ).config, *variables)
-    with _opening:
+    with _opening.setdefault(os.getpid(), threading.Lock()):
         if key not in _defaults:
             _defaults[key] = Optimizer._of_config(load_config())
         return _defaults[key]
