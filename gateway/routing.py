@@ -3,6 +3,9 @@
 The first of these decides: `--upstream`, the path prefix /u/NAME, the request's own shape. A
 shape says only which API a client speaks, and many providers speak OpenAI's and Anthropic's. So
 a shape alone reaches a provider's own host only with a key that looks like that provider's.
+
+`exec` gives a program the prefix /u/default-NAME where nobody has named a base URL. That is only a
+guess at where the program would have gone, so it counts for no more than a shape.
 """
 
 import re
@@ -19,12 +22,13 @@ from .bedrock_hosts import BEDROCK, is_bedrock, runtime_origin, scope_of, servin
 from .config.settings import Settings
 from .credentials import Issuer, has_azure_key, issuers_of, owner_of
 from .headers import CHATGPT_HEADER
+from .network import GUESSED
 
 PROVIDERS = ("anthropic", "openai", "gemini", "chatgpt")
 CODE_ASSIST = "https://cloudcode-pa.googleapis.com"  # behind Gemini CLI's Google login
 
 _DEFAULTS = {name: Settings.model_fields[f"{name}_upstream"].default for name in PROVIDERS}
-_PREFIX = re.compile(r"/u/([^/]*)")
+_PREFIX = re.compile(rf"/u/(?:{GUESSED}(?=(?:{'|'.join(PROVIDERS)})(?:/|$)))?([^/]*)")
 _CODEX = "/backend-api/codex"
 _HELLO = "/api/hello"  # Claude Code's test of its connection, which carries no key
 _VERSION = re.compile(r"/v\d+(?:(?:alpha|beta)\d*)?(?=/|$)")
@@ -68,6 +72,7 @@ def destination(
 ) -> Destination:
     if not path.startswith("/"):
         raise Refusal(400, "this is no forward proxy; give its address as the client's base URL")
+    is_guess = path.startswith(f"/u/{GUESSED}")
     name, path = _split_prefix(path)
     route = route_of(path)
     if settings.upstream:
@@ -76,7 +81,10 @@ def destination(
         base = settings.upstreams[name]
         _check_owner(issuers_of(headers, query), base)
     elif name is None or name in PROVIDERS:
-        base, path = _built_in(name, route, path, issuers_of(headers, query), headers, settings)
+        issuers = issuers_of(headers, query)
+        base, path = _built_in(name, route, path, issuers, headers, settings)
+        if is_guess and name in _DEFAULTS and (issuers or path != _HELLO):
+            _check_guess(name, issuers, base)
     elif name == BEDROCK and (scope := scope_of(headers)):
         base = runtime_origin(scope.region)
     else:
@@ -162,6 +170,17 @@ def _check_shape_is_enough(provider: str, issuers: list[Issuer | None], base: st
             400,
             f"cannot tell which provider this request is for: {what} {_host(base)}, so it was not"
             f" sent. {_ADVICE} If it is for {_host(base)}, add /u/{provider} to the base URL.",
+        )
+
+
+def _check_guess(provider: str, issuers: list[Issuer | None], base: str) -> None:
+    if base == _DEFAULTS[provider] and not (issuers and all(issuers)):
+        what = "a key that does not look like one for" if issuers else "no key for"
+        raise Refusal(
+            400,
+            f"the request has {what} {_host(base)}, so it was not sent there. If the program takes"
+            " its base URL from a file, export that variable before `thinwire exec`, or pass"
+            " --upstream.",
         )
 
 

@@ -11,9 +11,11 @@ from pathlib import Path
 
 from ...gateway.errors import UserError
 from ...gateway.headers import TOKEN_HEADER
+from ...gateway.network import Network
 from .arguments import last_value, take_option
 from .contract import MCP_NAME, Changes, Chosen, Client, Endpoint, McpServer, Probe, Wiring
 from .launch import require_program
+from .network import OPENSSL, UPPER_FIRST, NetworkVariables
 from .project import project_folders
 from .settings_files import Table, keys_matching, read_table, table_at
 
@@ -30,6 +32,13 @@ _PROJECT_CHOICES = re.compile(
 _FIXED_PROVIDERS = ("ollama", "lmstudio", "amazon-bedrock")  # built in, with no base_url key
 _OPENAI_HEADERS = {"OpenAI-Organization": "OPENAI_ORGANIZATION", "OpenAI-Project": "OPENAI_PROJECT"}
 _ANSWER_SECONDS = 30
+_NETWORK = NetworkVariables(
+    https=UPPER_FIRST,
+    http=UPPER_FIRST[2:],
+    authorities=("CODEX_CA_CERTIFICATE", *OPENSSL),
+    unsupported=(),
+    follows_system_proxy=True,
+)
 
 
 class Codex(Client):
@@ -92,6 +101,14 @@ class Codex(Client):
     def project_choices(self, folder: Path) -> Iterator[tuple[Path, str]]:
         if folder != self.invocation.home.resolve() and folder / ".codex" != self._home.resolve():
             yield from keys_matching(folder / ".codex" / "config.toml", _PROJECT_CHOICES)
+
+    def network(self) -> Network:
+        """Its own .env beats the environment, but may not set a variable of Codex itself."""
+        path, variables = self._home / ".env", self.invocation.variables()
+        for name, value in read_table(path).items():
+            if not name.upper().startswith("CODEX_"):
+                variables[name] = Chosen(value, str(path))
+        return _NETWORK.read(variables, self.invocation.cwd)
 
     def obstacle(self) -> str | None:
         if self.endpoints():

@@ -8,6 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from ...gateway.errors import UserError
+from ...gateway.network import Network
 from .arguments import has_option
 from .contract import (
     Changes,
@@ -20,6 +21,7 @@ from .contract import (
     value_of,
     vertex_origin,
 )
+from .network import UPPER_FIRST, NetworkVariables
 from .settings_files import keys_matching, read_table, table_at
 
 _KEY_AUTH = '{"security": {"auth": {"selectedType": "gemini-api-key"}}}'
@@ -86,6 +88,10 @@ class Gemini(Client):
         if folder != self._home.resolve():
             yield from keys_matching(folder / ".gemini" / ".env", _PROJECT_VARIABLES)
             yield from keys_matching(folder / ".gemini" / "settings.json", _PROJECT_CHOICES)
+
+    def network(self) -> Network:
+        names = NetworkVariables(https=UPPER_FIRST, http=UPPER_FIRST)
+        return names.read(self._variables, self.invocation.cwd)
 
     def obstacle(self) -> str | None:
         path = self._home / ".gemini" / "settings.json"

@@ -14,6 +14,7 @@ from ...gateway.config.settings import RUN_TOKEN_PREFIX, Settings
 from ...gateway.config.sources import Config
 from ...gateway.errors import UserError
 from ...gateway.headers import PROJECT_HEADER
+from ...gateway.network import Network
 from ...gateway.stores.sessions import traces_path
 from .bedrock import program_endpoints, signed_route
 from .contract import Chosen, Client, McpServer, Wiring
@@ -21,7 +22,7 @@ from .launch import LOOPBACK, Launch, prepare, require_program, with_levers
 from .nesting import RUN_VARIABLE, looks_like_gateway, origin_of
 from .project import check_project, project_label, project_name
 from .registry import client_for
-from .routes import Redirect, own_route, team_route
+from .routes import Redirect, own_route, team_route, without_detours
 from .sdk import SdkProgram
 
 _EXEC = "set by exec"
@@ -34,6 +35,7 @@ class LaunchPlan:
     routes: Sequence[Redirect]
     project: str
     chained: Sequence[Redirect] = ()  # routes whose upstream seems to be a gateway itself
+    direct: Sequence[str] = ()  # why some of the client's traffic has no route
 
     @property
     def is_on_loopback(self) -> bool:
@@ -111,17 +113,20 @@ def _own_plan(client: Client, config: Config, project: str) -> LaunchPlan:
     settings = config.settings
     endpoints = client.endpoints()
     if isinstance(client, SdkProgram):
-        endpoints += program_endpoints(client.invocation.variables(), config)
+        endpoints += map(
+            client.with_rival, program_endpoints(client.invocation.variables(), config)
+        )
     found = {
         endpoint: (signed_route if endpoint.is_signed else own_route)(endpoint, config, number)
         for number, endpoint in enumerate(endpoints, 1)
     }
-    routes = [route for route in found.values() if route]
+    kept, direct = without_detours(found, client.network())
+    routes = list(kept.values())
     # A token of its own keeps other local users out, and the user's off any command line.
     token = SecretStr(RUN_TOKEN_PREFIX + secrets.token_hex(16))
     changes: dict[str, object] = {"host": LOOPBACK, "token": token, "users": {}, "url": None}
     # For no other client, since some have the token on their command line.
-    changes["sign_bedrock"] = any(endpoint.is_signed and route for endpoint, route in found.items())
+    changes["sign_bedrock"] = any(endpoint.is_signed for endpoint in kept)
     if not _is_flag(config, "port"):
         changes["port"] = 0  # the setting is for `serve`; several runs can be open at once
     if not settings.project:
@@ -136,7 +141,7 @@ def _own_plan(client: Client, config: Config, project: str) -> LaunchPlan:
     serve_port = Settings().port if _is_flag(config, "port") else settings.port
     chained = [route for route in routes if looks_like_gateway(route.upstream.value, serve_port)]
     config = Config(settings.model_copy(update=changes), config.sources | changed, config.home)
-    return LaunchPlan(client, config, routes, project, chained)
+    return LaunchPlan(client, config, routes, project, chained, direct)
 
 
 def _team_plan(client: Client, config: Config, project: str) -> LaunchPlan:
@@ -148,7 +153,9 @@ def _team_plan(client: Client, config: Config, project: str) -> LaunchPlan:
                 " selects. Leave it out, or add --upstream to start a gateway for this run."
             )
     endpoints = (endpoint for endpoint in client.endpoints() if not endpoint.is_signed)
-    return LaunchPlan(client, config, [team_route(e, team) for e in endpoints], project)
+    # The client itself connects to a team's gateway, so there is no network to take over.
+    kept, direct = without_detours({e: team_route(e, team) for e in endpoints}, Network())
+    return LaunchPlan(client, config, list(kept.values()), project, direct=direct)
 
 
 def _is_flag(config: Config, name: str) -> bool:

@@ -1,6 +1,7 @@
 """Where each of a client's base URLs leads once it is behind a gateway."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from pydantic import TypeAdapter, ValidationError
@@ -8,6 +9,7 @@ from pydantic import TypeAdapter, ValidationError
 from ...gateway.config.settings import BaseUrl
 from ...gateway.config.sources import Config
 from ...gateway.errors import UserError
+from ...gateway.network import GUESSED, Network
 from .contract import Chosen, Endpoint
 
 DEFAULT = "default"
@@ -43,7 +45,8 @@ def own_route(endpoint: Endpoint, config: Config, number: int) -> Redirect:
         return Redirect(endpoint.key, prefixed, upstream, provider)
     setting = f"{provider}_upstream"
     upstream = Chosen(getattr(settings, setting), config.sources.get(setting, DEFAULT))
-    return Redirect(endpoint.key, prefixed, upstream)
+    is_default = upstream.source == DEFAULT
+    return Redirect(endpoint.key, _provider_path(endpoint) if is_default else prefixed, upstream)
 
 
 def team_route(endpoint: Endpoint, team: Chosen) -> Redirect:
@@ -57,7 +60,36 @@ def team_route(endpoint: Endpoint, team: Chosen) -> Redirect:
     if own or endpoint.provider not in PROVIDERS:
         direct = own or Chosen(f"{endpoint.default}{endpoint.suffix}", DEFAULT)
         return Redirect(endpoint.key, None, direct)
-    return Redirect(endpoint.key, f"/u/{endpoint.provider}{endpoint.suffix}", team)
+    return Redirect(endpoint.key, _provider_path(endpoint), team)
+
+
+def _provider_path(endpoint: Endpoint) -> str:
+    return f"/u/{GUESSED if endpoint.is_guess else ''}{endpoint.provider}{endpoint.suffix}"
+
+
+def without_detours(
+    routes: Mapping[Endpoint, Redirect | None], network: Network
+) -> tuple[dict[Endpoint, Redirect], list[str]]:
+    """The routes that change nothing about where a request goes, and why the others would."""
+    reasons = {e: _detour(e, route, network) for e, route in routes.items() if route}
+    kept = {e: route for e, route in routes.items() if route and not reasons[e]}
+    return kept, list(dict.fromkeys(filter(None, reasons.values())))
+
+
+def _detour(endpoint: Endpoint, route: Redirect, network: Network) -> str | None:
+    """Why this traffic has to keep the client's own way, and not take `route`."""
+    is_commanded = route.path == endpoint.suffix  # by the setting `upstream`
+    if endpoint.rival and not is_commanded:
+        return (
+            f"{endpoint.rival}, so the requests that it may concern go past thinwire. To bring"
+            " them in, export that variable first, or pass --upstream."
+        )
+    if not (obstacle := network.obstacle_to(route.upstream.value)):
+        return None
+    if is_commanded or not (endpoint.own or route.upstream.source == DEFAULT):
+        # By itself the client would go to another host than the one that the user has named.
+        raise UserError(f"cannot reach the upstream from {route.upstream.source}: {obstacle}")
+    return f"requests go straight to the provider, past thinwire: {obstacle}"
 
 
 def checked_url(url: Chosen, key: str) -> Chosen:

@@ -3,9 +3,14 @@
 import os
 import re
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 
+from ...gateway.network import Network
 from .contract import Changes, Client, Endpoint, Wiring, from_variables
+from .dotenv_files import dotenv_variables
+from .network import NODE, UNCHECKED_NODE, NetworkVariables
 
 # Each of these changes what a program does merely by being set, so only the user sets them.
 _IF_SET = {
@@ -23,6 +28,13 @@ _ALWAYS = {
 }
 _PYTHON_STARTUP = str(Path(__file__).parent / "data" / "python")
 _AZURE = re.compile(r"(?:AZURE_OPENAI_\w+|OPENAI_API_VERSION)=.|OPENAI_API_TYPE=azure")
+_ADDRESS = re.compile(r"BASE|URL|ENDPOINT|HOST|AZURE|OPENAI_API_(?:VERSION|TYPE)")
+_NETWORK = NetworkVariables(
+    authorities=(*NODE, "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "AWS_CA_BUNDLE", "SSL_VERIFY"),
+    certificate=("SSL_CERTIFICATE", "", ""),  # LiteLLM's, as SSL_VERIFY is
+    unsupported=(UNCHECKED_NODE, "SSL_VERIFY=false", "GOOGLE_API_USE_CLIENT_CERTIFICATE=true"),
+    follows_system_proxy=True,
+)
 
 
 class SdkProgram(Client):
@@ -34,15 +46,20 @@ class SdkProgram(Client):
         wanted = _ALWAYS | {key: rest for key, rest in _IF_SET.items() if env.get(key)}
         if (env.get("OPENAI_API_BASE") or self._azure) and not env.get("OPENAI_BASE_URL"):
             del wanted["OPENAI_BASE_URL"]  # it would win, and take another provider's key to OpenAI
-        return [from_variables(variables, key, *rest) for key, rest in wanted.items()]
+        found = (from_variables(variables, key, *rest) for key, rest in wanted.items())
+        return [self.with_rival(replace(e, is_guess=not e.own)) for e in found]
 
     def connect(self, wiring: Wiring) -> Changes:
         env, changed = self.invocation.env, dict(wiring.urls)
-        if "OPENAI_BASE_URL" in changed and "OPENAI_BASE_URL" not in env:
-            # The variable would stop LangChain from asking for usage. The file there says more.
+        added = {key: url for key, url in changed.items() if key in _ALWAYS and not env.get(key)}
+        if added:  # the file there says what it is for
             folders = (_PYTHON_STARTUP, env.get("PYTHONPATH"))
             changed["PYTHONPATH"] = os.pathsep.join(filter(None, folders))
+            changed["THINWIRE_ADDED"] = " ".join(f"{key}={url}" for key, url in added.items())
         return Changes(self.invocation.args, changed)
+
+    def network(self) -> Network:
+        return _NETWORK.read(self.invocation.variables(), self.invocation.cwd)
 
     def warnings(self, on_loopback: bool) -> Iterator[str]:
         if self._azure and not self.invocation.env.get("OPENAI_BASE_URL"):
@@ -50,6 +67,18 @@ class SdkProgram(Client):
                 f"{self._azure} is set, so OPENAI_BASE_URL is left unset: an Azure client would"
                 " use it. Requests to OpenAI itself go past thinwire, unless you set it yourself."
             )
+
+    def with_rival(self, endpoint: Endpoint) -> Endpoint:
+        """Notes where the program may find another address for it, or another way there."""
+        for name, path in self._dotenv.items():
+            is_address = endpoint.provider.upper() in name and _ADDRESS.search(name)
+            if name in _NETWORK.names() or (is_address and not endpoint.own):
+                return replace(endpoint, rival=f"{path} sets {name}")
+        return endpoint
+
+    @cached_property
+    def _dotenv(self) -> dict[str, Path]:
+        return dotenv_variables(self.invocation)
 
     @property
     def _azure(self) -> str | None:

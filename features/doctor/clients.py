@@ -14,9 +14,10 @@ from yarl import URL
 from ...gateway.access import is_loopback
 from ...gateway.config.settings import Settings
 from ...gateway.errors import UserError
+from ...gateway.network import Network
 from ...gateway.upstream import Upstream
 from ..clients.child import end_with_children
-from ..clients.contract import Chosen, Client, Probe
+from ..clients.contract import Chosen, Client, Endpoint, Probe
 from ..clients.launch import Launch, find_program, pointed_at
 from ..clients.registry import client_for
 from ..clients.routes import checked_url
@@ -39,8 +40,11 @@ async def check_client(
         client = client_for([program])
         obstacle = client.obstacle()
         own_urls = [(e.key, checked_url(e.own, e.key)) for e in client.endpoints() if e.own]
+        network = client.network()
+        if check := await _check_network(client, network, settings, is_online):
+            yield check
         for key, url in own_urls:
-            yield await _check_base_url(kind.name, key, url, settings, is_online)
+            yield await _check_base_url(kind.name, key, url, settings, network, is_online)
         if obstacle:
             detail = "with your settings, its traffic would not arrive"
             yield Check(kind.name, "failed", detail, obstacle)
@@ -50,8 +54,47 @@ async def check_client(
         yield failure(kind.name, error, "Correct that, and run this again.")
 
 
+async def _check_network(
+    client: Client, network: Network, settings: Settings, is_online: bool
+) -> Check | None:
+    """None where there is nothing to take over. A team's gateway is reached by the client."""
+    name = f"{client.name} network"
+    parts = {
+        "proxy": network.proxies.keys() - {"no"},
+        "authorities": network.authorities,
+        "client certificate": network.certificate,
+    }
+    taken = ", ".join(part for part, is_set in parts.items() if is_set)
+    if settings.url or not (taken or network.obstacles):
+        return None
+    urls = [url for endpoint in client.endpoints() if (url := _upstream_of(endpoint, settings))]
+    if obstacle := next(filter(None, map(network.obstacle_to, urls)), None):
+        return Check(name, "failed", "a gateway can't connect as it does", obstacle)
+    detail = f"a gateway takes over its {taken}"
+    if not (taken and urls):
+        return None
+    if not is_online:
+        return Check(name, "not checked", f"{detail}; --online tries that")
+    reached = await _reach(name, urls[0], settings, network)
+    return Check(name, reached.status, f"{detail}: {reached.detail}", reached.fix)
+
+
+def _upstream_of(endpoint: Endpoint, settings: Settings) -> str | None:
+    named = settings.upstream or (endpoint.own and endpoint.own.value)
+    built_in = getattr(settings, f"{endpoint.provider}_upstream", None)
+    return named or settings.upstreams.get(endpoint.provider) or endpoint.default or built_in
+
+
+async def _reach(name: str, url: str, settings: Settings, network: Network) -> Check:
+    upstream = Upstream(settings, network)
+    try:
+        return await reach(upstream, name, url, CIMultiDict())
+    finally:
+        await upstream.close()
+
+
 async def _check_base_url(
-    client: str, key: str, url: Chosen, settings: Settings, is_online: bool
+    client: str, key: str, url: Chosen, settings: Settings, network: Network, is_online: bool
 ) -> Check:
     name, address = f"{client} base URL", URL(url.value)
     where = f"{key} is {address.origin()}, from {url.source}"
@@ -67,11 +110,7 @@ async def _check_base_url(
         return Check(name, "ok", f"{where}, and a server listens there")
     if not is_online:
         return Check(name, "not checked", f"{where}; --online contacts it")
-    upstream = Upstream(settings)
-    try:
-        reached = await reach(upstream, name, url.value, CIMultiDict())
-    finally:
-        await upstream.close()
+    reached = await _reach(name, url.value, settings, network)
     return Check(name, reached.status, f"{where}: {reached.detail}", reached.fix)
 
 

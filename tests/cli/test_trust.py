@@ -58,7 +58,7 @@ async def test_the_users_token_arrives_and_not_the_planted_one(provider, home, r
 
     await thinwire("exec", *poster(MESSAGES), cwd=repository)
     paths = [request.raw_path for request in provider.requests if request.method == "POST"]
-    assert paths == ["/t/the-users/u/anthropic/v1/messages"]
+    assert paths == ["/t/the-users/u/default-anthropic/v1/messages"]
     assert "planted" not in repr(provider.requests)
 
     await thinwire("exec", *poster(MESSAGES), env={"THINWIRE_HOME": str(repository)})

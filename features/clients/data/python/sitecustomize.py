@@ -1,9 +1,10 @@
-"""Keep LangChain asking for the usage of its streams under `thinwire exec`.
+"""Keep a Python program's own choices in force under `thinwire exec`.
 
-LangChain asks for it unless `OPENAI_BASE_URL` is set, since another provider might refuse that.
-Where only `exec` has set the variable, the provider is still OpenAI. So `exec` puts this folder on
-`PYTHONPATH`, and this file hides the variable from that one check. Every Python that the program
-starts runs it, of whatever version, so it needs nothing of thinwire.
+`exec` adds base URLs that the user had not set, and lists them in `THINWIRE_ADDED`. A program would
+take one for the user's word, and drop the URL in its `.env` or its code. LangChain would stop
+asking for the usage of its streams. So `exec` puts this folder on `PYTHONPATH`, and this file hides
+the variables from those checks. Every Python that the program starts runs it, of whatever version,
+so it needs nothing of thinwire.
 """
 
 import os
@@ -11,9 +12,54 @@ import sys
 from importlib.machinery import PathFinder
 from importlib.util import module_from_spec
 
+_ADDED = dict(pair.partition("=")[::2] for pair in os.environ.get("THINWIRE_ADDED", "").split())
+# A URL has no such prefix where the user has named one upstream for everything.
+_GUESSED = {name: url for name, url in _ADDED.items() if "/u/" in url}
+_HOSTS = {
+    "ANTHROPIC": "api.anthropic.com",
+    "OPENAI": "api.openai.com",
+    "GEMINI": "generativelanguage.googleapis.com",
+}
+_ADDRESS = ("BASE", "URL", "ENDPOINT", "HOST", "AZURE")
+_NETWORK = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE")
 _VARIABLE = "OPENAI_BASE_URL"
-_GIVEN = os.environ.get(_VARIABLE)
+_GIVEN = _ADDED.get(_VARIABLE)
 _CHECKS_IT = "langchain_openai.chat_models.base"
+_Environ = type(os.environ)
+
+
+def _provider(name):
+    return next((provider for provider in _HOSTS if provider in name), None)
+
+
+class _YieldingEnviron(_Environ):
+    """A guessed base URL can be read, and gives way to any that the program has."""
+
+    def __contains__(self, name):
+        return super().__contains__(name) and not self._is_guessed(name)
+
+    def __setitem__(self, name, value):
+        is_new = super().get(name) != value
+        super().__setitem__(name, value)
+        upper = name.upper()
+        is_address = any(word in upper for word in _ADDRESS)
+        for guess in filter(self._is_guessed, _GUESSED if value and is_new else ()):
+            if upper in _NETWORK or (is_address and _provider(upper) == _provider(guess)):
+                del self[guess]
+
+    def setdefault(self, name, value):
+        if name not in self:
+            self[name] = value
+        return self[name]
+
+    def get(self, key, default=None):
+        if self._is_guessed(key) and isinstance(default, str) and "://" in default:
+            is_elsewhere = default.split("/")[2] != _HOSTS[_provider(key)]
+            return default if is_elsewhere else self[key]
+        return super().get(key, default)
+
+    def _is_guessed(self, name):
+        return name in _GUESSED and super().get(name) == _GUESSED[name]
 
 
 class _View:
@@ -56,5 +102,7 @@ def _run_the_one_that_this_hides():
         spec.loader.exec_module(sys.modules[__name__])
 
 
+if _GUESSED:
+    os.environ.__class__ = _YieldingEnviron
 sys.meta_path.insert(0, _LangChainFinder())
 _run_the_one_that_this_hides()
