@@ -32,7 +32,7 @@ class Profile(UserFile):
             raise UserError(f"{self.path} is in UTF-16, which {shell.name} cannot read")
         before, old, after = self._parts()
         # In other shells, a carriage return would become part of each command.
-        newline = "\r\n" if shell.takes_crlf and "\r\n" in (self.text or "") else "\n"
+        newline = "\r\n" if shell.takes_crlf and "\r\n" in (old or before) else "\n"
         commands = shell.functions(python)
         block = marked(commands, self.text is None or self._made_the_file).replace("\n", newline)
         if not old:

@@ -1,7 +1,6 @@
 """A trial's folder in the home. Each change is on disk at once, so a trial survives a kill."""
 
 import json
-import os
 import secrets
 import sqlite3
 import time
@@ -12,7 +11,8 @@ from typing import TypeVar
 
 from pydantic import BaseModel, Field, ValidationError
 
-from ...gateway.config.home import Home, make_private_folder, open_private
+from ...gateway.config.files import write_whole
+from ...gateway.config.home import Home, make_private_folder
 from ...gateway.errors import UserError
 from .meter import Run
 
@@ -94,7 +94,4 @@ def _load(kind: type[_Stored], path: Path) -> _Stored:
 
 
 def _store(path: Path, value: object) -> None:
-    draft = path.with_suffix(".new")
-    with os.fdopen(open_private(draft, os.O_WRONLY | os.O_TRUNC), "wb") as file:
-        file.write(json.dumps(value, indent=2).encode())
-    draft.replace(path)
+    write_whole(path, json.dumps(value, indent=2).encode())

@@ -2,7 +2,6 @@
 
 import os
 import re
-import secrets
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
@@ -10,12 +9,12 @@ from pathlib import Path
 
 from ...pipeline.ledger.records import RECALL_ID_LENGTH, Record
 from ...pipeline.ledger.store import Batch, Store, StoreError
-from ..config.home import make_private_folder, open_private
+from ..config.files import write_whole
 
 _GRACE_SECONDS = 600  # a file is written just before its original is committed
 # A project's digest, or the name that `serve`, the library or a replay uses.
 _FOLDER = re.compile("[0-9a-f]{10}|shared|library|replay")
-_FILE = re.compile(rf"[0-9a-f]{{{RECALL_ID_LENGTH}}}\.(txt|[0-9a-f]{{8}}\.partial)")
+_FILE = re.compile(rf"[0-9a-f]{{{RECALL_ID_LENGTH}}}\.(txt|(txt\.)?[0-9a-f]{{8}}\.partial)")
 
 
 class WithRecallFiles:
@@ -42,11 +41,7 @@ class WithRecallFiles:
 
 
 def write_recall_file(folder: Path, recall_id: str, text: str) -> None:
-    make_private_folder(folder)
-    partial = folder / f"{recall_id}.{secrets.token_hex(4)}.partial"
-    with os.fdopen(open_private(partial, os.O_WRONLY), "wb") as file:
-        file.write(text.encode(errors="backslashreplace"))
-    partial.replace(folder / f"{recall_id}.txt")
+    write_whole(folder / f"{recall_id}.txt", text.encode(errors="backslashreplace"))
 
 
 def restore_recall_files(root: Path, named: Iterable[tuple[str, str, str]]) -> None:

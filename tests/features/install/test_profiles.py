@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from tests.support.user import user_home  # noqa: F401 - used by every test
@@ -57,11 +57,13 @@ def test_installing_twice_changes_nothing_and_uninstall_restores_each_byte(zshrc
     assert (zshrc.read_bytes(), zshrc.stat().st_mode & 0o777) == (saved, 0o640)
 
 
+@example("a\r", "", True)
 @given(st.text("a\r\n#\ufeff", max_size=6), st.sampled_from(["", "later\n"]), st.booleans())
 def test_lines_added_after_the_block_stay_lines_of_their_own(text, later, takes_crlf):
     shell = PowerShell() if takes_crlf else Zsh()
     installed = Profile(Path("rc"), text).with_block(shell, "python").text
 
+    assert not Profile(Path("rc"), installed).with_block(shell, "python").is_needed
     left = Profile(Path("rc"), installed + later).without_block(shell).text
 
     assert left.startswith(text) and left.endswith(later)
