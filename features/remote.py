@@ -23,10 +23,6 @@ _SECONDS = 30
 _T = TypeVar("_T")
 
 
-class Denied(UserError):
-    """The gateway wants a token, or another one."""
-
-
 class Remote:
     """Its calls block, so make them off an event loop. Each raises `UserError`."""
 
@@ -102,7 +98,7 @@ class Remote:
             advice = "Set THINWIRE_TOKEN to your token for it"
             if "stored text" in _problem(body):
                 advice = "It shows stored text only if it is started with a token. " + advice
-            return Denied(f"{self._name} denied access. {advice}.")
+            return UserError(f"{self._name} denied access. {advice}.")
         if problem := _problem(body):
             return UserError(f"{self._name} answered {status}: {problem}")
         return UserError(

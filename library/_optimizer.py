@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 
 from pydantic import BaseModel, ValidationError
 
-from .features.recall.fetch import parse_recall_id
+from .features.recall.fetch import look_up
 from .features.sdk.arguments import SdkArguments
 from .features.sdk.calls import Hook, in_engine
 from .gateway.assembly import assemble
@@ -154,12 +154,12 @@ class Optimizer:
 
     def recall(self, recall_id: str, *, user: str = "") -> str:
         """The whole text that a marker stands for. Raises `UserError` if it is not stored."""
-        key = parse_recall_id(recall_id)
+
+        def stored(key: str) -> str | None:
+            return self._storage.ledger.original(_storable(user), key) if self._storage else None
+
         with in_engine():
-            text = self._storage.ledger.original(_storable(user), key) if self._storage else None
-        if text is None:
-            raise UserError(f"the text with id {key} is gone, or was never stored here")
-        return text
+            return look_up(recall_id, stored, self._config.settings if self._config else None)
 
     def close(self) -> None:
         self._resources.close()
