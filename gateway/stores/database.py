@@ -83,13 +83,7 @@ class Database:
         self.problem: str | None = None  # why it could not be opened for writing
         _DATABASES.add(self)
         try:
-            try:
-                self._open()
-                self._mend_if_reported()
-            except _Damaged:
-                if not mends:
-                    raise
-                self._replace(self._inode)
+            self._open_or_mend()
         except (_Unwritable, _Damaged) as error:
             self._wait_for_room(error)
         except BaseException:
@@ -208,11 +202,20 @@ class Database:
         finally:
             self._idle.append(connection)
 
+    def _open_or_mend(self) -> None:
+        try:
+            self._open()
+            self._mend_if_reported()
+        except _Damaged:
+            if not self._mends:
+                raise
+            self._replace(self._inode)
+
     def _reopen(self) -> None:
         if self.problem and time.monotonic() >= self._reopen_at:
             problem, self.problem = self.problem, None
             try:
-                self._open()
+                self._open_or_mend()
             except (StoreError, NewerSchema):
                 self._wait_for_room(problem)
 
@@ -342,7 +345,7 @@ class Database:
             source.execute("SELECT count(*) FROM sqlite_master")
             version = source.execute("PRAGMA user_version").fetchone()[0]
         if version > len(self._migrations):  # its further tables would be lost
-            raise NewerSchema(self.path.name, version, len(self._migrations))
+            raise StoreError(f"{self.path.name} is damaged, and only a later thinwire can mend it")
         with (
             closing(Database(draft, self._migrations[: max(version, 0) or None])) as new,
             new.transaction() as db,

@@ -6,7 +6,8 @@ from contextlib import suppress
 from typing import Any
 
 _AT_ONCE = 500
-_MAX_GAP = 100_000  # unreadable rows in a row, after which a table is given up
+_MAX_GAP = 10**12  # unreadable row numbers, after which a table is given up
+_STEPS = 200  # a long gap is crossed in steps of this part of its length so far
 
 
 def copy_readable(source: sqlite3.Connection, target: sqlite3.Connection) -> set[str]:
@@ -38,7 +39,8 @@ def _around_gaps(db: sqlite3.Connection, table: str, columns: str) -> Iterator[l
             rows = db.execute(query, (start, count)).fetchall()
         except sqlite3.DatabaseError:
             if count == 1:
-                start, gap = start + 1, gap + 1
+                step = 1 + gap // _STEPS
+                start, gap = start + step, gap + step
                 yield None
             count = 1
             continue

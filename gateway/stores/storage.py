@@ -1,9 +1,12 @@
 """Everything that thinwire stores, and the bounds on it."""
 
+import re
+import sqlite3
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 from ...pipeline.ledger.records import parsed
 from ...pipeline.ledger.sessions import Sessions, sessions_of
@@ -94,15 +97,25 @@ class Storage:
 
     def _expire_copies(self, moment: float) -> None:
         """The tool output that this machine holds outside the ledger in use."""
-        for path in files_set_aside(self.home.ledger):
+        for path in sorted(files_set_aside(self.home.ledger), reverse=True):  # logs first
             with suppress(FileNotFoundError):
-                if path.stat().st_mtime < moment:
+                if path.stat().st_mtime < moment or _oldest_use(path) < moment:
                     path.unlink()
         expire_output(self.home, moment)
         if not isinstance(self.ledger, SqliteLedger) and self.home.ledger.exists():
             with suppress(StoreError), closing(SqliteLedger(self.home.ledger)) as earlier:
                 earlier.evict_before(moment)
                 earlier.tidy()
+
+
+def _oldest_use(set_aside: Path) -> float:
+    """Of the conversations in a damaged ledger, as far as it can be read."""
+    uri = re.sub("-wal$|-shm$", "", set_aside.absolute().as_uri()) + "?mode=ro&immutable=1"
+    with suppress(sqlite3.Error), closing(sqlite3.connect(uri, uri=True)) as db:
+        ((oldest,),) = db.execute("SELECT min(used_at) FROM conversations")
+        if isinstance(oldest, float):
+            return oldest
+    return time.time()
 
 
 @contextmanager

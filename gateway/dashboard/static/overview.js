@@ -69,6 +69,9 @@ function caveats(stats) {
   const remedy = "They are left out of the money. The setting `models` can state a model's prices.";
   return [
     stats.unpriced_turns > 0 && w.notice("warn", unpriced, w.prose(remedy)),
+    stats.waiting_requests > 0 && w.notice("warn", `Not counted yet: ${f.plural(stats.waiting_requests, "request")}.`, "The store cannot be written at the moment."),
+    stats.lost_requests > 0 && w.notice("warn", `Not counted: ${f.plural(stats.lost_requests, "request")}.`, "The store could not take them."),
+    stats.damaged_at > 0 && w.notice("warn", "The store was damaged, and has been repaired.", "It may lack earlier requests."),
     stats.requests_in_doubt > 0 && w.notice("warn", `The cost of ${f.plural(stats.requests_in_doubt, "request")} is in doubt.`, "Each one's page says why."),
     stats.suspensions.map(({ model, reason }) =>
       w.notice("warn", `Pruning is suspended for ${model} for a day.`, `${f.sentence(reason)}.`),

@@ -75,7 +75,7 @@ function toneOf({ name, verdict }) {
 
 function verdict(measure) {
   const more = measure.more_runs ? `about ${f.plural(measure.more_runs, "more run")} would tell` : measure.reason;
-  return [w.badge(measure.verdict, toneOf(measure)), more && h("p.muted.remedy", more)];
+  return [w.badge(measure.change === null ? "cannot be compared" : measure.verdict, toneOf(measure)), more && h("p.muted.remedy", more)];
 }
 
 /** The change as a dot and its interval as a line, about a rule at no change. */

@@ -143,3 +143,15 @@ def test_past_a_limit_a_file_is_refused(tmp_path, monkeypatch, pack, limit, data
     monkeypatch.setattr(line_reader, limit, 1000)
     with pytest.raises(BadInput, match=message):
         written(tmp_path, pack(data))
+
+
+@pytest.mark.parametrize("start", [b'{"a":[', b"[\n"])
+def test_too_many_values_are_refused_before_they_are_parsed(tmp_path, start):
+    with pytest.raises(BadInput, match=r"line \d: .* over the limit of 5,000,000 values"):
+        written(tmp_path, start + b"{}," * 2_600_000)
+
+
+def test_commas_in_a_string_are_no_values(tmp_path):
+    (path := tmp_path / "log").write_bytes(b'{"a":"\\"' + b"{}," * 2_600_000 + b'"}')
+    (record,) = line_reader.LogFile(path, "log").records()
+    assert len(record.value["a"]) == 7_800_001

@@ -3,15 +3,18 @@
 import asyncio
 import json
 import math
+import os
 import signal
 import subprocess
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import psutil
 import pytest
 
 from tests.support.desk import LOG, write
-from tests.support.gateway import THINWIRE, thinwire
+from tests.support.gateway import THINWIRE, thinwire, until
 from tests.support.trial import HANG, SOLVE, agent
 from thinwire.features.trial.conduct import BUDGET_REACHED, INTERRUPTED
 from thinwire.features.trial.journal import Journal
@@ -185,6 +188,10 @@ async def test_no_link_leads_from_the_copy_to_the_original(workshop):
         ({"commit": "nowhere"}, "direct", 'cannot find the commit "nowhere"'),
         ({"command": "no-such-agent"}, "direct", 'command not found: "no-such-agent"'),
         ({"check": ["no-such-check"]}, "direct", 'command not found: "no-such-check"'),
+        ({"check": "pytset -q"}, "direct", "cannot run, so no run was made: .*pytset"),
+        ({"check": ["./chek.sh"]}, "direct", "cannot run, so no run was made: .*chek.sh"),
+        ({"check": "./build.log"}, "direct", "cannot run, so no run was made"),
+        ({"check": "test -f 'done"}, "direct", "cannot run, so no run was made"),
         ({}, "balanced+core-tools", 'this program has no lever "core-tools"'),
         ({}, "fast", 'unknown arm "fast"'),
     ],
@@ -237,3 +244,70 @@ async def test_the_command_asks_survives_ctrl_c_and_goes_on(workshop, tmp_path):
     assert "[2/2] t1" in resumed.stderr
     assert "no clear difference" in resumed.stdout
     assert "2 of 2 runs made" in resumed.stdout
+
+
+@pytest.mark.parametrize("commit", [None, "HEAD"])
+async def test_a_run_gets_copies_of_what_links_lead_out_to(workshop, commit):
+    shared = workshop.folder / "shared"
+    for name in ("file", "folder/file", "relative"):
+        write(shared / name, "mine")
+    (shared / "folder/loop").symlink_to(shared / "folder")
+    ends = {"a": shared / "file", "b": shared / "folder", "c": "../shared/relative"}
+    for name, end in (ends | {"d": shared / "absent", "e": workshop.project / "build.log"}).items():
+        (workshop.project / name).symlink_to(end)
+    for words in (["init"], ["add", "."], ["commit", "-m", "Start"]):
+        git(workshop.project, *words)
+    before = contents(shared), contents(workshop.project)
+    work = "git checkout . && grep mine a b/loop/file c && echo new | tee a b/file b/more c d e"
+    task = {"command": agent(f"os.system('{work}')"), "check": "grep new b/loop/file"}
+    workshop.tasks(task | ({"commit": commit} if commit else {}))
+
+    report = await workshop.run("direct")
+
+    assert report.runs[0].solved
+    assert (contents(shared), contents(workshop.project)) == before
+
+
+async def test_no_pointer_of_a_worktree_or_a_submodule_is_copied(workshop):
+    main = workshop.folder / "main"
+    write(main / "file", "mine")
+    for words in (["init"], ["add", "."], ["commit", "-m", "Start"]):
+        git(main, *words)
+    git(main, "worktree", "add", workshop.project / "nested")
+    before = contents(main)
+    commit = "git -c user.name=A -c user.email=a@example.com commit -am New"
+    workshop.tasks(command=agent(f"os.system('cd nested; echo new > file; {commit}'); {SOLVE}"))
+
+    assert (await workshop.run("direct")).runs[0].solved
+    assert contents(main) == before
+
+
+@pytest.mark.parametrize("with_watchdog", [False, True])
+async def test_a_killed_trial_leaves_no_agent_and_no_copy(workshop, tmp_path, with_watchdog):
+    (temporary := tmp_path / "temporary").mkdir()
+    env = {"TMPDIR": str(temporary)}
+    tasks = workshop.tasks(command=agent(HANG))
+    trial = await asyncio.create_subprocess_exec(
+        *THINWIRE, "trial", tasks, "--yes", "--upstream", workshop.url, env=os.environ | env
+    )
+    async with asyncio.timeout(120):
+        await workshop.model.asked.wait()
+    children = psutil.Process(trial.pid).children()
+    assert (await thinwire("purge", "--user", "nobody", "--yes", env=env)).status == 2
+    assert list(temporary.rglob("agent.py"))
+
+    for child in children * with_watchdog:  # as in a power cut
+        child.kill()
+    trial.kill()
+    await trial.wait()
+    if with_watchdog:
+        await thinwire("purge", "--all", "--yes", env=env)
+
+    await until(partial(asyncio.to_thread, lambda: not list(temporary.glob("thinwire-*"))))
+    await until(partial(asyncio.to_thread, lambda: not any(map(is_alive, children))))
+
+
+def is_alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
+    return False
