@@ -26,8 +26,9 @@ from .settings_files import keys_matching, read_table, table_at
 
 _KEY_AUTH = '{"security": {"auth": {"selectedType": "gemini-api-key"}}}'
 _HEADERS = "GEMINI_CLI_CUSTOM_HEADERS"
+_PROJECT_WAYS = re.compile(r"GOOGLE_\w+_BASE_URL|CODE_ASSIST_ENDPOINT|HTTPS?_PROXY", re.I)
 _PROJECT_VARIABLES = re.compile(
-    r"GOOGLE_\w+_BASE_URL|CODE_ASSIST_ENDPOINT|GOOGLE_GENAI_USE_\w+|(?:GEMINI|GOOGLE)_API_KEY"
+    rf"{_PROJECT_WAYS.pattern}|GOOGLE_GENAI_USE_\w+|(?:GEMINI|GOOGLE)_API_KEY"
     r"|GOOGLE_APPLICATION_CREDENTIALS|GOOGLE_CLOUD_ACCESS_TOKEN|GEMINI_CLI_CUSTOM_HEADERS",
     re.I,
 )
@@ -87,6 +88,7 @@ class Gemini(Client):
     def project_choices(self, folder: Path) -> Iterator[tuple[Path, str]]:
         if folder != self._home.resolve():
             yield from keys_matching(folder / ".gemini" / ".env", _PROJECT_VARIABLES)
+            yield from keys_matching(folder / ".env", _PROJECT_WAYS)
             yield from keys_matching(folder / ".gemini" / "settings.json", _PROJECT_CHOICES)
 
     def network(self) -> Network:

@@ -143,3 +143,9 @@ def test_a_guessed_provider_gets_only_its_own_keys(plan, team, monkeypatch):
     for headers in ({"authorization": "Bearer sk-0123"}, {"authorization": "Bearer any"}, {}):
         with pytest.raises(Refusal, match="export that variable"):
             goes_to(**headers)
+
+
+def test_gemini_cli_does_not_take_a_projects_key_to_another_host(plan):
+    assert plan(Gemini, files={"project/.env": "GEMINI_API_KEY=key"}).routes
+    with pytest.raises(UserError, match="GOOGLE_GEMINI_BASE_URL"):
+        plan(Gemini, files={"project/.env": "GOOGLE_GEMINI_BASE_URL=https://llm.example"})
