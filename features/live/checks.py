@@ -18,6 +18,7 @@ from ...pipeline.prices import PriceList
 from ...pipeline.request.request import Request, RequestReader
 from ...pipeline.rewrite.cache_marks import STAGE as MARKS_STAGE
 from ...pipeline.rewrite.cache_marks import MarkMap
+from ...pipeline.rewrite.reasoning import DROP_BLOCK_BETA
 from ...pipeline.rules import Rule
 from ...pipeline.wire.splice import splice
 from ...stages.contract import Mode
@@ -43,7 +44,6 @@ CLIENT_FIELDS = {
     "output_config": {"effort": "medium"},
     "stream": True,
 }
-_REPORT_DROPS = "thinking-binding-controls-2026-08-01"
 _SLACK = 160  # tokens: a cache may be read in steps of 128
 _PAUSE = 7 * 86_400  # which only the engine's clock makes
 _OLD_RESULT_TOKENS = 1800
@@ -88,7 +88,7 @@ class LiveChecks:
         self._line, self._prices, self._model = line, prices, line.model
         self._is_anthropic = line.route.dialect.takes_marks
         self._thinks = self._model.binds_reasoning
-        self._betas = (_REPORT_DROPS,) if self._is_anthropic and self._thinks else ()
+        self._betas = (DROP_BLOCK_BETA,) if self._is_anthropic and self._thinks else ()
         self._unread: int | None = None  # what the control left unread; None if it read no cache
 
     async def verdicts(self) -> AsyncIterator[Verdict]:
@@ -190,6 +190,7 @@ class LiveChecks:
         if not (self._thinks and self._model.may_drop_reasoning):
             raise NotChecked("max makes no fresh start with this model")
         gateway, sample = self._gateway(), self._sample(thinks=True)
+        sample.tool_choice = "auto"  # nothing is pruned unless the model may recall it
         gateway.see(sample.with_result(READ, stock_list(_OLD_RESULT_TOKENS)))
         try:
             before = await gateway.send(sample.with_question())

@@ -26,6 +26,7 @@ class Sample:
     def __init__(
         self, model: Model, is_marked: bool = True, thinks: bool = False, is_cacheable: bool = True
     ) -> None:
+        self.tool_choice = "none"
         self.history: list[Json] = []
         self.fields: Json = {"model": model.name}
         self.is_marked = is_marked
@@ -64,7 +65,7 @@ class Sample:
             "max_tokens": MAX_OUTPUT,
             "system": self._system,
             "tools": [{"name": name, "input_schema": _PARAMETERS} for name in (READ, LIST)],
-            "tool_choice": {"type": "none"},
+            "tool_choice": {"type": self.tool_choice},
             "messages": [*earlier, last],
         } | ({"thinking": {"type": "adaptive"}} if self._thinks else {})
 
@@ -92,7 +93,7 @@ class ResponsesSample(Sample):
             "max_output_tokens": MAX_OUTPUT,
             "store": False,
             "tools": tools,
-            "tool_choice": "none",
+            "tool_choice": self.tool_choice,
             "input": [{"role": "developer", "content": self._system}, *self.history],
         } | (reasons if self._thinks else {})
 

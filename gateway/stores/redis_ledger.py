@@ -8,6 +8,7 @@ With C standing for `USER:CONVERSATION`, the keys under `thinwire:` are:
     holders:ID           a set of `C:KEY`, for finding an original by its recall id
     fact:USER:NAME       `CONVERSATION:VALUE`; one that stands alone expires by itself
     facts:C              a set of the names of the conversation's facts
+    gone                 the keys of the facts that are tombstones, by time (a sorted set)
 
 A user's name may hold colons, and a conversation's id and a key hold none, so keys are split from
 the right.
@@ -16,11 +17,13 @@ the right.
 import time
 from collections.abc import Collection
 
+from ...pipeline.ledger import tombstones
 from ...pipeline.ledger.records import RECALL_ID_LENGTH, Record
 from ...pipeline.ledger.store import Batch
 from .redis_link import PREFIX, RedisLink
 
 _USED, _SIZES = f"{PREFIX}:used", f"{PREFIX}:sizes"
+_GONE = f"{PREFIX}:gone"
 _ROW_OVERHEAD = 100
 
 
@@ -118,7 +121,10 @@ class RedisLedger:
                 own = f"{PREFIX}:fact:" if user is None else _fact(user, "")
                 # The facts of `org:42` start as those of `org` do.
                 longer = {u for u, _ in scopes if user is not None and u.startswith(f"{user}:")}
-                others = tuple(_fact(name, "").encode() for name in longer)
+                spared = [_fact(name, "") for name in longer]
+                others = tuple(
+                    map(str.encode, [*spared, _fact(tombstones.OWNER, tombstones.PREFIX)])
+                )
                 for key in client.scan_iter(f"{PREFIX}:fact:*", count=1000):
                     if key.startswith(own.encode()) and not key.startswith(others):
                         client.delete(key)
@@ -143,7 +149,15 @@ class RedisLedger:
             atomic.delete(
                 *(f"{PREFIX}:{kind}:{scope}" for kind in ("records", "originals", "facts"))
             )
-            atomic.zrem(_USED, scope).hdel(_SIZES, scope).execute()
+            atomic.zrem(_USED, scope).hdel(_SIZES, scope)
+            stored = client.hgetall(f"{PREFIX}:records:{scope}")
+            records = {key.decode(): Record.parse(value) for key, value in stored.items()}
+            for name in tombstones.left_by(user, records):
+                key = _fact(tombstones.OWNER, name)
+                atomic.set(key, f":{tombstones.VALUE}").zadd(_GONE, {key: time.time()})
+            atomic.execute()
+            if surplus := client.zrange(_GONE, 0, -tombstones.MAX_TOMBSTONES - 1):
+                atomic.delete(*surplus).zrem(_GONE, *surplus).execute()
 
 
 def _fact(user: str, name: str) -> str:

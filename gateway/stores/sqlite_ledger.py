@@ -7,6 +7,7 @@ import time
 from collections.abc import Collection
 from pathlib import Path
 
+from ...pipeline.ledger import tombstones
 from ...pipeline.ledger.records import Record
 from ...pipeline.ledger.store import Batch, StoreError
 from .database import IN_LIST, Database, Migration
@@ -42,13 +43,21 @@ _ADD_RECORD = "INSERT OR IGNORE INTO records (user, conversation, key, value) VA
 _ADD_ORIGINAL = "INSERT OR IGNORE INTO originals (user, conversation, key, text) VALUES (?,?,?,?)"
 # Values are read as bytes, or one that is not UTF-8 would fail the whole query.
 _VALUE = "CAST(value AS BLOB)"
-_RECORDS = (
-    f"SELECT key, {_VALUE} FROM records WHERE user = ? AND conversation = ? AND key {IN_LIST}"
-)
+_ALL_RECORDS = f"SELECT key, {_VALUE} FROM records WHERE user = ? AND conversation = ?"
+_RECORDS = f"{_ALL_RECORDS} AND key {IN_LIST}"
+_GONE = "gone"  # in the place of a conversation, for the facts that are tombstones
+_TRIM_TOMBSTONES = """DELETE FROM facts WHERE rowid IN (
+    SELECT rowid FROM facts WHERE conversation = ? ORDER BY rowid DESC LIMIT -1 OFFSET ?
+)"""
 
 
 def _repair(db: sqlite3.Connection, incomplete: set[str]) -> None:
-    """Text whose conversation is not listed would never be evicted or purged."""
+    """Notes that records may be lost. That note expires as they would have."""
+    if incomplete - {"originals", "conversations"}:
+        db.execute(
+            _ADD_FACT, (tombstones.OWNER, tombstones.DAMAGE, "", tombstones.VALUE, time.time())
+        )
+    # Text whose conversation is not listed would never be evicted or purged.
     for table in ("records", "originals") if "conversations" in incomplete else ():
         db.execute(
             "INSERT OR IGNORE INTO conversations (user, id, used_at)"
@@ -136,7 +145,8 @@ class SqliteLedger:
             self._delete(*scope)
         if conversation is None:
             with self.database.transaction() as db:
-                db.execute("DELETE FROM facts WHERE user = coalesce(?, user)", (user,))
+                query = "DELETE FROM facts WHERE user = coalesce(?, user) AND conversation != ?"
+                db.execute(query, (user, _GONE))
         return len(chosen)
 
     def tidy(self) -> None:
@@ -147,6 +157,12 @@ class SqliteLedger:
 
     def _delete(self, user: str, conversation: str) -> None:
         with self.database.transaction(is_bulk=True) as db:
+            rows = db.execute(f"{_ALL_RECORDS} ORDER BY rowid", (user, conversation))
+            for name in tombstones.left_by(user, {key: Record.parse(value) for key, value in rows}):
+                db.execute(
+                    _ADD_FACT, (tombstones.OWNER, name, _GONE, tombstones.VALUE, time.time())
+                )
+            db.execute(_TRIM_TOMBSTONES, (_GONE, tombstones.MAX_TOMBSTONES))
             for table in ("facts", "records", "originals"):
                 query = f"DELETE FROM {table} WHERE user = ? AND conversation = ?"
                 db.execute(query, (user, conversation))

@@ -4,7 +4,8 @@ from ...stages.habits import Course, Habits
 from ..dialects import Route
 from ..ledger import facts
 from ..ledger.ledger import Ledger
-from ..ledger.records import Account, Calibration, Lapses, Measured, Size
+from ..ledger.losses import OTHER_FORMS
+from ..ledger.records import Account, Calibration, Lapses, Measured, Mismatch, Size
 from ..prices import Model, PriceList
 from ..tokens import count_tokens
 from ..trace import Trace
@@ -12,7 +13,7 @@ from ..usage import Reply, Usage
 from .bill import Bill, bill_for
 from .direct_cost import direct_usage, tokens_missed, with_tokens
 from .pending import Pending
-from .suspension import refusal_of, suspension_for
+from .suspension import refusal_of, shows_other_forms, suspension_for
 
 PLAUSIBLE_RATIOS = (0.7, 2.0)  # of a provider's token count to ours
 
@@ -66,6 +67,8 @@ class Accountant:
         """Call it for each request in the order in which the replies ended."""
         bill = self.price(trace, pending.model, reply, pending.context.now)
         self.watch(pending, reply)
+        if shows_other_forms(pending, reply):
+            trace.warnings.append(OTHER_FORMS)
         if found := pending.suspension:
             trace.suspension = found
             stopped = "prunings or cache marks" if found.marks_rejected else "prunings"
@@ -100,6 +103,10 @@ class Accountant:
         )
         if refused := refusal_of(pending, reply):
             self._ledger.note(user, facts.refused(conversation), refused)
+        if shows_other_forms(pending, reply):
+            self._ledger.note(
+                user, facts.mismatch(conversation), Mismatch(chain=pending.state.chain)
+            )
         if found := suspension_for(pending, reply):
             fact = facts.suspension(found.model)
             earlier = self._ledger.fact(user, fact)

@@ -44,6 +44,7 @@ def report(
     if rewrite.options.mode is Mode.OBSERVE:
         trace.observed = [key for key, record in new.items() if record.observed]
         trace.would_save_tokens = view.saved(observed=True).total()
+    trace.warnings += rewrite.warnings
     if rewrite.store_error:
         trace.warnings.append(f"the store could not be written: {rewrite.store_error}")
     if trace.kind != "turn":
@@ -116,6 +117,7 @@ def _pending(rewrite: Rewrite) -> Pending:
         new_tokens_saved=view.saved(since=request.first_new).total(),
         new_observed_tokens=view.saved(observed=True, since=request.first_new).total(),
         expected_clearing=rewrite.expected_clearing,
+        has_added_fields=bool(rewrite.betas),
         identity=rewrite.identity,
         refused=past.refused if rewrite.was_refused else None,
         is_same_prefix=past.is_unbroken

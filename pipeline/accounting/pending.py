@@ -37,6 +37,7 @@ class Pending:
     can_refresh: bool
     prunable_tokens: int  # about what a pruning would take, were the cache left to expire
     size: int = 0  # of the body as it came
+    has_added_fields: bool = False
     is_fresh_start: bool = False
     new_texts: list[str] = field(default_factory=list)
     is_watched: bool = False

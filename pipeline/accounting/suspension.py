@@ -22,16 +22,22 @@ def refusal_of(pending: Pending, reply: Reply) -> Refused | None:
 
     Hosts word their errors as they like, so thinwire's additions are blamed until cleared.
     """
-    if reply.status not in REFUSALS:
+    if reply.status not in REFUSALS or shows_other_forms(pending, reply):
         return None
     if pending.refused:  # it was refused without them too
         return pending.refused.model_copy(update={"request": pending.identity, "is_cleared": True})
-    if not (pending.marks_changed or pending.expected_clearing):
+    if not (pending.marks_changed or pending.has_added_fields):
         return None
     is_cleared = bool(_NOT_OURS.search(reply.error_message))
     return Refused(
         request=pending.identity, until=pending.context.now + _DAY, is_cleared=is_cleared
     )
+
+
+def shows_other_forms(pending: Pending, reply: Reply) -> bool:
+    """Whether the provider confirms that a history in doubt is not the one that it saw before."""
+    is_refused = reply.status in REFUSALS and _BINDING.search(reply.error_message)
+    return pending.state.is_in_doubt and bool(is_refused or reply.reasoning_dropped)
 
 
 def suspension_for(pending: Pending, reply: Reply) -> Suspension | None:
@@ -47,6 +53,8 @@ def suspension_for(pending: Pending, reply: Reply) -> Suspension | None:
             marks_rejected=marks,
         )
 
+    if shows_other_forms(pending, reply):
+        return None
     expected, cleared = pending.expected_clearing, reply.results_cleared
     if reply.status in REFUSALS:
         if _BINDING.search(reply.error_message):

@@ -1,8 +1,9 @@
 """Amazon Bedrock: Anthropic's Messages under InvokeModel, and Converse."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from typing import Any
 
 from ..usage import Billing, Usage
 from ..wire.spans import UNKNOWN_SHAPE, Json, Path, Unreadable
@@ -50,6 +51,11 @@ def _read_block(kind: PartKind, block: Json, path: Path) -> Part:
     return Part(PartKind.OTHER, canonical(block))
 
 
+def read_traits(fields: Mapping[str, Any]) -> Traits:
+    forced = as_object(as_object(fields.get("toolChoice")).get("tool"))
+    return Traits(callable_tools=frozenset([str(forced.get("name"))]) if forced else None)
+
+
 def read_usage(event: Json, so_far: Usage | None) -> Usage | None:
     reported = as_object(event.get("usage"))
     if reported.get("inputTokens") is None:
@@ -81,6 +87,7 @@ BEDROCK_INVOKE = replace(
     repeats_only=None,
     error_body=error_body,
     carries_reasoning=False,
+    takes_drop_block=False,  # it needs a beta header, and Bedrock takes betas in the body
     on_bedrock=True,
 )
 
@@ -91,7 +98,7 @@ BEDROCK_CONVERSE = Dialect(
     generates=re.compile(rf"{_MODEL}/converse(?:-stream)?$"),
     repeats_only=None,
     read_entry=read_entry,
-    read_traits=lambda _: Traits(),
+    read_traits=read_traits,
     read_usage=read_usage,
     read_billing=read_billing,
     error_body=error_body,

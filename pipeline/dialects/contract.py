@@ -59,6 +59,7 @@ class Traits:
     takes_no_edits: bool = False  # `context_management` would be refused
     provider_trims: bool = False  # the client asked it to clear, truncate or compact
     provider_clears: bool = False  # the client has its own rule for clearing tool results
+    callable_tools: frozenset[str] | None = None  # if the model may call only some, or none
     long_lifetime: bool = False
     end_mark: int = 0  # the lifetime of a top-level cache mark
     tier: str = ""  # of service or speed, as asked for; empty for the standard one
@@ -80,6 +81,7 @@ class Dialect:
     error_body: Callable[[int, str], Json]
     read_billing: Callable[[Json, Billing], None] = lambda _event, _billing: None
     carries_reasoning: bool = False  # its histories bring reasoning back as a rule
+    takes_drop_block: bool = False  # it can be asked to drop reasoning that it would refuse
     takes_marks: bool = False
     wrappers: tuple[str, ...] = ()  # objects whose members count as fields of the request
     system_fields: tuple[str, ...] = ("system",)
@@ -145,6 +147,15 @@ def is_text(block: Json) -> bool:
 def tool_names(tools: object) -> tuple[str, ...]:
     """Of a list of definitions, looking inside namespaces."""
     return tuple(name for name, _ in _definitions(tools))
+
+
+def chosen_tools(choice: object) -> frozenset[str] | None:
+    """The tools that a `tool_choice` leaves the model, or None for all that are listed."""
+    options = as_object(choice)
+    if options.get("type", choice) in (None, "auto", "any", "required"):
+        return None
+    allowed = as_object(options.get("allowed_tools")) or options
+    return frozenset(tool_names(allowed.get("tools", [options])))
 
 
 def typed_tool_names(tools: object) -> tuple[str, ...]:

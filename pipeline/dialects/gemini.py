@@ -1,7 +1,8 @@
 """Gemini's generateContent, as the Gemini API, Vertex and Code Assist serve it."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 from ..usage import Billing, Usage
 from ..wire.spans import UNKNOWN_SHAPE, Json, Path, Unreadable
@@ -86,6 +87,18 @@ def _texts(holder: Json, path: Path) -> Iterator[tuple[Path, str]]:
                 yield from _texts(block, (*path, key, n))
 
 
+def read_traits(fields: Mapping[str, Any]) -> Traits:
+    tools = as_object(fields.get("toolConfig") or fields.get("tool_config"))
+    calling = as_object(tools.get("functionCallingConfig") or tools.get("function_calling_config"))
+    names = calling.get("allowedFunctionNames") or calling.get("allowed_function_names")
+    allowed = frozenset(map(str, names)) if names and isinstance(names, list) else None
+    is_off = str(calling.get("mode", "")).upper() in ("NONE", "3")  # an enum may come as its number
+    return Traits(
+        callable_tools=frozenset() if is_off else allowed,
+        tier=as_tier(fields.get("serviceTier")) or "",
+    )
+
+
 def read_usage(event: Json, so_far: Usage | None) -> Usage | None:
     """Each chunk of a stream reports the totals so far."""
     reported = as_object((as_object(event.get("response")) or event).get("usageMetadata"))
@@ -137,7 +150,7 @@ GEMINI = Dialect(
     generates=re.compile(rf"{_MODEL}(?::|%3[Aa])(?:generateContent|streamGenerateContent)$"),
     repeats_only=re.compile(rf"{_MODEL}(?::|%3[Aa])countTokens$"),
     read_entry=read_entry,
-    read_traits=lambda fields: Traits(tier=as_tier(fields.get("serviceTier")) or ""),
+    read_traits=read_traits,
     read_usage=read_usage,
     error_body=error_body,
     read_billing=read_billing,

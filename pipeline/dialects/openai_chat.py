@@ -14,6 +14,7 @@ from .contract import (
     as_object,
     as_objects,
     call_part,
+    chosen_tools,
     content_parts,
     result_part,
     role_kind,
@@ -53,6 +54,7 @@ def read_entry(message: Json) -> tuple[bool, Iterable[Part]]:
 def read_traits(fields: Mapping[str, Any]) -> Traits:
     return Traits(
         provider_trims=bool(fields.get("transforms")),  # OpenRouter's middle-out
+        callable_tools=chosen_tools(fields.get("tool_choice")),
         long_lifetime=asks_long_lifetime(fields),
         tier=as_tier(fields.get("service_tier")) or "",
     )

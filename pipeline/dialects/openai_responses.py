@@ -13,6 +13,7 @@ from .contract import (
     Traits,
     call_part,
     canonical,
+    chosen_tools,
     content_parts,
     is_for_program,
     result_part,
@@ -64,6 +65,7 @@ def read_traits(fields: Mapping[str, Any]) -> Traits:
     return Traits(
         server_holds_history=bool(fields.get("previous_response_id") or fields.get("conversation")),
         provider_trims=fields.get("truncation") == "auto" or bool(fields.get("context_management")),
+        callable_tools=chosen_tools(fields.get("tool_choice")),
         long_lifetime=asks_long_lifetime(fields),
         tier=as_tier(fields.get("service_tier")) or "",
     )

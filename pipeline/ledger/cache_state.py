@@ -68,6 +68,8 @@ def likely_cause(past: Past, cache: CacheState, state: ConversationState) -> Cac
             return CacheMiss(cause=f"the client changed `{name}`", by="client")
     if not past.is_unbroken:
         return CacheMiss(cause="the client changed the history", by="client")
+    if state.is_restored and not parent.is_restored:
+        return CacheMiss(cause="thinwire sent withheld text again", by="thinwire")
     if parent.pruned and not state.pruned:
         return CacheMiss(cause="thinwire withdrew a pruning", by="thinwire")
     if state.fallbacks > parent.fallbacks:

@@ -14,6 +14,8 @@ from .records import (
     ConversationState,
     Lapses,
     Measured,
+    Mismatch,
+    PrunedKeys,
     Refused,
     Seen,
     Spending,
@@ -46,6 +48,14 @@ def warmth(conversation: str) -> Fact[Warmth]:
 
 def refused(conversation: str) -> Fact[Refused]:
     return Fact(f"refused:{conversation}", Refused, conversation)
+
+
+def mismatch(conversation: str) -> Fact[Mismatch]:
+    return Fact(f"mismatch:{conversation}", Mismatch, conversation)
+
+
+def pruned_keys(name: str) -> Fact[PrunedKeys]:
+    return Fact(f"pruned:{name}", PrunedKeys)
 
 
 def account(conversation: str) -> Fact[Account]:

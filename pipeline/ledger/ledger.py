@@ -15,7 +15,7 @@ from dataclasses import dataclass, field, replace
 from ..bounded import Bounded
 from ..request.entries import Result, digest
 from ..request.request import Request
-from . import facts, lineage
+from . import facts, lineage, tombstones
 from .facts import Fact
 from .lineage import Parent
 from .records import (
@@ -23,6 +23,8 @@ from .records import (
     Account,
     ConversationState,
     Original,
+    Pruned,
+    PrunedKeys,
     Record,
     Refused,
     Stored,
@@ -34,6 +36,7 @@ from .twins import Numbers, number_twins
 
 _RETRY_SECONDS = 300
 _MAX_UNSAVED = 50_000
+_MAX_PRUNED_KEYS = 200_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +52,7 @@ class Past:
     is_unbroken: bool = False  # the client has changed nothing that the parent held
     warmth: Warmth | None = None
     is_unsaved: bool = False  # known in part from memory alone, so it must be stored again
+    has_lost_pruning: bool = False  # the parent names one that the store no longer has
 
     @property
     def parent(self) -> ConversationState | None:
@@ -87,6 +91,7 @@ class Ledger:
         # Notes that are newer in memory, and blocks that went unchanged in an outage.
         self._unsaved = Bounded[tuple[str, str], None](_MAX_UNSAVED)
         self._uncommitted = Bounded[tuple[str, str], None](_MAX_UNSAVED)
+        self._prunings = Bounded[tuple[str, str], frozenset[str]](_MAX_PRUNED_KEYS)
 
     def past(self, user: str, request: Request, now: float, wanted: Collection[str] = ()) -> Past:
         """`wanted` names more facts, so that an ordinary turn asks the store for them all once."""
@@ -109,7 +114,7 @@ class Ledger:
             warmth=warmth,
             is_unsaved=is_unsaved,
         )
-        return self._with_records(user, past)
+        return self._with_records(user, self._with_pruning(user, past))
 
     def commit(
         self,
@@ -143,6 +148,11 @@ class Ledger:
     def fact(self, user: str, fact: Fact[Stored]) -> Stored | None:
         return parsed(self._facts(user, [fact.name])[0].get(fact.name), fact.shape)
 
+    def tombstones(self, user: str, keys: Collection[str]) -> Collection[str]:
+        """Those that the blocks with these keys have left, and the one for damage."""
+        names = [tombstones.DAMAGE, *(tombstones.name_of(user, key) for key in keys)]
+        return self._facts(tombstones.OWNER, names)[0].keys()
+
     def note(self, user: str, fact: Fact[Stored], value: Stored) -> None:
         """For a fact that no form depends on, so a failing store costs nothing but its sharing."""
         batch = Batch(user, fact.conversation, {fact.name: value.model_dump_json()})
@@ -163,16 +173,20 @@ class Ledger:
         originals: Sequence[Original],
     ) -> Batch:
         request, found = past.request, past.found
-        names = lineage.names_of(request, len(request.entries))
-        stored = dict.fromkeys(names, state.model_dump_json(exclude_defaults=True))
+        is_newly_pruned = found and state.pruned and state.pruned != found.state.pruned
+        stored: dict[str, str] = {}
+        if state.pruned and (past.is_unsaved or not state.pruned.name):
+            pruned, stored = _to_store(state.pruned, past)
+            state = state.model_copy(update={"pruned": pruned})
+        stored |= dict.fromkeys(lineage.names_of(request, len(request.entries)), _dump(state))
         pruned_at = past.warmth.pruned_at if past.warmth else 0
-        if found and state.pruned and state.pruned != found.state.pruned:
+        if found and is_newly_pruned:
             pruned_at = state.at
             # If this request is interrupted or edited, the next one builds on its parent.
-            changes = {name: getattr(state, name) for name in ("pruned", "lifetime", "at")}
+            changes = {n: getattr(state, n) for n in ("pruned", "lifetime", "at", "last_dropped")}
             if state.kept_replies is not None:
                 changes["kept_replies"] = state.kept_replies - past.replies_since
-            stored.setdefault(found.name, found.state.model_copy(update=changes).model_dump_json())
+            stored.setdefault(found.name, _dump(found.state.model_copy(update=changes)))
         warmth = Warmth(sent_at=state.at, replica=self.replica, pruned_at=pruned_at)
         stored[facts.warmth(state.conversation).name] = warmth.model_dump_json()
         return Batch(user, state.conversation, stored, records, originals)
@@ -214,6 +228,33 @@ class Ledger:
             stored = {}
         return recent | stored, recent.keys() - stored.keys()
 
+    def _with_pruning(self, user: str, past: Past) -> Past:
+        """Fills in the keys of the pruning that the parent names."""
+        pruned = past.parent.pruned if past.parent else None
+        if past.found is None or pruned is None or not pruned.name:
+            return past
+        keys = self._pruned_keys(user, pruned.name)
+        pruned = pruned.model_copy(update={"keys": keys}) if keys else None
+        found = past.found._replace(state=past.found.state.model_copy(update={"pruned": pruned}))
+        return replace(past, found=found, has_lost_pruning=pruned is None)
+
+    def _pruned_keys(self, user: str, name: str) -> frozenset[str] | None:
+        parts: dict[str, frozenset[str]] = {}
+        earlier = name
+        while earlier and earlier not in parts:
+            if known := self._prunings.get((user, earlier)):
+                if earlier == name:
+                    return known
+                part: PrunedKeys | None = PrunedKeys(keys=known)
+            else:
+                part = self.fact(user, facts.pruned_keys(earlier))
+            if part is None:
+                return None
+            parts[earlier], earlier = part.keys, part.earlier
+        keys = frozenset[str]().union(*parts.values())
+        self._prunings.put((user, name), keys, len(keys))
+        return keys
+
     def _with_records(self, user: str, past: Past) -> Past:
         parent, name = past.parent, past.conversation
         pruned = parent.pruned.keys if parent and parent.pruned else frozenset()
@@ -247,6 +288,21 @@ class Ledger:
         return found | stored
 
 
+def _to_store(pruned: Pruned, past: Past) -> tuple[Pruned, dict[str, str]]:
+    """The pruning with its name, and the fact that holds what it adds to the parent's."""
+    before = past.parent.pruned if past.parent and not past.is_unsaved else None
+    added = PrunedKeys(keys=pruned.keys)
+    if before and before.name and before.keys < pruned.keys:
+        added = PrunedKeys(keys=pruned.keys - before.keys, earlier=before.name)
+    name = digest(past.conversation, *sorted(pruned.keys))
+    fact = {facts.pruned_keys(name).name: added.model_dump_json()}
+    return pruned.model_copy(update={"name": name}), fact
+
+
+def _dump(state: ConversationState) -> str:
+    return state.model_dump_json(exclude_defaults=True, exclude={"pruned": {"keys"}})
+
+
 def _is_retry(
     request: Request, first: ConversationState, warmth: Warmth | None, now: float
 ) -> bool:
@@ -257,7 +313,10 @@ def _is_retry(
 
 
 def _facts_about(conversation: str) -> list[str]:
-    return [kind(conversation).name for kind in (facts.warmth, facts.refused, facts.account)]
+    return [
+        kind(conversation).name
+        for kind in (facts.warmth, facts.refused, facts.mismatch, facts.account)
+    ]
 
 
 def _keys(request: Request, pruned: Collection[str]) -> list[str]:

@@ -66,6 +66,8 @@ def nearest(request: Request, ends: list[int], stored: Mapping[str, str]) -> Par
         asked = request.last_call_before(end)
         name = facts.state_at_call(asked.key).name if asked else ""
         state = parsed(stored.get(name), ConversationState)
+        if known and state and state.chain == known.state.chain:
+            break  # the turns after it made no call, and this store did not see them
         if (
             asked
             and state

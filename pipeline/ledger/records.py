@@ -69,16 +69,18 @@ class Record(BaseModel, frozen=True):
     @classmethod
     def parse(cls, stored: str | bytes) -> "Record":
         """One that can't be read costs only its own block, which goes unchanged."""
-        record = parsed(stored, cls) or UNCHANGED
+        record = parsed(stored, cls)
+        if record is None or (record.form is None and _names_form(stored)):
+            return UNREADABLE
         if record.form is None or record.observed:
             return record
         try:
             for form in filter(None, (record.form, record.standalone)):
                 _text_of(form.literal)
         except ValueError:
-            return UNCHANGED
+            return UNREADABLE
         # A reference whose targets are lost could not be checked.
-        return UNCHANGED if "content_hash" in record.form.saved and not record.targets else record
+        return UNREADABLE if "content_hash" in record.form.saved and not record.targets else record
 
     @property
     def stored(self) -> str:
@@ -86,6 +88,11 @@ class Record(BaseModel, frozen=True):
 
 
 UNCHANGED = Record()
+UNREADABLE = Record()  # it acts as `UNCHANGED`, and is told from that by its identity
+
+
+def _names_form(stored: str | bytes) -> bool:
+    return b'"form"' in stored if isinstance(stored, bytes) else '"form"' in stored
 
 
 class Original(NamedTuple):
@@ -117,9 +124,19 @@ class KeepCount(BaseModel, frozen=True):
 
 
 class Pruned(BaseModel, frozen=True):
+    """The results that are pruned. A stored state only names them, to keep each turn small."""
+
     method: Pruning
-    keys: frozenset[str]
+    keys: frozenset[str] = frozenset()
+    name: str = ""  # of the `PrunedKeys` that hold them, once they are stored
     keep: KeepCount | None = None  # as confirmed; the first release took it to count everything
+
+
+class PrunedKeys(BaseModel, frozen=True):
+    """The results that one pruning took."""
+
+    keys: frozenset[str]
+    earlier: str = ""  # names the pruning that it added to
 
 
 class AddedMarks(BaseModel, frozen=True):
@@ -154,9 +171,14 @@ class ConversationState(BaseModel, frozen=True):
     marks: AddedMarks | None = None
     long_entries: int = 0  # how many of its first entries thinwire has cached for an hour
     has_old_bet: bool = False  # on the 1-hour lifetime, by the first release, which kept no account
-    # After a fresh start: how many of the last replies keep their reasoning. Below 0, so many of
+    # Once reasoning was dropped: how many of the last replies keep theirs. Below 0, so many of
     # the replies to come lose theirs too.
     kept_replies: int | None = None
+    last_dropped: str = ""  # a hash of the reasoning at that boundary, which outranks the count
+    is_restored: bool = False  # the way back has gone, so nothing is withheld any more
+    has_missing_turns: bool = False  # another store may serve it, which would know no new form
+    is_in_doubt: bool = False  # some of it may have been sent in forms that this store doesn't know
+    unreadable: int = 0  # records that were found damaged
 
 
 class Warmth(BaseModel, frozen=True):
@@ -209,6 +231,12 @@ class Refused(BaseModel, frozen=True):
     request: str
     until: float
     is_cleared: bool = False  # the cause lay elsewhere, so only that request goes without them
+
+
+class Mismatch(BaseModel, frozen=True):
+    """The provider found that a request's reasoning had followed another history."""
+
+    chain: str
 
 
 class Calibration(BaseModel, frozen=True):

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from ..bounded import Bounded
+from . import tombstones
 from .records import Original, Record
 
 _ROW_OVERHEAD = 250
@@ -49,12 +50,14 @@ class MemoryStore:
     """Keeps the conversations that were used last, up to `budget` bytes. It keeps no originals."""
 
     def __init__(self, budget: int = 48 << 20) -> None:
-        self._held = Bounded[tuple[str, str], _Held](budget, self._forget_facts)
+        self._held = Bounded[tuple[str, str], _Held](budget, self._forget)
+        self._tombstones = Bounded[str, None](tombstones.MAX_TOMBSTONES)
         self._facts: dict[tuple[str, str], tuple[str, _Held]] = {}
         self._lock = threading.Lock()
 
     def facts(self, user: str, names: Collection[str]) -> dict[str, str]:
-        return {name: fact[0] for name in names if (fact := self._facts.get((user, name)))}
+        found = {name: fact[0] for name in names if (fact := self._facts.get((user, name)))}
+        return found | {name: tombstones.VALUE for name in names if name in self._tombstones}
 
     def records(self, user: str, conversation: str, keys: Collection[str]) -> dict[str, Record]:
         held = self._held.get((user, conversation))
@@ -85,7 +88,9 @@ class MemoryStore:
         self._held.put(scope, held, held.size)
         return earlier
 
-    def _forget_facts(self, scope: tuple[str, str], held: _Held) -> None:
+    def _forget(self, scope: tuple[str, str], held: _Held) -> None:
+        for name in tombstones.left_by(scope[0], held.records):
+            self._tombstones.put(name, None)
         for name in held.fact_sizes:
             if (fact := self._facts.get((scope[0], name))) and fact[1] is held:
                 del self._facts[scope[0], name]

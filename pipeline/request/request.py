@@ -97,6 +97,10 @@ class Request(Outline):
         declared = self.fields["tools"].tool_names if "tools" in self.fields else ()
         return {*declared, *self.inline_tools}
 
+    def may_call(self, tool: str) -> bool:
+        """Whether the request's choice of tools leaves the model this one, if it is listed."""
+        return self.traits.callable_tools is None or tool in self.traits.callable_tools
+
     @cached_property
     def instructions(self) -> str:
         """A hash of the system prompt, whether it is a field or opens the history."""

@@ -16,6 +16,7 @@ from ..request.entries import Block, Result
 from ..request.outline import Placed
 from ..request.request import Request
 from ..tokens import count_tokens
+from ..wire.splice import encode
 from .forms import Decide
 from .recall import Recall, recall_failed, recalled_ids
 from .stage_log import StageLog
@@ -164,10 +165,21 @@ class NewBlocks:
         )
 
     def _recall(self, placed: Placed, block: Block, ids: set[str]) -> Record:
-        if recall_failed(block.text, placed.result.part.is_error):
-            self.state = self.state.model_copy(update={"recall_failed": True})
         wanted = [item for item in self.view.items if item.block.key[:RECALL_ID_LENGTH] in ids]
-        return self._asked_back(block, wanted)
+        record = self._asked_back(block, wanted)
+        if not recall_failed(block.text, placed.result.part.is_error):
+            return record
+        self.state = self.state.model_copy(update={"recall_failed": True})
+        may_change = self._stages and not (
+            self._observing or self._request.is_parsed(placed.result)
+        )
+        if not (wanted and may_change):
+            return record
+        # The request holds the original, so the agent need not go without it.
+        text = "\n".join([block.text, *map(_supplied, wanted)])
+        self.originals.append(Original(block.key, block.text, withheld=False))
+        form = Form(literal=encode(text).decode(), saved={"recall": 0})
+        return Record(form=form, asked_back=count_tokens(text))
 
     def _asked_back(self, block: Block, wanted: list[PlacedBlock]) -> Record:
         """It goes out whole, and counts against the saving."""
@@ -176,6 +188,11 @@ class NewBlocks:
             counts[kind] = counts.get(kind, 0) + 1
         self.state = self.state.model_copy(update={"asked_back": counts})
         return UNCHANGED if self._observing else Record(asked_back=max(1, count_tokens(block.text)))
+
+
+def _supplied(item: PlacedBlock) -> str:
+    recall_id = item.block.key[:RECALL_ID_LENGTH]
+    return f"[That failed, so here is the whole output with id {recall_id}:]\n{item.block.text}"
 
 
 def _unable(reason: str, _: BlockInput) -> Unable:

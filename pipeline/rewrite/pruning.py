@@ -20,6 +20,7 @@ from ..rules import Findings, Rule
 from ..tokens import BYTES_PER_TOKEN, count_tokens
 from ..wire.splice import encode
 from .new_blocks import is_exempt
+from .reasoning import has_reasoning, may_drop
 from .recall import Recall
 from .view import PlacedBlock, View
 
@@ -36,16 +37,15 @@ def obstacle(
         return Unable("it was pruned by other rules")
     if not model.binds_reasoning or starts_afresh(request, model, mode, findings):
         return None
-    has_reasoning = any(PartKind.REASONING in entry.kinds for entry in request.entries)
-    if request.dialect.carries_reasoning or has_reasoning:
+    if request.dialect.carries_reasoning or has_reasoning(request):
         return Unable("this model binds its reasoning to the history")
     return None
 
 
 def starts_afresh(request: Request, model: Model, mode: Mode, findings: Findings) -> bool:
     """Whether a pruning takes the reasoning so far with it."""
-    can = model.binds_reasoning and model.may_drop_reasoning and request.dialect.drops_reasoning
-    return can and mode is Mode.MAX and Rule.FRESH_START not in findings.refuted
+    is_wanted = mode is Mode.MAX and Rule.FRESH_START not in findings.refuted
+    return is_wanted and may_drop(request, model)
 
 
 def old_results(request: Request, view: View, options: Options) -> list[OldResult]:

@@ -2,13 +2,13 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from ...stages.text.envelope import open_envelope
 from ...stages.tools.calls import Call, OwnTools, Role, holds_command, role_of
 from ..dialects.contract import as_object, as_objects
-from ..ledger.records import RECALL_ID_LENGTH
+from ..ledger.records import RECALL_ID_LENGTH, Form
 from ..request.request import Request
 from ..wire.spans import Json
 
@@ -52,21 +52,40 @@ def recall_for(request: Request, folder: str | None, own: OwnTools) -> Recall | 
     """How the agent can recall withheld text. That is known, and never guessed."""
     if folder and _can_read_this_machine(request, own):
         return Recall(folder=folder)
-    tool = min(filter(_RECALL_TOOL.search, request.tool_names), default=None)
+    tools = filter(request.may_call, request.tool_names)
+    tool = min(filter(_RECALL_TOOL.search, tools), default=None)
     return Recall(tool=tool) if tool else None
+
+
+def can_follow(request: Request, markers: Mapping[str, Form], own: OwnTools) -> bool:
+    """Whether the model can do what each of these forms, by their blocks' keys, tells it to."""
+    tools = {_tool_named(form, key) for key, form in markers.items()}
+    return all(
+        tool in request.tool_names and request.may_call(tool)
+        if tool
+        else _can_read_this_machine(request, own)
+        for tool in tools
+    )
+
+
+def _tool_named(form: Form, key: str) -> str | None:
+    """None for a marker that names a file."""
+    before, found, _ = form.literal.partition(f" with id {key[:RECALL_ID_LENGTH]}")
+    return before.rpartition(" ")[2] if found else None
 
 
 def _can_read_this_machine(request: Request, own: OwnTools) -> bool:
     """An MCP server may run anywhere, so its tools count only if the user declares them."""
-    if any(map(own.role_of, request.tool_names)):
+    if any(map(own.role_of, filter(request.may_call, request.tool_names))):
         return True
     listed = request.fields["tools"].tool_names if "tools" in request.fields else ()
     # A tool in a namespace is listed twice: under its full name, and under its own.
     names = Counter((*listed, *request.inline_tools))
     names.subtract([n.rpartition("__")[2] for n in names.elements() if _in_server(n, names)])
-    if any(role_of(name) in (Role.READ, Role.SHELL) for name in +names):
+    if any(role_of(name) in (Role.READ, Role.SHELL) for name in +names if request.may_call(name)):
         return True
-    return any(map(_is_local_shell, _definitions(request.value("tools"))))
+    shells = filter(_is_local_shell, _definitions(request.value("tools")))
+    return any(request.may_call(str(shell.get("name"))) for shell in shells)
 
 
 def _in_server(name: str, names: Counter[str]) -> bool:

@@ -1,6 +1,6 @@
 """One request's way through the pipeline, from its records to its edits."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -12,6 +12,7 @@ from ..ledger import facts
 from ..ledger.cache_state import cache_state, prefix_of
 from ..ledger.ledger import Ledger
 from ..ledger.lineage import tail_of
+from ..ledger.losses import MISSING_TURNS, Change, find_loss
 from ..ledger.records import (
     AddedMarks,
     ConversationState,
@@ -31,16 +32,16 @@ from ..request.entries import digest
 from ..request.request import Request
 from ..rules import NOTHING_FOUND, Rule
 from ..wire.splice import Edit
-from . import forms, pruning, unmarked_pruning
+from . import forms, pruning, reasoning, restoring, unmarked_pruning
 from .cache_marks import MarkMap
 from .cache_outlook import stake_of, with_outlook
 from .new_blocks import NewBlocks
-from .reasoning import is_users_turn, reasoning_edits
 from .recall import Recall, recall_for
 from .stage_log import StageLog
 from .view import View
 
 _REFUTED = "a live check has refuted that this provider takes a rewritten history"
+_REASONING_DROPPED = "the model's earlier reasoning is left out, as it followed another history"
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,15 +80,16 @@ class Rewrite:
         self.marks = MarkMap(request) if request.dialect.takes_marks else None
         self._suspension = self._current_suspension()
         self.was_refused = self._was_refused()
-        self.inherited = self._inherit()
-        self.state = self.inherited
-        self.records = dict(self.past.records)
+        self.warnings: list[str] = []
+        self.state = self.inherited = self._inherit()
+        self.records = self._in_force(self.past.records)
         self.new_records: dict[str, Record] = {}
         self.log = StageLog(observing=options.mode is Mode.OBSERVE)
         self.store_error: StoreError | None = None
         self.mark_edits: list[Edit] = []
         self.may_prune = False
         self._view: View | None = None
+        self._allow_for_losses()
 
     @property
     def view(self) -> View:
@@ -115,11 +117,13 @@ class Rewrite:
 
     def decide(self, stages: Stages) -> None:
         """Pruning comes first, so that no new block is made to point at what it takes."""
+        self._restore_what_is_out_of_reach()
         recall = recall_for(self.request, self.options.recall_folder, self.options.own_tools)
+        recall = None if self.state.is_restored else recall
         obstacle = self._obstacle_to_pruning(recall)
         has_stage = any(stage.name == pruning.STAGE for stage in stages.history)
         self.may_prune = has_stage and obstacle is None
-        if self.may_prune and self._starts_afresh and not is_users_turn(self.request):
+        if self.may_prune and self._starts_afresh and not reasoning.is_users_turn(self.request):
             obstacle = Unable("a fresh start waits for the user's turn")
         records: dict[str, Record] = {}
         originals: list[Original] = []
@@ -138,10 +142,10 @@ class Rewrite:
                     records, originals = pruning.record_pruning(self.view, plan.prune, recall)
                     self._add_pruning(plan.prune)
         block_stages = stages.block
-        if Rule.REWRITTEN_HISTORY in self._findings.refuted:
+        if why := self._why_no_new_forms:
             block_stages = ()
             for each in stages.block:
-                self.log.unable(each.name, _REFUTED)
+                self.log.unable(each.name, why)
         blocks = NewBlocks(
             self.request,
             self.state,
@@ -161,8 +165,17 @@ class Rewrite:
         if self.state.pruned:
             edits += unmarked_pruning.pruning_edits(self.request, self.view, self.state.pruned)
         if self.state.kept_replies is not None:
-            edits += reasoning_edits(self.request, self.state.kept_replies)
-        return edits
+            edits += reasoning.reasoning_edits(self.request, self.state.kept_replies)
+        return [*edits, self.drop_block] if self.drop_block else edits
+
+    @property
+    def drop_block(self) -> Edit | None:
+        """The field that keeps a history of which thinwire is unsure from being refused."""
+        if not (self.state.is_in_doubt and self.model.takes_marks and self.model.binds_reasoning):
+            return None
+        if self._are_fields_refused or self.context.is_through_cloud:
+            return None
+        return reasoning.drop_block_edit(self.request)
 
     @property
     def expected_clearing(self) -> int | None:
@@ -174,12 +187,71 @@ class Rewrite:
     @property
     def betas(self) -> tuple[str, ...]:
         """That the added fields need."""
-        return (unmarked_pruning.CONTEXT_EDITING_BETA,) if self.expected_clearing else ()
+        clearing = (unmarked_pruning.CONTEXT_EDITING_BETA,) if self.expected_clearing else ()
+        return (*clearing, reasoning.DROP_BLOCK_BETA) if self.drop_block else clearing
 
     @property
     def newly_pruned(self) -> int:
         now, before = self.state.pruned, self.inherited.pruned
         return len(now.keys if now else ()) - len(before.keys if before else ())
+
+    def _allow_for_losses(self) -> None:
+        """Keeps a conversation going whose earlier forms may be unknown here."""
+        loss = find_loss(self.past, self._ledger, self.context.user)
+        if loss.unreadable != self.state.unreadable:
+            self._settle(unreadable=loss.unreadable)
+        if loss.has_missing_turns:
+            self._settle(has_missing_turns=True)
+        if loss.change in (Change.POSSIBLE, Change.LIKELY) and reasoning.has_reasoning(
+            self.request
+        ):
+            self._settle(is_in_doubt=True)
+        self.warnings += [loss.warning] if loss.warning else []
+        self.warnings += [MISSING_TURNS] if self.state.has_missing_turns else []
+        if loss.change is Change.CERTAIN or (loss.change is Change.LIKELY and not self.drop_block):
+            self._drop_reasoning_after(0)
+
+    def _restore_what_is_out_of_reach(self) -> None:
+        request, parent = self.request, self.past.parent
+        is_same = parent and parent.prefix.get("tools") == self.state.prefix.get("tools")
+        if is_same and request.traits.callable_tools is None and not request.inline_tools:
+            return
+        withheld = restoring.out_of_reach(request, self.view, self.records, self.options.own_tools)
+        if not withheld:
+            return
+        if self.context.is_continued:
+            self.warnings.append(f"{restoring.NOT_RESTORED}the provider holds the history")
+        elif not restoring.fits(request, withheld):
+            self.warnings.append(f"{restoring.NOT_RESTORED}the whole might not fit its window")
+        else:
+            pruned = self.state.pruned
+            has_markers = pruned and pruned.method is Pruning.MARKER
+            self._settle(is_restored=True, pruned=None if has_markers else pruned)
+            self.records, self._view = self._in_force(self.records), None
+            self.warnings.append(restoring.RESTORED)
+            self._drop_reasoning_after(withheld[0].placed.position)
+
+    def _drop_reasoning_after(self, changed: int) -> None:
+        """The history has changed at this entry. Earlier reasoning goes too, to leave no gap."""
+        request = self.request
+        if self.context.is_continued or not reasoning.may_drop(request, self.model):
+            return
+        if reasoning.has_reasoning(request, changed):
+            self._settle(**reasoning.boundary(request, 0))
+            self.warnings.append(_REASONING_DROPPED)
+
+    def _in_force(self, records: Mapping[str, Record]) -> dict[str, Record]:
+        return restoring.without_cuts(records) if self.state.is_restored else dict(records)
+
+    @property
+    def _why_no_new_forms(self) -> str | None:
+        if self.state.has_missing_turns:
+            return "this store missed some turns of this conversation"
+        return _REFUTED if Rule.REWRITTEN_HISTORY in self._findings.refuted else None
+
+    @property
+    def _are_fields_refused(self) -> bool:
+        return self.was_refused or bool(self._suspension and self._suspension.edit_rejected)
 
     def _obstacle_to_pruning(self, recall: Recall | None) -> Unable | None:
         if recall is None or self.state.recall_failed:
@@ -188,8 +260,8 @@ class Rewrite:
             return Unable(f"pruning is suspended for this model: {self._suspension.reason}")
         if self.context.is_continued:
             return Unable("the provider holds the history")
-        if Rule.REWRITTEN_HISTORY in self._findings.refuted:
-            return Unable(_REFUTED)
+        if why := self._why_no_new_forms:
+            return Unable(why)
         return pruning.obstacle(
             self.request, self.model, self.options.mode, self.state, self._findings
         )
@@ -202,7 +274,7 @@ class Rewrite:
         keys |= self.state.pruned.keys if self.state.pruned else frozenset()
         self._update(pruned=Pruned(method=Pruning.MARKER, keys=keys))
         if self._starts_afresh:
-            self._update(kept_replies=0)
+            self._update(**reasoning.boundary(self.request, 0))
 
     def _current_suspension(self) -> Suspension | None:
         found = self.past.fact(facts.suspension(self.model.name))
@@ -227,10 +299,9 @@ class Rewrite:
         )
         pruned, kept = state.pruned, state.kept_replies
         if pruned and pruned.method is Pruning.BY_PROVIDER:
-            rejected = self.was_refused or (self._suspension and self._suspension.edit_rejected)
-            pruned = None if rejected or request.traits.provider_clears else pruned
+            pruned = None if self._are_fields_refused or request.traits.provider_clears else pruned
         is_old_bet = state.has_old_bet or (not state.instructions and state.lifetime > lifetime)
-        changes = {
+        changes: dict[str, object] = {
             "chain": chain,
             "at": self.context.now,
             "model": model.name,
@@ -243,8 +314,10 @@ class Rewrite:
             "marks": None,
             "long_entries": self.cache.long_entries if self.past.is_unbroken else 0,
             "has_old_bet": is_old_bet and not self.cache.is_cold,
-            "kept_replies": None if kept is None else max(0, kept + self.past.replies_since),
         }
+        if kept is not None:
+            kept = max(0, kept + self.past.replies_since)
+            changes |= reasoning.boundary(request, kept, state.last_dropped)
         return state.model_copy(update=changes)
 
     def _draw_group(self) -> Group | None:
@@ -257,6 +330,10 @@ class Rewrite:
     def _update(self, **changes: object) -> None:
         self.state = self.state.model_copy(update=changes)
 
+    def _settle(self, **changes: object) -> None:
+        """For what must hold even if the store can't be written."""
+        self.state = self.inherited = self.inherited.model_copy(update=changes)
+
     @property
     def is_kept_warm(self) -> bool:
         wanted = self.options.keep_warm and self.options.mode is not Mode.OBSERVE
@@ -267,7 +344,9 @@ class Rewrite:
     @property
     def depends_on_reply(self) -> bool:
         """Whether a good reply, too, can change what is done next."""
-        return bool(self.state.pruned or self.was_refused or self.is_kept_warm)
+        return bool(
+            self.state.pruned or self.state.is_in_doubt or self.was_refused or self.is_kept_warm
+        )
 
     def _history(self, obstacle: Unable | None) -> History | None:
         quote = self.model.quote
@@ -363,7 +442,7 @@ class Rewrite:
             self.log.withdraw("the store could not be written", but="cache_marks")
             self.store_error, self._view = error, None
             return
-        self.records |= held
+        self.records |= self._in_force(held)
         self.new_records = {key: record for key, record in records.items() if held[key] is record}
         if any(held[key] is not record for key, record in offered.items()):
             self._view = None

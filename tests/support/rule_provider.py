@@ -62,7 +62,7 @@ class RuleProvider(Provider):
             if body.get("stream"):
                 raise Invalid("stream")
             self._refuse("refuses a refresh", True)
-        dropped = self._bind(blocks, "thinking", "signature")
+        dropped = self._drop_blocks(body, blocks) | self._bind(blocks, "thinking", "signature")
         read, written, total = self._cache(blocks, marks, is_refresh)
         long = written if is_long and "ignores 1h" not in self.quirks else 0
         thought = {"type": "thinking", "thinking": "", "signature": _signature(blocks)}
@@ -99,6 +99,22 @@ class RuleProvider(Provider):
     def _refuse(self, quirk, applies):
         if applies and quirk in self.quirks:
             raise Invalid(quirk)
+
+    def _drop_blocks(self, body, blocks):
+        """Takes out the first thinking block that fails and all later ones, if asked to."""
+        binding = body.get("thinking", {}).get("block_binding")
+        if binding and "thinking-binding-controls" not in self.last.headers.get(
+            "anthropic-beta", ""
+        ):
+            raise Invalid("block_binding: extra inputs are not permitted")
+        if binding != {"prefix_mismatch_behavior": "drop_block"}:
+            return False
+        thoughts = [n for n, block in enumerate(blocks) if block.get("type") == "thinking"]
+        failing = [n for n in thoughts if blocks[n]["signature"] != _signature(blocks[:n])]
+        for n in reversed(thoughts):
+            if failing and n >= failing[0]:
+                del blocks[n]
+        return bool(failing)
 
     def _bind(self, blocks, kind, field):
         """Returns whether reasoning was dropped."""

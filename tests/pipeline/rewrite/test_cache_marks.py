@@ -171,7 +171,8 @@ def test_marks_are_always_legal_and_never_shortened(pause, system_marks, end, tu
     wire = taught(pause)
     wire.send(conversation)
     for blocks, after in turns:
-        long_reply(conversation, blocks).run("ls", "a.py", thinking=True)
+        conversation.run("ls", "a.py", thinking=True)
+        conversation.history[-2]["content"][1:1] = [{"type": "text", "text": "So."}] * blocks
         outcome = wire.send(conversation, after=after)
         sent, own = lifetimes(outcome.body), lifetimes(conversation.body())
         assert len(own) <= len(sent) <= 4 and sent == sorted(sent)

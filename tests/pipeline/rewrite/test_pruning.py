@@ -183,8 +183,9 @@ def test_bound_reasoning_is_kept_except_by_max(dialect):
 def test_max_starts_afresh_after_a_pause_and_keeps_later_reasoning(dialect):
     wire, conversation = at_max(dialect)
     assert len(reasoning_in(wire.send(conversation.chat()))) == 4
+    wire.send(conversation.call(*read(8)))
 
-    fresh = wire.send(conversation.call(*read(8)).chat(), after=100 * COLD)
+    fresh = wire.send(conversation.chat(), after=100 * COLD)
     later = wire.send(conversation.call(*read(9), thinking=True))
     wire.send(conversation.chat("Hm.", "No, wait."))
     interrupted = wire.send(conversation.call(*read(10), thinking=True))
@@ -203,6 +204,26 @@ def test_a_fresh_start_survives_an_edited_prompt_and_a_change_of_mode(dialect):
     restarted.now = wire.now
     edited = restarted.send(conversation.chat(words="Rather this."))
     assert reasoning_in(edited) == [] and results_in(edited.body) == results_in(fresh.body)
+
+
+@pytest.mark.parametrize("dialect", BOUND)
+@pytest.mark.parametrize("event", ["a missed turn", "a missed turn and a new head", "a lost turn"])
+def test_the_boundary_of_a_fresh_start_never_slips(dialect, event):
+    wire, conversation = at_max(dialect, store := MemoryStore())
+    wire.send(conversation.chat(), after=100 * COLD)
+    wire.send(conversation.call(*read(8), thinking=True))
+    if event == "a lost turn":
+        wire.send(conversation.chat())
+        del conversation.history[-2:]
+        conversation.history[0]["content"] = "Fix it."
+    else:
+        conversation.chat()
+        conversation.history[0]["content"] += " Please." * ("head" in event)
+    restarted = Wire(store, mode=Mode.MAX, recall_folder=RECALL_FOLDER)
+    restarted.now = wire.now
+    for n in (9, 10):
+        outcome = restarted.send(conversation.call(*read(n), thinking=True))
+    assert reasoning_in(outcome) == ["call_9", "call_10", "call_11"]
 
 
 @pytest.mark.parametrize("dialect", BOUND)

@@ -10,6 +10,7 @@ from tests.support import reader
 from tests.support.agent import RECALL_FOLDER, Wire
 from tests.support.dialects import PATHS, WITHOUT_IDS, History, Step, outputs_in
 from tests.support.samples import build_log, numbered, padded_json, source
+from thinwire.pipeline.ledger.losses import MISSING_TURNS
 from thinwire.pipeline.ledger.store import MemoryStore
 from thinwire.stages.contract import Mode
 
@@ -97,7 +98,8 @@ class Client:
 
     def send(self, history, after=10):
         outcome = self.wire.send(history, after)
-        assert not outcome.trace.warnings
+        # Without ids, a trimmed history can look like an unseen sequel to another job's opening.
+        assert set(outcome.trace.warnings) <= (set() if self.ids == "random" else {MISSING_TURNS})
         self.may_prune = outcome.trace.pruned_results > 0
         shown = outputs_in(outcome.body)
         self.check(history, shown)
