@@ -8,9 +8,10 @@ from ..features.clients.plan import LaunchPlan, make_plan
 from ..features.clients.session import run_session
 from ..gateway.config.sources import load_config
 from ..gateway.errors import UserError
-from .exec_notes import first_run_notes, say, summary, warnings
+from .exec_notes import first_run_notes, goes_direct, say, summary, warnings
 from .exec_preview import preview
 from .output import json_option
+from .wrapper import directly
 
 
 @click.command("exec", context_settings={"allow_interspersed_args": False})
@@ -44,6 +45,11 @@ def command(words: tuple[str, ...], dry_run: bool, as_json: bool, **flags: objec
 
 def execute(plan: LaunchPlan, is_watched: bool = True) -> int:
     """All that thinwire says goes to stderr. An editor's log does not count as a first run."""
+    given = plan.client.invocation
+    if not plan.client.takes_flags:  # it manages sessions that have gateways of their own
+        plan.client.before_going_direct()
+    if not plan.client.takes_flags or goes_direct(plan):
+        return directly([*given.program, *given.args])
 
     def introduce() -> None:
         say(first_run_notes(plan) if is_watched else [])

@@ -32,6 +32,14 @@ def say(lines: Iterable[str]) -> None:
             click.echo(f"thinwire: {harmless(line)}", err=True)
 
 
+def goes_direct(plan: LaunchPlan) -> bool:
+    """Whether the client's own settings rule a gateway out. If so, it says why."""
+    client = plan.client
+    if reason := client.obstacle() or (plan.is_on_loopback and client.isolation()):
+        say([f"{client.name} runs without thinwire: {reason}"])
+    return bool(reason)
+
+
 def first_run_notes(plan: LaunchPlan, is_installed: bool = False) -> list[str]:
     """Once for each client."""
     client = plan.client
@@ -65,12 +73,12 @@ def warnings(plan: LaunchPlan) -> Iterator[str]:
 
 
 def summary(plan: LaunchPlan, tally: RunTotals | UserError, status: int) -> Iterator[str]:
-    if isinstance(tally, RunTotals) and tally.requests <= 0:
+    if isinstance(tally, RunTotals) and tally.requests <= 0 and not tally.goes_on:
         yield f"no request came through. Likely cause: {_likely_cause(plan, status)}"
     yield from brief_summary(plan, tally)
     if isinstance(tally, RunTotals) and tally.requests > 0:
         yield "details: `thinwire traces`, `thinwire stats` or `thinwire dashboard`"
-        if resume := _resume_command(plan, tally):
+        if not tally.goes_on and (resume := _resume_command(plan, tally)):
             yield f"to resume through thinwire: {resume}"
 
 
@@ -82,6 +90,8 @@ def brief_summary(plan: LaunchPlan, tally: RunTotals | UserError) -> Iterator[st
     if tally.requests > 0:
         whose = " That is all your traffic during this run." if plan.config.settings.url else ""
         yield f"{counted(tally.requests, 'request')}, {_figures(tally)}.{whose}"
+    if tally.goes_on:
+        yield "work in the background goes on through thinwire; `thinwire stats` will include it"
     for problem, count in tally.problems.most_common(_MAX_PROBLEMS):
         yield f"{problem} ({counted(count, 'time')})"
     is_program = isinstance(plan.client, SdkProgram)
@@ -133,9 +143,6 @@ def _figures(tally: RunTotals) -> str:
 
 def _likely_cause(plan: LaunchPlan, status: int) -> str:
     client = plan.client
-    with suppress(UserError):
-        if obstacle := client.obstacle():
-            return obstacle
     if status:
         return f"{client.title} failed (status {status}) before it called a model."
     if isinstance(client, SdkProgram):
@@ -144,6 +151,6 @@ def _likely_cause(plan: LaunchPlan, status: int) -> str:
             " `thinwire exec --dry-run` lists the variables that it is given."
         )
     return (
-        f"{client.title} was given no prompt, or left the work to a background or cloud session."
+        f"{client.title} was given no prompt, or left the work to a cloud session."
         " If it did answer, run `thinwire doctor`."
     )

@@ -1,12 +1,12 @@
 """What a shell runs for `claude` and the other clients, once `thinwire install` has set it up.
 
-Whatever is wrong with thinwire, the client must still run. So nothing but the standard library
-is imported until failures are caught. Users' profiles name this module: it cannot move.
+A client never loses its budget or its recorded forms by accident: if thinwire fails, the client is
+not started. Nothing but the standard library is imported until failures are caught, so that each
+gets that message. Users' profiles name this module: it cannot move.
 """
 
 import os
 import signal
-import stat
 import sys
 from contextlib import suppress
 from typing import NoReturn
@@ -18,63 +18,58 @@ def main(words: list[str]) -> NoReturn:
 
         print("thinwire starts")
         sys.exit(0)
-    started: list[bool] = []
     try:
-        status = _through_gateway(words, started)
+        status = _through_gateway(words)
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
     except Exception as error:
-        if started:  # it may have done its work, which must not be done twice
-            _warn(f"{error}")
-            sys.exit(1)
-        _warn(f"{words[0]} runs without thinwire: {error}")
-        status = None
-    sys.exit(_directly(words) if status is None else status)
+        _warn(f"{error}")
+        _warn(
+            f"{words[0]} does not run until that is put right. To go without thinwire this once,"
+            " with no budget and with a resumed conversation's cache written again, run"
+            f" `command {words[0]}`, or in PowerShell `& (gcm {words[0]} -Type Application)[0]`."
+        )
+        sys.exit(2)
+    sys.exit(directly(words) if status is None else status)
 
 
-def _through_gateway(words: list[str], started: list[bool]) -> int | None:
-    """None if the command has no use for one. `started` holds something once the client runs."""
+def _through_gateway(words: list[str]) -> int | None:
+    """None if the command is to run without one."""
     from ..features.clients.launch import find_program
     from ..features.clients.nesting import reaches_outer_run
     from ..features.clients.registry import client_for
 
     client = client_for(words)
-    if not client.needs_gateway or not find_program(words[0], os.environ):
+    if not find_program(words[0], os.environ):
         return None
-    if reaches_outer_run(client):
+    if not client.needs_gateway or reaches_outer_run(client):
+        client.before_going_direct()
         return None
 
     from ..features.clients.plan import make_plan
-    from ..features.clients.session import LateFailure, run_session
+    from ..features.clients.project import ProjectChooses
+    from ..features.clients.session import run_session
     from ..gateway.config.sources import load_config
-    from ..gateway.errors import UserError
-    from .exec_notes import brief_summary, first_run_notes, say, warnings
+    from .exec_notes import brief_summary, first_run_notes, goes_direct, say, warnings
 
-    plan = make_plan(words, load_config())
-    if reason := plan.client.obstacle() or (plan.is_on_loopback and plan.client.isolation()):
-        raise UserError(reason)
+    try:
+        plan = make_plan(words, load_config())
+    except ProjectChooses as error:
+        say([f"{words[0]} runs without thinwire: {error}"])
+        return None
+    if goes_direct(plan):
+        return None
 
     def introduce() -> None:
         say([*first_run_notes(plan, is_installed=True), *warnings(plan)])
-        started.append(True)
 
-    try:
-        status, tally = run_session(plan, introduce, may_overlap=_can_start_again())
-    except LateFailure:
-        started.clear()
-        raise
+    status, tally = run_session(plan, introduce)
     say(brief_summary(plan, tally))
     return status
 
 
-def _can_start_again() -> bool:
-    """Input from a pipe or a file would be gone if the client had to be started a second time."""
-    with suppress(OSError):
-        return stat.S_ISCHR(os.fstat(0).st_mode)
-    return False
-
-
-def _directly(words: list[str]) -> int:
+def directly(words: list[str]) -> int:
+    """Runs the command as the shell would have. Where it can, it replaces this process."""
     try:
         if sys.platform == "win32":  # there, exec would give the shell its prompt back
             import subprocess

@@ -4,6 +4,7 @@ import asyncio
 import gc
 import os
 import socket
+import ssl
 import sys
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
@@ -76,8 +77,9 @@ async def running(
     listener: socket.socket | None = None,
     stored_users: bool = False,
     network: Network | None = None,
+    tls: ssl.SSLContext | None = None,
 ) -> AsyncIterator[Gateway]:
-    """A gateway that is listening, on `listener` if the caller has bound one.
+    """A gateway that is listening, on `listener` if the caller has bound one, and there with `tls`.
 
     `project` names its folder of recall files. With `stored_users` it follows `thinwire users`,
     which a gateway for one run must not: that one admits only its own client. `network` is that
@@ -102,7 +104,7 @@ async def running(
         relay = await stack.enter_async_context(relaying)
         own = OwnRoutes(settings, storage, recorder, home)
         app = _application(gate, relay, own, logger)
-        url = await stack.enter_async_context(listening(app, settings, logger, listener))
+        url = await stack.enter_async_context(listening(app, settings, logger, listener, tls))
         relay.worker.warm_up(engine)
         await stack.enter_async_context(_housekeeping(storage, settings, logger))
         yield Gateway(url, storage, recorder, gate, budgets, own)
@@ -197,6 +199,7 @@ async def listening(
     settings: Settings,
     logger: Logger | None = None,
     listener: socket.socket | None = None,
+    tls: ssl.SSLContext | None = None,
 ) -> AsyncIterator[str]:
     """Every server of thinwire's starts here, so none leaves aiohttp's own log on."""
     take_over_logging(logger or make_logger())
@@ -214,7 +217,7 @@ async def listening(
     try:
         try:
             if listener:
-                await web.SockSite(runner, listener, backlog=_BACKLOG).start()
+                await web.SockSite(runner, listener, ssl_context=tls, backlog=_BACKLOG).start()
             else:
                 await web.TCPSite(runner, settings.host, settings.port, backlog=_BACKLOG).start()
         except OSError as error:
@@ -224,7 +227,7 @@ async def listening(
                 " Choose another --port or --host."
             ) from error
         host = f"[{settings.host}]" if ":" in settings.host else settings.host
-        yield f"http://{host}:{runner.addresses[0][1]}"
+        yield f"http{'s' if tls else ''}://{host}:{runner.addresses[0][1]}"
     finally:
         await runner.cleanup()
 

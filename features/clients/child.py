@@ -41,6 +41,10 @@ class Child:
         self._release_signals()
 
     @property
+    def pid(self) -> int:
+        return self._process.pid
+
+    @property
     def status(self) -> int | None:
         """None while it runs."""
         code = self._process.poll()

@@ -3,9 +3,8 @@
 import json
 import os
 import re
-import shlex
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -15,6 +14,8 @@ from ...gateway.errors import UserError
 from ...gateway.network import Network
 from .arguments import has_option, last_value, take_option
 from .bedrock import CLAUDE_KEY, bedrock_endpoint, claude_obstacle
+from .claude_jobs import gateway_hooks, stop_before_respawn
+from .claude_shell import PREFIX, command_line, restoring
 from .contract import (
     MCP_NAME,
     Changes,
@@ -28,7 +29,8 @@ from .contract import (
     value_of,
     vertex_origin,
 )
-from .launch import without_proxy
+from .launch import require_program, without_proxy
+from .nesting import RUN_VARIABLE
 from .network import NetworkVariables, spellings
 from .project import project_folders
 from .settings_files import (
@@ -45,8 +47,16 @@ _BASE_URL = "ANTHROPIC_BASE_URL"
 _BEDROCK = "CLAUDE_CODE_USE_BEDROCK"
 _HEADERS = "ANTHROPIC_CUSTOM_HEADERS"
 _STATUS_SECONDS = 5  # how often the status line is drawn again, so that the cache counts down
-_PROVIDERS = ("BEDROCK", "VERTEX", "FOUNDRY", "MANTLE", "ANTHROPIC_AWS")
-_SWITCHES = tuple(f"CLAUDE_CODE_USE_{provider}" for provider in _PROVIDERS)
+_AUTHORITIES = "NODE_EXTRA_CA_CERTS"
+_ROUTED = (_BEDROCK, "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY")
+# Each release may add a provider, so a switch selects one unless it is known to do something else.
+_SWITCH = re.compile(
+    r"CLAUDE_CODE_USE_(?!(?:CCR_V2|COWORK_PLUGINS|NATIVE_FILE_SEARCH|POWERSHELL_TOOL)$)\w+"
+)
+_HOOKS_OFF = (
+    "--bare", "--safe-mode", "CLAUDE_CODE_SIMPLE", "CLAUDE_CODE_SAFE_MODE", "disableAllHooks",
+    "allowManagedHooksOnly",
+)  # fmt: skip
 _NETWORK = NetworkVariables(
     https=spellings("https", "http", "all"),
     http=spellings("https", "http", "all"),
@@ -56,7 +66,7 @@ _PROJECT_CHOICES = re.compile(
     r"apiKeyHelper|awsAuthRefresh|awsCredentialExport|gcpAuthRefresh|proxyAuthHelper"
     r"|env\.(?:ANTHROPIC_\w*(?:BASE_URL|API_KEY|AUTH_TOKEN|CUSTOM_HEADERS|UNIX_SOCKET|RESOURCE)"
     rf"|{'|'.join(sorted(_NETWORK.names()))}"
-    rf"|CLAUDE_CODE_OAUTH_\w+|AWS_BEARER_TOKEN_BEDROCK|{'|'.join(_SWITCHES)})",
+    rf"|CLAUDE_CODE_OAUTH_\w+|AWS_BEARER_TOKEN_BEDROCK|{_SWITCH.pattern})",
     re.I,  # as variables are on Windows
 )
 _MANAGED_FOLDERS = {
@@ -74,8 +84,9 @@ class Claude(Client):
         {"ANTHROPIC_API_KEY": "dummy", "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"},
     )
     caveats = (
-        "Behind any gateway, Claude Code loses Remote Control and an organisation's"
-        " server-managed settings, and no longer marks its system prompt for the shared cache.",
+        "Behind any gateway, Claude Code loses Remote Control, and no longer marks its system"
+        " prompt for the shared cache. It does not fetch an organisation's server-managed"
+        " settings, so once it has some, it runs without thinwire.",
     )
     # After a flag, Claude Code would send one of these to the model as a prompt.
     bare_subcommands = frozenset(
@@ -87,8 +98,7 @@ class Claude(Client):
         "ultrareview", "update", "upgrade",
     ))  # fmt: skip
     direct_flags = (
-        "-v", "--background", "--bg", "--cloud", "--desktop", "--environment", "--rc",
-        "--remote-control", "--tmux",
+        "-v", "--cloud", "--desktop", "--environment", "--rc", "--remote-control", "--tmux",
     )  # fmt: skip
 
     def endpoints(self) -> list[Endpoint]:
@@ -106,8 +116,10 @@ class Claude(Client):
         if not self.takes_flags:
             return Changes(self.invocation.args, wiring.urls)
         own = {name: chosen.value for name, chosen in self._variables.items()}
+        in_project = self._variables_with(self._settings_files())
         # Pinned to the user's values, since a project's settings could divert traffic by any.
-        pinned = {name: own.get(name, "") for name in (*_SWITCHES, "ANTHROPIC_UNIX_SOCKET")}
+        switches = (*_ROUTED, *filter(_SWITCH.fullmatch, in_project))
+        pinned = {name: own.get(name, "") for name in (*switches, "ANTHROPIC_UNIX_SOCKET")}
         allowed = _read_rules(wiring.recall_folder) if wiring.recall_folder else []
         files, flags = {}, []
         if wiring.mcp:
@@ -117,37 +129,60 @@ class Claude(Client):
         if wiring.headers:
             lines = [own.get(_HEADERS), *(f"{name}: {v}" for name, v in wiring.headers.items())]
             pinned[_HEADERS] = "\n".join(filter(None, lines))
-        ours: Table = {
-            "env": pinned | without_proxy(own) | dict(wiring.urls),
-            "permissions": {"allow": allowed},
-        }
+        # A job in the background is given this file, but not this command's variables.
+        given = pinned | without_proxy(own) | dict(wiring.urls)
+        # Some versions turn tool search off behind a base URL. Another provider may not have it.
+        is_elsewhere = own.get(_BASE_URL) or any(map(own.get, switches))
+        if not (self.has_setting("ENABLE_TOOL_SEARCH") or is_elsewhere):
+            given["ENABLE_TOOL_SEARCH"] = "true"
+        ours: Table = {"env": given, "permissions": {"allow": allowed}}
+        if wiring.certificate:
+            trusted = wiring.scratch / "authorities.pem"
+            files[trusted] = wiring.certificate + self._authorities()
+            given[_AUTHORITIES] = str(trusted)
+            ours["hooks"] = gateway_hooks(wiring.scratch, wiring.origin)
         if wiring.status_command and not self.has_setting("statusLine"):
             ours["statusLine"] = {
                 "type": "command",
-                "command": shlex.join(wiring.status_command),
+                "command": command_line(wiring.status_command, own),
                 "refreshInterval": _STATUS_SECONDS,
             }
             if wiring.mcp:  # `status` asks the team's gateway, which a project may not choose
-                ours["env"]["THINWIRE_URL"] = wiring.mcp.env["THINWIRE_URL"]
+                given["THINWIRE_URL"] = wiring.mcp.env["THINWIRE_URL"]
+        if wiring.origin:
+            given[RUN_VARIABLE] = wiring.origin
+            # A prefix of the user's own stays, and their sandbox may hide this run's folder.
+            may_prefix = not (self.has_setting(PREFIX) or self.has_setting("sandbox"))
+            added, scripts = restoring(wiring.scratch, given, in_project, wiring.origin, may_prefix)
+            given |= added
+            files |= scripts
         # Of two --settings only the last counts, so the user's goes into ours.
         files[wiring.scratch / "settings.json"] = json.dumps(merged(self._flag_settings, ours))
         flags.append(f"--settings={wiring.scratch / 'settings.json'}")
         _, args = take_option(self.invocation.args, "--settings")
-        env = dict(wiring.urls)
-        # Some versions turn tool search off behind a base URL. Another provider may not have it.
-        if "ENABLE_TOOL_SEARCH" not in own and not any(map(own.get, (_BASE_URL, *_SWITCHES))):
-            env["ENABLE_TOOL_SEARCH"] = "true"
-        return Changes((*flags, *args), env, files)
+        return Changes((*flags, *args), wiring.urls, files)
 
     @property
     def is_unattended(self) -> bool:
         return has_option(self.invocation.args, "-p", "--print")
 
+    @property
+    def jobs_folder(self) -> Path | None:
+        is_driven = self.is_unattended or has_option(self.invocation.args, "--output-format")
+        is_off = self._switched_on("disableAgentView", "CLAUDE_CODE_DISABLE_AGENT_VIEW")
+        return None if is_driven or is_off else self._home / "jobs"
+
+    def settings_command(self) -> tuple[str, ...]:
+        sources = last_value(self.invocation.args, "--setting-sources")
+        program = require_program(self.invocation.program[0], self.invocation.env)
+        flags = () if sources is None else (f"--setting-sources={sources}",)
+        return (str(Path(program).absolute()), *flags)
+
+    def before_going_direct(self) -> None:
+        stop_before_respawn(self.invocation, self._home / "jobs")
+
     def has_setting(self, name: str) -> bool:
-        tables = [self._flag_settings]
-        for path in self._settings_files():
-            with suppress(UserError):  # Claude Code will say what is wrong with it
-                tables.append(read_table(path))
+        tables = [*self._tables(self._settings_files()), self._flag_settings]
         return (
             super().has_setting(name)
             or name in self._variables
@@ -171,25 +206,32 @@ class Claude(Client):
                 )
         if self._is_on(_BEDROCK) and self._bedrock_obstacle:
             return f"Claude Code goes straight to Bedrock. {self._bedrock_obstacle}"
-        switch = next(filter(self._is_on, _SWITCHES), None)
+        switches = [name for name in self._variables if _SWITCH.fullmatch(name)]
+        switch = next(filter(self._is_on, switches), None)
         if switch and len(self.endpoints()) == 1:
             return (
                 f"{switch}, from {self._variables[switch].source}, selects a provider that"
-                " `thinwire exec` has no route to. Unset it to use Anthropic's API."
+                " thinwire has no route to. Unset it to use Anthropic's API."
+            )
+        fetched = self._home / "remote-settings.json"
+        if not (switch or value_of(self._variables, _BASE_URL)) and any(self._tables([fetched])):
+            return (
+                f"your organisation has server-managed settings ({fetched}), which Claude Code"
+                " would skip behind a gateway."
             )
         return None
 
-    def warnings(self, on_loopback: bool) -> Iterator[str]:
-        if value_of(self._variables, _BASE_URL) or any(map(self._is_on, _SWITCHES)):
-            return
-        fetched = self._home / "remote-settings.json"
-        with suppress(UserError):  # it is only Claude Code's cache
-            if read_table(fetched):
-                yield (
-                    f"your organisation has server-managed settings ({fetched}). Behind a base"
-                    " URL Claude Code skips them, so they do not apply to this run. Ask your"
-                    " administrator whether that is allowed."
-                )
+    def isolation(self) -> str | None:
+        if not self.jobs_folder:
+            return None
+        cause = self._switched_on(*_HOOKS_OFF)
+        cause = cause and f"{cause} turns hooks off, and only a hook can keep a gateway running"
+        if any(_AUTHORITIES in table_at(read_table(path), "env") for path in _managed_files()):
+            cause = f"managed settings fix {_AUTHORITIES}, so it could not trust a gateway kept"
+        return cause and (
+            f"{cause} for background sessions. To use thinwire without those, set"
+            " CLAUDE_CODE_DISABLE_AGENT_VIEW=1."
+        )
 
     def network(self) -> Network:
         variables, managed = dict(self._variables), {p: read_table(p) for p in _managed_files()}
@@ -248,6 +290,34 @@ class Claude(Client):
         for source, table in [*layers, ("the flag --settings", self._flag_settings)]:
             found |= {name: Chosen(str(v), source) for name, v in table_at(table, "env").items()}
         return found
+
+    def _variables_with(self, paths: Iterable[Path]) -> dict[str, str]:
+        """The environment as Claude Code sees it once it has read these files too."""
+        found = {name: chosen.value for name, chosen in self._variables.items()}
+        for table in (*self._tables(paths), self._flag_settings):
+            found |= {name: str(value) for name, value in table_at(table, "env").items()}
+        return found
+
+    def _tables(self, paths: Iterable[Path]) -> Iterator[Table]:
+        for path in paths:
+            with suppress(UserError):  # Claude Code will say what is wrong with it
+                yield read_table(path)
+
+    def _switched_on(self, *names: str) -> str | None:
+        """The first of these flags, variables and settings that is on anywhere."""
+        tables = [*self._tables(self._settings_files()), self._flag_settings]
+        for name in names:
+            is_set = any(table.get(name) is True for table in tables)
+            if is_set or self._is_on(name) or has_option(self.invocation.args, name):
+                return name
+        return None
+
+    def _authorities(self) -> str:
+        """The user's own, since Claude Code reads only one such file."""
+        with suppress(OSError):  # it goes on without them too
+            path = self.invocation.cwd / value_of(self._variables, _AUTHORITIES)
+            return path.read_text("utf-8-sig", errors="replace")
+        return ""
 
     def _project_files(self, folder: Path) -> list[Path]:
         names = {"project": "settings.json", "local": "settings.local.json"}

@@ -1,4 +1,4 @@
-"""What thinwire knows about a client. Nothing here writes: a launch is only a description."""
+"""What thinwire knows about a client. A launch is only a description, and writes nothing."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
@@ -63,13 +63,15 @@ class Wiring:
     """What a client is to be connected to."""
 
     urls: Mapping[str, str]  # by `Endpoint.key`
-    scratch: Path  # a private folder that lasts as long as the run
+    scratch: Path  # a private folder that lasts as long as anything can use it
     recall_folder: Path | None = None
     mcp: McpServer | None = None
     token: str | None = None  # for a client that `sends_token`; others find it in their URLs
     is_dry_run: bool = False  # the client may not be started, even to ask it something
     headers: Mapping[str, str] = field(default_factory=dict)  # ASCII, for every request
     status_command: tuple[str, ...] = ()  # for a status line, where the user has none
+    origin: str = ""  # of a gateway
+    certificate: str = ""  # in PEM, of a gateway that runs detached, which the client must trust
 
 
 @dataclass(frozen=True, slots=True)
@@ -129,6 +131,18 @@ class Client(ABC):
     def is_unattended(self) -> bool:
         """Whether the arguments make the client run without a person."""
         return False
+
+    @property
+    def jobs_folder(self) -> Path | None:
+        """Where it saves jobs that outlive this command, if this command can make any."""
+        return None
+
+    def settings_command(self) -> tuple[str, ...]:
+        """Its program, and those of its arguments that say which settings files it reads."""
+        return self.invocation.program[:1]
+
+    def before_going_direct(self) -> None:  # noqa: B027 - few clients need it
+        """Called before a command that needs no gateway."""
 
     def has_setting(self, name: str) -> bool:
         """Whether the user or their project has set this flag, variable or key."""

@@ -25,7 +25,9 @@ class Launch:
         """Raises `OSError`."""
         for path, text in self.files.items():
             with os.fdopen(open_private(path, os.O_WRONLY | os.O_TRUNC), "wb") as file:
-                file.write(text.encode())
+                file.write(text.encode(errors="surrogateescape"))
+            if text.startswith("#!"):
+                path.chmod(0o700)
 
 
 def with_levers(client: Client, levers: Collection[SavedLever]) -> Client:

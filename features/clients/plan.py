@@ -51,7 +51,9 @@ class LaunchPlan:
         is_local = settings.recall == "file" and not settings.url
         return self.config.home.recall / self.project if is_local else None
 
-    def launch(self, gateway_url: str, scratch: Path, is_dry_run: bool = False) -> Launch:
+    def launch(
+        self, gateway_url: str, scratch: Path, is_dry_run: bool = False, certificate: str = ""
+    ) -> Launch:
         settings = self.config.settings
         is_used = any(route.path is not None for route in self.routes)
         token = settings.token.get_secret_value() if settings.token and is_used else None
@@ -63,8 +65,9 @@ class LaunchPlan:
             headers[PROJECT_HEADER] = quote(settings.project or project_label(self.client), safe="")
         mcp, status = self._mcp_server(), self._status_command()
         wiring = Wiring(urls, scratch, self.recall_folder, mcp, token, is_dry_run, headers, status)
-        launch = prepare(self.client, wiring)
-        return replace(launch, env=launch.env | {RUN_VARIABLE: origin_of(gateway_url)})
+        origin = origin_of(gateway_url)
+        launch = prepare(self.client, replace(wiring, origin=origin, certificate=certificate))
+        return replace(launch, env=launch.env | {RUN_VARIABLE: origin})
 
     def _status_command(self) -> tuple[str, ...]:
         settings = self.config.settings

@@ -10,6 +10,10 @@ from .contract import Client
 _MAX_LABEL = 200
 
 
+class ProjectChooses(UserError):
+    """A project's settings may choose the provider. It is no mistake in thinwire's own."""
+
+
 def project_folders(client: Client) -> list[Path]:
     """From where the client works up to its repository's root, or all the way without one."""
     start = client.folder.resolve()
@@ -38,10 +42,10 @@ def check_project(client: Client) -> None:
         found = (choice for f in project_folders(client) for choice in client.project_choices(f))
         first = next(found, None)
     except UserError as error:
-        raise UserError(f"{error}. The file could choose the provider. {advice}") from error
+        raise ProjectChooses(f"{error}. The file could choose the provider. {advice}") from error
     if first:
         path, key = first
-        raise UserError(
+        raise ProjectChooses(
             f"{path} sets {key[:80]}, and a project may not choose the base URL, the provider or"
             f" the credential. {advice}"
         )

@@ -7,53 +7,44 @@ opened first, and an early request waits in its queue. That is why the imports h
 import errno
 import os
 import socket
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import (
-    AbstractContextManager,
-    ExitStack,
-    asynccontextmanager,
-    contextmanager,
-    suppress,
-)
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING
 
-from ...gateway.config.home import make_private_folder
+from ...gateway.config.home import Home, make_private_folder
 from ...gateway.config.sources import Config
 from ...gateway.errors import UserError
+from .certificate import KEY_FILE, certificate_in, key_and_certificate
 from .child import Child
+from .detached import DetachedGateway
 from .launch import LOOPBACK, Launch
 from .plan import LaunchPlan
+from .processes import CLIENTS, enlist
+from .revival import RECORD, Record
 from .scratch import scratch_folder
 from .sdk import SdkProgram
+from .serving import listener_on, own_gateway
 from .totals import RunTotals, tally_between
-
-if TYPE_CHECKING:
-    from ...gateway.server import Gateway
 
 _LOADING_STEPS = ("asyncio", "aiohttp.web", "...pipeline.engine", "...gateway.server")
 _FAILED = "start-failed"  # this file is in the state folder until a gateway starts again
 
-
-class LateFailure(UserError):
-    """The gateway failed to start after its client had. No request was served."""
+Outcome = tuple[int, RunTotals | UserError]
 
 
-def run_session(
-    plan: LaunchPlan, on_ready: Callable[[], None], may_overlap: bool = True
-) -> tuple[int, RunTotals | UserError]:
+def run_session(plan: LaunchPlan, on_ready: Callable[[], None]) -> Outcome:
     """The child's exit status, and what came through or why that is unknown.
 
-    `on_ready` is called just before the child starts. Without `may_overlap`, the gateway is
-    running by then.
+    `on_ready` is called just before the child starts.
     """
     if plan.config.settings.url:
         return _behind_team_gateway(plan, plan.config.settings.url, on_ready)
+    if plan.client.jobs_folder:
+        return _behind_detached_gateway(plan, on_ready)
     tally = RunTotals()
-    with _listener(plan.config.settings.port) as listener, ExitStack() as stack:
+    with listener_on(plan.config.settings.port) as listener, ExitStack() as stack:
 
         def start() -> Child:
             url = f"http://{LOOPBACK}:{listener.getsockname()[1]}"
@@ -61,7 +52,7 @@ def run_session(
             on_ready()
             return stack.enter_context(Child(launch))
 
-        if not (may_overlap and _should_start(plan.config)):
+        if not _should_start(plan.config):
             return _serve(plan, tally, listener, start), tally
         child = start()
         try:
@@ -77,64 +68,39 @@ def run_session(
             raise _give_up(plan, child, error) from error
 
 
-@asynccontextmanager
-async def own_gateway(
-    plan: LaunchPlan, tally: RunTotals, listener: socket.socket | None = None
-) -> AsyncIterator["Gateway"]:
-    """`tally` is complete after the block, since a gateway stores its last traces as it stops."""
-    from ...gateway.server import running
-    from ...pipeline.engine import Engine
-
-    if plan.config.settings.sign_bedrock:
-        os.environ.update(plan.client.aws_variables())  # botocore reads no other place
-    starting = running(
-        plan.config.settings,
-        plan.config.home,
-        project=plan.project,
-        logger=tally.logger(),
-        make_engine=lambda options, *rest: Engine(replace(options, ends_with_client=True), *rest),
-        listener=listener,
-    )
-    async with starting as gateway:
-        gateway.recorder.listeners.append(tally.add)
-        tally.was_served = True
-        yield gateway
-
-
 @contextmanager
 def launched(plan: LaunchPlan, gateway_url: str) -> Iterator[Launch]:
     """The command, with its files and folders in place until the block ends."""
+    with _prepared(plan, lambda folder: plan.launch(gateway_url, folder)) as (launch, _):
+        yield launch
+
+
+@contextmanager
+def _prepared(
+    plan: LaunchPlan, describe: Callable[[Path], Launch]
+) -> Iterator[tuple[Launch, Path]]:
+    """The launch that is described for a new folder, and that folder."""
     home = plan.config.home
     with ExitStack() as stack:
 
-        def written(folder: AbstractContextManager[Path | str]) -> Launch:
-            launch = plan.launch(gateway_url, Path(stack.enter_context(folder)))
-            launch.write_files()
-            return launch
+        def written(place: Home | None) -> tuple[Launch, Path]:
+            folder = stack.enter_context(scratch_folder(place, plan.client.jobs_folder))
+            (launch := describe(folder)).write_files()
+            return launch, folder
 
         try:
             if plan.recall_folder:
                 make_private_folder(plan.recall_folder)
-            launch = written(scratch_folder(home))
+            prepared = written(home)
         except OSError as error:
             if error.errno not in (errno.ENOSPC, errno.EDQUOT):
                 raise home.unwritable(error) from error
             # A gateway without room still repeats its forms, which keeps a conversation's cache.
             try:
-                launch = written(TemporaryDirectory(prefix="thinwire-", ignore_cleanup_errors=True))
+                prepared = written(None)
             except OSError:
                 raise home.unwritable(error) from error
-        yield launch
-
-
-def _listener(port: int) -> socket.socket:
-    try:
-        return socket.create_server((LOOPBACK, port))
-    except OSError as error:
-        cause = os.strerror(error.errno or 0)
-        raise UserError(
-            f"cannot listen on {LOOPBACK}:{port}: {cause}. Choose another --port."
-        ) from error
+        yield prepared
 
 
 def _should_start(config: Config) -> bool:
@@ -157,35 +123,74 @@ def _serve(
 
     async def serve() -> int:
         async with own_gateway(plan, tally, listener):
-            with suppress(OSError):
-                (plan.config.home.state / _FAILED).unlink()
+            _forget_failure(plan)
             tune_interpreter()
             return await start().wait()
 
     return asyncio.run(serve())
 
 
-def _give_up(plan: LaunchPlan, child: Child, error: Exception) -> LateFailure:
+def _forget_failure(plan: LaunchPlan) -> None:
+    with suppress(OSError):
+        (plan.config.home.state / _FAILED).unlink()
+
+
+def _give_up(plan: LaunchPlan, child: Child, error: Exception) -> UserError:
     """A coding client does nothing without a model. Another program may be in mid-work."""
     with suppress(OSError):
         (plan.config.home.state / _FAILED).touch()
     child.finish(is_asked=not isinstance(plan.client, SdkProgram))
-    return LateFailure(str(error) if isinstance(error, UserError) else repr(error))
+    return UserError(str(error) if isinstance(error, UserError) else repr(error))
 
 
-def _behind_team_gateway(
-    plan: LaunchPlan, url: str, on_ready: Callable[[], None]
-) -> tuple[int, RunTotals | UserError]:
+def _behind_detached_gateway(plan: LaunchPlan, on_ready: Callable[[], None]) -> Outcome:
+    def describe(folder: Path) -> Launch:
+        pem = key_and_certificate(plan.config.home)
+        launch = plan.launch(url, folder, certificate=certificate_in(pem))
+        files = {folder / KEY_FILE: pem, folder / RECORD: Record.of(plan, url).text()}
+        return replace(launch, files={**launch.files, **files})
+
+    with listener_on(plan.config.settings.port) as listener, ExitStack() as stack:
+        url = f"https://{LOOPBACK}:{listener.getsockname()[1]}"
+        launch, folder = stack.enter_context(_prepared(plan, describe))
+        gateway = DetachedGateway(plan, folder, listener)
+        if not (overlaps := _should_start(plan.config)):
+            gateway.wait_until_up()
+        on_ready()
+        with _listed_child(launch, folder) as child:
+            try:
+                if overlaps:
+                    gateway.wait_until_up()
+            except UserError as error:
+                raise _give_up(plan, child, error) from error
+            _forget_failure(plan)
+            status = _wait(child)
+        return status, gateway.leave()
+
+
+def _listed_child(launch: Launch, folder: Path) -> Child:
+    """Its folder, and a detached gateway, then stay for it even if this process is killed."""
+    child = Child(launch)
+    with suppress(OSError):
+        enlist(folder / CLIENTS, child.pid)
+    return child
+
+
+def _wait(child: Child) -> int:
     import asyncio
 
+    return asyncio.run(child.wait())
+
+
+def _behind_team_gateway(plan: LaunchPlan, url: str, on_ready: Callable[[], None]) -> Outcome:
     from ..remote import Remote
 
     remote = Remote(plan.config.settings)
     before = remote.stats()  # a wrong URL or token stops the run here, and not in the client
-    with launched(plan, url) as launch:
+    with _prepared(plan, lambda folder: plan.launch(url, folder)) as (launch, folder):
         on_ready()
-        with Child(launch) as child:
-            status = asyncio.run(child.wait())
+        with _listed_child(launch, folder) as child:
+            status = _wait(child)
     try:
         return status, tally_between(before, remote.stats())
     except UserError as error:

@@ -11,7 +11,7 @@ if TYPE_CHECKING:  # a client starts before these are loaded
     from ...gateway.recording.log import Logger
     from ...pipeline.trace import Trace
 
-_NO_FIGURES = ("problems", "sessions", "was_served")
+_NO_FIGURES = ("problems", "sessions", "was_served", "goes_on")
 
 
 @dataclass(slots=True)
@@ -27,6 +27,7 @@ class RunTotals:
     problems: Counter[str] = field(default_factory=Counter)
     sessions: dict[str | None, str] = field(default_factory=dict)  # each client's latest
     was_served: bool = False  # whether this run's own gateway came up
+    goes_on: bool = False  # whether it is still there, for work in the background
 
     def add(self, trace: "Trace") -> None:
         if _is_greeting(trace):

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from ...gateway.errors import UserError
 from ...pipeline.trace import Trace
-from ..clients.session import launched, own_gateway
+from ..clients.serving import own_gateway
+from ..clients.session import launched
 from ..clients.totals import RunTotals
 from .copies import Snapshot
 from .journal import Journal

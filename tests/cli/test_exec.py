@@ -127,10 +127,10 @@ async def test_input_output_and_status_are_the_childs_and_notes_come_once(run):
 
 
 async def test_the_first_run_of_claude_names_what_is_lost_and_why_nothing_came(run, tmp_path):
-    done = await run(named("claude", tmp_path), env={"CLAUDE_CODE_USE_MANTLE": "1"})
+    done = await run(named("claude", tmp_path))
 
     assert "Remote Control" in done.stderr
-    assert "Likely cause: CLAUDE_CODE_USE_MANTLE, from the variable" in done.stderr
+    assert "Likely cause: Claude Code was given no prompt" in done.stderr
 
 
 async def test_failed_requests_are_named_and_have_no_cost(run, provider):
@@ -204,13 +204,14 @@ async def test_death_by_a_signal_is_reported_as_a_shell_does(run):
 
 async def test_kill_9_leaves_no_settings_and_a_later_run_sweeps_up(run, provider, home, tmp_path):
     claude = named("claude", tmp_path, "echo ready; sleep 120")
-    async with started(provider, claude) as (killed, _):
+    async with started(provider, claude, "-p") as (killed, _):
         os.killpg(killed.pid, signal.SIGKILL)
     (abandoned,) = (home.state / "runs").iterdir()
     assert (abandoned / "settings.json").stat().st_mode & 0o077 == 0
     assert list((tmp_path / "user").iterdir()) == []
+    write(home.state / "runs/mine_too/notes.txt", "Not thinwire's.")
 
-    async with started(provider, claude):
+    async with started(provider, claude, "-p"):
         folders = set((home.state / "runs").iterdir())
         for folder in folders:
             os.utime(folder, (0, 0))
@@ -262,7 +263,7 @@ async def test_a_dry_run_names_each_source_and_starts_nothing(run, home, provide
     ]  # fmt: skip
     assert [route["upstream"] for route in plan["routes"]] == [provider.url]
     assert plan["command"][-2:] == ["-p", "Hello."]
-    assert "ENABLE_TOOL_SEARCH  true" in text
+    assert "ANTHROPIC_BASE_URL  http://127.0.0.1:PORT" in text
     assert "secret" not in text
     assert not (tmp_path / "ran").exists()
     assert list(home.state.iterdir()) == [home.config]

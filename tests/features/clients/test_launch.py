@@ -8,6 +8,7 @@ from tests.support.desk import write
 from thinwire.features.clients import claude as claude_module
 from thinwire.features.clients.arguments import take_option
 from thinwire.features.clients.claude import read_rule
+from thinwire.features.clients.claude_shell import powershell_line
 from thinwire.features.clients.contract import Chosen, Endpoint, Wiring
 from thinwire.features.clients.project import check_project, project_name
 from thinwire.features.clients.registry import client_for
@@ -84,8 +85,8 @@ def test_claudes_own_settings_are_merged_into_a_file(client, tmp_path):
 
 
 def test_tool_search_is_on_unless_the_user_chose(client):
-    assert connected(client("claude")).env["ENABLE_TOOL_SEARCH"] == "true"
-    assert "ENABLE_TOOL_SEARCH" not in connected(client("claude", ENABLE_TOOL_SEARCH="false")).env
+    assert "ENABLE_TOOL_SEARCH" in connected(client("claude")).files[Path("/scratch/settings.json")]
+    assert "ENABLE_TOOL_SEARCH" not in str(connected(client("claude", ENABLE_TOOL_SEARCH="false")))
 
 
 @pytest.mark.parametrize("command", [("claude", "logs", "1"), ("gemini", "mcp", "list")])
@@ -174,16 +175,37 @@ def test_managed_settings_are_read_from_their_folder_too(client, tmp_path, monke
     assert "20-last.json sets ANTHROPIC_BASE_URL" in client("claude").obstacle()
 
 
-def test_a_user_who_has_server_managed_settings_is_told_of_their_loss(client, tmp_path):
-    def warnings(**env):
-        return " ".join(client("claude", **env).warnings(on_loopback=False))
-
+def test_server_managed_settings_rule_a_gateway_out(client, tmp_path):
     for nothing in ({}, "{damaged"):
         write(tmp_path / ".claude/remote-settings.json", nothing)
-        assert not warnings()
+        assert not client("claude").obstacle()
     write(tmp_path / ".claude/remote-settings.json", {"permissions": {"deny": ["Bash"]}})
-    assert "server-managed settings" in warnings()
-    assert not warnings(ANTHROPIC_BASE_URL="https://own"), "they were lost already"
+    assert "server-managed settings" in client("claude").obstacle()
+    assert not client("claude", ANTHROPIC_BASE_URL="https://own").obstacle(), "lost already"
+
+
+@pytest.mark.parametrize("name", ["ANTHROPIC_GOOGLE_CLOUD", "GATEWAY", "A_CLOUD_TO_COME"])
+def test_any_unknown_switch_of_claudes_selects_a_provider(client, tmp_path, name):
+    switch = f"CLAUDE_CODE_USE_{name}"
+    assert switch in client("claude", **{switch: "1"}).obstacle()
+    assert not client("claude", **{switch: "0"}, CLAUDE_CODE_USE_POWERSHELL_TOOL="1").obstacle()
+    write(tmp_path / "project/.claude/settings.json", {"env": {switch: "1"}})
+    with pytest.raises(UserError, match=switch):
+        check_project(client("claude"))
+    assert f'"{switch}": ""' in connected(client("claude")).files[Path("/scratch/settings.json")]
+
+
+def test_without_hooks_claude_has_a_gateway_only_where_it_can_make_no_job(client, tmp_path):
+    assert "--bare turns hooks off" in client("claude", "--bare").isolation()
+    write(tmp_path / ".claude/settings.json", {"disableAllHooks": True})
+    assert "disableAllHooks" in client("claude").isolation()
+    assert not client("claude", "-p").isolation()
+    assert not client("claude", CLAUDE_CODE_DISABLE_AGENT_VIEW="1").isolation()
+
+
+def test_a_status_line_for_powershell_is_a_call_of_literal_strings():
+    words = ["C:\\Zo\u2019s $x\\python.exe", "it's"]
+    assert powershell_line(words) == "& 'C:\\Zo\u2019\u2019s $x\\python.exe' 'it''s'"
 
 
 SANDBOXES = {

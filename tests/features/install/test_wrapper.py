@@ -1,5 +1,6 @@
-"""After `install`, a client runs whatever state thinwire is in, and exactly once."""
+"""After `install`, a client runs exactly once, and never goes past thinwire by a mistake."""
 
+import asyncio
 import os
 import sqlite3
 import subprocess
@@ -9,7 +10,7 @@ import pytest
 
 from tests.support.child import named
 from tests.support.desk import write
-from tests.support.gateway import require
+from tests.support.gateway import THINWIRE, require
 from tests.support.traces import store_traces
 from tests.support.user import user_home  # noqa: F401 - used by every test
 from thinwire.features.clients.registry import client_for
@@ -55,14 +56,14 @@ def wrapper(*words, **options):
         ("claude -p -- --help", True),
         ("claude --version", False),
         ("claude mcp list", False),
-        ("claude --model opus --bg Hello", False),
+        ("claude --model opus --bg Hello", True),
         ("codex exec login", True),
         ("codex login", False),
         ("gemini extensions list", False),
         ("opencode auth login", False),
     ],
 )
-def test_commands_that_call_no_model_or_outlive_the_run_go_straight(command, needs_gateway):
+def test_commands_that_call_no_model_go_straight(command, needs_gateway):
     assert client_for(command.split()).needs_gateway == needs_gateway
 
 
@@ -83,16 +84,43 @@ def test_without_thinwire_the_client_runs_with_one_line(shell, tmp_path, monkeyp
     assert (check.status, check.fix) == ("failed", "Run `thinwire install` again.")
 
 
-def test_bad_settings_cost_one_line(home):
-    write(home.config, "mode = 'fast'\nprot = 1")
+@pytest.mark.parametrize(
+    ("config", "cause"),
+    [("mode = 'fast'\nprot = 1", '"mode"'), ("mode = ", "TOML"), ("ca_file = '/none'", "/none")],
+)
+@pytest.mark.parametrize("args", [(), ("-p",)])
+def test_with_a_mistake_the_client_does_not_start(home, config, cause, args):
+    write(home.config, config)
 
-    status, said, (warning,) = wrapper("claude", "-p")
+    status, said, (problem, advice) = wrapper("claude", *args)
 
-    assert (status, said) == (3, "|-p|")
-    assert "claude runs without thinwire" in warning and '"mode"' in warning
+    assert (status, said) == (2, "")
+    assert cause in problem and "`command claude`" in advice
+    assert wrapper("claude", "--version") == (3, "|--version|", [])
 
 
-def test_a_gateway_that_fails_after_its_client_began_does_so_once(home, tmp_path):
+async def test_with_a_refused_token_the_client_does_not_start(start_gateway, monkeypatch):
+    team = await start_gateway(users={"zoe": "hers"})
+    monkeypatch.delenv("THINWIRE_UPSTREAM")
+
+    done = await asyncio.to_thread(wrapper, "claude", THINWIRE_URL=team.url, THINWIRE_TOKEN="old")
+
+    assert done[:2] == (2, "") and "denied" in done[2][0]
+
+
+def test_under_an_organisations_policy_the_client_goes_direct(tmp_path):
+    write(tmp_path / "user/.claude/remote-settings.json", {"permissions": {"deny": ["Bash"]}})
+
+    for status, said, (reason,) in (
+        wrapper("claude", "-p"),
+        run(*THINWIRE, "exec", "claude", "-p"),
+    ):
+        assert (status, said) == (3, "|-p|")
+        assert "runs without thinwire" in reason and "server-managed" in reason
+
+
+@pytest.mark.parametrize("args", [(), ("-p",)])
+def test_a_gateway_that_fails_after_its_client_began_does_so_once(home, tmp_path, args):
     store_traces(home, [])
     with sqlite3.connect(home.traces) as db:
         db.execute("UPDATE meta SET value = 999 WHERE name = 'readable_from'")
@@ -102,11 +130,10 @@ def test_a_gateway_that_fails_after_its_client_began_does_so_once(home, tmp_path
         'echo "${THINWIRE_RUN:+wrapped}."; ${THINWIRE_RUN:+exec sleep 99}',
     )
 
-    first, second = wrapper("claude"), wrapper("claude")
+    first, second = wrapper("claude", *args), wrapper("claude", *args)
 
-    assert (first[:2], second[:2]) == ((0, "wrapped.\n.\n"), (0, ".\n"))
-    (warning,) = second[2]
-    assert "upgrade thinwire" in warning and warning == first[2][-1]
+    assert (first[:2], second[:2]) == ((2, "wrapped.\n"), (2, ""))
+    assert "upgrade thinwire" in second[2][0] and second[2] == first[2][-2:]
 
 
 def test_a_client_is_wrapped_again_only_if_it_would_miss_the_outer_gateway():

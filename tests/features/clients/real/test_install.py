@@ -38,8 +38,8 @@ async def test_claude_arrives_from_each_shell_and_is_counted_once_inside_itself(
 
     start = f"claude -p Hello. --allowedTools Bash --session-id {session}"
     run = await desk.run("bash", "-ic", start)
-    assert FINAL in run.stdout and model.results[-1].strip() == FINAL, run.stderr
-    assert "thinwire: 4 requests" in run.stderr
+    assert FINAL in run.stdout and "thinwire: 1 request," in model.results[-1], run.stderr
+    assert "thinwire: 3 requests" in run.stderr  # the inner one has a gateway of its own
     for shell in SHELLS:
         run = await desk.run(require(shell), "-ic", f"claude --resume {session} -p 'From {shell}.'")
         assert FINAL in run.stdout and "thinwire: 1 request," in run.stderr, run.stderr
