@@ -13,8 +13,8 @@ _DURATION = r"(?<![\w.])(\d{1,9}(?:\.\d{1,9})?) ?(ms|s|secs?|seconds)\b"
 _AFTER = rf"(?: +[(\[]? ?{_DURATION} ?[)\]]?\.?)?(?: +\[ *\d+(?:%|/\d+)\])?"
 # Spellings that only a test runner has. They may stand for a file of tests, or be cut short.
 _RUNNERS_OWN = [
-    r"(?P<name>\S+::\S.*) PASSED(?: +\[ *\d+(?:%|/\d+)\])?",
-    r"(?:\[gw\d+\] (?:\[ *\d+(?:%|/\d+)\] )?)?PASSED (?P<name>\S+::\S.*)",
+    r"(?P<name>(?>\S+?::)\S.*) PASSED(?: +\[ *\d+(?:%|/\d+)\])?",
+    r"(?:\[gw\d+\] (?:\[ *\d+(?:%|/\d+)\] )?)?PASSED (?P<name>(?>\S+?::)\S.*)",
     r"(?P<name>\S+\.py )?\.+ +\[ *\d+%\]",
     r"(?P<name>test\w* \([\w.]+\)) \.\.\. ok",
     r"--- PASS: (?P<name>\S+) \([\d.]+s\)",
@@ -25,7 +25,7 @@ _RUNNERS_OWN = [
 _MARKED = [
     r"(?P<mark>[✓✔√✅]\ufe0f?|\(pass\)|\[ *(?:OK|PASS(?:ED)?) *\]|PASS(?:ED)?:?|Passed|ok(?= +\d))"
     rf"(?: +\d+ -| +\[ *[\d.]+s\])?\s+(?P<name>\S.*?){_AFTER}",
-    rf"(?P<name>\S.*?)(?: ?\.\.+ ?(?=[oOpP])| (?=[OP✓✔]|passed \())"
+    rf"(?P<name>\S.*?)(?:(?<!\.) ?\.\.++ ?(?=[oOpP])| (?=[OP✓✔]|passed \())"
     rf"(?P<mark>ok|OK|PASS(?:ED)?|[Pp]assed|[✓✔]){_AFTER}",
 ]
 _PASSES = [re.compile(pattern) for pattern in (*_RUNNERS_OWN, *_MARKED)]
@@ -55,7 +55,7 @@ _COUNTED = re.compile(
 )
 _NAMES_TESTS = re.compile(rf"\b(?:{_TESTS}|test (?:result|files|suites))\b", re.IGNORECASE)
 _WORD_OF_TOTALS = re.compile(
-    r"\d+ [a-z]+|\b(?:tests|test(?! \d)|specs|examples|assertions|cases|suites?|files?|ran|runs?"
+    r"\b\d+ [a-z]+|\b(?:tests|test(?! \d)|specs|examples|assertions|cases|suites?|files?|ran|runs?"
     r"|ok|pass(?:ed|ing)?|fail(?:ed|ing|ures?)?|errors?|skipped|result|summary|totals?|executed|out"
     r"|completed|finished|duration|of|in|from|with|and|across|all|info|warning|\w+\.dll)\b",
     re.IGNORECASE,
@@ -63,7 +63,7 @@ _WORD_OF_TOTALS = re.compile(
 _LETTER = re.compile(r"[^\W\d\u2139]")  # Node's sign for information counts as a letter
 _PLAN = re.compile(r"1\.\.(\d{1,9})")
 _SECONDS = re.compile(_DURATION)
-_NO_COUNT = re.compile(rf"{_DURATION}|\d+%|[\d.]+m\b|\d+\.\d+|{TIME}")
+_NO_COUNT = re.compile(rf"{_DURATION}|\b\d++(?:%|m\b|\.\d+)|{TIME}")
 
 
 class Pass(NamedTuple):

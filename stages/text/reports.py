@@ -25,7 +25,7 @@ _CAPTURED = re.compile(r"-{3,} .*(?:Captured|stdout|stderr).* -{3,}")
 _CAPTURE_ENDS = ("====", "test result:")
 _ANNOUNCES = re.compile(
     r"(?:=== (?:RUN|PAUSE|CONT)|\[ RUN \]|Start \d+:|(?:\[INFO\] )?Running|# Subtest:) (.+)"
-    r"|(\S+::.+)"
+    r"|((?>\S+?::).+)"
 )
 _TAP_DETAIL = re.compile(r"duration_ms: ([\d.]{1,20})|type: '\w+'")
 

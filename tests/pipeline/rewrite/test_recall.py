@@ -84,8 +84,8 @@ def test_a_repeated_call_with_other_output_is_not_cut_and_is_no_recall(wire):
     assert last_result(outcome) == build_log(name="new") and outcome.trace.recalls == 0
 
 
-def test_a_kind_that_keeps_being_asked_back_is_no_longer_cut(wire):
-    conversation = Conversation()
+def test_a_kind_that_keeps_being_asked_back_is_no_longer_cut():
+    wire, conversation = Wire(mode=Mode.MAX, recall_folder=RECALL_FOLDER), Conversation()
     for name in "ab":
         cut = wire.send(conversation.run(f"make {name}", build_log(name=name)))
         wire.send(conversation.run(f"cat {recall_path(cut)}", build_log(name=name)))
