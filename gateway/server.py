@@ -89,7 +89,8 @@ async def running(
     async with AsyncExitStack() as stack:
         # A new replica has to know what the others have spent today.
         has_budget = settings.budget_usd_per_day is not None or bool(settings.budgets)
-        storage = stack.enter_context(open_storage(home, settings, wait_for_traces=has_budget))
+        opened = open_storage(home, settings, wait_for_traces=has_budget, mends=True)
+        storage = stack.enter_context(opened)
         if problem := storage.problem:
             logger.warning(f"new results go unchanged until the store can be written ({problem})")
         if stored_users:

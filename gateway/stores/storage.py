@@ -120,7 +120,7 @@ def _oldest_use(set_aside: Path) -> float:
 
 @contextmanager
 def open_storage(
-    home: Home, settings: Settings, wait_for_traces: bool = True, mends: bool = True
+    home: Home, settings: Settings, wait_for_traces: bool = True, mends: bool = False
 ) -> Iterator[Storage]:
     """A store that fails inside the block becomes a message for the user too.
 
