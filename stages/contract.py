@@ -44,7 +44,6 @@ class BlockInput:
     count_tokens: Callable[[str], int]
     mode: Mode = Mode.LOSSLESS
     earlier: Sequence[Shown] = ()  # what a back-reference may point at
-    answered: Sequence[Call] = ()  # the calls whose results stand above this one
     user_request: str = ""
     recall: str = ""  # how the agent gets the whole text, in words for a marker
     spared: frozenset[Kind] = frozenset()  # kinds that this conversation keeps recalling

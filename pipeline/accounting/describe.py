@@ -121,7 +121,7 @@ def _pending(rewrite: Rewrite) -> Pending:
         identity=rewrite.identity,
         refused=past.refused if rewrite.was_refused else None,
         is_same_prefix=past.is_unbroken
-        and not rewrite.newly_pruned
+        and not (rewrite.newly_pruned or rewrite.warnings)
         and _is_same(past.parent, state),
         size=len(request.body),
         is_fresh_start=state.kept_replies == 0 and rewrite.newly_pruned > 0,

@@ -158,7 +158,6 @@ class NewBlocks:
             count_tokens=count_tokens,
             mode=Mode.BALANCED if self._observing else self._options.mode,
             earlier=self.view.earlier(self._observing) if may_refer else [],
-            answered=self.view.answered(but=placed.result),
             user_request=self._request.user_request,
             recall=self._way_to_recall.words(block.key) if self._way_to_recall else "",
             spared=frozenset(k for k, n in self.state.asked_back.items() if n >= _ASKED_BACK_LIMIT),

@@ -1,6 +1,7 @@
 """One request's way through the pipeline, from its records to its edits."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -446,6 +447,16 @@ class Rewrite:
         self.new_records = {key: record for key, record in records.items() if held[key] is record}
         if any(held[key] is not record for key, record in offered.items()):
             self._view = None
+        if any(held[key].form != record.form for key, record in again.items()):
+            self._give_way_to_store()
+
+    def _give_way_to_store(self) -> None:
+        """The store has another form for a block that was sent while it was away."""
+        self.warnings.append("a result that was sent while the store was away has another form now")
+        self.inherited = self.state
+        self._drop_reasoning_after(0)
+        with suppress(StoreError):
+            self._ledger.commit(self.context.user, self.past, self.state, {}, ())
 
 
 def _marks_of(plan: Plan) -> AddedMarks | None:

@@ -6,9 +6,11 @@ import time
 from contextlib import ExitStack
 
 import aiohttp
+import anthropic
 import pytest
 
-from tests.support.agent import RECALL_FOLDER, Wire, extends
+import thinwire
+from tests.support.agent import RECALL_FOLDER, FlakyStore, Wire, extends
 from tests.support.conversation import Conversation, results_in
 from tests.support.rule_provider import RuleProvider
 from tests.support.samples import padded_json, source
@@ -184,6 +186,17 @@ async def test_machines_that_share_no_store(agent, order):
     assert "`store`" in sent[-1].trace.warnings[0] and not is_folded(sent[-1])
 
 
+async def test_a_form_that_another_replica_recorded_during_an_outage(agent):
+    wire = Wire(store := FlakyStore())
+    await agent.work(wire, 2)
+    unanswered, store.writable = agent.conversation.fork(), False
+    await agent.turn(wire)
+    store.writable = True
+    Wire(store).send(unanswered)
+    first, second = await agent.work(wire, 2)
+    assert "store was away" in first.trace.warnings[0] and thoughts(second) == 1
+
+
 async def test_machines_that_share_a_store(agent, storage):
     machines = [Wire(storage.ledger), Wire(storage.ledger)]
     sent = [await agent.turn(machines[n % 2]) for n in range(6)]
@@ -212,3 +225,20 @@ def test_a_host_that_refuses_the_field_gets_the_retry_without_it():
     conversation.run("curl", padded_json()).run("true", "ok", thinking=True)
     assert wire.send(conversation, reply=Reply(400, error_message="Unknown field")).betas
     assert wire.send(conversation).body == conversation.body()
+
+
+@pytest.mark.parametrize("is_shared", [False, True])
+async def test_a_wrapped_service_on_two_machines(agent, is_shared, request, tmp_path, monkeypatch):
+    if is_shared:
+        monkeypatch.setenv("THINWIRE_STORE", request.getfixturevalue("redis_server").url)
+    talk, url, clients = agent.conversation, str(agent.provider.url.origin()), []
+    for name in "ab":
+        monkeypatch.setenv("THINWIRE_HOME", str(tmp_path / name))
+        clients.append(thinwire.wrap(anthropic.AsyncAnthropic(api_key="dummy", base_url=url)))
+    for n in range(6):
+        reply = await clients[n % 2].messages.create(**talk.request())
+        talk.run(f"curl {n}", padded_json(name=f"page {n}"), call_id=f"toolu_{n:024}")
+        talk.history[-2]["content"].insert(0, reply.content[0].to_dict())
+    last = agent.provider.last.body
+    assert (results_in(last)[-1] != padded_json(name="page 4")) == is_shared
+    assert (last.count(b'"signature"') == 5) == is_shared
