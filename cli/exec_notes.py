@@ -58,6 +58,7 @@ def first_run_notes(plan: LaunchPlan, is_installed: bool = False) -> list[str]:
 
 def warnings(plan: LaunchPlan) -> Iterator[str]:
     yield from plan.client.warnings(plan.is_on_loopback)
+    yield from plan.direct
     for route in plan.routes:
         if route.path is None and route.upstream.source != DEFAULT:
             yield (
@@ -143,6 +144,8 @@ def _figures(tally: RunTotals) -> str:
 
 def _likely_cause(plan: LaunchPlan, status: int) -> str:
     client = plan.client
+    if plan.direct:
+        return plan.direct[0]
     if status:
         return f"{client.title} failed (status {status}) before it called a model."
     if isinstance(client, SdkProgram):

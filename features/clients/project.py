@@ -46,8 +46,8 @@ def check_project(client: Client) -> None:
     if first:
         path, key = first
         raise ProjectChooses(
-            f"{path} sets {key[:80]}, and a project may not choose the base URL, the provider or"
-            f" the credential. {advice}"
+            f"{path} sets {key[:80]}, and a project may not choose the base URL, the provider,"
+            f" the proxy or the credential. {advice}"
         )
 
 
