@@ -211,7 +211,7 @@ async def test_figures_say_what_they_are_and_fit_a_phone(gateway, provider, home
         Tuning(made_at=now, source="9 logs", levers=[lever]).model_dump_json()
     )
 
-    async with dashboard(gateway.url) as page:
+    async with dashboard(as_owner(gateway)) as page:
         dearest = card(page, "Dearest conversations")
         await expect(dearest.locator("tbody tr").first).to_contain_text(re.compile(r"old.*\$10.00"))
         await expect(page.locator(".tile").first).to_contain_text(
