@@ -41,14 +41,14 @@ async def test_a_trial_runs_the_client(client, tmp_path):
         write(desk.home / ".codex/config.toml", "[features]\nplugins = false\n")
         model = await network.serve(MODELS[client](shell("python3 nightly.py"), recall, shell(FIX)))
         run = await desk.thinwire(
-            "trial", tasks, "--command", EXAMPLE_COMMANDS[client], "--arm", "balanced+terse",
+            "trial", tasks, "--command", EXAMPLE_COMMANDS[client], "--arm", "max+terse",
             "--runs", "1", "--upstream", model.url, "--yes", "--json",
         )  # fmt: skip
 
     runs = run.json()["runs"]
     assert {run["arm"]: (run["solved"], run["turns"], run["recalls"]) for run in runs} == {
         "direct": (True, 4, 0),
-        "balanced+terse": (True, 4, 1),
+        "max+terse": (True, 4, 1),
     }
     assert all(run["cost_usd"] > 0 for run in runs)
     bodies = model.messages if client == "codex" else [turn.body for turn in model.turns]
