@@ -7,12 +7,11 @@ from pathlib import Path
 
 from ..config.home import Home
 from .backlog import waiting_files
-from .database import files_of
+from .database import files_beside, files_of
 from .recall_files import delete_recall_files
 
 _LOGS = ("setup.log", "output.log", "check.log")
-_OF_A_RUN = ("run.new", "run.json")
-_OF_A_TRIAL = (*_LOGS, "lock", "lock-journal", "report.json", "report.new", "trial.new")
+_JSON = r"\.(json|new|json\.[0-9a-f]{8}\.partial)"  # or a draft of it that a kill left
 
 
 def run_homes(home: Home) -> list[Home]:
@@ -42,13 +41,15 @@ def expire_output(home: Home, moment: float) -> None:
 def delete_trials(home: Home) -> None:
     for run in run_homes(home):
         delete_output(run)
-        own = (run.state / name for name in _OF_A_RUN)
+        own = files_beside(run.state / "run", _JSON)
         for path in (*files_of(run.traces), *waiting_files(run.traces), *own):
             path.unlink(missing_ok=True)
         _remove_if_empty(run.state / "runs", run.state)
     for trial in list(_trials(home)):
-        for name in (*_OF_A_TRIAL, "trial.json"):
-            (trial / name).unlink(missing_ok=True)
+        own = [trial / name for name in (*_LOGS, "lock", "lock-journal")]
+        own += (path for name in ("report", "trial") for path in files_beside(trial / name, _JSON))
+        for path in own:
+            path.unlink(missing_ok=True)
         _remove_if_empty(trial, trial.parent)
 
 

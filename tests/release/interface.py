@@ -210,7 +210,7 @@ def reports(rig):
     for command in ("recall 000000000000", "trace 000000000000", "purge --all"):
         yield from _status(rig, command)
     yield from _report(rig, "purge --conversation", expected["refused"]["conversation"])
-    yield from _report(rig, "purge --user alice")
+    yield from _report(rig, "purge --user alice", "--yes")
     yield from _report(rig, "purge --all --yes")
 
 

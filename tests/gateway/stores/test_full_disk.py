@@ -19,10 +19,11 @@ from thinwire.gateway.server import running
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs a mount namespace")
 
 CLAUDE = f"""#!{sys.executable}
-import json, sys, urllib.request
+import json, ssl, sys, urllib.request
 settings = json.load(open(sys.argv[1].removeprefix("--settings=")))
 url = settings["env"]["ANTHROPIC_BASE_URL"] + "/v1/messages"
-urllib.request.urlopen(url, {Conversation().body()!r})
+trust = ssl.create_default_context(cafile=settings["env"].get("NODE_EXTRA_CA_CERTS"))
+urllib.request.urlopen(url, {Conversation().body()!r}, context=trust)
 """
 
 
