@@ -33,7 +33,7 @@ _TAP_DETAIL = re.compile(r"duration_ms: ([\d.]{1,20})|type: '\w+'")
 def find_uneventful(lines: list[str], runs_tests: bool, is_partial: bool) -> dict[int, str]:
     """Their rows, each with what it reports. `is_partial` says that some passes may be missing."""
     texts = [plain(line) for line in lines]
-    totals = {row: found for row, text in enumerate(texts) if (found := totals_in(text))}
+    totals = {row: tally for row, text in enumerate(texts) if (tally := totals_in(text))}
     own = [row for row in _runners_rows(texts) if row not in totals]
     passes = _accounted_for(texts, own, list(totals.values()), runs_tests, is_partial)
     has_ended = passes or any(t.names_tests for t in totals.values())
