@@ -19,7 +19,7 @@ from ..gateway.errors import UserError
 from .doctor_live import check_live
 from .output import harmless, json_option, print_json
 
-_COLOURS = {"ok": "green", "failed": "red", "not checked": "yellow"}
+_COLOURS = {"ok": "green", "failed": "red", "not checked": "yellow", "note": "cyan"}
 _STATUS_WIDTH, _NAME_WIDTH = 13, 20
 
 

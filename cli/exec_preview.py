@@ -6,13 +6,18 @@ import click
 
 from ..features.clients.codex import TOKEN_VARIABLE
 from ..features.clients.opencode import INLINE_CONFIG
+from ..features.clients.own_variables import OWN_VARIABLES
 from ..features.clients.plan import LaunchPlan
 from ..features.clients.scratch import runs_folder
 from .config import describe, print_settings, without_tokens
 from .exec_notes import as_typed, say, warnings
 from .output import harmless, print_json, print_table
 
-_NOT_SHOWN = {INLINE_CONFIG: "(yours, merged with the above)", TOKEN_VARIABLE: "(your token)"}
+_NOT_SHOWN = {
+    INLINE_CONFIG: "(yours, merged with the above)",
+    TOKEN_VARIABLE: "(a token)",
+    OWN_VARIABLES: "(your values of these, for the agent's commands)",
+}
 
 
 def preview(plan: LaunchPlan, as_json: bool) -> None:

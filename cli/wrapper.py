@@ -74,10 +74,15 @@ def directly(words: list[str]) -> int:
         if sys.platform == "win32":  # there, exec would give the shell its prompt back
             import subprocess
 
-            from ..features.clients.launch import find_program
+            from ..features.clients.launch import command_line
+            from ..gateway.errors import UserError
 
             signal.signal(signal.SIGINT, lambda *_: None)
-            return subprocess.call([find_program(words[0], os.environ) or words[0], *words[1:]])
+            try:
+                return subprocess.call(command_line(words, os.environ))
+            except UserError as error:
+                _warn(str(error))
+                return 127
         for number in (signal.SIGPIPE, signal.SIGXFSZ):  # which Python ignores
             signal.signal(number, signal.SIG_DFL)
         os.execvp(words[0], words)

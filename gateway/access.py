@@ -9,7 +9,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 from aiohttp import web
 
-from .config.settings import RUN_TOKEN_PREFIX, Settings
+from .config.settings import RELAY_TOKEN_PREFIX, RUN_TOKEN_PREFIX, Settings
 from .errors import UserError
 from .headers import TOKEN_HEADER
 from .team.roster import Roster, UserToken, digest_of
@@ -39,11 +39,12 @@ class Visitor:
     sees_all: bool = True
     token: UserToken | None = field(default=None, repr=False)  # also if it is revoked
     run: str | None = None  # set for the token of one run of a client, which reads only that run
+    is_exposed: bool = False  # other users of the machine can see this token
 
     @property
     def reads_text(self) -> bool:
         """Stored text needs a token, also where the gateway admits everyone."""
-        return self.is_admitted and self.token is not None
+        return self.is_admitted and self.token is not None and not self.is_exposed
 
 
 class Gate:
@@ -70,6 +71,7 @@ class Gate:
         if admin:
             tokens.append(_administrators(admin))
         self._run = digest_of(admin)[:_RUN_DIGITS] if admin.startswith(RUN_TOKEN_PREFIX) else None
+        self._is_exposed = admin.startswith(RELAY_TOKEN_PREFIX)
         # Looked up by hash, so the time taken says nothing about a token.
         self._tokens = {token.digest: token for token in (*tokens, *self._page_tokens)}
         self.admitted_tokens = {token for token in self._tokens.values() if not token.is_revoked}
@@ -120,7 +122,8 @@ class Gate:
         if token is None or token.is_revoked:
             return Visitor(path, mark + query, is_admitted=False, sees_all=False, token=token)
         run = None if token in self._page_tokens else self._run
-        return Visitor(path, mark + query, True, token.user, not token.user, token, run)
+        is_exposed = bool(run) and self._is_exposed
+        return Visitor(path, mark + query, True, token.user, not token.user, token, run, is_exposed)
 
     def misplaces_token(self, visitor: Visitor) -> bool:
         """Whether a token of this gateway stands where it would be sent on to the provider."""

@@ -11,7 +11,7 @@ from ...gateway.config.saved_lever import SavedLever as Saved
 from ...gateway.errors import UserError
 from ..clients.arguments import take_option
 from ..clients.contract import Client
-from ..clients.launch import require_program
+from ..clients.launch import command_line
 from .levers import CHECKED_ON, Lever
 from .probe import NoRequest, first_request
 from .report import LeverRow, switched_off, unmeasurable
@@ -104,7 +104,7 @@ class Bench:
 
     def _says(self, *args: str) -> str:
         program, env = self.client.invocation.program, self.client.invocation.env
-        command = [require_program(program[0], env), *program[1:], *args]
+        command = command_line((*program, *args), env)
         try:
             return subprocess.run(
                 command, env=env, input=b"", capture_output=True, timeout=_ANSWER_SECONDS

@@ -4,27 +4,32 @@ import json
 import re
 import subprocess
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 
 from ...gateway.errors import UserError
 from ...gateway.headers import TOKEN_HEADER
 from ...gateway.network import Network
-from .arguments import last_value, take_option
+from .arguments import has_option, last_value, take_option
 from .contract import MCP_NAME, Changes, Chosen, Client, Endpoint, McpServer, Probe, Wiring
-from .launch import require_program
+from .launch import command_line
 from .network import OPENSSL, UPPER_FIRST, NetworkVariables
+from .own_variables import own_values
 from .project import project_folders
-from .settings_files import Table, keys_matching, read_table, table_at
+from .settings_files import Table, keys_matching, merged, read_table, table_at
 
-TOKEN_VARIABLE = "THINWIRE_TOKEN"
+TOKEN_VARIABLE = "THINWIRE_RUN_TOKEN"
 _CONFIG = ("-c", "--config")
 _WITH_VALUE = (
     "-m", "--model", "-p", "--profile", "-s", "--sandbox", "-a", "--ask-for-approval", "-C", "--cd",
     "--enable", "--disable", "--add-dir",
 )  # fmt: skip
+_HEADLESS = ("exec", "e", "review", "app-server")
+_NO_DAEMON = "--no-daemon"
+_POLICY = "shell_environment_policy"
 _BASE_URL = "openai_base_url"
 _PROJECT_CHOICES = re.compile(
     r"(?:profiles\..+\.)?(?:openai_base_url|chatgpt_base_url|model_providers?)"
@@ -49,6 +54,14 @@ class Codex(Client):
         ("exec", "--skip-git-repo-check", "--disable", "plugins", "Say hello."),
         {"CODEX_API_KEY": "dummy"},
     )
+    caveats = (
+        "Codex runs without its shared background server, which takes no settings for one run."
+        " So a session ends with its terminal, and other Codex windows can't reach it.",
+        "With an API key, Codex does not refresh its list of models from chatgpt.com.",
+        "Codex's hooks inherit THINWIRE_RUN, and 127.0.0.1 in NO_PROXY.",
+        "With a team's token, Codex's built-in provider is named thinwire, and its sessions are"
+        " saved under that name.",
+    )
     sends_token = True
     direct_subcommands = frozenset((
         "agents", "apply", "archive", "cloud", "completion", "debug", "delete", "doctor",
@@ -66,30 +79,31 @@ class Codex(Client):
         return [Endpoint(".".join(path), "openai", "/v1", self._setting(*path))]
 
     def connect(self, wiring: Wiring) -> Changes:
-        # Unquoted, a URL is taken as a string, and survives a Windows .cmd shim.
-        overrides = self._with_token(wiring) if wiring.token else dict(wiring.urls)
-        overrides |= _mcp_overrides(wiring.mcp) if wiring.mcp else {}
-        _, args = take_option(
-            self.invocation.args, *_CONFIG, only=lambda text: _override(text)[0] in overrides
+        headers = {TOKEN_HEADER: wiring.token, **wiring.headers} if wiring.token else {}
+        env = {_header_variable(name): value for name, value in headers.items()}
+        ours = self._route(wiring, headers) | {_POLICY: self._tool_variables(env)}
+        if wiring.mcp:
+            ours["mcp_servers"] = {MCP_NAME: _mcp_table(wiring.mcp)}
+        # Codex splits a key at every dot, so names go inside a value. A later -c would replace
+        # that value, so the user's are merged into it.
+        theirs, args = take_option(
+            self.invocation.args,
+            *_CONFIG,
+            only=lambda text: not ours.keys().isdisjoint(_table(text)),
         )
-        flags = [word for key, value in overrides.items() for word in ("-c", f"{key}={value}")]
-        env = {_header_variable(name): value for name, value in wiring.headers.items()}
-        return Changes(
-            (*flags, *args), env | {TOKEN_VARIABLE: wiring.token} if wiring.token else {}
-        )
+        settings = merged(*map(_table, theirs), ours)
+        flags = [word for key in settings for word in ("-c", f"{key}={_toml(settings[key])}")]
+        if self._would_warn(wiring):
+            flags.append(_NO_DAEMON)
+        return Changes((*flags, *args), env)
 
     @property
     def is_unattended(self) -> bool:
-        _, args = take_option(self.invocation.args, *_CONFIG, *_WITH_VALUE)
-        return next((word for word in args if not word.startswith("-")), "") in ("exec", "e")
+        return self._subcommand in ("exec", "e")
 
     def has_setting(self, name: str) -> bool:
         *within, key = name.split(".")
-        tables = [table for _, table in self._layers]
-        for folder in project_folders(self):
-            with suppress(UserError):  # Codex will say what is wrong with it
-                tables.append(read_table(folder / ".codex" / "config.toml"))
-        return super().has_setting(name) or any(key in table_at(t, *within) for t in tables)
+        return super().has_setting(name) or any(key in table_at(t, *within) for t in self._tables)
 
     def resume_args(self, session: str | None) -> tuple[str, ...]:
         return ("resume", session or "--last")
@@ -118,36 +132,79 @@ class Codex(Client):
             " Define it under another name in model_providers, with a base_url."
         )
 
-    def _with_token(self, wiring: Wiring) -> dict[str, str]:
-        """Only a custom provider can send a header, so one stands in for the built-in one."""
-        ((key, url),) = wiring.urls.items()
-        provider, overrides = key.removesuffix(".base_url"), {}
-        fields = {"base_url": url, f"env_http_headers.{TOKEN_HEADER}": TOKEN_VARIABLE}
-        fields |= {f"env_http_headers.{name}": _header_variable(name) for name in wiring.headers}
-        if key == _BASE_URL:
-            provider, overrides = "model_providers.thinwire", {"model_provider": "thinwire"}
-            fields |= {
-                "name": "OpenAI",  # this name keeps web search
-                "requires_openai_auth": "true",
-                "supports_websockets": "true",
-            }
-            fields |= {f"env_http_headers.{name}": v for name, v in _OPENAI_HEADERS.items()}
-            if version := "VERSION" if wiring.is_dry_run else self._version():
-                fields["http_headers.version"] = version
-        return overrides | {f"{provider}.{name}": value for name, value in fields.items()}
+    def _route(self, wiring: Wiring, headers: Iterable[str]) -> Table:
+        """Only a custom provider can send a header, so one may stand in for the built-in one."""
+        if not (url := next(iter(wiring.urls.values()), None)):
+            return {}
+        variables = {name: _header_variable(name) for name in headers}
+        if self._provider.value != "openai":
+            fields = {"base_url": url, "env_http_headers": variables}
+            return {"model_providers": {self._provider.value: fields}}
+        if not variables:
+            return {_BASE_URL: url}
+        stand_in: Table = {
+            "name": "OpenAI",  # this name keeps web search
+            "base_url": url,
+            "requires_openai_auth": True,
+            "supports_websockets": True,
+            "env_http_headers": variables | _OPENAI_HEADERS,
+        }
+        said = "" if wiring.is_dry_run else self._says("--version")
+        if version := re.search(r"\d+\.\d+\.\d+[\w.+-]*", said):
+            stand_in["http_headers"] = {"version": version[0]}
+        return {"model_provider": "thinwire", "model_providers": {"thinwire": stand_in}}
 
-    def _version(self) -> str:
-        """Empty if Codex does not say."""
-        program, env = self.invocation.program, self.invocation.env
-        command = [require_program(program[0], env), *program[1:], "--version"]
+    def _tool_variables(self, changed: Iterable[str]) -> Table:
+        """The policy that gives the agent's commands the user's own variables."""
+        policies = [table_at(table, _POLICY) for table in self._tables]
+        own = own_values(self.invocation.env, changed)
+        chosen = {name for policy in policies for name in table_at(policy, "set")}
+        kept = {name: text for name, text in own.items() if text is not None and name not in chosen}
+        # Codex ignores case when it excludes, and sets afterwards.
+        hidden = [name for name, text in own.items() if text is None]
+        kept |= {
+            name: text
+            for name, text in self.invocation.env.items()
+            if name.lower() in map(str.lower, hidden) and name not in chosen
+        }
+        if any("filters" in policy for policy in policies):  # it may not be mixed with `exclude`
+            return {"set": kept, "filters": dict.fromkeys(map(str.upper, hidden), "exclude")}
+        lists = (names for policy in policies if isinstance(names := policy.get("exclude"), list))
+        return {"set": kept, "exclude": [*chain.from_iterable(lists), *hidden]}
+
+    def _would_warn(self, wiring: Wiring) -> bool:
+        """After any -c, a terminal session warns that it has no shared server, unless told so."""
+        return (
+            self.needs_gateway
+            and self._subcommand not in _HEADLESS
+            and not has_option(self.invocation.args, _NO_DAEMON)
+            and (wiring.is_dry_run or _NO_DAEMON in self._says("--help"))
+        )
+
+    def _says(self, flag: str) -> str:
+        """Empty if Codex does not answer."""
+        env = self.invocation.env
+        command = command_line((*self.invocation.program, flag), env)
         try:
-            said = subprocess.run(
+            return subprocess.run(
                 command, env=env, input=b"", capture_output=True, timeout=_ANSWER_SECONDS
-            ).stdout
+            ).stdout.decode(errors="replace")
         except (OSError, subprocess.TimeoutExpired):
             return ""
-        found = re.search(rb"\d+\.\d+\.\d+[\w.+-]*", said)
-        return found[0].decode() if found else ""
+
+    @property
+    def _subcommand(self) -> str:
+        _, args = take_option(self.invocation.args, *_CONFIG, *_WITH_VALUE)
+        return next((word for word in args if not word.startswith("-")), "")
+
+    @property
+    def _tables(self) -> list[Table]:
+        """The user's settings, and the project's."""
+        tables = [table for _, table in self._layers]
+        for folder in project_folders(self):
+            with suppress(UserError):  # Codex will say what is wrong with it
+                tables.append(read_table(folder / ".codex" / "config.toml"))
+        return tables
 
     @property
     def _home(self) -> Path:
@@ -177,20 +234,21 @@ class Codex(Client):
             paths.append(home / f"{profile}.config.toml")
         layers = [(str(path), read_table(path)) for path in paths]
         overrides, _ = take_option(args, *_CONFIG)
-        return layers + [("the flag -c", _nested(*_override(text))) for text in overrides]
+        return layers + [("the flag -c", _table(text)) for text in overrides]
 
 
 def _header_variable(header: str) -> str:
-    """On the command line, a value such as 2024 would be taken for a number."""
-    return header.upper().replace("-", "_")
+    """A header's value is passed in a variable, where other users can't see it."""
+    return TOKEN_VARIABLE if header == TOKEN_HEADER else header.upper().replace("-", "_")
 
 
-def _override(text: str) -> tuple[str, object]:
-    key, _, value = (part.strip() for part in text.partition("="))
+def _table(override: str) -> Table:
+    """What a -c sets, read as Codex reads it."""
+    key, _, value = (part.strip() for part in override.partition("="))
     try:
-        return key, tomllib.loads(f"value = {value}")["value"]
+        return _nested(key, tomllib.loads(f"value = {value}")["value"])
     except ValueError:
-        return key, value.strip("\"'")
+        return _nested(key, value.strip("\"'"))
 
 
 def _nested(key: str, value: object) -> Table:
@@ -198,14 +256,23 @@ def _nested(key: str, value: object) -> Table:
     return {first: _nested(rest, value) if rest else value}
 
 
-def _mcp_overrides(server: McpServer) -> dict[str, str]:
-    """Codex gives a server only the variables that are named."""
+def _toml(value: object) -> str:
+    """On one line, with every key and string quoted."""
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{_toml(key)}={_toml(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list):
+        return "[" + ",".join(map(_toml, value)) + "]"
+    return json.dumps(value, ensure_ascii=False, default=str).replace("\x7f", "\\u007f")
+
+
+def _mcp_table(server: McpServer) -> Table:
     command, *args = server.command
-    fields: Table = {"command": command, "args": args, "env_vars": [TOKEN_VARIABLE]}
-    # Awaited and never deferred, so that every request lists the recall tool.
-    fields |= {"required": True, "omit_tools_from": ["deferred", "code_mode"]}
-    fields |= {f"env.{name}": value for name, value in server.env.items()}
     return {
-        f"mcp_servers.{MCP_NAME}.{key}": json.dumps(value, ensure_ascii=False)
-        for key, value in fields.items()
+        "command": command,
+        "args": args,
+        "env": dict(server.env),
+        "env_vars": ["THINWIRE_TOKEN"],  # Codex gives a server only the variables that are named
+        # Awaited and never deferred, so that every request lists the recall tool.
+        "required": True,
+        "omit_tools_from": ["deferred", "code_mode"],
     }

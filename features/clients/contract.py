@@ -97,8 +97,9 @@ class Client(ABC):
     title: ClassVar[str]
     package: ClassVar[str] = ""  # on npm
     probe: ClassVar[Probe | None] = None
-    caveats: ClassVar[tuple[str, ...]] = ()  # of running behind any gateway
-    sends_token: ClassVar[bool] = False  # in a header, since its base URL is on its command line
+    caveats: ClassVar[tuple[str, ...]] = ()  # what is lost behind a gateway; `doctor` lists them
+    reads_recall_folder: ClassVar[bool] = True  # with no change to what the agent sees
+    sends_token: ClassVar[bool] = False  # a team's, in a header: its URL is on its command line
     bare_subcommands: ClassVar[frozenset[str]] = frozenset()  # no flag may come before these
     # These call no model from this process, or outlive it, so `install` leaves them alone.
     direct_subcommands: ClassVar[frozenset[str]] = frozenset()
@@ -180,9 +181,6 @@ class Client(ABC):
     def aws_variables(self) -> Mapping[str, str]:
         """With those from the client's settings. A gateway needs them to sign as it does."""
         return {}
-
-    def can_read(self, recall_folder: Path) -> bool:
-        return True
 
 
 def from_variables(

@@ -1,5 +1,6 @@
 """Gemini CLI. It has a base URL for each way of signing in, and no settings for one run."""
 
+import json
 import re
 import sys
 from collections.abc import Iterator
@@ -22,6 +23,7 @@ from .contract import (
     vertex_origin,
 )
 from .network import UPPER_FIRST, NetworkVariables
+from .own_variables import PRELOAD, for_client_only
 from .settings_files import keys_matching, read_table, table_at
 
 _KEY_AUTH = '{"security": {"auth": {"selectedType": "gemini-api-key"}}}'
@@ -48,9 +50,12 @@ class Gemini(Client):
         {".gemini/settings.json": _KEY_AUTH},
     )
     caveats = (
-        "Gemini CLI may ask whether to trust thinwire's recall folder. It holds only this"
-        " project's withheld tool output.",
+        "Gemini CLI can't read withheld text without a change to its prompt and searches, so none"
+        " is withheld.",
+        "Gemini CLI's settings must name a sign-in method, which it otherwise infers from a key.",
+        "In Gemini CLI's sandbox, the agent's commands inherit the gateway's URL.",
     )
+    reads_recall_folder = False
     bare_subcommands = frozenset(
         ("extension", "extensions", "gemma", "hook", "hooks", "mcp", "models", "skill", "skills")
     )
@@ -69,14 +74,17 @@ class Gemini(Client):
         ]
 
     def connect(self, wiring: Wiring) -> Changes:
-        args = self.invocation.args
-        if wiring.recall_folder and self.takes_flags:
-            args = (f"--include-directories={wiring.recall_folder}", *args)
         env = dict(wiring.urls)
         if wiring.headers:
             ours = [f"{name}: {value}" for name, value in wiring.headers.items()]
             env[_HEADERS] = ",".join(filter(None, [value_of(self._variables, _HEADERS), *ours]))
-        return Changes(args, env)
+        given, sandbox = self.invocation.env, self._sandbox()
+        # A sandbox starts Gemini CLI again, as it would a tool, and that one needs the URLs.
+        if not sandbox or sandbox.value.strip().lower() in ("0", "false", "no"):
+            preload = f"--require {json.dumps(str(PRELOAD), ensure_ascii=False)}"
+            env["NODE_OPTIONS"] = f"{given.get('NODE_OPTIONS', '')} {preload}".lstrip()
+            env = for_client_only(given, env)
+        return Changes(self.invocation.args, env)
 
     @property
     def is_unattended(self) -> bool:
@@ -129,9 +137,6 @@ class Gemini(Client):
                 " 127.0.0.1."
             )
         return None
-
-    def can_read(self, recall_folder: Path) -> bool:
-        return "," not in str(recall_folder)  # the flag splits its value at commas
 
     def _sandbox(self) -> Chosen | None:
         if value_of(self._variables, "GEMINI_SANDBOX"):

@@ -1,10 +1,11 @@
 """Turn a client and a wiring into a command that is ready to run."""
 
 import os
+import re
 import shutil
 import sys
 import tempfile
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,6 +14,10 @@ from ...gateway.config.home import open_private
 from ...gateway.config.saved_lever import SavedLever
 from ...gateway.errors import UserError
 from .contract import Client, Wiring
+
+# The line of a shim from npm, pnpm or Yarn that starts a file, by its path from the shim's folder.
+_SHIM_TARGET = re.compile(r'"%(?:dp0%|~dp0)\\([^"%]+)"\s+%\*')
+_PLAIN_WORD = re.compile(r"[\w .:/\\@+=,~-]*")  # cmd.exe gives none of these a meaning
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,7 +53,7 @@ def prepare(client: Client, wiring: Wiring) -> Launch:
     """Writes nothing."""
     program, env = client.invocation.program, client.invocation.env
     changes = client.connect(wiring)
-    command = (require_program(program[0], env), *program[1:], *changes.args)
+    command = command_line((*program, *changes.args), env)
     return Launch(command, {**env, **without_proxy(env), **changes.env}, changes.files)
 
 
@@ -63,6 +68,33 @@ def pointed_at(client: Client, base_url: str) -> Iterator[Launch]:
         except OSError as error:
             raise UserError(f"cannot write to {scratch}: {error.strerror}") from error
         yield launch
+
+
+def command_line(words: Sequence[str], env: Mapping[str, str]) -> tuple[str, ...]:
+    """The command with its program's whole path, ready to start without a shell."""
+    program = require_program(words[0], env)
+    if sys.platform == "win32" and program.lower().endswith((".cmd", ".bat")):
+        return without_cmd(Path(program), words[1:], env)
+    return (program, *words[1:])
+
+
+def without_cmd(script: Path, args: Sequence[str], env: Mapping[str, str]) -> tuple[str, ...]:
+    """Windows runs a batch file by cmd.exe, which would take `&` in a prompt for a command."""
+    text = script.read_text(encoding="utf-8", errors="replace")
+    if found := _SHIM_TARGET.search(text):
+        target = script.parent.joinpath(*found[1].split("\\"))
+        if target.suffix.lower() == ".exe":
+            return (str(target), *args)
+        if "node.exe" in text:
+            beside = script.with_name("node.exe")
+            node = str(beside) if beside.is_file() else require_program("node", env)
+            return (node, str(target), *args)
+    if all(map(_PLAIN_WORD.fullmatch, args)):
+        return (str(script), *args)
+    raise UserError(
+        f'cannot run "{script}" with these arguments: cmd.exe could take them for commands.'
+        " Name the program that this batch file starts."
+    )
 
 
 def require_program(name: str, env: Mapping[str, str]) -> str:

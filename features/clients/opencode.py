@@ -10,13 +10,14 @@ from pathlib import Path
 
 from .arguments import last_value
 from .contract import MCP_NAME, Changes, Chosen, Client, Endpoint, Probe, Wiring
+from .own_variables import PRELOAD, for_client_only
 from .settings_files import Table, keys_matching, merged, parse_table, read_table, table_at
 
 INLINE_CONFIG = "OPENCODE_CONFIG_CONTENT"
 _FILES = ("opencode.json", "opencode.jsonc")
 _PROJECT_CHOICES = re.compile(
-    r"provider\.[^.]+\.(?:api|npm|env|options\.(?:baseURL|apiKey|headers))"
-    r"|provider\.[^.]+\.models\..+\.(?:provider|headers)"
+    r"provider\..+\.(?:api|npm|env|options\.(?:baseURL|apiKey|headers))"
+    r"|provider\..+\.models\..+\.(?:provider|headers)"
 )
 # Each with the variables that can hold its key.
 _BUILT_IN = {
@@ -43,6 +44,10 @@ class Opencode(Client):
             "OPENCODE_DISABLE_MODELS_FETCH": "1",
             "npm_config_offline": "true",
         },
+    )
+    caveats = (
+        "opencode's providers other than Anthropic, OpenAI, Google and OpenRouter go past thinwire,"
+        " unless your config gives them a baseURL.",
     )
     direct_subcommands = frozenset((
         "agent", "attach", "auth", "completion", "db", "debug", "export", "import", "mcp", "models",
@@ -80,7 +85,9 @@ class Opencode(Client):
         inline = self._layers[-1][1]
         if isinstance(inline.get("permission"), str):
             inline = inline | {"permission": {"*": inline["permission"]}}
-        return Changes(self.invocation.args, {INLINE_CONFIG: json.dumps(merged(inline, ours))})
+        # A plugin could do the same, but with any plugin opencode waits for npm as it starts.
+        env = {INLINE_CONFIG: json.dumps(merged(inline, ours)), "BUN_INSPECT_PRELOAD": str(PRELOAD)}
+        return Changes(self.invocation.args, for_client_only(self.invocation.env, env))
 
     @property
     def is_unattended(self) -> bool:

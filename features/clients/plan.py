@@ -10,7 +10,7 @@ from urllib.parse import quote, urlsplit
 
 from pydantic import SecretStr
 
-from ...gateway.config.settings import RUN_TOKEN_PREFIX, Settings
+from ...gateway.config.settings import RELAY_TOKEN_PREFIX, RUN_TOKEN_PREFIX, Settings
 from ...gateway.config.sources import Config
 from ...gateway.errors import UserError
 from ...gateway.headers import PROJECT_HEADER
@@ -126,7 +126,8 @@ def _own_plan(client: Client, config: Config, project: str) -> LaunchPlan:
     kept, direct = without_detours(found, client.network())
     routes = list(kept.values())
     # A token of its own keeps other local users out, and the user's off any command line.
-    token = SecretStr(RUN_TOKEN_PREFIX + secrets.token_hex(16))
+    prefix = RELAY_TOKEN_PREFIX if client.sends_token else RUN_TOKEN_PREFIX
+    token = SecretStr(prefix + secrets.token_hex(16))
     changes: dict[str, object] = {"host": LOOPBACK, "token": token, "users": {}, "url": None}
     # For no other client, since some have the token on their command line.
     changes["sign_bedrock"] = any(endpoint.is_signed for endpoint in kept)
@@ -134,7 +135,7 @@ def _own_plan(client: Client, config: Config, project: str) -> LaunchPlan:
         changes["port"] = 0  # the setting is for `serve`; several runs can be open at once
     if not settings.project:
         changes["project"] = project_label(client)
-    if not client.can_read(config.home.recall):
+    if not client.reads_recall_folder:
         changes["recall"] = "none"
     elif "recall" not in config.sources:
         changes["recall"] = "file"

@@ -11,7 +11,7 @@ if TYPE_CHECKING:  # a client starts before these are loaded
     from ...gateway.recording.log import Logger
     from ...pipeline.trace import Trace
 
-_NO_FIGURES = ("problems", "sessions", "was_served", "goes_on")
+_NO_FIGURES = ("greetings", "problems", "sessions", "was_served", "goes_on")
 
 
 @dataclass(slots=True)
@@ -24,15 +24,21 @@ class RunTotals:
     cost_usd: float = 0  # like the next two, over the priced requests
     direct_cost_usd: float = 0
     would_save_usd: float = 0
+    greetings: int = 0  # not yet in `requests`, since they alone are no work
     problems: Counter[str] = field(default_factory=Counter)
     sessions: dict[str | None, str] = field(default_factory=dict)  # each client's latest
     was_served: bool = False  # whether this run's own gateway came up
     goes_on: bool = False  # whether it is still there, for work in the background
 
     def add(self, trace: "Trace") -> None:
-        if _is_greeting(trace):
+        is_greeting = _is_greeting(trace)
+        if is_greeting and not self.requests:
+            self.greetings += 1
             return
-        self.requests += 1
+        self.requests += 1 + self.greetings  # every trace, as `stats` counts
+        self.greetings = 0
+        if is_greeting:
+            return
         if trace.session and trace.kind == "turn":
             self.sessions[trace.client] = trace.session
         self.problems.update(trace.warnings)

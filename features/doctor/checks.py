@@ -35,7 +35,7 @@ _REINSTALL = "Reinstall thinwire."
 @dataclass(frozen=True, slots=True)
 class Check:
     name: str
-    status: Literal["ok", "failed", "not checked"]
+    status: Literal["ok", "failed", "not checked", "note"]
     detail: str
     fix: str | None = None
 

@@ -52,6 +52,8 @@ async def check_client(
             yield await _check_traffic(kind, kind.probe, program, settings)
     except UserError as error:
         yield failure(kind.name, error, "Correct that, and run this again.")
+    for loss in kind.caveats:
+        yield Check(f"{kind.name} loses", "note", loss)
 
 
 async def _check_network(

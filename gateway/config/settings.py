@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 # How the token starts that is made for one run of a client. It reads only that run's requests.
 RUN_TOKEN_PREFIX = "twrun_"
+RELAY_TOKEN_PREFIX = f"{RUN_TOKEN_PREFIX}relay-"  # of one in the process list, which reads no text
 
 
 def _base_url(url: str) -> str:

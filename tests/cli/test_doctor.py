@@ -61,6 +61,7 @@ async def test_each_failure_comes_with_its_fix(doctor, tmp_path):
     assert "status 3 and sent no request: Not today." in checks["claude"]["detail"]
     assert str(settings) in checks["claude base URL"]["detail"]
     assert "ollama" in checks["codex"]["fix"]
+    assert having("note", checks) == {"claude loses", "codex loses"}
 
 
 async def test_bad_settings_fail_and_the_rest_is_still_checked(doctor):

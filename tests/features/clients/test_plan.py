@@ -54,6 +54,13 @@ def test_a_status_line_is_given_only_where_the_user_has_none(plan, tmp_path, pla
     assert "statusLine" not in claude_settings(plan())
 
 
+def test_the_token_on_codexs_command_line_only_relays(plan):
+    assert "/t/twrun_relay-" in " ".join(
+        plan("codex", "exec").launch(GATEWAY, Path("/run")).command
+    )
+    assert "twrun_" not in " ".join(plan("gemini").launch(GATEWAY, Path("/run")).command)
+
+
 def test_a_run_is_booked_to_its_repository_unless_the_user_names_a_project(plan):
     assert plan().config.settings.project == "Zoë's shop, 2"
     assert plan(flags={"project": "mine"}).config.settings.project == "mine"

@@ -89,6 +89,16 @@ async def test_a_runs_token_reads_that_run_alone_also_on_a_later_gateway(start_g
     assert "medlar" in own[f"api/traces/{traces['medlar'].id}/changes?full=true"][1]
 
 
+async def test_a_token_that_is_in_the_process_list_reads_no_text(start_gateway):
+    run = await start_gateway(token="twrun_relay-1")
+    trace = await run.send(private(), {"x-thinwire-token": "twrun_relay-1"})
+
+    answers = await everything(run, trace, "twrun_relay-1")
+
+    assert trace.status == 200
+    assert not [word for word in PRIVATE if word in str(answers)]
+
+
 async def test_the_token_that_exec_makes_is_a_runs(gateway, provider):
     await gateway.send(private())
     script = (

@@ -26,11 +26,6 @@ RUNS = {
         ("exec_command", {"cmd": "./build"}),
         lambda path: ("exec_command", {"cmd": f"cat {shlex.quote(path)}"}),
     ),
-    "gemini": (
-        ["Build it.", "-m", "flash", "--allowed-tools", "run_shell_command"],
-        ("run_shell_command", BUILD),
-        lambda path: ("read_file", {"file_path": path}),
-    ),
     "opencode": (
         ["run", "-m", "anthropic/claude-sonnet-4-6", "Build it."],
         ("bash", BUILD | {"description": "Build"}),
@@ -55,6 +50,15 @@ async def test_the_client_reads_withheld_text_back(desk, client):
     assert len(missing_lines(shortened)) > 100
     assert missing_lines(recalled) == []
     assert re.search(r"thinwire: \d requests, cost \$", run.stderr)
+
+
+async def test_nothing_is_withheld_from_gemini_which_has_no_way_back(desk):
+    model = await desk.model(("run_shell_command", BUILD))
+
+    run = await desk.exec(model, desk.install("gemini"), "Build it.", "-m", "flash", "--yolo")
+
+    assert run.stdout.strip() == FINAL, run.stderr
+    assert missing_lines(model.results[0]) == []
 
 
 async def test_claude_may_only_read_and_only_this_projects_folder(desk):

@@ -92,7 +92,7 @@ async def test_the_editor_launcher_prints_only_claudes_json(desk):
 async def test_the_provider_that_codex_had_becomes_the_upstream(desk):
     codex, own, other = desk.install("codex"), await desk.model(), await desk.model()
     provider = f'name = "Mine"\nbase_url = "{own.url}/llm"\nenv_key = "MY_KEY"'
-    config = f'model_provider = "mine"\n[model_providers.mine]\n{provider}\n'
+    config = f'model_provider = "llm.corp"\n[model_providers."llm.corp"]\n{provider}\n'
     write(desk.home / ".codex/config.toml", config)
 
     env = every_upstream(other.url) | {"MY_KEY": "my-key"}
@@ -103,6 +103,16 @@ async def test_the_provider_that_codex_had_becomes_the_upstream(desk):
     assert turn.json()["model"] == "gpt-5.5"
     assert other.requests == []
     assert "thinwire: 1 request," in run.stderr
+
+
+async def test_the_exit_line_counts_codexs_requests_as_stats_does(desk):
+    model = await desk.model()
+
+    run = await desk.exec(model, desk.install("codex"), *CODEX)
+
+    stats = (await desk.thinwire("stats", "--json")).json()
+    assert stats["requests"] == len(model.requests) > len(model.turns), "a WebSocket was refused"
+    assert f"thinwire: {stats['requests']} requests," in run.stderr
 
 
 async def test_a_chatgpt_login_goes_to_chatgpt(desk):
