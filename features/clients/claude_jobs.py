@@ -7,7 +7,7 @@ from pathlib import Path
 from ...gateway.errors import UserError
 from .arguments import last_value
 from .contract import Invocation
-from .launch import require_program
+from .launch import command_line
 from .processes import module_command
 from .scratch import keeps_jobs
 from .settings_files import Table, read_table
@@ -30,6 +30,5 @@ def stop_before_respawn(given: Invocation, jobs: Path) -> None:
         flags = read_table(jobs / given.args[1] / "state.json").get("respawnFlags") or ()
         settings = last_value([str(flag) for flag in flags], "--settings")
         if settings and keeps_jobs(Path(settings).parent):
-            program = (require_program(given.program[0], given.env), *given.program[1:])
-            command = (*program, "stop", given.args[1])
+            command = command_line((*given.program, "stop", given.args[1]), given.env)
             subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True)
