@@ -144,11 +144,10 @@ class RuleProvider(Provider):
     def _clear(self, body, blocks):
         edits = body.get("context_management", {}).get("edits", [])
         edit = next((e for e in edits if e["type"].startswith("clear_tool_uses")), None)
-        if edit is None or "ignores edits" in self.quirks:
+        if edit is None:
             return {}
-        self._refuse("refuses edits", True)
         names = {b["id"]: b["name"] for b in blocks if b.get("type") == "tool_use"}
-        shortest = 48 * ("skips short" in self.quirks) + 100 * ("skips under 100" in self.quirks)
+        shortest = 48 * ("skips short" in self.quirks)
         results = [b for b in blocks if b.get("type") == "tool_result"]
         tools = [names[b["tool_use_id"]] for b in results if len(b["content"]) >= shortest]
         if "skips excluded" in self.quirks:
