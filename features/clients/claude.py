@@ -84,9 +84,10 @@ class Claude(Client):
         {"ANTHROPIC_API_KEY": "dummy", "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"},
     )
     caveats = (
-        "Behind any gateway, Claude Code loses Remote Control, and no longer marks its system"
-        " prompt for the shared cache. It does not fetch an organisation's server-managed"
-        " settings, so once it has some, it runs without thinwire.",
+        "Behind any gateway, Claude Code loses Remote Control and a few beta features, and no"
+        " longer marks its system prompt for the shared cache.",
+        "Claude Code fetches an organisation's server-managed settings and limits only without a"
+        " gateway. Once it has some, it runs without thinwire.",
     )
     # After a flag, Claude Code would send one of these to the model as a prompt.
     bare_subcommands = frozenset(
@@ -213,11 +214,10 @@ class Claude(Client):
                 f"{switch}, from {self._variables[switch].source}, selects a provider that"
                 " thinwire has no route to. Unset it to use Anthropic's API."
             )
-        fetched = self._home / "remote-settings.json"
-        if not (switch or value_of(self._variables, _BASE_URL)) and any(self._tables([fetched])):
+        if not (switch or value_of(self._variables, _BASE_URL)) and (policy := self._policy()):
             return (
-                f"your organisation has server-managed settings ({fetched}), which Claude Code"
-                " would skip behind a gateway."
+                f"your organisation has server-managed settings or limits ({policy}), which"
+                " Claude Code would skip behind a gateway."
             )
         return None
 
@@ -310,6 +310,17 @@ class Claude(Client):
             is_set = any(table.get(name) is True for table in tables)
             if is_set or self._is_on(name) or has_option(self.invocation.args, name):
                 return name
+        return None
+
+    def _policy(self) -> Path | None:
+        """A file in which Claude Code keeps rules that it has fetched for an organisation."""
+        settings, limits = self._home / "remote-settings.json", self._home / "policy-limits.json"
+        if any(self._tables([settings])):
+            return settings
+        for table in self._tables([limits]):
+            rules = table_at(table, "restrictions")
+            if any(table_at(rules, name).get("allowed") is False for name in rules):
+                return limits
         return None
 
     def _authorities(self) -> str:

@@ -45,7 +45,8 @@ def restoring(
     script, env_file, prefix = folder / "own.sh", folder / "env.sh", folder / "prefix"
     added = {ENV_FILE: str(env_file)}
     # These lines end up on a command line, so they only name the files that hold values.
-    files = {env_file: "".join(map(_source, filter(None, (script, own.get(ENV_FILE)))))}
+    sourced = (script, bash_script := folder / "own-bash.sh", own.get(ENV_FILE))
+    files = {env_file: "".join(map(_source, filter(None, sourced)))}
     if may_prefix and (bash := _bash_for(prefix, own)):
         added[PREFIX] = str(prefix)
         # Only the Bash tool's commands are written for the user's shell. They end by saving `pwd`.
@@ -54,7 +55,10 @@ def restoring(
             'case $1 in *"pwd -P >|"*) exec "$SHELL" -c "$1";; esac\nexec /bin/sh -c "$1"\n'
         )
     changed = {name: text for name, text in {**given, **added}.items() if own.get(name) != text}
-    files[script] = "".join(_restore(n, text, own.get(n), origin) for n, text in changed.items())
+    lines = {name: _restore(name, text, own.get(name), origin) for name, text in changed.items()}
+    # The prefix runs thinwire's status line and MCP server too, whose URL no project may choose.
+    files[bash_script] = lines.pop("THINWIRE_URL", "")
+    files[script] = "".join(lines.values())
     return added, files
 
 

@@ -52,6 +52,12 @@ def start_detached(command: Sequence[str], kept: Sequence[int] = ()) -> "subproc
             "startupinfo": subprocess.STARTUPINFO(lpAttributeList={"handle_list": list(kept)}),
             "creationflags": subprocess.CREATE_NO_WINDOW | subprocess.CREATE_NEW_PROCESS_GROUP,
         }
+    # When a job stops, Claude Code ends whatever still has that job's variables.
+    options["env"] = {
+        name: value
+        for name, value in os.environ.items()
+        if name == "CLAUDE_CONFIG_DIR" or not name.startswith("CLAUDE")
+    }
     root = Path(sys.executable).anchor  # it may outlast the project's folder
     pipe, nowhere = subprocess.PIPE, subprocess.DEVNULL
     return subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=nowhere, cwd=root, **options)

@@ -54,7 +54,8 @@ class Record:
 
     def plan(self, folder: Path) -> LaunchPlan:
         """Credentials come from this process's variables, which are the client's."""
-        store = load_config().settings.store if self.has_store else None
+        env = {**os.environ, "THINWIRE_HOME": self.home[0]}
+        store = load_config(environment=env).settings.store if self.has_store else None
         if self.has_store and not store:
             raise UserError('this session used the setting "store", which is no longer set')
         secrets = {"token": SecretStr(self.token), "store": store}

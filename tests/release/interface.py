@@ -38,14 +38,18 @@ _CODE = "".join(
 )
 # It stands in for Claude Code: it sends one request, without the tools that it is denied.
 _CLIENT = """
-import json, os, sys, urllib.request
+import json, os, ssl, sys, urllib.request
 if "--version" in sys.argv:
     sys.exit(print("1.0.0"))
 names = [name for name in ("Bash", "Read", "mcp__docs__find") if name not in " ".join(sys.argv)]
 tools = [{"name": name, "description": "It does its job. " * 20} for name in names]
 body = {"model": "claude-opus-5-5", "tools": tools, "messages": [{"role": "user", "content": "Hi"}]}
 url = os.environ["ANTHROPIC_BASE_URL"] + "/v1/messages"
-print(urllib.request.urlopen(url, json.dumps(body).encode()).status)
+trust = ssl.create_default_context()
+if url.startswith("https:"):
+    path = next(word.partition("=")[2] for word in sys.argv if word.startswith("--settings="))
+    trust.load_verify_locations(json.load(open(path))["env"]["NODE_EXTRA_CA_CERTS"])
+print(urllib.request.urlopen(url, json.dumps(body).encode(), context=trust).status)
 sys.exit(7)
 """
 

@@ -6,9 +6,11 @@ import os
 import re
 import shlex
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 import pytest
+import trustme
 
 from tests.support.desk import CLIENTS_FOLDER, write
 from tests.support.gateway import THINWIRE, require
@@ -21,7 +23,7 @@ WAITS = ("Bash", {"command": "touch began; until [ -e go ]; do sleep 0.1; done"}
 
 
 class Machine:
-    """A shell in tmux, and every process that has this test's home."""
+    """A shell in tmux, and every process that comes of it."""
 
     def __init__(self, desk, model, folder):
         self.desk, self.model, self._socket = desk, model, folder / "t"
@@ -57,11 +59,13 @@ class Machine:
         await self.open_terminal()
 
     def processes(self, word=""):
-        found = []
+        """All that run in the test's private network, but for those that the test is awaiting."""
+        found, holder = [], self.desk.network.enter[2]
         for process in psutil.process_iter():
-            with suppress(psutil.Error):
-                is_ours = process.environ().get("HOME") == str(self.desk.home)
-                found += [process] * (is_ours and word in " ".join(process.cmdline()))
+            with suppress(psutil.Error, OSError):
+                is_inside = Path(f"/proc/{process.pid}/ns/net").samefile(f"/proc/{holder}/ns/net")
+                if is_inside and process.ppid() != os.getpid():
+                    found += [process] * (word in " ".join(process.cmdline()))
         return found
 
     def kill(self, word=""):
@@ -79,8 +83,14 @@ class Machine:
         return list((self.desk.home / ".local/state/thinwire/runs").iterdir())
 
     @property
+    def starts(self):
+        return len(list(self.runs[0].glob("clients/*")))
+
+    @property
     def job(self):
-        return next((p.parent.name for p in self.desk.home.glob(".claude/jobs/*/state.json")), None)
+        """The one with a conversation. The list of jobs keeps an empty one ready too."""
+        saved = self.desk.home.glob(".claude/jobs/*/state.json")
+        return next((path.parent.name for path in saved if "Hello." in path.read_text()), None)
 
 
 @pytest.fixture
@@ -90,8 +100,9 @@ async def machine(desk, tmp_path_factory):
     welcomed = {"hasCompletedOnboarding": True, "customApiKeyResponses": {"approved": ["dummy"]}}
     trusted = {"projects": {str(desk.project): {"hasTrustDialogAccepted": True}}}
     write(desk.home / ".claude.json", welcomed | trusted)
-    allowed = {"permissions": {"allow": ["Bash"], "defaultMode": "default"}}
-    write(desk.home / ".claude/settings.json", allowed)
+    # The gateway's certificate has to be trusted although the user names an authority too.
+    authority = write(desk.home / "ca.pem", trustme.CA().cert_pem.bytes().decode())
+    write(desk.home / ".claude/settings.json", {"env": {"NODE_EXTRA_CA_CERTS": str(authority)}})
     machine = Machine(desk, await desk.model(), tmp_path_factory.mktemp("tmux"))
     yield machine
     machine.kill()
@@ -103,7 +114,8 @@ async def test_work_ends_in_the_background_and_goes_on_after_a_reboot(machine):
     assert (await desk.thinwire("install", "--yes", "--shell", "bash")).status == 0
     await machine.open_terminal()
     # Only this one command is told of the upstream, so a later gateway has to remember it.
-    await machine.type(f"THINWIRE_UPSTREAM={model.url} claude Hello.")
+    flags = "--permission-mode=default --allowedTools=Bash"
+    await machine.type(f"THINWIRE_UPSTREAM={model.url} claude {flags} Hello.")
     await machine.until((desk.project / "began").exists)
     await machine.type("/background")
     await machine.until("work in the background goes on through thinwire")
@@ -154,10 +166,10 @@ async def test_after_the_left_arrow_a_stranger_on_the_port_gets_no_login(machine
     del desk.env["ANTHROPIC_API_KEY"], desk.env["CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC"]
     desk.env["CLAUDE_CODE_OAUTH_TOKEN"] = "sk-ant-oat01-dummy"
     await machine.open_terminal()
-    await machine.type(shlex.join((*THINWIRE, "exec", "--upstream", model.url, "claude", "Hi.")))
+    await machine.type(shlex.join((*THINWIRE, "exec", "--upstream", model.url, "claude", "Hello.")))
     await machine.until(FINAL)
     await machine.tmux("send", "Left")
-    await machine.until(lambda: machine.job and len(list(machine.runs[0].glob("clients/*"))) > 1)
+    await machine.until(lambda: machine.job and machine.starts > 1)
     await machine.reboot()
 
     record = machine.runs[0] / "run.json"
@@ -166,8 +178,9 @@ async def test_after_the_left_arrow_a_stranger_on_the_port_gets_no_login(machine
     with heard.open("wb") as log:
         async with desk.network.started((THINWIRE[0], "-c", STRANGER, port), stdout=log):
             await machine.until(heard.read_bytes)
+            earlier = machine.starts
             await machine.type(f"claude respawn {machine.job}")
-            await machine.until(lambda: len(list(machine.runs[0].glob("clients/*"))) > 3)
+            await machine.until(lambda: machine.starts == earlier + 2)  # again, for its new port
             await machine.converse(machine.job, "Moved")
 
     assert len(heard.read_bytes()) > 1 and b"dummy" not in heard.read_bytes()
@@ -184,7 +197,8 @@ async def test_a_job_keeps_its_settings_for_a_teams_gateway(machine):
     with log.open("wb") as out:
         async with desk.network.started(serve, env=team, stdout=out, stderr=out):
             await machine.until(lambda: str(port) in log.read_text())
-            env = {"THINWIRE_URL": f"http://127.0.0.1:{port}", "THINWIRE_TOKEN": "secret"}
+            env = {"THINWIRE_URL": f"http://127.0.0.1:{port}"}
+            desk.env["THINWIRE_TOKEN"] = "secret"
             done = await desk.thinwire("exec", "claude", "--bg", "Hello.", env=env)
             assert done.status == 0, done.stderr
             await machine.until(lambda: model.turns)
@@ -192,6 +206,8 @@ async def test_a_job_keeps_its_settings_for_a_teams_gateway(machine):
             await machine.type(f"claude respawn {machine.job}")
             await machine.until("restarted")
             await machine.converse(machine.job, "Respawned")
+            await machine.until(r"thinwire: .*context")  # the status line, which asks the team
+            assert machine.processes("thinwire.cli mcp")[-1].environ()["THINWIRE_URL"]
 
 
 async def test_what_claude_starts_sees_the_users_own_variables(desk):
