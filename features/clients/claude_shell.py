@@ -34,8 +34,8 @@ def powershell_line(words: Sequence[str]) -> str:
 def _has_git_bash(env: Mapping[str, str]) -> bool:
     git = find_program("git", env)
     homes = [*(Path(git).parents[1:3] if git else ()), Path("C:/Program Files/Git")]
-    places = [env.get("CLAUDE_CODE_GIT_BASH_PATH", ""), *(home / "bin/bash.exe" for home in homes)]
-    return any(map(os.path.isfile, places))
+    chosen = Path(env.get("CLAUDE_CODE_GIT_BASH_PATH", ""))
+    return any(map(os.path.isfile, [chosen, *(home / "bin/bash.exe" for home in homes)]))
 
 
 def restoring(
@@ -46,7 +46,7 @@ def restoring(
     added = {ENV_FILE: str(env_file)}
     # These lines end up on a command line, so they only name the files that hold values.
     sourced = (script, bash_script := folder / "own-bash.sh", own.get(ENV_FILE))
-    files = {env_file: "".join(map(_source, filter(None, sourced)))}
+    files = {env_file: "".join(_source(path) for path in sourced if path)}
     if may_prefix and (bash := _bash_for(prefix, own)):
         added[PREFIX] = str(prefix)
         # Only the Bash tool's commands are written for the user's shell. They end by saving `pwd`.

@@ -185,6 +185,12 @@ def test_server_managed_settings_rule_a_gateway_out(client, tmp_path):
     assert not client("claude", ANTHROPIC_BASE_URL="https://own").obstacle(), "lost already"
 
 
+@pytest.mark.parametrize("is_allowed", [True, False])
+def test_an_organisations_limit_rules_a_gateway_out(client, tmp_path, is_allowed):
+    write(tmp_path / ".claude/policy-limits.json", {"restrictions": {"x": {"allowed": is_allowed}}})
+    assert bool(client("claude").obstacle()) != is_allowed
+
+
 @pytest.mark.parametrize("name", ["ANTHROPIC_GOOGLE_CLOUD", "GATEWAY", "A_CLOUD_TO_COME"])
 def test_any_unknown_switch_of_claudes_selects_a_provider(client, tmp_path, name):
     switch = f"CLAUDE_CODE_USE_{name}"
