@@ -15,6 +15,7 @@ from ...gateway.network import Network
 from .arguments import has_option, last_value, take_option
 from .bedrock import CLAUDE_KEY, bedrock_endpoint, claude_obstacle
 from .claude_jobs import gateway_hooks, stop_before_respawn
+from .claude_levers import CLAUDE_LEVERS
 from .claude_shell import PREFIX, command_line, restoring
 from .contract import (
     MCP_NAME,
@@ -83,6 +84,7 @@ class Claude(Client):
         ("-p", "Say hello."),
         {"ANTHROPIC_API_KEY": "dummy", "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"},
     )
+    levers = CLAUDE_LEVERS
     caveats = (
         "Behind any gateway, Claude Code loses Remote Control and a few beta features, and no"
         " longer marks its system prompt for the shared cache.",
@@ -166,6 +168,23 @@ class Claude(Client):
     @property
     def is_unattended(self) -> bool:
         return has_option(self.invocation.args, "-p", "--print")
+
+    @property
+    def is_headless(self) -> bool:
+        return self.is_unattended
+
+    def headless_args(self) -> tuple[str, ...]:
+        flags = () if self.is_headless else ("-p",)
+        return ("--no-session-persistence", *flags, *self.invocation.args)
+
+    @property
+    def log_folder(self) -> Path:
+        return self._home / "projects"
+
+    def denied_tools(self) -> dict[str, str]:
+        lists, _ = take_option(self.invocation.args, "--disallowedTools", "--disallowed-tools")
+        names = (name for text in lists for name in re.sub(r"\S*\(.*?\)|,", " ", text).split())
+        return dict.fromkeys(names, "--disallowedTools")
 
     @property
     def jobs_folder(self) -> Path | None:

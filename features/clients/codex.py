@@ -2,7 +2,6 @@
 
 import json
 import re
-import subprocess
 import tomllib
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -14,8 +13,9 @@ from ...gateway.errors import UserError
 from ...gateway.headers import TOKEN_HEADER
 from ...gateway.network import Network
 from .arguments import has_option, last_value, take_option
+from .codex_levers import CODEX_LEVERS
 from .contract import MCP_NAME, Changes, Chosen, Client, Endpoint, McpServer, Probe, Wiring
-from .launch import command_line
+from .launch import says
 from .network import OPENSSL, UPPER_FIRST, NetworkVariables
 from .own_variables import own_values
 from .project import project_folders
@@ -36,7 +36,6 @@ _PROJECT_CHOICES = re.compile(
 )
 _FIXED_PROVIDERS = ("ollama", "lmstudio", "amazon-bedrock")  # built in, with no base_url key
 _OPENAI_HEADERS = {"OpenAI-Organization": "OPENAI_ORGANIZATION", "OpenAI-Project": "OPENAI_PROJECT"}
-_ANSWER_SECONDS = 30
 _NETWORK = NetworkVariables(
     https=UPPER_FIRST,
     http=UPPER_FIRST[2:],
@@ -54,6 +53,7 @@ class Codex(Client):
         ("exec", "--skip-git-repo-check", "--disable", "plugins", "Say hello."),
         {"CODEX_API_KEY": "dummy"},
     )
+    levers = CODEX_LEVERS
     caveats = (
         "Codex runs without its shared background server, which takes no settings for one run."
         " So a session ends with its terminal, and other Codex windows can't reach it.",
@@ -100,6 +100,31 @@ class Codex(Client):
     @property
     def is_unattended(self) -> bool:
         return self._subcommand in ("exec", "e")
+
+    @property
+    def is_headless(self) -> bool:
+        return self.is_unattended
+
+    def headless_args(self) -> tuple[str, ...]:
+        args = self.invocation.args
+        if not self.is_headless:
+            return ("exec", "--skip-git-repo-check", "--ephemeral", *args)
+        after = args.index(self._subcommand) + 1
+        return args if "--ephemeral" in args else (*args[:after], "--ephemeral", *args[after:])
+
+    @property
+    def log_folder(self) -> Path:
+        return self._home / "sessions"
+
+    def server_names(self, on_the_wire: list[str]) -> list[str]:
+        """On the wire, Codex spells a hyphen as an underscore."""
+        if not any("_" in name for name in on_the_wire):
+            return on_the_wire
+        overrides, _ = take_option(self.invocation.args, *_CONFIG)
+        said = says(self, *(f"--config={text}" for text in overrides), "mcp", "list", "--json")
+        listed = re.findall(r'"name":\s*"([\w-]+)"', said)
+        spellings = {name.replace("-", "_"): name for name in listed}
+        return [spellings.get(name, name) for name in on_the_wire]
 
     def has_setting(self, name: str) -> bool:
         *within, key = name.split(".")
@@ -149,7 +174,7 @@ class Codex(Client):
             "supports_websockets": True,
             "env_http_headers": variables | _OPENAI_HEADERS,
         }
-        said = "" if wiring.is_dry_run else self._says("--version")
+        said = "" if wiring.is_dry_run else says(self, "--version")
         if version := re.search(r"\d+\.\d+\.\d+[\w.+-]*", said):
             stand_in["http_headers"] = {"version": version[0]}
         return {"model_provider": "thinwire", "model_providers": {"thinwire": stand_in}}
@@ -178,19 +203,8 @@ class Codex(Client):
             self.needs_gateway
             and self._subcommand not in _HEADLESS
             and not has_option(self.invocation.args, _NO_DAEMON)
-            and (wiring.is_dry_run or _NO_DAEMON in self._says("--help"))
+            and (wiring.is_dry_run or _NO_DAEMON in says(self, "--help"))
         )
-
-    def _says(self, flag: str) -> str:
-        """Empty if Codex does not answer."""
-        env = self.invocation.env
-        command = command_line((*self.invocation.program, flag), env)
-        try:
-            return subprocess.run(
-                command, env=env, input=b"", capture_output=True, timeout=_ANSWER_SECONDS
-            ).stdout.decode(errors="replace")
-        except (OSError, subprocess.TimeoutExpired):
-            return ""
 
     @property
     def _subcommand(self) -> str:

@@ -8,6 +8,7 @@ from typing import ClassVar
 
 from ...gateway.network import Network
 from .arguments import has_option
+from .levers import ClientLevers
 from .network import NetworkVariables
 
 MCP_NAME = "thinwire"
@@ -97,6 +98,7 @@ class Client(ABC):
     title: ClassVar[str]
     package: ClassVar[str] = ""  # on npm
     probe: ClassVar[Probe | None] = None
+    levers: ClassVar[ClientLevers | None] = None
     caveats: ClassVar[tuple[str, ...]] = ()  # what is lost behind a gateway; `doctor` lists them
     reads_recall_folder: ClassVar[bool] = True  # with no change to what the agent sees
     sends_token: ClassVar[bool] = False  # a team's, in a header: its URL is on its command line
@@ -132,6 +134,28 @@ class Client(ABC):
     def is_unattended(self) -> bool:
         """Whether the arguments make the client run without a person."""
         return False
+
+    @property
+    def is_headless(self) -> bool:
+        """Whether the user's own arguments make the client run without a terminal."""
+        return bool(self.invocation.args) or self.probe is None
+
+    def headless_args(self) -> tuple[str, ...]:
+        """For a run without a terminal that, if it can, adds nothing to the user's sessions."""
+        return self.probe.args if self.probe and not self.is_headless else self.invocation.args
+
+    @property
+    def log_folder(self) -> Path | None:
+        """Where it keeps its logs, if `replay` can read them."""
+        return None
+
+    def denied_tools(self) -> Mapping[str, str]:
+        """The tools that its arguments take off the wire, each with the flag that does."""
+        return {}
+
+    def server_names(self, on_the_wire: list[str]) -> list[str]:
+        """These MCP servers, as its settings spell them."""
+        return on_the_wire
 
     @property
     def jobs_folder(self) -> Path | None:

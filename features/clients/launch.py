@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import subprocess
 import sys
 import tempfile
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -45,8 +46,19 @@ def with_levers(client: Client, levers: Collection[SavedLever]) -> Client:
 
 
 def _holds(lever: SavedLever, client: Client) -> bool:
-    is_for_this_run = client.is_unattended or not lever.unattended
-    return is_for_this_run and not any(map(client.has_setting, lever.unless))
+    return not lever.is_withdrawn and not any(map(client.has_setting, lever.unless))
+
+
+def says(client: Client, *args: str) -> str:
+    """What the client prints when it is run with these arguments. Empty if it does not answer."""
+    env = client.invocation.env
+    command = command_line((*client.invocation.program, *args), env)
+    try:
+        return subprocess.run(
+            command, env=env, input=b"", capture_output=True, timeout=_ANSWER_SECONDS
+        ).stdout.decode(errors="replace")
+    except (OSError, subprocess.TimeoutExpired):
+        return ""
 
 
 def prepare(client: Client, wiring: Wiring) -> Launch:
@@ -116,6 +128,7 @@ def find_program(name: str, env: Mapping[str, str]) -> str | None:
     return shutil.which(name, path=env.get("PATH"))
 
 
+_ANSWER_SECONDS = 30
 LOOPBACK = "127.0.0.1"
 
 

@@ -12,7 +12,7 @@ class SavedLever(BaseModel, frozen=True, extra="forbid"):
     args: tuple[str, ...] = ()
     env: dict[str, str] = {}
     unless: tuple[str, ...] = ()  # the client's settings that switch it off, if the user has one
-    unattended: bool = False  # it is only for runs with no person at the terminal
+    unattended: bool = False  # only a saved `flex` has this
     settings: dict[str, str | bool] = {}  # what it wrote at the top of the config file
     replaced: dict[str, str | bool] = {}  # what stood there before
     saved_by: str = ""  # TUNE, or empty for `audit apply` and the user
@@ -21,3 +21,8 @@ class SavedLever(BaseModel, frozen=True, extra="forbid"):
     predicted_tokens: int | None = None
     measured_tokens: int | None = None
     predicted_percent: float | None = None  # of the bill
+
+    @property
+    def is_withdrawn(self) -> bool:
+        """`flex` can make every run fail. A saved one is never passed on, and can be undone."""
+        return self.unattended
