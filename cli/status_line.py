@@ -43,16 +43,16 @@ def status_line(figures: dict[str, Any], now: float) -> str:
 def _cost(figures: dict[str, Any]) -> str:
     if figures["cost_usd"] is None:
         return "cost unknown"
-    cost = _dollars(figures["cost_usd"])
+    cost = money(figures["cost_usd"])
     if figures["subscription"]:
         cost += " at API prices"
     if figures["unpriced_turns"]:
         cost += f" + {figures['unpriced_turns']} unpriced"
     if figures["would_save_usd"]:
-        return f"{cost}, could save ~{_dollars(figures['would_save_usd'])}"
+        return f"{cost}, could save ~{money(figures['would_save_usd'])}"
     if (saved := figures["saved_usd"]) is None:
         return cost
-    return f"{cost}, {'lost' if round(saved, 4) < 0 else 'saved'} ~{_dollars(abs(saved))}"
+    return f"{cost}, {'lost' if round(saved, 4) < 0 else 'saved'} ~{money(abs(saved))}"
 
 
 def _context(figures: dict[str, Any]) -> str:
@@ -66,8 +66,8 @@ def _cache(figures: dict[str, Any], now: float) -> str:
         return ""
     left, again = figures["cache_expires_at"] - now, figures["cold_cost_usd"]
     if left <= 0:
-        return "cache expired" + (f", ~{_dollars(again)} to go on" if again else "")
-    return f"cache {_duration(left)} left" + (f", then ~{_dollars(again)}" if again else "")
+        return "cache expired" + (f", ~{money(again)} to go on" if again else "")
+    return f"cache {_duration(left)} left" + (f", then ~{money(again)}" if again else "")
 
 
 def _plan(figures: dict[str, Any], now: float) -> Iterator[str]:
@@ -83,8 +83,3 @@ def _duration(seconds: float) -> str:
     if seconds < 60:
         return f"{int(seconds)}s"
     return f"{int(seconds // 60)}m" if seconds < 7200 else f"{int(seconds // 3600)}h"
-
-
-def _dollars(usd: float) -> str:
-    """In whole cents, unless that would hide it."""
-    return money(usd) if 0 < round(usd, 4) < 0.01 else f"${usd:,.2f}"

@@ -2,6 +2,11 @@
 
 import re
 
+from ..stages.text.wording import counted as counted
+from ..stages.text.wording import money as money
+
+UNKNOWN = "-"
+
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -11,7 +16,9 @@ def harmless(text: str) -> str:
     return _CONTROL.sub(lambda match: f"\\x{ord(match[0]):02x}", printable)
 
 
-def money(usd: float | None) -> str:
-    if usd is None:
-        return "-"
-    return f"{'-' if usd < 0 else ''}${abs(usd):,.{2 if abs(usd) >= 1 else 4}f}"
+def percent(value: float | None) -> str:
+    return UNKNOWN if value is None else f"{round(value, 1) + 0.0:.1f}%"  # never "-0.0%"
+
+
+def number(value: int | None) -> str:
+    return UNKNOWN if value is None else f"{value:,}"

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any, NamedTuple
 
+from .usage import Usage
+
 # Models that genai-prices lacks, and a model with the same prices.
 _PRICED_AS = {
     "claude-opus-5-6": "claude-opus-5-5",
@@ -29,6 +31,21 @@ class Rates(NamedTuple):
     cache_read: float
     cache_write: float
     cache_write_long: float
+
+    def parts(self, usage: Usage) -> tuple[float, float, float, float]:
+        """US dollars for the input, the cache reads, the cache writes and the output."""
+        long = min(usage.cache_write_long, usage.cache_write)
+        writes = (usage.cache_write - long) * self.cache_write + long * self.cache_write_long
+        return (
+            usage.input * self.input / 1e6,
+            usage.cache_read * self.cache_read / 1e6,
+            writes / 1e6,
+            usage.output * self.output / 1e6,
+        )
+
+    def usd(self, usage: Usage) -> float:
+        fresh, read, written, output = self.parts(usage)
+        return fresh + read + written + output
 
     def times(self, factor: float) -> "Rates":
         return Rates(*(rate * factor for rate in self))

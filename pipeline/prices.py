@@ -103,30 +103,21 @@ class Model:
     def has_known_lifetime(self) -> bool:
         return self.lifetime != _DAY
 
+    def rates_for(self, usage: Usage) -> Rates | None:
+        if self.surcharge and usage.prompt > self.surcharge[0]:
+            return self.surcharge[1]
+        return self.rates
+
     def cost(self, usage: Usage) -> Cost | None:
-        if (parts := self._parts(usage)) is None:
+        if (rates := self.rates_for(usage)) is None:
             return None
-        return Cost(input=parts[0], cache_read=parts[1], cache_write=parts[2], output=parts[3])
+        fresh, read, written, output = rates.parts(usage)
+        return Cost(input=fresh, cache_read=read, cache_write=written, output=output)
 
     def usd(self, usage: Usage) -> float | None:
         """The total of `cost`, which is several times as quick without the parts."""
-        parts = self._parts(usage)
-        return None if parts is None else parts[0] + parts[1] + parts[2] + parts[3]
-
-    def _parts(self, usage: Usage) -> tuple[float, float, float, float] | None:
-        rates = self.rates
-        if self.surcharge and usage.prompt > self.surcharge[0]:
-            rates = self.surcharge[1]
-        if rates is None:
-            return None
-        long = min(usage.cache_write_long, usage.cache_write)
-        writes = (usage.cache_write - long) * rates.cache_write + long * rates.cache_write_long
-        return (
-            usage.input * rates.input / 1e6,
-            usage.cache_read * rates.cache_read / 1e6,
-            writes / 1e6,
-            usage.output * rates.output / 1e6,
-        )
+        rates = self.rates_for(usage)
+        return None if rates is None else rates.usd(usage)
 
     def in_input_tokens(self, usd: float) -> float:
         return usd * 1e6 / self.rates.input if self.rates and self.rates.input else 0

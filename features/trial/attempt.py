@@ -53,7 +53,7 @@ class Attempt:
 
     async def make(self, snapshot: Snapshot) -> None:
         """Fills in the run. It stays `interrupted` if it says nothing about its arm."""
-        meter = Meter(self.run, self.trial.config.settings.prices())
+        meter = Meter(self.run)
         async with self.workspace.copy_of(snapshot) as folder:
             await self._steps.set_up(folder)
             if self.halt.reason:

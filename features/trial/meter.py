@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from ...pipeline.prices import Model, PriceList
+from ...pipeline.prices import Rates
 from ...pipeline.trace import Trace
 from ...pipeline.usage import Usage
 
@@ -38,10 +38,9 @@ class Run(BaseModel):
 class Meter:
     """Adds each trace to a run."""
 
-    def __init__(self, run: Run, prices: PriceList) -> None:
+    def __init__(self, run: Run) -> None:
         self.run = run
         self.refusal: int | None = None  # the status of the latest turn, if that was refused
-        self._prices = prices
         self._cached: dict[object, int] = {}  # the most that this run itself can have cached
 
     def add(self, trace: Trace) -> None:
@@ -68,19 +67,19 @@ class Meter:
             run.cost_usd, run.cost_reason = None, "no request came through the gateway"
 
     def _price(self, trace: Trace, usage: Usage) -> None:
-        run, model = self.run, self._prices.model(trace.model or "", trace.dialect == "bedrock")
+        run = self.run
         borrowed = self._borrowed(trace, usage)
         run.prompt_tokens += usage.prompt
         run.output_tokens += usage.output
         run.cache_read_tokens += usage.cache_read
         run.borrowed_tokens += borrowed
         run.billed_usd += trace.cost_usd or 0
-        billed, alone = model.cost(usage), model.cost(_unread(usage, borrowed, model))
-        if trace.cost_usd is None or billed is None or alone is None:
+        alone = trace.cost_with(_unread(usage, borrowed, trace.rates))
+        if alone is None or (borrowed and trace.rates is None):
             run.cost_usd = None
             run.cost_reason = f'"{trace.model}" has no known price; give one in the setting models'
         elif run.cost_usd is not None:
-            run.cost_usd += trace.cost_usd + alone.total - billed.total
+            run.cost_usd += alone
 
     def _borrowed(self, trace: Trace, usage: Usage) -> int:
         """A cache opens with the tools, so conversations can share one only if those match."""
@@ -91,9 +90,9 @@ class Meter:
         return max(0, usage.cache_read - own)
 
 
-def _unread(usage: Usage, tokens: int, model: Model) -> Usage:
+def _unread(usage: Usage, tokens: int, rates: Rates | None) -> Usage:
     """The same request, had these tokens not been in the cache."""
-    tier = "cache_write" if model.charges_for_writes else "input"
+    tier = "cache_write" if rates and rates.cache_write > rates.input else "input"
     changes = {"cache_read": usage.cache_read - tokens, tier: getattr(usage, tier) + tokens}
     if usage.cache_write_long:
         changes["cache_write_long"] = usage.cache_write_long + tokens

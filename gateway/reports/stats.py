@@ -1,10 +1,13 @@
 """Totals over the traces, stored and expired."""
 
+# ruff: noqa: RUF012  (pydantic copies the defaults)
+
 import time
 from typing import Any
 
 from pydantic import BaseModel
 
+from ...pipeline.charges import Totals as Totals
 from ...pipeline.ledger.records import Suspension
 from ..stores import expired
 from ..stores.spending import END_OF_TIME
@@ -20,41 +23,8 @@ class Misses(BaseModel):
     cost_usd: float | None
 
 
-class Totals(BaseModel):
-    """Money covers the priced requests only. Savings are estimates, and can be negative."""
-
-    requests: int = 0
-    optimized: int = 0
-    priced_requests: int = 0
-    unpriced_turns: int = 0
-    subscription_requests: int = 0  # their money is the API-price equivalent
-    usage: dict[str, int] | None = None
-    cost_usd: float | None = None
-    subscription_cost_usd: float | None = None  # a part of `cost_usd`
-    direct_cost_usd: float | None = None
-    saved_usd: float | None = None
-    saved_percent: float | None = None
-    cost_reason: str | None = None
-    would_save_usd: float | None = None
-    tokens_saved: int = 0
-
-    def model_post_init(self, _: object) -> None:
-        if self.cost_usd is None:
-            self.cost_reason = "no reply had both usage and a known price"
-        elif (direct := self.direct_cost_usd) is not None:
-            self.saved_usd = direct - self.cost_usd
-            self.saved_percent = 100 * self.saved_usd / direct if direct else None
-
-
 class Stats(Totals):
     conversations: int = 0
-    requests_in_doubt: int = 0  # priced, but with a `cost_reason`
-    cost_usd_by_tier: dict[str, float] | None = None
-    tokens_saved_by_stage: dict[str, int] = {}
-    saved_usd_by_stage: dict[str, float] = {}
-    recalls: int = 0
-    keep_warm_requests: int = 0
-    keep_warm_cost_usd: float | None = None
     cache_misses: dict[str, Misses] = {}
     suspensions: list[Suspension] = []
     holdout: Holdout | None = None

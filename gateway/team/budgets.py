@@ -17,6 +17,7 @@ from typing import NamedTuple
 from ...pipeline.dialects import Route
 from ...pipeline.ledger.store import StoreError
 from ...pipeline.trace import Trace
+from ...stages.text.wording import money
 from ..access import Refusal
 from ..config.settings import Settings
 from ..recording.recorder import Recorder
@@ -104,10 +105,10 @@ class Budgets:
             return
         settings, spent = self.settings, self._today.by_user()
         if (limit := settings.budgets.get(user)) is not None:
-            name = f"{user}'s daily budget of {_dollars(limit)}"
+            name = f"{user}'s daily budget of {money(limit)}"
             yield _Budget(name, "your", "budgets", limit, spent.get(user, 0))
         if (limit := settings.budget_usd_per_day) is not None:
-            name = f"the daily budget of {_dollars(limit)}"
+            name = f"the daily budget of {money(limit)}"
             yield _Budget(name, "the", "budget_usd_per_day", limit, sum(spent.values()))
 
 
@@ -176,7 +177,3 @@ class _Today:
 def _status_for(route: Route | None) -> int:
     """SDKs retry a 429. Codex also retries a 402, and Claude Code a 400."""
     return 402 if route and route.dialect.name.startswith(("anthropic", "bedrock")) else 400
-
-
-def _dollars(usd: float) -> str:
-    return f"${usd:,.2f}" if usd == round(usd, 2) else f"${usd:f}".rstrip("0")

@@ -36,9 +36,7 @@ class Accountant:
             trace.cost_reason = reply.no_usage_reason
             return None
         bill = bill_for(self._prices, model, reply.usage, reply.billing, at)
-        trace.cost, trace.cost_reason = bill.cost, bill.reason
-        trace.cost_usd = bill.cost.total if bill.cost else None
-        trace.context_tokens = bill.usage.prompt
+        bill.enter_in(trace)
         return bill
 
     def settle_unread(self, trace: Trace, route: Route | None, reply: Reply) -> None:

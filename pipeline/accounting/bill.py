@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+from ..charges import Charge, paid_instead
 from ..prices import Cost, Model, PriceList
 from ..usage import Billing, Usage
 
@@ -24,9 +25,21 @@ class Bill:
             return None
         if actual is None or other is None:  # the provider stated a cost, and no price is known
             return self.cost.total
-        # What a provider charges less than its list, it would have charged less for this too.
-        paid = self.cost.total
-        return paid + (paid / actual if paid < actual else 1) * (other - actual)
+        return paid_instead(self.cost.total, actual, other)
+
+    def enter_in(self, charge: Charge) -> None:
+        """Gives a request's row its cost, and the terms and rates behind that."""
+        charge.cost, charge.cost_reason = self.cost, self.reason
+        charge.cost_usd = self.cost.total if self.cost else None
+        charge.terms, charge.rates = self.model.terms, self.model.rates_for(self.usage)
+        charge.context_tokens = self.usage.prompt
+
+
+def model_of(prices: PriceList, charge: Charge, tier: str | None = None) -> Model:
+    """The model of a past request on its own terms, or at another tier, to price a change with."""
+    on_bedrock, own_tier, region, _ = charge.terms
+    tier = own_tier if tier is None else tier
+    return prices.model(charge.model or "", on_bedrock, tier=tier, region=region)
 
 
 def bill_for(prices: PriceList, asked: Model, usage: Usage, billing: Billing, at: float) -> Bill:
