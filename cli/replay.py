@@ -18,7 +18,7 @@ from ..corpus.logs import find_logs
 from ..corpus.manifest import BUNDLED, Corpus, is_corpus, read_manifest
 from ..corpus.replay import Shelf, replay, shelf_of
 from ..corpus.report import report_of
-from ..corpus.texts import file_rows
+from ..features.files.corpus import file_rows
 from ..gateway.config.home import Home
 from ..gateway.config.settings import Settings
 from ..gateway.config.sources import load_config

@@ -17,8 +17,8 @@ from ..corpus.baseline import RowChange
 from ..corpus.errors import BadInput
 from ..corpus.importers.lines import SkippedLine
 from ..corpus.report import Figures, Report, Row
-from ..corpus.texts import FileRow
 from ..corpus.totals import CACHE, FETCHING, KEEP_WARM
+from ..features.files.corpus import FileRow
 from ..gateway.errors import UserError
 from ..stages.text.wording import counted
 from .output import harmless, money, print_table

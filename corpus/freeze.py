@@ -2,28 +2,28 @@
 
 import filecmp
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import date
 from pathlib import Path
 
-from ..stages.code.languages import language_of_path
 from .errors import BadInput
 from .importers import read_log
 from .importers.lines import LogFile
 from .logs import files_in, is_named_like_a_log
 from .manifest import CONVERSATIONS, Manifest, is_corpus, read_manifest, write_manifest
 
-_PROSE_SUFFIXES = {".md", ".markdown", ".rst", ".txt", ".adoc"}
 _NO_CONVERSION = b"# The files are hashed, so git must not change their line endings.\n* -text\n"
 
 
-def freeze(paths: Sequence[Path], folder: Path, today: date) -> tuple[Manifest, list[str]]:
+def freeze(
+    paths: Sequence[Path], folder: Path, today: date, bucket_for: Callable[[Path], str]
+) -> tuple[Manifest, list[str]]:
     """Adds to the corpus in `folder`. Also returns the files that were left out of it."""
     try:
         earlier = read_manifest(folder) if is_corpus(folder) else None
         if earlier is None and folder.exists() and any(files_in(folder)):
             raise BadInput("not a corpus, and not empty; choose a new folder", folder)
-        copies, left_out = _plan(paths, folder)
+        copies, left_out = _plan(paths, folder, bucket_for)
         if earlier is None and not any(name.startswith(f"{CONVERSATIONS}/") for name in copies):
             raise BadInput("found no conversation to freeze; name logs or captured traffic")
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -38,7 +38,9 @@ def freeze(paths: Sequence[Path], folder: Path, today: date) -> tuple[Manifest, 
         raise BadInput(error.strerror or str(error), Path(error.filename or folder)) from error
 
 
-def _plan(paths: Sequence[Path], folder: Path) -> tuple[dict[str, Path], list[str]]:
+def _plan(
+    paths: Sequence[Path], folder: Path, bucket_for: Callable[[Path], str]
+) -> tuple[dict[str, Path], list[str]]:
     """A folder gives only its logs: what else lies beside them could be anything, keys included."""
     copies: dict[str, Path] = {}
     left_out = []
@@ -46,7 +48,7 @@ def _plan(paths: Sequence[Path], folder: Path) -> tuple[dict[str, Path], list[st
         if (is_named or is_named_like_a_log(path)) and _is_log(path):
             name = f"{CONVERSATIONS}/{name}"
         elif is_named:
-            name = f"{_bucket(path)}/{name}"
+            name = f"{bucket_for(path)}/{name}"
         else:
             left_out.append(str(path))
             continue
@@ -79,9 +81,3 @@ def _is_log(path: Path) -> bool:
         return bool(sum(1 for _ in read_log(LogFile(path, path.name))))
     except BadInput:
         return False
-
-
-def _bucket(path: Path) -> str:
-    if language_of_path(path.name):
-        return "source"
-    return "prose" if path.suffix.lower() in _PROSE_SUFFIXES else "data"

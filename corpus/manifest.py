@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from pydantic import BaseModel, ValidationError
 
@@ -36,6 +36,15 @@ class Corpus:
     @property
     def texts(self) -> list[str]:
         return [name for name in self.manifest.files if bucket_of(name) != CONVERSATIONS]
+
+
+class Agreement(NamedTuple):
+    """Whether one item of a corpus gives the same bytes by both of its routes."""
+
+    name: str
+    mode: str
+    routes: str
+    agrees: bool
 
 
 def is_corpus(folder: Path) -> bool:

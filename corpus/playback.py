@@ -9,7 +9,6 @@ from urllib.parse import quote
 
 import aiohttp
 
-from ..features.stand_in import stand_in
 from ..gateway.clock import REPLAY_HEADER
 from ..gateway.config.home import Home
 from ..gateway.config.settings import Settings
@@ -23,6 +22,7 @@ from .lanes import Lane
 from .script import Cue, script
 from .shelf import Shelf
 from .simulation.over_http import EmbeddedProvider
+from .stand_in import stand_in
 from .totals import ConversationBill, LaneTotals
 
 _PROJECT = "replay"

@@ -8,12 +8,12 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from .code.signatures import signatures
 from .text.kinds import Kind
 from .text.outcomes import plain
 from .text.patterns import ERROR_LINE, JSON_KEY, LINE_NUMBER, error_identity
 from .text.reports import may_be_uneventful
 from .text.shapes import Shapes
+from .text.signatures import signatures
 
 # Other text loses only numbers and ids, of which a long log may well lose nearly all.
 LIMITS = {Kind.CODE: 0.85}

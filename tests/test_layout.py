@@ -16,12 +16,11 @@ COMPUTES = """
     difflib enum fnmatch functools gzip hashlib heapq hmac itertools json keyword math
     operator posixpath re secrets shlex statistics string struct sys threading typing unicodedata
     uuid weakref zlib backports brotli compression genai_prices pydantic pydantic_core regex
-    tiktoken tree_sitter os.path.commonprefix pathlib.PurePosixPath pathlib.PureWindowsPath
+    tiktoken os.path.commonprefix pathlib.PurePosixPath pathlib.PureWindowsPath
     urllib.parse
 """
 EXCEPTIONS = {
     ("pipeline/tokens.py", "importlib.resources"),  # the bundled vocabulary
-    ("stages/code/languages.py", "importlib"),  # a grammar, on first use
     ("pipeline/engine.py", "time"),  # a stopwatch, for the trace
     ("pipeline/rewrite/stage_log.py", "time"),
 }

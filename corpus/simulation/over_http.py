@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from ...features.stand_in import Arrival
 from ...gateway.clock import REPLAY_HEADER
 from ...pipeline.usage import Reply, Usage
 from ...pipeline.wire.spans import Json
 from ..script import Cue, Provider
+from ..stand_in import Arrival
 
 CONVERSATION_HEADER = "x-replay-conversation"
 

@@ -9,13 +9,13 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from ...corpus.stand_in import stand_in
 from ...gateway.config.home import Home
 from ...gateway.config.settings import Settings
 from ...gateway.recording.log import make_logger
 from ...gateway.server import running
 from ...pipeline.trace import Trace
 from ...pipeline.wire.spans import Json
-from ..stand_in import stand_in
 
 _ANSWER: Json = {"type": "message", "content": [], "usage": {"input_tokens": 6, "output_tokens": 1}}
 ANSWER = json.dumps(_ANSWER).encode()

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 from ...pipeline.ledger.records import RECALL_ID_LENGTH
 from ...pipeline.tokens import count_tokens
-from ...stages.code.languages import Language
 from ...stages.contract import Mode
 from .bundle import Section, left_out_notice
+from .code.languages import Language
 from .detect import Shape
 from .documents import Goal
 from .imports import distances, import_graph

@@ -6,9 +6,9 @@ from functools import cached_property
 
 from ...pipeline.rewrite.forms import MAX_CHARACTERS
 from ...pipeline.tokens import count_tokens
-from ...stages.code.comments import directive_rows
-from ...stages.code.languages import Language, parse
 from ...stages.text.patterns import DIRECTIVE
+from .code.comments import directive_rows
+from .code.languages import Language, parse
 from .detect import Shape
 from .documents import Document, Goal
 from .forms import DocumentForm, DocumentForms

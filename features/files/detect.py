@@ -6,9 +6,9 @@ from enum import StrEnum
 from pathlib import PurePosixPath
 
 from ...pipeline.rewrite.forms import MAX_CHARACTERS
-from ...stages.code.languages import LANGUAGES, Language, first_bad_line, language_of_path, parse
 from ...stages.text.json_text import documents
 from ...stages.text.kinds import Kind, kind_of
+from .code.languages import LANGUAGES, Language, first_bad_line, language_of_path, parse
 from .documents import Document
 
 BOM = "\ufeff"

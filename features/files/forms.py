@@ -10,8 +10,6 @@ from ...pipeline.rewrite.forms import MAX_CHARACTERS, MAX_LINES, decide_form
 from ...pipeline.rewrite.stage_log import StageLog
 from ...pipeline.tokens import count_tokens
 from ...pipeline.trace import StageTrace
-from ...stages.code.gaps import Gap, find_gaps, with_gaps
-from ...stages.code.languages import Language
 from ...stages.contract import MIN_TOKENS_TO_CUT, BlockInput, Mode, Unable
 from ...stages.drift import judge
 from ...stages.registry import BLOCK_STAGES, SKELETON
@@ -19,6 +17,8 @@ from ...stages.text.json_text import compact, documents
 from ...stages.text.kinds import Kind
 from ...stages.text.markers import cut_marker
 from ...stages.tools.calls import Call, Role
+from .code.gaps import Gap, find_gaps, with_gaps
+from .code.languages import Language
 from .detect import BOM, Shape, detect, trimmed_lines
 from .documents import Document, Goal
 

@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
-from ...stages.code.languages import Language
+from .code.languages import Language
 from .documents import Document
 
 Parts = tuple[str, ...]

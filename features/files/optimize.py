@@ -5,10 +5,10 @@ from dataclasses import replace
 
 from ...pipeline.ledger.records import Original
 from ...pipeline.tokens import count_tokens
-from ...stages.code.languages import Language
 from ...stages.contract import Mode
 from .budget import fit, shortfall, size
 from .bundle import Section, left_out_notice, list_of
+from .code.languages import Language
 from .detect import Shape
 from .documents import Document, Goal
 from .forms import DocumentForm, DocumentForms

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from ...pipeline.ledger.records import Original
 from ...pipeline.trace import StageTrace
-from ...stages.code.languages import LANGUAGES
+from .code.languages import LANGUAGES
 
 FileOutcome = Literal["unchanged", "folded", "elided", "left out"]
 

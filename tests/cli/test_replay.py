@@ -11,8 +11,8 @@ from click.testing import CliRunner
 
 from tests.support.logs import SAMPLES, cached, claude_log, write_lines
 from thinwire.cli.main import main
-from thinwire.corpus import check as corpus_check
 from thinwire.corpus.manifest import BUNDLED
+from thinwire.features.files import corpus as corpus_check
 from thinwire.features.files.documents import Document
 
 LOG = BUNDLED / "conversations" / "chat-order-questions.json"

@@ -10,6 +10,7 @@ from thinwire.corpus.errors import BadInput
 from thinwire.corpus.freeze import freeze
 from thinwire.corpus.logs import find_logs
 from thinwire.corpus.manifest import BUNDLED, open_corpus
+from thinwire.features.files.corpus import bucket_for
 
 TODAY = date(2026, 12, 25)
 
@@ -68,7 +69,7 @@ def test_freezing_copies_logs_from_folders_and_other_files_only_by_name(tmp_path
     (logs / "auth.json").write_text('{"key": "secret"}')
     named = [BUNDLED / name for name in ("source/cart.ts", "prose/runbook.md", "data/orders.json")]
 
-    manifest, left_out = freeze([logs, *named], tmp_path / "frozen", TODAY)
+    manifest, left_out = freeze([logs, *named], tmp_path / "frozen", TODAY, bucket_for)
     shutil.rmtree(logs)
 
     assert manifest.buckets == {"conversations": 3, "data": 1, "prose": 1, "source": 1}
@@ -78,14 +79,14 @@ def test_freezing_copies_logs_from_folders_and_other_files_only_by_name(tmp_path
 
 def test_freezing_again_accepts_an_edit_and_keeps_the_date_of_the_prices(copy):
     (copy / "prose/returns.txt").write_text("No returns.")
-    freeze([], copy, date(2030, 1, 1))
+    freeze([], copy, date(2030, 1, 1), bucket_for)
     assert open_corpus(copy).manifest.priced_on == open_corpus(BUNDLED).manifest.priced_on
 
 
 def test_freezing_overwrites_nothing(tmp_path, copy):
     (tmp_path / "returns.txt").write_text("Another text.")
     with pytest.raises(BadInput, match=r"prose/returns\.txt is taken"):
-        freeze([tmp_path / "returns.txt"], copy, TODAY)
+        freeze([tmp_path / "returns.txt"], copy, TODAY, bucket_for)
     with pytest.raises(BadInput, match="not a corpus, and not empty"):
-        freeze([SAMPLES], tmp_path, TODAY)
+        freeze([SAMPLES], tmp_path, TODAY, bucket_for)
     open_corpus(copy)

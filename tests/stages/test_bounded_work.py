@@ -6,9 +6,9 @@ import pytest
 
 from tests.support.agent import block
 from tests.support.samples import source
+from thinwire.features.files.code.gaps import find_gaps
+from thinwire.features.files.code.languages import LANGUAGES, first_bad_line, parse
 from thinwire.pipeline.dialects.contract import tool_names
-from thinwire.stages.code.gaps import find_gaps
-from thinwire.stages.code.languages import LANGUAGES, first_bad_line, parse
 from thinwire.stages.content_hash import refer_back
 from thinwire.stages.contract import Shown, Unable
 from thinwire.stages.text.cut_json import cut_json

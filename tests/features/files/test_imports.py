@@ -1,8 +1,8 @@
 import pytest
 
+from thinwire.features.files.code.languages import language_of_path
 from thinwire.features.files.documents import Document
 from thinwire.features.files.imports import distances, import_graph
-from thinwire.stages.code.languages import language_of_path
 
 # The first file imports the second, which imports the third. Nothing imports the fourth.
 PROJECTS = {

@@ -5,13 +5,13 @@ import re
 import pytest
 
 from tests.support.programs import EXTENSIONS, program
+from thinwire.features.files.code.languages import language_of_path, parse
 from thinwire.features.files.documents import Document, Goal
 from thinwire.features.files.optimize import optimize_documents
-from thinwire.stages.code.languages import language_of_path, parse
-from thinwire.stages.code.signatures import signatures
 from thinwire.stages.contract import Mode
 from thinwire.stages.registry import STAGE_NAMES
 from thinwire.stages.text.markers import MARKER
+from thinwire.stages.text.signatures import signatures
 
 CODE = program()
 

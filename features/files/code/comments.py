@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from ..text.patterns import DIRECTIVE
+from ....stages.text.patterns import DIRECTIVE
 from .languages import Language
 
 if TYPE_CHECKING:

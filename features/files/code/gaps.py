@@ -13,7 +13,8 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import TYPE_CHECKING, NamedTuple
 
-from ..contract import Unable
+from ....stages.contract import Unable
+from ....stages.text.signatures import declares
 from .comments import directive_rows, is_comment, is_docstring, rows_of
 from .languages import (
     Language,
@@ -23,7 +24,6 @@ from .languages import (
     parse_within_bounds,
     syntax_errors,
 )
-from .signatures import declares
 
 if TYPE_CHECKING:
     from tree_sitter import Node

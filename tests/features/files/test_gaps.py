@@ -4,10 +4,10 @@ from pathlib import Path
 
 import pytest
 
-from thinwire.stages.code.gaps import find_gaps, with_gaps
-from thinwire.stages.code.languages import LANGUAGES
-from thinwire.stages.code.signatures import declares, signatures
+from thinwire.features.files.code.gaps import find_gaps, with_gaps
+from thinwire.features.files.code.languages import LANGUAGES
 from thinwire.stages.contract import Unable
+from thinwire.stages.text.signatures import declares, signatures
 
 WORK = "result = transform(first_argument, second_argument, third_argument, fourth_argument, fifth)"
 WORDS = (
