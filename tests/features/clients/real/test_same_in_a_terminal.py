@@ -33,7 +33,7 @@ SESSIONS = {
     ),
 }
 _SHOW_WARNINGS = {"codex": b"\x1bOQ"}  # F2
-_ALARM = re.compile(r"warning|error|failed|trust|without the|recall|127\.0\.0\.1|⚠", re.I)
+_ALARM = re.compile(r"(?:\d+ )?warning|error|failed|trust|recall|127\.0\.0\.1|⚠", re.I)
 
 
 def skip_introductions(desk):
