@@ -7,11 +7,11 @@ from typing import Any
 
 import click
 
-from ..features.audit.client import audit_client
-from ..features.audit.report import AuditReport
-from ..features.audit.single import MAX_CALLS, Auditor, audit_file
-from ..features.audit.stored import audit_stored
 from ..features.clients.registry import client_for
+from ..features.levers.measure.client import audit_client
+from ..features.levers.measure.report import AuditReport
+from ..features.levers.measure.request import MAX_CALLS, Auditor, audit_file
+from ..features.levers.measure.stored import audit_stored
 from ..gateway.config.sources import Config, load_config
 from ..gateway.errors import UserError
 from ..gateway.reports.stats import DAY

@@ -1,31 +1,48 @@
-"""`thinwire audit levers`, `apply` and `undo`."""
+"""`thinwire audit levers`, `apply` and `undo`, and what `tune` shares with them."""
 
 import asyncio
 import sys
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from importlib.metadata import version
 
 import click
 
-from ..features.audit.apply import (
-    Applied,
-    carry_out,
-    check_writable,
-    client_with,
-    look_up,
-    plan,
-    unmeasured_edit,
-)
-from ..features.audit.bench import Bench
-from ..features.audit.levers import CATALOGUE, CHECKED_ON, INCOMPLETE, Lever, find_lever
-from ..features.audit.saved_levers import ConfigEdit
-from ..features.audit.single import Auditor
 from ..features.clients.contract import Client
+from ..features.clients.levers import Lever
 from ..features.clients.registry import client_for
+from ..features.levers.catalogue import (
+    CATALOGUE,
+    CLIENT_LEVERS,
+    INCOMPLETE,
+    client_with,
+    find_lever,
+    look_up,
+)
+from ..features.levers.config_edit import ConfigEdit
+from ..features.levers.follow_up import follow_up
+from ..features.levers.measure.request import Auditor
+from ..features.levers.measure.runner import ClientRunner
+from ..features.levers.save import (
+    Applied,
+    Key,
+    Prediction,
+    check_writable,
+    measure_saved,
+    predict,
+    save,
+    saved_in,
+    undo,
+)
+from ..gateway.config.home import Home
 from ..gateway.config.sources import Config, load_config
 from ..gateway.errors import UserError
+from ..gateway.stores.storage import Storage, open_storage
 from .audit_output import count
 from .consent import require_consent, yes_option
 from .output import harmless, json_option, print_json, print_table
+from .tune_output import print_followed
 
 
 class WithClient(click.Command):
@@ -52,22 +69,26 @@ def tell(message: str) -> None:
 @json_option
 def _levers(as_json: bool) -> None:
     """List the catalogue of levers, and those that are applied."""
-    applied = load_config().settings.levers
+    config = load_config()
+    checked_on = {client: levers.checked_on for client, levers in CLIENT_LEVERS.items()}
     catalogue = [
         {
             "client": client,
             "name": lever.name,
-            "summary": lever.summary.replace("{}", subject := lever.name.partition(":")[2]),
-            "passes": lever.of(subject).spelling,
-            "checked_on": CHECKED_ON.get(client) or version("thinwire"),
+            "summary": lever.of(lever.subject).summary,
+            "passes": lever.of(lever.subject).spelling,
+            "checked_on": checked_on.get(client) or version("thinwire"),
             "measured_by": lever.measured_by,
         }
         for client, levers in CATALOGUE.items()
         for lever in levers
     ]
-    saved = [(c, name, lever) for c, levers in applied.items() for name, lever in levers.items()]
     if as_json:
-        rows = [{"client": c, "name": n} | lever.model_dump(mode="json") for c, n, lever in saved]
+        rows = [
+            {"client": client, "name": name} | lever.model_dump(mode="json")
+            for client, levers in config.settings.levers.items()
+            for name, lever in levers.items()
+        ]
         print_json({"catalogue": catalogue, "applied": rows, "caveats": [INCOMPLETE]})
         return
     columns = ("client", "name", "checked_on", "measured_by", "passes")
@@ -75,15 +96,9 @@ def _levers(as_json: bool) -> None:
         ("client", "lever", "checked on", "measured by", "passes"),
         ([row[column] for column in columns] for row in catalogue),
     )
-    if saved:
-        click.echo()
-        print_table(
-            ("client", "applied", "on version", ">predicted", ">measured"),
-            (
-                (c, name, v.client_version, count(v.predicted_tokens), count(v.measured_tokens))
-                for c, name, v in saved
-            ),
-        )
+    if config.settings.levers:
+        with stored_traffic(config) as storage:
+            print_followed(list(follow_up(config, storage)))
     click.echo(f"\n{INCOMPLETE}\n`thinwire audit -- CLIENT` measures what each one saves.")
 
 
@@ -91,35 +106,33 @@ def _levers(as_json: bool) -> None:
 @click.argument("names", metavar="LEVER...", nargs=-1, required=True)
 @yes_option
 @click.option("--force", is_flag=True, help="Apply it even if it makes the request larger.")
-@click.option("--undo", is_flag=True, help="The same as `thinwire audit undo`.")
+@click.option("--undo", "undoes", is_flag=True, help="The same as `thinwire audit undo`.")
 @json_option
 def _apply(
-    names: tuple[str, ...], client: list[str], yes: bool, force: bool, undo: bool, as_json: bool
+    names: tuple[str, ...], client: list[str], yes: bool, force: bool, undoes: bool, as_json: bool
 ) -> None:
     """Save levers in thinwire's config, for `thinwire exec` to pass on.
 
     Runs the client against a stand-in provider, at no cost: before, to predict the saving, and
     afterwards, to measure it. The client's own settings are not touched.
     """
-    config = load_config()
-    check_writable(config)
-    if undo:
-        _take_out(config, names, client, yes, as_json)
+    if undoes:
+        _undo_named(names, client, yes, as_json)
         return
+    config = load_config()
     owner = client_for(client).name if client else client_with(names)
     applied = config.settings.levers.get(owner, {})
     levers = [look_up(owner, name) for name in dict.fromkeys(names) if name not in applied]
+    check_writable(config, *levers)
     measured = [lever for lever in levers if lever.measured_by == "audit"]
-    others = [lever for lever in levers if lever not in measured]
+    others = [Prediction(owner, lever) for lever in levers if lever not in measured]
     result = Applied(client=owner)
     if measured:
         chosen = client_for(client or [owner])
         result = _measure_and_save(chosen, measured, others, config, yes, force)
     elif others:
-        edit = unmeasured_edit(owner, others, config)
-        confirm(edit, yes)
-        edit.save()
-    result.not_measured = [lever.name for lever in others]
+        save(config, others, partial(confirm, yes))
+    result.not_measured = [other.lever.name for other in others]
     result.already_applied = [name for name in names if name in applied]
     if as_json:
         print_json(result.model_dump(mode="json"))
@@ -128,20 +141,32 @@ def _apply(
 
 
 def _measure_and_save(
-    client: Client, levers: list[Lever], others: list[Lever], config: Config, yes: bool, force: bool
+    client: Client,
+    levers: list[Lever],
+    others: list[Prediction],
+    config: Config,
+    yes: bool,
+    force: bool,
 ) -> Applied:
     tell(f"Running {client.title} against a stand-in provider, at no cost.")
-    with asyncio.Runner() as runner:
-        planned = runner.run(plan(Bench(client, Auditor(config.settings)), levers, config, others))
-        for row in planned.predictions:
+    runner = ClientRunner(client, Auditor(config.settings))
+    with asyncio.Runner() as loop:
+        baseline = loop.run(runner.baseline())
+        rows, together = loop.run(predict(runner, baseline, levers))
+        for row in rows:
             tell(f"{row.name}: {row.verdict}, predicted saving {count(row.tokens)} tokens")
         if len(levers) > 1:
-            tell(f"Together they save {planned.together:,} tokens.")
-        if planned.backfires and not force:
-            tell(f"Not applied: it adds {-planned.together:,} tokens. Pass --force to insist.")
+            tell(f"Together they save {together:,} tokens.")
+        if runner.verdict_on(together) == "backfires" and not force:
+            tell(f"Not applied: it adds {-together:,} tokens. Pass --force to insist.")
             sys.exit(1)
-        confirm(planned.edit, yes)
-        return runner.run(carry_out(planned))
+        pairs = zip(levers, rows, strict=True)
+        predictions = [Prediction(client.name, lever, row.tokens) for lever, row in pairs]
+        save(config, predictions + others, partial(confirm, yes), client_version=runner.version)
+        result = Applied(client=client.name, levers=rows)
+        result.predicted_tokens = sum(row.tokens or 0 for row in rows)
+        loop.run(measure_saved(runner, baseline, levers, result))
+    return result
 
 
 @click.command("undo", cls=WithClient)
@@ -150,39 +175,41 @@ def _measure_and_save(
 @json_option
 def _undo(names: tuple[str, ...], client: list[str], yes: bool, as_json: bool) -> None:
     """Take levers out of thinwire's config: of every client, or of the one after `--`."""
-    config = load_config()
-    check_writable(config)
-    _take_out(config, names, client, yes, as_json)
+    _undo_named(names, client, yes, as_json)
 
 
-def _take_out(
-    config: Config, names: tuple[str, ...], client: list[str], yes: bool, as_json: bool
-) -> None:
-    applied = config.settings.levers
-    clients = [client_for(client).name] if client else list(dict.fromkeys([*applied, *CATALOGUE]))
-    found = [
-        (c, name) for c in clients for name in dict.fromkeys(names) if name in applied.get(c, ())
-    ]
+def _undo_named(names: tuple[str, ...], client: list[str], yes: bool, as_json: bool) -> None:
+    saved = saved_in(Home.find())
+    clients = [client_for(client).name] if client else [*CATALOGUE, *(owner for owner, _ in saved)]
+    found = [(owner, name) for owner, name in saved if owner in clients and name in names]
     absent = [name for name in names if name not in {name for _, name in found}]
     if unknown := [name for name in absent if not any(find_lever(c, name) for c in clients)]:
         raise UserError(f'there is no lever "{unknown[0]}". `thinwire audit levers` lists them.')
-    if found:
-        edit = ConfigEdit.of(config.home.config, dict.fromkeys(found))
-        confirm(edit, yes)
-        edit.save()
+    take_back(found, yes, as_json, absent)
+
+
+def take_back(levers: list[Key], yes: bool, as_json: bool, absent: Sequence[str] = ()) -> None:
+    """`absent` were asked for, and are not applied."""
+    undo(Home.find(), levers, partial(confirm, yes))
     if as_json:
-        undone = [{"client": client, "name": name} for client, name in found]
-        print_json({"undone": undone, "not_applied": absent})
+        undone = [{"client": client, "name": name} for client, name in levers]
+        print_json({"undone": undone, "not_applied": list(absent)})
         return
-    for owner, name in found:
-        click.echo(harmless(f"{name} is no longer applied to {owner}."))
+    for client, name in levers:
+        click.echo(harmless(f"{name} is no longer applied to {client}."))
     for name in absent:
         click.echo(harmless(f"{name} was not applied; nothing changed."))
 
 
-def confirm(edit: ConfigEdit, yes: bool) -> None:
+def confirm(yes: bool, edit: ConfigEdit) -> None:
     tell(f"\n{edit.diff}\n")
     require_consent(yes)
+
+
+def stored_traffic(config: Config) -> AbstractContextManager[Storage | None]:
+    """None where nothing has been stored, so that looking creates no store."""
+    is_stored = config.settings.store or config.home.traces.exists()
+    return open_storage(config.home, config.settings) if is_stored else nullcontext()
 
 
 def _print_applied(result: Applied) -> None:

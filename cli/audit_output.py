@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import click
 
-from ..features.audit.report import Additivity, AuditReport, Figure, LeverRow, ToolRow
+from ..features.levers.measure.report import Additivity, AuditReport, Figure, LeverRow, ToolRow
 from .output import harmless, money, print_table
 
 _ITEMS_SHOWN = 8
@@ -103,7 +103,7 @@ def _is_only_named(row: ToolRow) -> bool:
 
 
 def _lever(row: LeverRow) -> Sequence[str]:
-    notes = [row.verdict or row.reason, row.effect]
+    notes = [row.verdict or row.reason, row.effect, "recommended" * row.recommended]
     if row.applied:
         recorded = f"{count(row.predicted_tokens)} predicted, {count(row.measured_tokens)} measured"
         notes.append(f"applied ({recorded})")

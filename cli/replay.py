@@ -10,7 +10,7 @@ from pathlib import Path
 
 import click
 
-from ..corpus.advice import recommend
+from ..corpus.advice import recommend_setting
 from ..corpus.assumptions import RECALL_FOLDER, Assumptions
 from ..corpus.baseline import Baseline, baseline_of, changes, read_baseline, write_baseline
 from ..corpus.errors import BadInput
@@ -134,7 +134,7 @@ def command(
             write_baseline(save_baseline, baseline_of(results))
     changed = changes(before, baseline_of(results)) if before else []
     main = variants.index(own) if own in variants else 0
-    advice = recommend(reports) if compare else None
+    advice = recommend_setting(reports, own) if compare else None
     if as_json:
         extra: dict[str, object] = {"skipped": [asdict(skipped) for skipped in shelf.skipped]}
         extra |= {"comparison": results} if len(results) > 1 else {}

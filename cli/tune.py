@@ -3,33 +3,36 @@
 import signal
 import sys
 import time
-from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import click
 
-from ..features.audit.apply import check_writable
-from ..features.audit.saved_levers import ConfigEdit
+from ..corpus.logs import find_logs
+from ..corpus.replay import shelf_of
+from ..corpus.shelf import COPY
 from ..features.clients.launch import find_program
+from ..features.clients.levers import OptionalTool
 from ..features.clients.registry import client_for
-from ..features.tune.candidates import Candidate, base_mode
-from ..features.tune.choice import Proposal, propose, shortfall
-from ..features.tune.from_traces import sample_of_traces
-from ..features.tune.saving import edit_to_save, publish, saved_by_tune, withdraw
-from ..features.tune.since import follow_up
-from ..features.tune.traffic import Sample
-from ..features.tune.unused import OPTIONAL, Spare, spares_on_the_wire
+from ..features.levers.catalogue import CLIENT_LEVERS
+from ..features.levers.choose import TuneReport, propose, shortfall
+from ..features.levers.follow_up import follow_up
+from ..features.levers.measure.client import optional_tools
+from ..features.levers.price.logs import log_folders, sample_of_logs
+from ..features.levers.price.traces import sample_of_traces
+from ..features.levers.price.traffic import Sample
+from ..features.levers.save import Prediction, check_writable, publish, save, saved_in
 from ..gateway.config.home import Home
+from ..gateway.config.saved_lever import TUNE
 from ..gateway.config.sources import Config, load_config
 from ..gateway.errors import UserError
 from ..gateway.reports.stats import DAY
-from ..gateway.stores.storage import Storage, open_storage
-from .audit_levers import confirm, tell
+from .audit_levers import stored_traffic, take_back, tell
 from .consent import NoAnswer, asking, yes_option
 from .output import json_option, print_json
+from .replay_output import as_user_errors, progress_bar, skipped_lines
 from .traces import days_option
-from .tune_logs import log_folders, sample_of_logs
 from .tune_output import print_tuning
 
 
@@ -66,7 +69,10 @@ def command(
     that `thinwire replay` reads. No provider is called. With --json, only --yes saves anything.
     """
     if undo:
-        _undo(Home.find(), yes, as_json)
+        own = [key for key, lever in saved_in(Home.find()).items() if lever.saved_by == TUNE]
+        take_back(own, yes, as_json)
+        if not own:
+            tell("`thinwire tune` has saved nothing, so nothing was changed.")
         return
     config = load_config()
     if paths and from_traces:
@@ -77,78 +83,88 @@ def command(
         # Leave by an exception, so that the temporary copies of the conversations are deleted.
         handler = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
         stack.callback(signal.signal, signal.SIGTERM, handler)
-        storage = None
-        if config.settings.store or config.home.traces.exists():
-            storage = stack.enter_context(open_storage(config.home, config.settings))
-        sample = _of_traces(storage, config, since, stated) if from_traces else None
-        if sample is None:
-            found = [path.expanduser() for path in paths] or [*filter(Path.is_dir, log_folders())]
-            sample = stack.enter_context(sample_of_logs(found, config, since, stated))
-            sample.source = sample.source or " or ".join(map(str, log_folders()))
-        if shortfall(sample) and not paths and not from_traces:
-            stored = _of_traces(storage, config, since, stated)
-            sample = sample if shortfall(stored) else stored
-        spares = {} if shortfall(sample) else _spares(sample, config, no_clients)
-        proposal = propose(sample, config, spares, skip)
-        proposal.report.applied = list(follow_up(config, storage))
+        storage = stack.enter_context(stored_traffic(config))
+        sample = (
+            None if from_traces else stack.enter_context(_of_logs(paths, config, since, stated))
+        )
+        if sample is None or (shortfall(sample) and not paths):
+            stored = sample_of_traces(storage, config, since or 0, stated)
+            sample = sample if sample and shortfall(stored) else stored
+        tools = {} if shortfall(sample) else _optional_tools(sample, config, no_clients)
+        report, recommended = propose(sample, config, tools, skip)
+        report.applied = list(follow_up(config, storage))
     if not as_json:
-        print_tuning(proposal.report)
-    if proposal.recommended and (yes or not as_json):
-        _offer(proposal, config, yes)
-    if not proposal.report.reason:
-        publish(proposal.report, config)
+        print_tuning(report)
+    if recommended and (yes or not as_json):
+        _offer(report, recommended, config, yes)
+    if not report.reason:
+        publish(report, config.home)
     if as_json:
-        print_json(proposal.report.model_dump(mode="json"))
+        print_json(report.model_dump(mode="json"))
 
 
-def _of_traces(
-    storage: Storage | None, config: Config, since: float | None, stated: bool | None
-) -> Sample:
-    if storage is None:
-        return Sample("the stored traces", [])
-    prices = config.settings.prices()
-    return sample_of_traces(storage, prices, base_mode(config), since or 0, stated)
+@contextmanager
+def _of_logs(
+    paths: Sequence[Path], config: Config, since: float | None, stated: bool | None
+) -> Iterator[Sample]:
+    found = [path.expanduser() for path in paths] or [*filter(Path.is_dir, log_folders())]
+    source = " and ".join(map(str, found)) or " or ".join(map(str, log_folders()))
+    with (
+        as_user_errors(),
+        progress_bar() as progress,
+        shelf_of(find_logs(found), progress, since, config.home.state) as shelf,
+    ):
+        sample = sample_of_logs(shelf, source, config, stated, progress)
+        # A copied request is counted in its source, so it is no loss.
+        for line in skipped_lines([each for each in shelf.skipped if each.reason != COPY]):
+            sample.caveats.append("{} skipped: {}.".format(*line.split(maxsplit=1)))
+        yield sample
 
 
-def _spares(sample: Sample, config: Config, no_clients: bool) -> dict[str, Sequence[Spare]]:
+def _optional_tools(
+    sample: Sample, config: Config, no_clients: bool
+) -> dict[str, Sequence[OptionalTool]]:
     """What each client sends today, or else what the version in the catalogue sends."""
-    spares: dict[str, Sequence[Spare]] = {}
-    for name in filter(sample.of, OPTIONAL):
+    tools: dict[str, Sequence[OptionalTool]] = {}
+    for name in filter(sample.of, CLIENT_LEVERS):
         client, cause = client_for([name]), "you passed --no-clients"
         if not find_program(name, client.invocation.env):
             cause = "it is not installed here"
         elif not no_clients:
             tell(f"Running {client.title} once against a stand-in provider, at no cost.")
             try:
-                spares[name] = spares_on_the_wire(name, config.settings)
+                tools[name] = optional_tools(name, config.settings)
                 continue
             except UserError as error:
                 cause = str(error)
-        spares[name] = OPTIONAL[name]
+        tools[name] = CLIENT_LEVERS[name].optional_tools
         sample.caveats.append(
             f"{client.title} was not asked for its tools, as {cause}. They have their usual sizes,"
             " and its MCP servers are not priced."
         )
-    return spares
+    return tools
 
 
-def _offer(proposal: Proposal, config: Config, yes: bool) -> None:
+def _offer(report: TuneReport, offered: list[Prediction], config: Config, yes: bool) -> None:
     check_writable(config)
     tell(f"\nThe recommended levers, to be saved in {config.home.config}:")
-    for candidate in proposal.recommended:
-        tell(f"  {candidate.lever.name} for {candidate.client}: {candidate.lever.spelling}")
-    if not (accepted := list(proposal.recommended) if yes else _ask(list(proposal.recommended))):
+    for client, lever, *_ in offered:
+        tell(f"  {lever.name} for {client}: {lever.spelling}")
+    if not (accepted := offered if yes else _ask(offered)):
         tell("Nothing was changed. Scripts pass --yes.")
         return
-    edit_to_save(config, {c: proposal.recommended[c] for c in accepted}).save()
-    proposal.mark_saved(accepted)
+    save(config, accepted, saved_by=TUNE)
+    saved = [(each.client, each.lever.name) for each in accepted]
+    report.saved = [name for _, name in saved]
+    for row in report.levers:
+        row.state = "applied" if (row.client, row.name) in saved else row.state
     tell(
-        f"Saved {', '.join(proposal.report.saved)}. They hold from the next time that a client"
-        " starts through thinwire. `thinwire tune --undo` takes them back."
+        f"Saved {', '.join(report.saved)}. They hold from the next time that a client starts"
+        " through thinwire. `thinwire tune --undo` takes them back."
     )
 
 
-def _ask(offered: list[Candidate]) -> list[Candidate]:
+def _ask(offered: list[Prediction]) -> list[Prediction]:
     answers = click.Choice(["y", "yes", "n", "no", "c", "choose"], case_sensitive=False)
     question = "Save them? [y]es, [n]o, or [c]hoose one by one"
     with suppress(NoAnswer), asking():
@@ -157,17 +173,3 @@ def _ask(offered: list[Candidate]) -> list[Candidate]:
             return offered if answer == "y" else []
         return [c for c in offered if click.confirm(f"{c.lever.name} for {c.client}?", err=True)]
     return []
-
-
-def _undo(home: Home, yes: bool, as_json: bool) -> None:
-    if found := saved_by_tune(home):
-        edit = ConfigEdit.of(home.config, dict.fromkeys(found))
-        confirm(edit, yes)
-        edit.save()
-        withdraw(home)
-    if as_json:
-        print_json({"undone": [{"client": client, "name": name} for client, name in found]})
-    elif found:
-        tell(f"Took back {', '.join(name for _, name in found)}.")
-    else:
-        tell("`thinwire tune` has saved nothing, so nothing was changed.")

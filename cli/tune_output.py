@@ -6,9 +6,10 @@ from datetime import date
 import click
 
 from ..features.clients.registry import CLIENTS
-from ..features.tune.report import Followed, TuneReport
+from ..features.levers.choose import TuneReport
+from ..features.levers.follow_up import Followed
 from ..gateway.reports.advice import PricedLever
-from .audit_output import print_listed, print_wrapped
+from .audit_output import count, print_listed, print_wrapped
 from .output import harmless, money, print_table
 
 _TITLES = {kind.name: kind.title for kind in CLIENTS} | {"": "Other programs"}
@@ -22,10 +23,7 @@ def print_tuning(report: TuneReport) -> None:
         _print_bill(report)
         _print_levers(report)
         _print_trials([row for row in report.levers if row.command])
-    if report.applied:
-        click.echo()
-        headings = ("applied", "for", "since", ">predicted", ">traces show", "")
-        print_table(headings, map(_followed, report.applied))
+    print_followed(report.applied)
     print_listed("Caveats", report.caveats)
 
 
@@ -90,17 +88,19 @@ def _print_trials(rows: list[PricedLever]) -> None:
         click.echo(f"{_percent(row.could_touch):>7}  {row.command}{note}")
 
 
+def print_followed(rows: list[Followed]) -> None:
+    if rows:
+        click.echo()
+        figures = (">tokens predicted", ">measured", ">bill predicted", ">traces show")
+        print_table(("applied", "for", "since", *figures, ""), map(_followed, rows))
+
+
 def _followed(row: Followed) -> Sequence[str]:
-    since = date.fromtimestamp(row.applied_at or 0).isoformat()
+    since = date.fromtimestamp(row.applied_at).isoformat() if row.applied_at else "-"
+    tokens = map(count, (row.predicted_tokens, row.measured_tokens))
+    percents = map(_percent, (row.predicted, row.observed))
     note = row.reason or f"an estimate from {row.conversations:,} conversations"
-    return (
-        harmless(row.name),
-        row.client,
-        since,
-        _percent(row.predicted),
-        _percent(row.observed),
-        note,
-    )
+    return harmless(row.name), harmless(row.client), since, *tokens, *percents, harmless(note)
 
 
 def _percent(percent: float | None) -> str:

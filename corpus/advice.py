@@ -1,18 +1,13 @@
-"""Choose among the settings that were compared."""
+"""Put the settings that a replay has compared before the adviser."""
 
 from collections.abc import Sequence
 
 from pydantic import BaseModel
 
-from ..features.tune.traffic import MAX_MARGIN
+from ..gateway.reports.adviser import MARGIN, Offer, mode_of, modes_beside, recommend
+from ..pipeline.options import Options
 from ..stages.contract import Mode
 from .report import Report
-
-# Points of the bill by which a setting must win. A replay sees only part of what withheld text
-# costs an agent, so the more a mode withholds, the more it must save.
-_MARGINS = {Mode.BALANCED: 1.0, Mode.MAX: MAX_MARGIN}
-_KEEP_WARM_MARGIN = 1.0
-_WORTH_IT = 1.0
 
 
 class Recommendation(BaseModel):
@@ -21,22 +16,26 @@ class Recommendation(BaseModel):
     reason: str
 
 
-def recommend(reports: Sequence[Report]) -> Recommendation:
-    saved = {(r.mode, r.keep_warm): r.bill_saved for r in reports if r.bill_saved is not None}
-    if not saved:
+def recommend_setting(reports: Sequence[Report], own: Options) -> Recommendation:
+    """`own` are the user's present settings, which stay unless others win clearly."""
+    figures = {(r.mode, r.keep_warm): r.bill_saved for r in reports if r.bill_saved is not None}
+    if not figures:
         return Recommendation(mode=None, reason="the bill is unknown")
-    mode = Mode.LOSSLESS
-    for other, margin in _MARGINS.items():
-        mode = other if saved[other, False] - saved[mode, False] >= margin else mode
-    plain = saved[mode, False]
-    keep_warm = saved.get((mode, True), plain) - plain >= _KEEP_WARM_MARGIN
-    best = saved[mode, keep_warm]
-    if best < _WORTH_IT:
-        return Recommendation(mode=None, reason=f"thinwire would save under {_WORTH_IT:.0f}% here")
+    warm = Offer(is_on=own.keep_warm)
+    offers = [*(Offer(mode=mode, is_on=on) for mode, on in modes_beside(own.mode).items()), warm]
+
+    def saved(some: Sequence[Offer]) -> float:
+        mode = mode_of(some)
+        return figures.get((mode, warm in some), figures[mode, False]) if mode else 0
+
+    chosen = [offer for offer, objection in recommend(offers, saved).items() if not objection]
+    taken = [*(offer for offer in offers if offer.is_on), *chosen]
+    if (best := saved(taken)) <= MARGIN:
+        return Recommendation(mode=None, reason=f"thinwire would save under {MARGIN:.0f}% here")
     reason = f"it saves {best:.1f}%"
-    if mode is not Mode.MAX:
-        more = saved[Mode.MAX, keep_warm] - best
+    if mode_of(taken) is not Mode.MAX:
+        more = saved([*taken, Offer(mode=Mode.MAX)]) - best
         reason += f", and max would add only {more:.1f} points" if more > 0 else ", as much as max"
-    if keep_warm:
+    if warm in taken:
         reason += ". Keep-warm needs an API key, and does nothing on a subscription"
-    return Recommendation(mode=mode, keep_warm=keep_warm, reason=reason)
+    return Recommendation(mode=mode_of(taken), keep_warm=warm in taken, reason=reason)

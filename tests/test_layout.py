@@ -54,7 +54,7 @@ def is_within(name, modules):
 def test_imports_point_down(folder):
     above = [f"thinwire.{name}" for name in FOLDERS[: FOLDERS.index(folder)]]
     found = [(p, name) for p in sources(folder) for name in imported(p) if is_within(name, above)]
-    assert [(p, name) for p, name in found if p.name != "advice.py"] == []
+    assert found == []
 
 
 @pytest.mark.parametrize("folder", ["pipeline", "stages"])

@@ -19,6 +19,7 @@ from .contract import Client, Wiring
 # The line of a shim from npm, pnpm or Yarn that starts a file, by its path from the shim's folder.
 _SHIM_TARGET = re.compile(r'"%(?:dp0%|~dp0)\\([^"%]+)"\s+%\*')
 _PLAIN_WORD = re.compile(r"[\w .:/\\@+=,~-]*")  # cmd.exe gives none of these a meaning
+_ANSWER_SECONDS = 30
 
 
 @dataclass(frozen=True, slots=True)
@@ -128,7 +129,6 @@ def find_program(name: str, env: Mapping[str, str]) -> str | None:
     return shutil.which(name, path=env.get("PATH"))
 
 
-_ANSWER_SECONDS = 30
 LOOPBACK = "127.0.0.1"
 
 

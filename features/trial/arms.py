@@ -10,8 +10,8 @@ from ...gateway.config.saved_lever import SavedLever
 from ...gateway.config.sources import Config
 from ...gateway.errors import UserError
 from ...stages.contract import Mode
-from ..audit.levers import CATALOGUE, find_lever
 from ..clients.contract import Client
+from ..levers.catalogue import CATALOGUE, find_lever
 
 DIRECT = "direct"
 ArmMode = Literal["direct", "lossless", "balanced", "max"]

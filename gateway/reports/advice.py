@@ -15,9 +15,9 @@ from ..config.home import Home
 from ..config.settings import Settings
 from ..stores.sqlite_traces import SqliteTraces
 from ..stores.trace_filter import TraceFilter
+from .adviser import Offer, recommend
 from .stats import Stats
 
-_WORTH_SAYING = 0.005  # of the cost
 _MAX_REFRESHES = 48
 _REFRESHABLE = "dialect = 'anthropic' AND NOT subscription"
 
@@ -77,9 +77,14 @@ class Idle(NamedTuple):
 def best_setting(
     traces: SqliteTraces, settings: Settings, stats: Stats, only: TraceFilter
 ) -> Advice | None:
-    candidates = _candidates(traces, settings, stats, only)
-    best = max(candidates, key=lambda advice: advice.saving_usd, default=None)
-    return best if best and best.saving_usd > _WORTH_SAYING * (stats.cost_usd or 0) else None
+    """The one that saves most, of those that the adviser recommends."""
+    if (direct_usd := (stats.cost_usd or 0) + (stats.saved_usd or 0)) <= 0:
+        return None
+    offers = {Offer(): advice for advice in _candidates(traces, settings, stats, only)}
+    objections = recommend(
+        list(offers), lambda some: 100 * sum(offers[o].saving_usd for o in some) / direct_usd
+    )
+    return next((offers[offer] for offer, why_not in objections.items() if not why_not), None)
 
 
 def _candidates(

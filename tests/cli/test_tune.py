@@ -10,6 +10,8 @@ from tests.support.traces import store_traces, turn
 from tests.support.tuned import LONG, SHORT, claude_log, claude_logs, codex_logs
 from tests.support.user import user_home  # noqa: F401
 from thinwire.cli.main import main
+from thinwire.features.clients.launch import with_levers
+from thinwire.features.clients.registry import client_for
 from thinwire.gateway.config.sources import load_config
 from thinwire.gateway.reports.advice import latest_tuning
 from thinwire.pipeline.trace import CacheMiss
@@ -147,19 +149,40 @@ def test_a_lever_saved_by_hand_replaces_its_rival_and_outlives_undo(user):
     assert saved("claude") == {"compact:300000"} and load_config().settings.mode == "max"
 
 
-@pytest.mark.parametrize(
-    ("source", "plan", "reason"),
-    [("exec", None, None), ("cli", None, "codex exec"), ("exec", "plus", "API keys")],
-)
-def test_flex_is_for_unattended_runs_with_a_key(user, source, plan, reason):
-    codex_logs(user, source, plan)
+def run(*args):
+    result = CliRunner().invoke(main, [*map(str, args)], catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return result.output
 
-    flex = priced()[1]["flex"]
 
-    if reason:
-        assert flex["bill_saved"] is None and reason in flex["reason"]
-    else:
-        assert flex["bill_saved"] == pytest.approx(50, abs=2) and flex["state"] == "recommended"
+def test_a_saved_flex_is_no_longer_passed_on_and_can_be_undone(user, home):
+    codex_logs(user)
+    home.create()
+    home.config.write_text(
+        'levers.codex.flex = {args = ["-c", "service_tier=flex"], unless = ["service_tier"],'
+        ' unattended = true, saved_by = "tune", applied_at = 1, predicted_percent = 50.0}\n'
+    )
+    levers = load_config().settings.levers["codex"].values()
+
+    assert with_levers(client_for(["codex", "exec"]), levers).invocation.args == ("exec",)
+    report, offered = priced()
+    assert "flex" not in offered and "no longer passed on" in report["applied"][0]["reason"]
+    run("audit", "undo", "flex", "--yes")
+    assert home.config.read_text() == ""
+
+
+def test_either_command_shows_and_undoes_what_the_other_saved(user, home):
+    claude_logs(user)
+    tune("--yes")
+    run("audit", "apply", "terse", "--yes")
+
+    assert latest_tuning(home) is None
+    assert "1,333" in run("audit", "levers") and "terse" in {
+        r["name"] for r in priced()[0]["applied"]
+    }
+    home.config.write_text(f'mode = "wrong"\n{home.config.read_text()}')
+    run("audit", "undo", "deny:Workflow", "--yes")
+    assert "Workflow" not in home.config.read_text() and latest_tuning(home) is None
 
 
 def test_with_no_logs_or_too_few_nothing_changes(user, home, tmp_path):

@@ -6,8 +6,9 @@ from tests.support.conversation import Conversation
 from tests.support.logs import replayed, transcript, write_lines
 from tests.support.samples import build_log, source
 from thinwire.corpus import lanes, replay, workers
-from thinwire.corpus.advice import recommend
+from thinwire.corpus.advice import recommend_setting
 from thinwire.corpus.manifest import BUNDLED
+from thinwire.pipeline.options import Options
 from thinwire.pipeline.tokens import count_tokens
 from thinwire.stages.contract import Mode
 
@@ -118,7 +119,8 @@ def test_the_result_does_not_depend_on_the_number_of_processes(monkeypatch, may_
     ("plain", "kept_warm", "expected"),
     [
         ((8, 12, 13.5), (8, 12.5, 14), ("balanced", False)),
-        ((8, 8.5, 9), (11, 11, 11), ("lossless", True)),
+        ((8, 8.5, 9), (11, 11, 11), ("balanced", True)),
+        ((8, 6, 7), (8, 6, 7), ("lossless", False)),
         ((8, 12, 20), (7, 11, 19), ("max", False)),
         ((0.2, -1, -2), (-1, -2, -3), (None, False)),
         ((None,) * 3, (None,) * 3, (None, False)),
@@ -126,11 +128,12 @@ def test_the_result_does_not_depend_on_the_number_of_processes(monkeypatch, may_
 )
 def test_a_setting_is_recommended_only_when_it_wins_clearly(tmp_path, plain, kept_warm, expected):
     report = replayed(write_lines(tmp_path / "t.json", [transcript(Conversation())]))
-    advice = recommend(
+    advice = recommend_setting(
         [
             report.model_copy(update={"mode": mode, "keep_warm": warm, "bill_saved": saved})
             for warm, savings in ((False, plain), (True, kept_warm))
             for mode, saved in zip(("lossless", "balanced", "max"), savings, strict=True)
-        ]
+        ],
+        Options(),
     )
     assert (advice.mode, advice.keep_warm) == expected

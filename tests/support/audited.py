@@ -3,10 +3,10 @@
 import json
 from datetime import date
 
-from thinwire.features.audit.conclusions import conclude
-from thinwire.features.audit.counting import LocalCounter, ProviderCounter
-from thinwire.features.audit.measure import audit_request
-from thinwire.features.audit.tariff import Tariff
+from thinwire.features.levers.measure.counting import LocalCounter, ProviderCounter
+from thinwire.features.levers.measure.report import conclude
+from thinwire.features.levers.measure.request import audit_request
+from thinwire.features.levers.token_cost import TokenPrice
 from thinwire.pipeline.dialects.guess import dialect_of
 from thinwire.pipeline.prices import PriceList
 from thinwire.pipeline.request.request import RequestReader
@@ -44,8 +44,8 @@ def audit(request, ask=None, limit=100, turns=None, skip=()):
     """With `ask`, which counts a request as a provider would, the audit is exact."""
     survey = surveyed(request)
     counter = ProviderCounter(survey, ask, limit) if ask else LocalCounter(survey)
-    tariff = Tariff.of(survey.request, PRICES.model(survey.request.model), turns)
-    return conclude(audit_request(survey, counter, tariff, "test", skip))
+    price = TokenPrice.of(survey.request, PRICES.model(survey.request.model), turns)
+    return conclude(audit_request(survey, counter, price, "test", skip))
 
 
 def named(rows):

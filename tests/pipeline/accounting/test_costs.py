@@ -8,7 +8,7 @@ from tests.support.agent import PRICES, Wire
 from tests.support.conversation import Conversation, results_in
 from tests.support.dialects import History
 from tests.support.samples import build_log, padded_json
-from thinwire.features.audit.tariff import Tariff
+from thinwire.features.levers.token_cost import TokenPrice
 from thinwire.pipeline.dialects import OPENAI_RESPONSES, route_of
 from thinwire.pipeline.options import Context
 from thinwire.pipeline.prices import ModelOverride, PriceList
@@ -161,4 +161,4 @@ def test_an_alias_has_its_models_rule_for_instructions():
     prices = PriceList(date(2026, 12, 1), aliases={"my-deployment": "gpt-6.2-sol"})
     body = b'{"instructions": "Be brief.", "input": []}'
     request = RequestReader().read(body, OPENAI_RESPONSES, "")
-    assert Tariff.of(request, prices.model("my-deployment"), 5).instructions_uncached
+    assert TokenPrice.of(request, prices.model("my-deployment"), 5).instructions_uncached

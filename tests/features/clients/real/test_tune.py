@@ -112,15 +112,15 @@ async def test_codex(desk):
     report = await tuned(desk, "--skip=no-agents", client=codex)
     await desk.exec(model, codex, "exec", "-s", "danger-full-access", "Say hello.")
 
-    assert set(report["saved"]) == {"flex", "compact:160000", "no-web-search"}
+    assert set(report["saved"]) == {"compact:160000", "no-web-search"}
     first = model.main[0].json()
-    assert (first["service_tier"], first["reasoning"]["effort"]) == ("flex", "low")
+    assert first["reasoning"]["effort"] == "low"
     assert "web__run" not in {tool.name for tool in audit(first).tools}
     assert [b"compaction_trigger" in t.body for t in model.main[:4]] == [False, False, False, True]
     assert TERSE in model.main[0].body and model.subagents[0].json()["model"] == "gpt-6-luna"
 
     attended = (await desk.thinwire("exec", "--dry-run", "--", codex)).stdout.split("command:")[-1]
-    assert "web_search=disabled" in attended and "flex" not in attended
+    assert "web_search=disabled" in attended
 
 
 async def test_codex_loses_the_server_and_the_sub_agents_that_it_never_used(desk):

@@ -1,1 +1,0 @@
-"""`thinwire audit`: what fills the context, and what would remove it."""

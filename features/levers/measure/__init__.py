@@ -1,0 +1,1 @@
+"""What fills a request, and what each lever takes out of it."""

@@ -1,0 +1,1 @@
+"""What past traffic would have cost with other levers."""

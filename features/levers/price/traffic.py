@@ -1,0 +1,134 @@
+"""A user's traffic as figures, in the one form that both logs and traces are turned into."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from pydantic import BaseModel
+
+from ....gateway.config.sources import Config
+from ....gateway.reports.adviser import modes_beside
+from ....pipeline.usage import Usage
+from ....stages.contract import Mode
+from ....stages.history import LONG_MARK
+from ..catalogue import CLIENT_LEVERS, lifetime_levers, own_value
+
+REFRESHABLE = "anthropic"  # the dialect whose caches thinwire can keep warm
+
+
+class Variant(NamedTuple):
+    """The settings whose effect only the engine can work out."""
+
+    mode: Mode
+    keep_warm: bool = False
+    lifetime: int | None = None  # of the client's own cache marks, in place of the recorded one
+
+
+DIRECT = Variant(Mode.OBSERVE)
+
+
+class Charge(NamedTuple):
+    """One request to the provider."""
+
+    model: str
+    usage: Usage
+    history: int | None  # the prompt's size as the client held it; None for thinwire's refresh
+    extra_usd: float = 0  # beyond the list price of `usage`
+    tier: str = ""
+
+
+@dataclass(eq=False, slots=True)
+class Conversation:
+    """One conversation. Its charges are unpacked on demand, so that few are in memory at once."""
+
+    client: str  # empty for one that has no levers
+    dialect: str
+    requests: int
+    is_subagent: bool = False
+    subscription: bool | None = None
+    calls: frozenset[str] = frozenset()
+    offered: frozenset[str] | None = None  # the tools on the wire, if they are known
+    ratio: float = 1  # the provider's tokens for each o200k token
+    long_writes: int = 0  # tokens that it cached for an hour, less those for five minutes
+    runs: dict[Variant, Callable[[], Sequence[Charge]]] = field(default_factory=dict)
+
+    def nearest(self, variant: Variant) -> Variant:
+        """A setting that does not bear on a conversation was not played for it."""
+        simpler = (variant, variant._replace(lifetime=None), Variant(variant.mode))
+        return next((found for found in simpler if found in self.runs), DIRECT)
+
+
+class Payer(BaseModel):
+    """How one client's traffic is paid for."""
+
+    client: str
+    subscription: bool
+    evidence: str
+
+
+@dataclass(slots=True)
+class Sample:
+    """All the traffic that is to be priced."""
+
+    source: str
+    conversations: list[Conversation]
+    payers: list[Payer] = field(default_factory=list)
+    # Adds runs to the conversations. Traces hold no text, so they can't be played again.
+    play: Callable[[Sequence[Variant]], None] | None = None
+    caveats: list[str] = field(default_factory=list)
+
+    def of(self, client: str) -> list[Conversation]:
+        return [
+            conversation for conversation in self.conversations if conversation.client == client
+        ]
+
+    def is_subscriber(self, client: str) -> bool:
+        return any(payer.subscription for payer in self.payers if payer.client == client)
+
+
+def client_of(named: str | None, dialect: str, calls: frozenset[str]) -> str:
+    """A client that has levers, or else nothing. If none is named, its calls give it away."""
+    if named:
+        return named if named in CLIENT_LEVERS else ""
+    levers = CLIENT_LEVERS.items()
+    return next(
+        (n for n, its in levers if its.dialect == dialect and its.typical_tools & calls), ""
+    )
+
+
+def long_writes_of(usages: Iterable[Usage]) -> int:
+    return sum(2 * usage.cache_write_long - usage.cache_write for usage in usages)
+
+
+def caches_for_an_hour(conversations: Sequence[Conversation]) -> bool:
+    """Sub-agents cache briefly in any case."""
+    return sum(each.long_writes for each in conversations if not each.is_subagent) > 0
+
+
+def payers_of(sample: Sample, stated: bool | None, config: Config) -> list[Payer]:
+    """`stated` is whether the user says that they subscribe."""
+    clients = sorted({conversation.client for conversation in sample.conversations})
+    found = {client: _subscribes(client, sample.of(client), stated, config) for client in clients}
+    return [Payer(client=c, subscription=does, evidence=why) for c, (does, why) in found.items()]
+
+
+def _subscribes(
+    client: str, conversations: list[Conversation], stated: bool | None, config: Config
+) -> tuple[bool, str]:
+    if stated is not None:
+        return stated, "you said so"
+    if said := [each.subscription for each in conversations if each.subscription is not None]:
+        return 2 * sum(said) >= len(said), "the traffic says so"
+    if not (client and CLIENT_LEVERS[client].subscribers_cache_longer):
+        return False, "nothing says otherwise"
+    if not caches_for_an_hour(conversations):
+        return False, "it caches for five minutes"
+    hour = lifetime_levers(client)[LONG_MARK]
+    if hour.name in config.settings.levers.get(client, {}) or own_value(client, hour):
+        return False, "you chose the one-hour cache, which a subscription has anyway"
+    return True, "it caches for an hour"
+
+
+def base_mode(config: Config) -> Mode:
+    """The mode on top of which every other lever is priced."""
+    return next(iter(modes_beside(config.settings.mode)))

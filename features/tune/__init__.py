@@ -1,1 +1,0 @@
-"""Price the levers on a user's own traffic, and choose those that pay."""
