@@ -1,4 +1,4 @@
-"""Write `stores/` and `pinned/`. Run it only with the release installed, from the repository:
+"""Write the archives in `stores/`. Run it only with that release installed, from the repository:
 
 git worktree add ../release ea83bf1
 python -m venv ../release/.venv && ../release/.venv/bin/pip install ../release
@@ -14,7 +14,6 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from . import conversations as played
-from .interface import PARTS
 from .rig import CONFIG, HERE, rig_in
 
 # A marker names the recall folder, so this path is in the stores.
@@ -139,16 +138,6 @@ def write_store(name):
     shutil.rmtree(FOLDER)
 
 
-def write_pins():
-    for name, observe in PARTS.items():
-        with tempfile.TemporaryDirectory() as folder, rig_in(Path(folder)) as rig:
-            facts = set(observe(rig))
-        facts -= {fact.rpartition(": ")[0] for fact in facts}  # a field's type implies the field
-        lines = (f"{fact}\n" for fact in sorted(facts))
-        (HERE / "pinned" / f"{name}.txt").write_text("".join(lines))
-
-
 if __name__ == "__main__":
     write_store("sqlite")
     write_store("redis")
-    write_pins()

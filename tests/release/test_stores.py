@@ -42,6 +42,20 @@ def test_the_store_opens_whole_and_its_conversations_go_on(stored):
         assert rig.run("recall", recall_id).text == text
 
 
+def test_its_capture_corpus_and_baseline_are_read(tmp_path):
+    with rig_in(tmp_path / "rig") as rig:
+        rig.unpack("sqlite")
+        old = json.loads((rig.folder / "baseline.json").read_bytes())
+        for name in ("capture", "corpus"):
+            rows = rig.run("replay", name, "--json").json["rows"]
+            assert sum(row["turns"] for row in rows) == 12, name
+        # Savings may change, so the baseline has to be understood, and need not match.
+        flags = ("--baseline", "baseline.json", "--save-baseline", "new.json")
+        assert rig.run("replay", "corpus", *flags).status in (0, 1)
+        new = json.loads((rig.folder / "new.json").read_bytes())
+        assert [row["name"] for row in new] == [row["name"] for row in old]
+
+
 def check_totals(gateway, expected):
     def every_trace_is_listed():
         listed = gateway.api("traces?last=1000").json
