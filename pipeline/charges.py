@@ -26,31 +26,58 @@ class CacheMiss(BaseModel):
 class Charge(BaseModel):
     """One request to a provider: whose it was, what it used, and what that cost on which terms."""
 
-    at: float = 0  # Unix time
+    at: float = 0
+    """When it came, in Unix time."""
     user: str = ""
+    """A team's user. It is empty for the administrator, and where there are no users."""
     kind: Literal["turn", "keep_warm", "other"] = "other"
+    """`turn` asks for a reply, `keep_warm` refreshes a cache, and the rest are `other`."""
     model: str | None = None
+    """The model's name."""
     conversation: str | None = None
+    """The id of its conversation."""
     client: str | None = None
-    session: str | None = None  # the client's own id, which its sub-agents share
+    """`claude`, `codex`, `gemini`, `opencode`, or else the user agent's first word."""
+    session: str | None = None
+    """The client's own id, which its sub-agents share. Gemini CLI and the SDKs send none."""
     project: str | None = None
+    """The project that it is booked to."""
     outcome: Literal["optimized", "verbatim"] = "verbatim"
+    """`optimized` or `verbatim`."""
     status: int | None = None
+    """The HTTP status."""
     usage: Usage | None = None
-    context_tokens: int | None = None  # the prompt's size; `usage` adds up every step of a reply
+    """The provider's counts. Each token is in one of `input`, `cache_read`, `cache_write` and
+    `output`. `cache_write_long` is the part of the writes with the long lifetime."""
+    context_tokens: int | None = None
+    """The prompt's size by the provider's count, whereas `usage` adds up a reply's steps."""
     terms: Terms = Terms()
-    rates: Rates | None = None  # that applied, on those terms and to a prompt of this size
+    """What the price depended on, such as the tier and the region."""
+    rates: Rates | None = None
+    """The prices that applied, on those terms and to a prompt of this size."""
     cost: Cost | None = None
+    """`input`, `cache_read`, `cache_write` and `output`, which includes search fees."""
     cost_usd: float | None = None
-    direct_cost_usd: float | None = None  # an estimate
-    cost_reason: str | None = None  # why the costs are null, or in doubt
-    subscription: bool = False  # the costs are then the API-price equivalent
-    tokens_saved: int = 0  # o200k tokens left out of this prompt, net of recalls: an estimate
+    """The whole cost."""
+    direct_cost_usd: float | None = None
+    """An estimate of the cost without thinwire."""
+    cost_reason: str | None = None
+    """Why the cost is null, or in doubt."""
+    subscription: bool = False
+    """True for a subscription's login. The money is then the API-price equivalent."""
+    tokens_saved: int = 0
+    """An estimate of the tokens left out of this prompt, net of recalls."""
     saved_by_stage: dict[str, int] = {}
-    saved_usd_by_stage: dict[str, float] = {}  # adds up to direct_cost_usd less cost_usd
-    would_save_usd: float | None = None  # in `observe`
+    """Those tokens, by stage."""
+    saved_usd_by_stage: dict[str, float] = {}
+    """`direct_cost_usd` less `cost_usd`, by stage."""
+    would_save_usd: float | None = None
+    """In `observe`, an estimate of what `balanced` would have saved."""
     recalls: int = 0
+    """How many withheld texts the agent asked for."""
     cache_miss: CacheMiss | None = None
+    """Its `tokens`, their `cost_usd` above a read, the likely `cause`, and `by`: `expiry`,
+    `client`, `thinwire` or `unknown`."""
 
     @property
     def is_answered(self) -> bool:
@@ -102,27 +129,46 @@ class Totals(BaseModel):
     """Charges added up. Money covers the priced ones. Savings are estimates, and can be below 0."""
 
     requests: int = 0
+    """All requests."""
     optimized: int = 0
+    """Those that thinwire changed."""
     priced_requests: int = 0
+    """Those with a cost. The money covers only these."""
     unpriced_turns: int = 0
-    requests_in_doubt: int = 0  # priced, but with a `cost_reason`
-    subscription_requests: int = 0  # their money is the API-price equivalent
+    """Answered turns without a cost."""
+    requests_in_doubt: int = 0
+    """Priced requests with a `cost_reason`."""
+    subscription_requests: int = 0
+    """Priced requests on a subscription."""
     keep_warm_requests: int = 0
+    """Refreshes of a cache."""
     usage: dict[str, int] | None = None
+    """The provider's token counts, by tier."""
     cost_usd: float | None = None
+    """The whole cost."""
     cost_usd_by_tier: dict[str, float] | None = None
-    subscription_cost_usd: float | None = None  # a part of `cost_usd`, like the next
+    """That cost, by tier."""
+    subscription_cost_usd: float | None = None
+    """The part of it that is a subscription's API-price equivalent."""
     keep_warm_cost_usd: float | None = None
+    """The part of it that went on refreshes."""
     direct_cost_usd: float | None = None
+    """An estimate of the cost without thinwire."""
     would_save_usd: float | None = None
+    """In `observe`, an estimate of what `balanced` would have saved."""
     saved_usd_by_stage: dict[str, float] = {}
+    """The saving, by stage."""
     tokens_saved: int = 0
+    """An estimate of the tokens left out of prompts."""
     tokens_saved_by_stage: dict[str, int] = {}
+    """Those tokens, by stage."""
     recalls: int = 0
+    """How many withheld texts agents asked for."""
 
     @computed_field  # type: ignore[prop-decorator]
     @property
     def saved_usd(self) -> float | None:
+        """`direct_cost_usd` less `cost_usd`. It can be negative."""
         if self.cost_usd is None or self.direct_cost_usd is None:
             return None
         return self.direct_cost_usd - self.cost_usd
@@ -130,12 +176,14 @@ class Totals(BaseModel):
     @computed_field  # type: ignore[prop-decorator]
     @property
     def saved_percent(self) -> float | None:
+        """That saving, in percent of `direct_cost_usd`."""
         saved, direct = self.saved_usd, self.direct_cost_usd
         return 100 * saved / direct if direct and saved is not None else None
 
     @computed_field  # type: ignore[prop-decorator]
     @property
     def cost_reason(self) -> str | None:
+        """Why the cost is null."""
         return "no reply had both usage and a known price" if self.cost_usd is None else None
 
     @classmethod

@@ -36,38 +36,72 @@ class Trace(Charge):
     """One exchange: its charge, and what was changed in it and why."""
 
     id: str = ""
+    """As in the response header `x-thinwire-trace`."""
     method: str = ""
+    """The HTTP method."""
     path: str = ""
+    """The path, without its query or token."""
     dialect: str | None = None
-    run: str | None = None  # of a client under `exec` or `install`
+    """The request's format."""
+    run: str | None = None
+    """The run of a client under `exec` or `install`, whose token reads only these traces."""
     is_subagent: bool = False
+    """Whether a sub-agent sent it."""
     group: Group | None = None
+    """The conversation's holdout group."""
     mode: str = ""
+    """The mode that applied."""
     reason: str = ""
+    """Why it had that `outcome`."""
     error: str | None = None
+    """Why the exchange failed."""
     encoding: str | None = None
+    """The body's content encoding."""
     bytes_in: int = 0
+    """The body's size as it came."""
     bytes_out: int = 0
+    """Its size as it went."""
     engine_ms: float = 0
+    """The time spent optimising."""
     total_ms: float | None = None
+    """The time to the end of the reply."""
     stages: list[StageTrace] = []
-    drift: float | None = 0  # of the block that drifted most in this request
+    """Each with `name`, `changed`, `status`, `duration_ms`, `metrics` and `note`."""
+    drift: float | None = 0
+    """The share of identifiers, numbers and paths lost from the worst new result."""
     conversation_drift: float = 0
+    """The conversation's running sum of `drift`."""
     spans: list[Span] = []
-    has_text: bool = True  # False when the user keeps text out of traces
-    fallbacks: list[str] = []  # keys of references that lost their target, and went out in full
-    observed: list[str] = []  # keys of forms that `observe` measured and did not send
-    pruned_results: int = 0  # newly, in this request
-    cleared: list[str] = []  # keys of results that this request first pruned without a marker
-    context: dict[str, int] = {}  # tokens by part of the prompt as it came, estimated from sizes
-    repeated_calls: int = 0  # times in a row that the latest call has had the same result
-    pause_seconds: float | None = None  # since the conversation's previous request
-    would_save_tokens: int | None = None  # in `observe`
-    limits: dict[str, float] | None = None  # what the provider's rate-limit headers said
-    cache_expires_at: float | None = None  # Unix time, unless another request renews it
-    cold_cost_usd: float | None = None  # of sending this context again once that has expired
+    """The byte ranges that were replaced."""
+    has_text: bool = True
+    """False if the setting `trace_text` was off."""
+    fallbacks: list[str] = []
+    """The keys of references that lost their target, and went out in full."""
+    observed: list[str] = []
+    """The keys of forms that `observe` measured and did not send."""
+    pruned_results: int = 0
+    """How many results this request was the first to prune."""
+    cleared: list[str] = []
+    """The keys of those that got no marker."""
+    context: dict[str, int] = {}
+    """Tokens by part of the prompt as it came, estimated at 4 bytes each."""
+    repeated_calls: int = 0
+    """The times in a row that the latest call has had the same result."""
+    pause_seconds: float | None = None
+    """The time since the conversation's previous request."""
+    would_save_tokens: int | None = None
+    """In `observe`, the tokens that `balanced` would have left out."""
+    limits: dict[str, float] | None = None
+    """From the provider's rate-limit headers. A plan has `5h_used_percent`, `5h_resets_at` and the
+    same for `7d`. A key has figures such as `tokens_limit` and `requests_remaining`."""
+    cache_expires_at: float | None = None
+    """When the cache expires, in Unix time, if the provider promises a lifetime."""
+    cold_cost_usd: float | None = None
+    """What sending this prompt again would cost after that."""
     suspension: Suspension | None = None
+    """Set when a provider's answer suspended a feature for a model."""
     warnings: list[str] = []
+    """Anything else that you should know."""
 
     def as_json(self) -> dict[str, Any]:
         return self.model_dump(mode="json") | {

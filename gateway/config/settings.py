@@ -83,51 +83,90 @@ UserPath = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolut
 
 
 class Settings(BaseModel, frozen=True, extra="forbid"):
-    """Every setting, checked. docs/configuration.md says what each means."""
+    """Every setting, checked. `make docs` copies the fields' docstrings to docs/reference.md."""
 
     host: str = Field(default="127.0.0.1", min_length=1)
+    """Where `serve` listens. Off loopback it needs a token."""
     port: int = Field(default=8484, ge=0, le=65535)
+    """The port of `serve`."""
     token: Token | None = None
+    """The administrator's token. With `url`, your own token for that gateway."""
     users: dict[Label, Token] = {}
+    """A table of a team's users, each with a token."""
     allowed_hosts: Names = frozenset()
-    url: BaseUrl | None = None  # of a team's gateway, for `exec`, `mcp`, `recall` and `doctor`
+    """Other names that may stand in `Host` or `Origin`."""
+    url: BaseUrl | None = None
+    """A team's gateway, which your clients and reports then use in place of this machine's."""
 
     upstream: BaseUrl | None = None
+    """Send everything here, whatever its provider."""
     anthropic_upstream: BaseUrl = "https://api.anthropic.com"
+    """Where Anthropic's API is."""
     openai_upstream: BaseUrl = "https://api.openai.com"
+    """Where OpenAI's API is."""
     chatgpt_upstream: BaseUrl = "https://chatgpt.com/backend-api/codex"
+    """Where Codex's requests go with a ChatGPT login."""
     gemini_upstream: BaseUrl = "https://generativelanguage.googleapis.com"
-    upstreams: dict[Label, BaseUrl] = {}  # reached by the path prefix /u/NAME
+    """Where Gemini's API is."""
+    upstreams: dict[Label, BaseUrl] = {}
+    """A table of other hosts, each reached by the path prefix `/u/NAME`."""
     ca_file: UserPath | None = None
-    sign_bedrock: bool = False  # with this machine's AWS credentials
+    """A PEM file of further authorities to trust."""
+    sign_bedrock: bool = False
+    """Sign Bedrock's requests again, with this machine's AWS credentials."""
     max_body_mb: int = Field(default=64, gt=0)
+    """A larger request, as sent or decompressed, gets a 413."""
 
     mode: Mode = Mode.BALANCED
+    """`observe`, `lossless`, `balanced` or `max`."""
     disabled_stages: Annotated[frozenset[StageName], BeforeValidator(_listed)] = frozenset()
+    """Stages to switch off, by name."""
     exempt_tools: Names = frozenset()
+    """Tools whose results never change. In lists of tools, `*` and `?` are wildcards."""
     shell_tools: Names = frozenset()
+    """Your agent's own tools that run a command."""
     read_tools: Names = frozenset()
+    """Your agent's own tools that read a file."""
     recall: Literal["none", "file"] = "none"
+    """`file`, if the agent can read this machine's files. `exec` uses `file`."""
     keep_warm: bool = False
+    """Refresh idle Claude caches."""
     keep_warm_usd_per_day: float = Field(default=5, ge=0)
+    """The most that one caller's refreshes may cost in a UTC day."""
     holdout: float = Field(default=0, ge=0, le=100)
-    levers: dict[str, dict[str, SavedLever]] = {}  # by client, then by name
+    """Percent of new conversations to leave alone, for comparison."""
+    levers: dict[str, dict[str, SavedLever]] = {}
+    """What `tune` and `audit apply` have saved, by client and then by name."""
     models: dict[str, ModelOverride] = {}
+    """A table of your own prices and cache rules, by model."""
     aliases: dict[str, str] = {}
+    """A table of names, each with the known model that it stands for."""
 
     budget_usd_per_day: Dollars | None = None
-    budgets: dict[Label, Dollars] = {}  # for a day, by user
-    project: str | None = Field(default=None, max_length=200)  # what traces are booked to
-    status_line: bool = True  # under `exec`, where the user has none of their own
+    """The most that all users together may spend in a day."""
+    budgets: dict[Label, Dollars] = {}
+    """A table of the most that each user may spend in a day."""
+    project: str | None = Field(default=None, max_length=200)
+    """The name that requests are booked to. `exec` uses the repository's folder."""
+    status_line: bool = True
+    """Show `thinwire status` in Claude Code, if you have no status line of your own."""
 
-    otel_endpoint: BaseUrl | None = None  # the user's own collector, for OTLP over HTTP
+    otel_endpoint: BaseUrl | None = None
+    """Your own OpenTelemetry collector, for OTLP over HTTP."""
     capture: UserPath | None = None
-    store: StoreUrl | None = None  # None is SQLite, in the home
+    """A folder to save requests in, for `replay`."""
+    store: StoreUrl | None = None
+    """A Redis or Valkey URL, for replicas. Without one, the store is SQLite."""
     trace_text: bool = True
+    """If false, no diff is shown, and an original is stored only if part was withheld."""
     trace_days: float = Field(default=30, gt=0)
+    """How long traces are kept."""
     ledger_days: float = Field(default=30, gt=0)
+    """How long idle conversations are kept."""
     max_store_mb: float = Field(default=1024, gt=0)
+    """The most that traces and conversations may take together."""
     replay_clock: bool = False
+    """For simulations: take the time from `x-replay-seconds`, and fire due timers first."""
 
     @field_validator("users")
     @classmethod

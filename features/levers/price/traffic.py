@@ -31,7 +31,10 @@ class Charge(NamedTuple):
     """One request to the provider."""
 
     model: str
+    """The model's name."""
     usage: Usage
+    """The provider's counts. Each token is in one of `input`, `cache_read`, `cache_write` and
+    `output`. `cache_write_long` is the part of the writes with the long lifetime."""
     history: int | None  # the prompt's size as the client held it; None for thinwire's refresh
     extra_usd: float = 0  # beyond the list price of `usage`
     tier: str = ""
