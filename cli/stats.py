@@ -10,14 +10,14 @@ from ..features.traffic import open_traffic
 from ..gateway.config.sources import load_config
 from ..gateway.errors import UserError
 from ..gateway.reports.holdout import Difference, Holdout
-from ..gateway.reports.spend import Grouping, SpendRow
-from ..gateway.reports.stats import Stats, Totals
+from ..gateway.reports.stats import Grouping, SpendRow, Stats
 from ..gateway.reports.trace_csv import spend_lines
 from ..gateway.stores.trace_filter import EVERY_TRACE, TraceFilter
-from ..stages.text.wording import counted
-from .output import json_option, money, print_json, print_table
+from ..pipeline.charges import Totals
+from .output import json_option, print_json, print_table
 from .stats_period import Bounds, period, period_options
 from .traces import csv_option, no_requests, print_csv, user_option
+from .wording import counted, money, number, percent
 
 
 @click.command("stats")
@@ -62,8 +62,8 @@ def command(
 
 def _print_groups(by: Grouping, rows: list[SpendRow], total: Stats) -> None:
     def cells(name: str, totals: Totals) -> tuple[str, ...]:
-        share = "-" if totals.saved_percent is None else f"{totals.saved_percent:.1f}%"
-        return name, f"{totals.requests:,}", money(totals.cost_usd), money(totals.saved_usd), share
+        sums = money(totals.cost_usd), money(totals.saved_usd)
+        return name, number(totals.requests), *sums, percent(totals.saved_percent)
 
     lines = [*(cells(row.key or "(none)", row) for row in rows), cells("total", total)]
     print_table((by, ">requests", ">cost", ">saved", ">of direct"), lines)
@@ -107,7 +107,7 @@ def _lines(stats: Stats) -> Iterator[tuple[str, str]]:
     if stats.cost_usd is None:
         yield "cost", f"unknown: {stats.cost_reason}"
     else:
-        share = "" if stats.saved_percent is None else f", {stats.saved_percent:.1f}%"
+        share = "" if stats.saved_percent is None else f", {percent(stats.saved_percent)}"
         yield "cost", f"{money(stats.cost_usd)}, from the provider's usage"
         yield "direct cost", f"{money(stats.direct_cost_usd)} (estimate)"
         yield "net saving", f"{money(stats.saved_usd)}{share} (estimate)"

@@ -13,8 +13,7 @@ from pydantic import BaseModel
 from ..gateway.config.sources import Config
 from ..gateway.errors import UserError
 from ..gateway.reports.changes import Change, changes_of
-from ..gateway.reports.spend import Grouping, SpendRow, spend_by
-from ..gateway.reports.stats import Stats, compute_stats
+from ..gateway.reports.stats import Grouping, SpendRow, Stats, compute_stats, spend_by
 from ..gateway.stores.storage import Storage, open_storage
 from ..gateway.stores.trace_filter import TraceFilter
 from ..pipeline.trace import Trace

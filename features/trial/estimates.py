@@ -6,10 +6,11 @@ finds too many differences where a few tasks make most of the bill.
 """
 
 from collections.abc import Sequence
-from functools import cache
-from math import ceil, cos, exp, lgamma, log, pi, sqrt, tan
+from math import ceil, exp, log, sqrt
 from statistics import NormalDist, fmean
 from typing import NamedTuple
+
+from ...gateway.reports.holdout import student_quantile
 
 # Even if every pair agrees, fewer than six would do so by chance more than 5% of the time.
 MIN_PAIRS = 6
@@ -94,17 +95,3 @@ def _spread(values: Values) -> float:
     """The standard deviation. `statistics.stdev` is exact, and far slower."""
     mean = fmean(values)
     return sqrt(sum((value - mean) ** 2 for value in values) / (len(values) - 1))
-
-
-@cache
-def student_quantile(alpha: float, freedom: int) -> float:
-    """The size that Student's t exceeds with chance `alpha`.
-
-    The angle whose tangent is t over the root of `freedom` has a density proportional to a
-    power of its cosine, which is summed here in small steps.
-    """
-    scale = 2 * exp(lgamma((freedom + 1) / 2) - lgamma(freedom / 2)) / sqrt(pi)
-    step, angle, left = 0.002 / sqrt(freedom), 0.0, 1 - alpha
-    while (mass := scale * cos(angle + step / 2) ** (freedom - 1) * step) < left:
-        angle, left = angle + step, left - mass
-    return sqrt(freedom) * tan(angle + step * left / mass)

@@ -19,8 +19,7 @@ from ..reports.advice import latest_tuning
 from ..reports.changes import change_of, changed_keys, changes_of, side_by_side
 from ..reports.misses import explained
 from ..reports.overview import overview
-from ..reports.spend import SpendRow, spend_by
-from ..reports.stats import compute_stats
+from ..reports.stats import SpendRow, compute_stats, spend_by
 from ..reports.titles import titles_of
 from ..stores.sessions import find_session
 from ..stores.storage import Storage

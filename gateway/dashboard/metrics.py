@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
 from prometheus_client.metrics_core import Metric
 
+from ...pipeline.charges import TIERS
 from ...pipeline.trace import Trace
 from ..stores.trace_tables import savings
-from ..stores.trace_totals import TIERS
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 

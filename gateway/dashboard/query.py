@@ -11,8 +11,7 @@ from zoneinfo import ZoneInfo
 from pydantic import BaseModel, Field, ValidationError
 
 from ..reports.conversations import Order
-from ..reports.spend import Grouping
-from ..reports.stats import DAY
+from ..reports.stats import DAY, Grouping
 from ..stores.trace_filter import TraceFilter
 
 _MAX_INTEGER = 2**53

@@ -3,17 +3,17 @@
 This is the only figure that includes the model's own reaction to a changed prompt.
 """
 
-from math import exp, sqrt
-from statistics import NormalDist
+from functools import cache
+from math import cos, exp, lgamma, pi, sqrt, tan
 from typing import Literal, NamedTuple
 
 from pydantic import BaseModel
 
-from ..stores.spending import END_OF_TIME
 from ..stores.sqlite_traces import SqliteTraces
+from ..stores.totals import END_OF_TIME
 
 MIN_CONVERSATIONS = 30  # in each group
-_CONFIDENCE = 0.95
+_ALPHA = 0.05
 
 
 class Sample(NamedTuple):
@@ -98,7 +98,18 @@ def _margin(*samples: Sample) -> float:
     if not variance:
         return 0
     freedom = variance**2 / sum(s.relative_variance**2 / (s.size - 1) for s in samples)
-    # Student's quantile from the normal one: within 0.001 from 29 degrees of freedom up.
-    z = NormalDist().inv_cdf((1 + _CONFIDENCE) / 2)
-    t = z + (z**3 + z) / (4 * freedom) + (5 * z**5 + 16 * z**3 + 3 * z) / (96 * freedom**2)
-    return t * sqrt(variance)
+    return student_quantile(_ALPHA, round(freedom)) * sqrt(variance)
+
+
+@cache
+def student_quantile(alpha: float, freedom: int) -> float:
+    """The size that Student's t exceeds with chance `alpha`.
+
+    The angle whose tangent is t over the root of `freedom` has a density proportional to a
+    power of its cosine, which is summed here in small steps.
+    """
+    scale = 2 * exp(lgamma((freedom + 1) / 2) - lgamma(freedom / 2)) / sqrt(pi)
+    step, angle, left = 0.002 / sqrt(freedom), 0.0, 1 - alpha
+    while (mass := scale * cos(angle + step / 2) ** (freedom - 1) * step) < left:
+        angle, left = angle + step, left - mass
+    return sqrt(freedom) * tan(angle + step * left / mass)

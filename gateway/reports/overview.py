@@ -3,11 +3,11 @@
 from dataclasses import replace
 from typing import Any
 
+from ...pipeline.charges import TIERS
 from ..config.settings import Settings
 from ..stores.sqlite_traces import SqliteTraces
 from ..stores.storage import Storage
 from ..stores.trace_filter import TraceFilter
-from ..stores.trace_totals import TIERS
 from . import conversations
 from .advice import best_setting
 from .misses import explained

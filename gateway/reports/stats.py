@@ -1,21 +1,33 @@
-"""Totals over the traces, stored and expired."""
+"""Who spent what: the totals of a period, whole or in groups. Expired traces count too."""
 
 # ruff: noqa: RUF012  (pydantic copies the defaults)
 
 import time
-from typing import Any
+from collections.abc import Callable
+from datetime import UTC, datetime, tzinfo
+from typing import Literal
 
 from pydantic import BaseModel
 
-from ...pipeline.charges import Totals as Totals
+from ...pipeline.charges import Figures, Totals, add_up
 from ...pipeline.ledger.records import Suspension
-from ..stores import expired
-from ..stores.spending import END_OF_TIME
 from ..stores.sqlite_traces import SqliteTraces
-from ..stores.trace_filter import TraceFilter
+from ..stores.totals import END_OF_TIME, ENDED_CONVERSATIONS
 from .holdout import Holdout, compare_groups
 
 DAY = 86_400
+
+Grouping = Literal["day", "week", "month", "project", "session", "client", "model", "user"]
+
+PERIODS: dict[str, Callable[[datetime], str]] = {
+    "day": lambda moment: f"{moment:%Y-%m-%d}",
+    "week": lambda moment: f"{moment:%G-W%V}",
+    "month": lambda moment: f"{moment:%Y-%m}",
+}
+
+
+class SpendRow(Totals):
+    key: str | None  # None for the requests that name no such thing
 
 
 class Misses(BaseModel):
@@ -24,6 +36,8 @@ class Misses(BaseModel):
 
 
 class Stats(Totals):
+    """The totals of a period, with what else is known about it."""
+
     conversations: int = 0
     cache_misses: dict[str, Misses] = {}
     suspensions: list[Suspension] = []
@@ -44,38 +58,49 @@ def compute_stats(
         " WHERE last_at >= ? AND first_at < ? AND user = coalesce(?, user)",
         (since, end, user),
     )
-    fields = nested(traces.totals(since, user, until))
+    figures = _largest_first(traces.sums(None, since, until, user).get(None, {}))
     lost, damaged_at = traces.losses(since, end)
     return Stats(
-        **fields,
-        conversations=conversations + fields.get(expired.CONVERSATIONS, 0),
-        cache_misses=_misses(traces, TraceFilter(user, since, until=until, misses=True), fields),
+        conversations=conversations + figures.get(ENDED_CONVERSATIONS, 0),
+        cache_misses=_misses(figures),
         suspensions=_suspensions(traces, user),
         holdout=compare_groups(traces, since, user, end),
         waiting_requests=len(traces.backlog.waiting()),
         lost_requests=lost,
         damaged_at=damaged_at,
-    )
+    ).add_figures(figures)
 
 
-def nested(totals: dict[str, float]) -> dict[str, Any]:
-    """Turns names with a dot into tables, each with its largest entry first."""
-    fields: dict[str, Any] = {}
-    for name, total in sorted(totals.items(), key=lambda item: -item[1]):
-        table, _, entry = name.partition(".")
-        fields[table] = fields.get(table, {}) | {entry: total} if entry else total
-    return fields
+def spend_by(
+    traces: SqliteTraces,
+    by: Grouping,
+    since: float = 0,
+    until: float | None = None,
+    user: str | None = None,
+    zone: tzinfo | None = None,
+) -> list[SpendRow]:
+    """Periods come oldest first, and names dearest first. `zone` None is this machine's."""
+    period = PERIODS.get(by)
+    groups: dict[str | None, Figures] = {}
+    for value, figures in traces.sums("at" if period else by, since, until, user).items():
+        key = period(datetime.fromtimestamp(value, UTC).astimezone(zone)) if period else value
+        add_up(groups.setdefault(key, {}), figures)
+    rows = [SpendRow(key=key).add_figures(_largest_first(sums)) for key, sums in groups.items()]
+    return sorted(rows, key=lambda row: (0 if period else -(row.cost_usd or 0), row.key or ""))
 
 
-def _misses(traces: SqliteTraces, only: TraceFilter, totals: dict[str, Any]) -> dict[str, Misses]:
-    counts, costs = dict(totals.get(expired.MISSES, {})), dict(totals.get(expired.MISSES_USD, {}))
-    where, scope = only.where()
-    query = f"SELECT miss_by, count(*), sum(miss_cost_usd) FROM traces WHERE {where} GROUP BY 1"
-    for by, count, usd in traces.database.read(query, scope):
-        expired.add_up(counts, {by: count})
-        expired.add_up(costs, {} if usd is None else {by: usd})
-    dearest_first = sorted(counts, key=lambda by: -costs.get(by, 0))
-    return {by: Misses(requests=counts[by], cost_usd=costs.get(by)) for by in dearest_first}
+def _largest_first(figures: Figures) -> Figures:
+    return dict(sorted(figures.items(), key=lambda item: -item[1]))
+
+
+def _misses(figures: Figures) -> dict[str, Misses]:
+    """By their cause, the dearest first."""
+    causes = (name.removeprefix("misses.") for name in figures if name.startswith("misses."))
+    found = {
+        by: Misses(requests=int(figures[f"misses.{by}"]), cost_usd=figures.get(f"misses_usd.{by}"))
+        for by in causes
+    }
+    return dict(sorted(found.items(), key=lambda item: -(item[1].cost_usd or 0)))
 
 
 def _suspensions(traces: SqliteTraces, user: str | None) -> list[Suspension]:

@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 
+from ...pipeline.charges import TIERS
 from ...pipeline.trace import Trace
-from ..stores.trace_totals import TIERS
-from .spend import SpendRow
+from .stats import SpendRow
 
 COLUMNS = (
     "id", "time", "user", "conversation", "group", "kind", "method", "path", "model", "status",

@@ -37,9 +37,9 @@ _SETTINGS = (
 
 @dataclass(frozen=True, slots=True)
 class Migration:
-    """Migration n takes a file to version n. It adds, so that older versions can still read."""
+    """Migration n takes a file to version n, in one transaction. Each step is SQL or a function."""
 
-    statements: Sequence[str]
+    steps: Sequence[str | Callable[[sqlite3.Connection], None]]
     readable_from: int = 1  # the oldest version of the schema whose code can use the result
 
 
@@ -383,8 +383,11 @@ class Database:
                 db.execute("CREATE TABLE IF NOT EXISTS meta (name TEXT PRIMARY KEY, value)")
                 version = db.execute("PRAGMA user_version").fetchone()[0]
                 for number, migration in enumerate(self._migrations[version:], version + 1):
-                    for statement in migration.statements:
-                        db.execute(statement)
+                    for step in migration.steps:
+                        if isinstance(step, str):
+                            db.execute(step)
+                        else:
+                            step(db)
                     oldest = ("readable_from", migration.readable_from)
                     db.execute("INSERT OR REPLACE INTO meta VALUES (?, ?)", oldest)
                     db.execute(f"PRAGMA user_version={number}")

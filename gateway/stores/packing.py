@@ -16,7 +16,7 @@ from pydantic_core import to_json
 from ...pipeline.trace import Span, Trace
 from .trace_tables import SUMMARY
 
-# Below both, a trace is stored as plain JSON, which every version can read in full.
+# Below both, a trace is stored as plain JSON, which is quicker.
 _MANY_SPANS, _LONG_REQUEST = 32, 200_000
 _MEAN_RUN, _LONGEST_RUN = 16, 100
 _LOST = "some of this trace's spans are no longer stored, so none is shown"

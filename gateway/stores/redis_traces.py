@@ -1,7 +1,7 @@
 """Traces that replicas share: a Redis stream, which each of them indexes in a local SQLite file.
 
-The stream is what is kept, beside the totals of the traces that have left it. The file
-only answers queries, and is rebuilt if it is deleted.
+The stream is what is kept, beside a checkpoint: the totals of the traces that have left it. The
+file only answers queries, and is rebuilt from those two if it is deleted.
 """
 
 import json
@@ -14,12 +14,13 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from ...pipeline.charges import add_up
 from ...pipeline.ledger.store import StoreError
 from ...pipeline.trace import Trace
-from . import expired, packing, trace_tables, trace_totals
-from .redis_expired import Horizon, SharedRemainders
+from . import packing, totals, trace_tables
+from .redis_checkpoint import Checkpoint, Horizon
 from .redis_link import PREFIX, RedisLink
-from .sqlite_traces import ALWAYS_KEPT, SqliteTraces
+from .sqlite_traces import ALWAYS_KEPT, SqliteTraces, charges_at, ended_with, ending
 from .trace_filter import TraceFilter
 
 _STREAM = f"{PREFIX}:traces"
@@ -28,10 +29,8 @@ _MAX_UNSENT = 2000
 _WAIT_MS = 500  # below the link's timeout
 _PER_MILLISECOND = 10**6  # positions, so that an id in the stream fits one integer
 _BULKY = {"spans", "stages", "fallbacks"}
-# Not the first release's "cursor": what that one has indexed is read again, and completed.
 _CURSOR = "indexed_to"
-_COMPLETE = """UPDATE traces SET position = ?, client = ?, session = ?, project = ?
-    WHERE id = ? AND position IS NULL"""
+_PLACE = "UPDATE traces SET position = ? WHERE id = ? AND position IS NULL"
 _COVERED = "at < ? AND coalesce(position, 0) <= ?"
 
 Event = tuple[bytes, dict[bytes, bytes]]
@@ -41,11 +40,15 @@ class RedisTraces(SqliteTraces):
     def __init__(self, link: RedisLink, index: Path) -> None:
         super().__init__(index, mends=True)  # it is only a copy
         self._link = link
-        self._remainders = SharedRemainders(link)
+        self._checkpoint = Checkpoint(link)
         self._unsent: list[Trace] = []
         self._sending = threading.Lock()
         self._indexing = threading.Lock()
         self._closed = threading.Event()
+        with suppress(StoreError):  # format 1 indexed no sessions, so its index is built again
+            if self.database.read("SELECT 1 FROM meta WHERE name = 'cursor'"):
+                with self.database.transaction() as db:
+                    self._repair(db, set())
 
     def add(self, traces: Sequence[Trace]) -> None:
         """While Redis is away they wait in memory, and show on this replica alone."""
@@ -61,7 +64,7 @@ class RedisTraces(SqliteTraces):
     def catch_up(self) -> None:
         while self._take(wait_ms=None):
             pass
-        self._copy_remainders()
+        self._copy_checkpoint()
 
     def follow(self) -> None:
         """Keeps the index up to date until it is closed."""
@@ -71,7 +74,7 @@ class RedisTraces(SqliteTraces):
                 try:
                     self._send()
                     self._take(_WAIT_MS)
-                    self._copy_remainders()
+                    self._copy_checkpoint()
                 except (StoreError, ValueError, OSError, AttributeError):
                     self._closed.wait(_WAIT_MS / 1000)  # closing the link ends a read in these ways
 
@@ -122,12 +125,14 @@ class RedisTraces(SqliteTraces):
             with self._indexing:
                 client.xadd(_STREAM, notice)
                 where, parameters = trace_tables.owned_by(user, conversation, session)
-                rows = self.database.read(f"SELECT seq FROM traces WHERE {where}", parameters)
-                if unneeded := self._ending(self.database.read, [seq for (seq,) in rows]):
+                with self.database.snapshot() as db:
+                    rows = db.execute(f"SELECT seq FROM traces WHERE {where}", parameters)
+                    unneeded = _unneeded_runs(db, [seq for (seq,) in rows])
+                if unneeded:
                     client.delete(*unneeded)
                 count = self._purge_traces(user, conversation, session)
-        while conversation is None and self._purge_some_remainders(user, session):
-            pass
+        if conversation is None:
+            self._purge_checkpoint(user, session)
         return count
 
     def close(self) -> None:
@@ -140,9 +145,10 @@ class RedisTraces(SqliteTraces):
 
     def _repair(self, db: sqlite3.Connection, incomplete: set[str]) -> None:
         """The stream and the shared totals are read again, which fills every gap."""
-        for table in ("traces", "bodies", "savings", "totals", "conversations", "expired"):
+        for table in ("traces", "bodies", "savings", "totals", "conversations"):
             db.execute(f"DELETE FROM {table}")
-        db.execute("DELETE FROM meta WHERE name IN (?, 'horizon', 'damaged_at')", (_CURSOR,))
+        names = "?, 'cursor', 'horizon', 'damaged_at'"
+        db.execute(f"DELETE FROM meta WHERE name IN ({names})", (_CURSOR,))
 
     def _send(self) -> dict[str, int]:
         """Returns the position of each trace that it sent, by id."""
@@ -186,8 +192,7 @@ class RedisTraces(SqliteTraces):
                 placed = []
         self._insert_live(placed)
         with self.database.transaction() as db:
-            named = [(at, t.client, t.session, t.project, t.id) for t, at in placed]
-            db.executemany(_COMPLETE, named)
+            db.executemany(_PLACE, [(position, trace.id) for trace, position in placed])
             db.execute("REPLACE INTO meta VALUES (?, ?)", (_CURSOR, events[-1][0]))
 
     def _trace_in(self, fields: dict[bytes, bytes]) -> Trace:
@@ -200,28 +205,22 @@ class RedisTraces(SqliteTraces):
             texts = client.hmget(_runs_key(trace.conversation, trace.user), digests)
         return {digest: text.decode() for digest, text in zip(digests, texts, strict=True) if text}
 
-    def _ending(self, read: trace_totals.Read, seqs: Sequence[int]) -> list[str]:
-        """The keys of the runs of spans that no other trace needs."""
-        return [
-            _runs_key(conversation, user) for _, conversation, user in expired.ending(read, seqs)
-        ]
-
     def _insert_live(self, placed: Sequence[tuple[Trace, int | None]]) -> None:
-        """Leaves out those that the totals of expired traces have counted."""
+        """Leaves out those that the checkpoint has counted."""
         horizon = self._horizon()
         self._insert([(t, at) for t, at in placed if at is None or not horizon.covers(t.at, at)])
 
     def _horizon(self) -> Horizon:
-        """As of the index's copy of the totals."""
+        """As of the index's copy of the checkpoint."""
         rows = self.database.read("SELECT value FROM meta WHERE name = 'horizon'")
         return Horizon.parse(rows[0][0] if rows else None)
 
-    def _copy_remainders(self) -> Horizon:
+    def _copy_checkpoint(self) -> Horizon:
         """Brings the index's copy up to date, and lets go of the traces that it now covers."""
         with self._indexing:
             if self._closed.is_set():
                 raise StoreError("the store is closed")
-            known, horizon = self._horizon(), self._remainders.horizon()
+            known, horizon = self._horizon(), self._checkpoint.horizon()
             if horizon == known:
                 return horizon
             while self._delete(_COVERED, horizon.moment, horizon.position):
@@ -229,38 +228,41 @@ class RedisTraces(SqliteTraces):
             if horizon.version < known.version:  # Redis was emptied or restored, and it decides
                 known = Horizon()
                 with self.database.transaction() as db:
-                    expired.remove(db, "1", ())
-            for slots in self._remainders.changed_after(known.version):
+                    db.execute("DELETE FROM totals")
+                    totals.add(db, totals.rows_of(totals.charges(db, "1", ())))
+            for quarters in self._checkpoint.changed_after(known.version):
                 with self.database.transaction() as db:
-                    for at, remainders in slots.items():
-                        expired.remove(db, "at = ?", (at,))
-                        expired.insert(db, remainders)
+                    for at, rows in quarters.items():
+                        stored = totals.charges(db, "at >= ? AND at < ?", (at, at + totals.QUARTER))
+                        db.execute("DELETE FROM totals WHERE at = ?", (at,))
+                        totals.add(db, totals.rows_of(stored))
+                        totals.add(db, rows)
             with self.database.transaction() as db:
                 db.execute("REPLACE INTO meta VALUES ('horizon', ?)", (json.dumps(horizon),))
             return horizon
 
     def _expire_some(self, moment: float) -> bool:
-        """Moves the oldest traces from the stream to the totals. False if none is that old."""
+        """Moves the oldest traces from the stream to the checkpoint. False if none is that old."""
         self._send()
-        known = self._copy_remainders()
+        known = self._copy_checkpoint()
         while self._take(wait_ms=None):  # after the horizon, so that the index has all before it
             pass
         cursor = max(known.position, _position(self._cursor()))
         with self.database.snapshot() as db:
-            read = trace_totals.reader(db)
             uncovered = (known.moment, known.position)
             times = f"SELECT at FROM traces WHERE at < ? AND NOT ({_COVERED}) ORDER BY at LIMIT ?"
-            oldest = read(times, (moment, *uncovered, _AT_ONCE))
+            oldest = db.execute(times, (moment, *uncovered, _AT_ONCE)).fetchall()
             if not oldest:
                 return False
             new = Horizon(0, max(known.moment, math.nextafter(oldest[-1][0], math.inf)), cursor)
             query = f"SELECT seq, position FROM traces WHERE {_COVERED} AND NOT ({_COVERED})"
-            rows = read(query, (new.moment, new.position, *uncovered))
+            rows = db.execute(query, (new.moment, new.position, *uncovered)).fetchall()
             seqs = [seq for seq, _ in rows]
-            more = expired.by_slot(expired.remainders_of(read, seqs))
-            unneeded = self._ending(read, seqs)
-        earlier = self._remainders.read(list(more))
-        slots = {at: expired.merged([*earlier[at], *more[at]]) for at in more}
+            more = [*totals.rows_of(charges_at(db, seqs)).items(), *ended_with(db, seqs).items()]
+            unneeded = _unneeded_runs(db, seqs)
+        quarters = self._checkpoint.read(list({key.at for key, _ in more}))
+        for key, figures in more:
+            add_up(quarters[key.at].setdefault(key, {}), figures)
 
         def leave_the_stream(atomic: Any) -> None:
             if ids := [_stream_id(position) for _, position in rows if position]:
@@ -269,22 +271,24 @@ class RedisTraces(SqliteTraces):
                 atomic.delete(*unneeded)
 
         if rows:
-            self._remainders.change(known, new, slots, leave_the_stream)
-            self._copy_remainders()
+            self._checkpoint.change(known, new, quarters, leave_the_stream)
+            self._copy_checkpoint()
         return bool(rows)
 
-    def _purge_some_remainders(self, user: str | None, session: str | None) -> bool:
-        known = self._copy_remainders()
+    def _purge_checkpoint(self, user: str | None, session: str | None) -> None:
+        def stays(key: totals.Key) -> bool:
+            return user not in (None, key.user) or session not in (None, key.session)
+
+        self._copy_checkpoint()
         where, parameters = TraceFilter(user=user, session=session).where()
-        query = f"SELECT DISTINCT at FROM expired WHERE {where} LIMIT {_AT_ONCE}"
-        found = self._remainders.read([at for (at,) in self.database.read(query, parameters)])
-        left = {
-            at: [remainder for remainder in remainders if not remainder.belongs_to(user, session)]
-            for at, remainders in found.items()
-        }
-        if left:
-            self._remainders.change(known, known, left, lambda _: None)
-        return bool(left)
+        found = self.database.read(f"SELECT DISTINCT at FROM totals WHERE {where}", parameters)
+        while found:
+            known = self._checkpoint.horizon()
+            quarters = self._checkpoint.read([at for (at,) in found[:_AT_ONCE]])
+            left = {at: {k: rows[k] for k in rows if stays(k)} for at, rows in quarters.items()}
+            if self._checkpoint.change(known, known, left, lambda _: None):
+                del found[:_AT_ONCE]
+        self._copy_checkpoint()
 
 
 def _fields(atomic: Any, trace: Trace) -> dict[str, object]:
@@ -301,6 +305,11 @@ def _fields(atomic: Any, trace: Trace) -> dict[str, object]:
         "trace": trace.model_dump_json(exclude=_BULKY if packed else None, exclude_defaults=True),
         **({"packed": packed.body} if packed else {}),
     }
+
+
+def _unneeded_runs(db: sqlite3.Connection, seqs: Sequence[int]) -> list[str]:
+    """The keys of the runs of spans that only these traces need."""
+    return [_runs_key(conversation, user) for _, conversation, user in ending(db, seqs)]
 
 
 def _runs_key(conversation: str | None, user: str) -> str:

@@ -27,6 +27,11 @@ def copy_readable(source: sqlite3.Connection, target: sqlite3.Connection) -> set
                     target.execute(f"REPLACE INTO {table} ({columns}) VALUES ({marks})", row)
                 except sqlite3.IntegrityError:
                     incomplete.add(table)
+        if table in incomplete:
+            with suppress(sqlite3.DatabaseError):  # most tables have no index that copies them
+                copy = source.execute(f"SELECT {columns} FROM {table} INDEXED BY {table}_copy")
+                target.executemany(f"REPLACE INTO {table} ({columns}) VALUES ({marks})", copy)
+                incomplete.remove(table)
     return incomplete
 
 

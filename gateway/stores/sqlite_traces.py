@@ -3,22 +3,23 @@
 import json
 import sqlite3
 import time
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
+from ...pipeline.charges import Charge, Figures
 from ...pipeline.trace import Trace
-from . import expired, packing, spending, trace_tables, trace_totals
+from . import packing, totals, trace_tables
 from .backlog import Backlog
 from .database import IN_LIST, Database
-from .spending import END_OF_TIME
 from .trace_filter import EVERY_TRACE, TraceFilter, starting
 from .trace_tables import MIGRATIONS, roll_up
 
 ALWAYS_KEPT = 1000
 
 _AT_ONCE = 500
-_PAGE_OVERHEAD = 1.5  # for the rows' index, their running sums, and pages that are not full
+_ROW_BYTES = 600  # of a row of totals and its copy, beside `more`, in pages that are not full
 _NEWEST_FIRST = "at DESC, seq DESC"
 _ADD_BODY = "INSERT INTO bodies (seq, summary, json) VALUES (?, ?, ?)"
 _ADD_PACKED = "INSERT INTO packed (seq, body) VALUES (?, ?)"
@@ -26,6 +27,9 @@ _ADD_RUN = "INSERT INTO span_runs (conversation, user, digest, spans) VALUES (?,
 _OWN_RUNS = "span_runs WHERE conversation = ? AND user = ?"
 _WHOLE = "iif(body IS NULL, json, summary), body FROM bodies LEFT JOIN packed USING (seq)"
 _ADD_SAVING = "INSERT INTO savings (seq, stage, tokens, usd) VALUES (?, ?, ?, ?)"
+_ENDING = f"""SELECT max(seq), conversation, user FROM traces
+    WHERE (conversation, user) IN (SELECT conversation, user FROM traces WHERE seq {IN_LIST})
+    GROUP BY conversation, user HAVING min(seq {IN_LIST})"""
 
 IdKind = Literal["conversation", "session"]
 
@@ -41,10 +45,9 @@ class SqliteTraces:
 
     @property
     def lasting_size(self) -> int:
-        """About how much of `size` is the totals of expired traces, which no eviction frees."""
-        texts = "+".join(f"length(quote({name}))" for name in expired.Remainder._fields)
-        ((lasting,),) = self.database.read(f"SELECT total({texts}) FROM expired")
-        return int(lasting * _PAGE_OVERHEAD)
+        """About how much of `size` is the totals, which no eviction frees."""
+        query = f"SELECT count(*) * {_ROW_BYTES} + 3 * total(length(more)) FROM totals"
+        return int(self.database.read(query)[0][0])
 
     def tidy(self) -> None:
         self.database.tidy()
@@ -71,13 +74,10 @@ class SqliteTraces:
             db.execute("INSERT OR IGNORE INTO meta VALUES (?, ?)", row)
 
     def _repair(self, db: sqlite3.Connection, incomplete: set[str]) -> None:
-        """The running totals are kept if they are whole, since they include what was lost."""
+        """Totals that are whole are kept, since they include the traces that were lost."""
         if "totals" in incomplete:
-            db.execute("DELETE FROM totals")
-            trace_totals.count_in(db, "1", ())
-            remainders = expired.find(trace_totals.reader(db), "1", ())
-            db.execute("DELETE FROM expired")
-            expired.insert(db, remainders)
+            stored = totals.rows_of(totals.charges(db, "1", ()))
+            totals.add(db, {key: sums for key, sums in stored.items() if not totals.find(db, key)})
         db.execute("DELETE FROM conversations")
         db.execute(roll_up("1"))
         for table in ("bodies", "packed", "savings"):
@@ -93,6 +93,7 @@ class SqliteTraces:
                 (trace, trace_tables.figures(trace) | {"position": position}, bodies, packed)
             )
         with self.database.transaction() as db:
+            new = []
             ((earlier,),) = db.execute("SELECT coalesce(max(seq), 0) FROM traces")
             for trace, figures, bodies, packed in rows:
                 names, marks = '", "'.join(figures), ", ".join("?" * len(figures))
@@ -101,6 +102,7 @@ class SqliteTraces:
                 if not added.rowcount:
                     continue
                 seq = added.lastrowid
+                new.append(trace)
                 db.execute(_ADD_BODY, (seq, *bodies))
                 if packed:
                     db.execute(_ADD_PACKED, (seq, packed.body))
@@ -108,7 +110,7 @@ class SqliteTraces:
                 savings = [(seq, *saving) for saving in trace_tables.savings(trace)]
                 db.executemany(_ADD_SAVING, savings)
             db.execute(roll_up("seq > ?"), (earlier,))
-            trace_totals.count_in(db, "seq > ?", (earlier,))
+            totals.add(db, totals.rows_of(new))
 
     def newest_seq(self, user: str | None = None) -> int:
         """The position of the trace that was stored last, or 0."""
@@ -158,12 +160,13 @@ class SqliteTraces:
         searches: list[tuple[IdKind, str, str]] = [
             ("conversation", "traces", start.lower()),
             ("session", "traces", start),
-            ("session", "expired", start),
+            ("session", "totals", start),
         ]
         found: dict[tuple[IdKind, str], None] = {}
         for kind, table, text in searches:
             query = (
                 f"SELECT DISTINCT {kind} FROM {table} WHERE {kind} BETWEEN ? AND ?"
+                f" AND {kind} != ''"
                 " AND user = coalesce(?, user) ORDER BY 1 LIMIT 2"
             )
             for (name,) in self.database.read(query, (*starting(text), user)):
@@ -172,18 +175,27 @@ class SqliteTraces:
                 found[kind, name] = None
         return list(found)
 
-    def totals(
-        self, since: float, user: str | None, until: float | None = None
-    ) -> dict[str, float]:
-        """They include the traces that have been evicted."""
+    def charges(self, only: TraceFilter = EVERY_TRACE) -> list[Charge]:
+        """The priced rows of stored traces, oldest first, as far as their columns hold them."""
+        where, parameters = only.where()
         with self.database.snapshot() as db:
-            until = END_OF_TIME if until is None else until
-            return spending.totals(trace_totals.reader(db), since, until, user)
+            return list(totals.charges(db, f"{where} ORDER BY at, seq", parameters))
+
+    def sums(
+        self, by: str | None, since: float, until: float | None, user: str | None
+    ) -> dict[Any, Figures]:
+        """For each value of `by`, a field of `totals.Key`. They include evicted traces."""
+        with self.database.snapshot() as db:
+            return totals.grouped(
+                db, by, since, totals.END_OF_TIME if until is None else until, user
+            )
 
     def expired_requests(self, user: str | None, session: str | None) -> int:
+        """How many are in the totals, and no longer have a trace."""
         where, parameters = TraceFilter(user=user, session=session).where()
-        query = f"SELECT total(json_extract(figures, '$.requests')) FROM expired WHERE {where}"
-        return int(self.database.read(query, parameters)[0][0])
+        stored = f"SELECT count(*) FROM traces WHERE {where}"
+        query = f"SELECT total(requests) - ({stored}) FROM totals WHERE {where}"
+        return max(0, int(self.database.read(query, parameters * 2)[0][0]))
 
     def select(
         self, columns: Mapping[str, str], source: str, parameters: Sequence[object] = ()
@@ -205,11 +217,12 @@ class SqliteTraces:
     def purge(self, user: str | None, conversation: str | None, session: str | None = None) -> int:
         """Deletes traces with their totals, and returns how many. None means any."""
         count = self._purge_traces(user, conversation, session)
-        if conversation is None:  # the totals of expired traces name none
+        if conversation is None:  # the totals of evicted traces name none
+            where, parameters = TraceFilter(user=user, session=session).where()
             with self.database.transaction() as db:
-                expired.remove(db, *TraceFilter(user=user, session=session).where())
-                if session is None:  # the totals also hold traces that damage has taken
-                    db.execute("DELETE FROM totals WHERE user = coalesce(?, user)", (user,))
+                db.execute(f"DELETE FROM totals WHERE {where}", parameters)
+                # Requests that came meanwhile keep their traces, and so their totals.
+                totals.add(db, totals.rows_of(totals.charges(db, where, parameters)))
                 if session is None and user is None:
                     db.execute("DELETE FROM meta WHERE name GLOB 'lost:*' OR name = 'damaged_at'")
         return count
@@ -257,8 +270,9 @@ class SqliteTraces:
         touched = {(conversation, user) for _, conversation, user in rows}
         with self.database.transaction(is_bulk=True) as db:
             if keeps_totals:
-                expired.add(db, expired.remainders_of(trace_totals.reader(db), chosen))
-            trace_totals.count_out(db, f"seq {IN_LIST}", seqs)
+                totals.add(db, ended_with(db, chosen))
+            else:
+                totals.subtract(db, totals.rows_of(charges_at(db, chosen)))
             for table in ("traces", "bodies", "savings"):
                 db.execute(f"DELETE FROM {table} WHERE seq {IN_LIST}", seqs)
             db.executemany("DELETE FROM conversations WHERE id = ? AND user = ?", touched)
@@ -266,6 +280,22 @@ class SqliteTraces:
             is_over = "NOT EXISTS (SELECT 1 FROM conversations WHERE id = ? AND user = ?)"
             db.executemany(f"DELETE FROM {_OWN_RUNS} AND {is_over}", [2 * key for key in touched])
         return len(rows)
+
+
+def charges_at(db: sqlite3.Connection, seqs: Sequence[int]) -> Iterator[Charge]:
+    return totals.charges(db, f"seq {IN_LIST}", (json.dumps(seqs),))
+
+
+def ending(db: sqlite3.Connection, seqs: Sequence[int]) -> list[tuple[int, str, str]]:
+    """The last trace, the id and the user of each conversation that has only these traces."""
+    return db.execute(_ENDING, (json.dumps(seqs),) * 2).fetchall()
+
+
+def ended_with(db: sqlite3.Connection, seqs: Sequence[int]) -> totals.Rows:
+    """What the totals gain when these traces are evicted: the conversations that go with them."""
+    last = charges_at(db, [seq for seq, _, _ in ending(db, seqs)])
+    counts = Counter(map(totals.Key.of, last))
+    return {key: {totals.ENDED_CONVERSATIONS: count} for key, count in counts.items()}
 
 
 def _add_runs(db: sqlite3.Connection, trace: Trace, runs: Mapping[str, str]) -> None:

@@ -1,14 +1,27 @@
 """The tables that hold traces, and the rows that one trace makes in them.
 
 Figures stand apart from the full traces, so that adding them up reads little. `totals` and
-`conversations` are derived, and change in the same transaction as the traces behind them.
-`expired` holds the sums of the traces that have been evicted, and `totals` includes those.
+`conversations` change in the same transaction as the traces behind them.
 """
 
 import json
+import sqlite3
 
+from ...pipeline.prices import Terms
 from ...pipeline.trace import Trace
+from . import totals
 from .database import Migration
+
+_TOTALS = ", ".join(f'"{name}"' for name in totals.COLUMNS)
+
+
+def _fill_totals(db: sqlite3.Connection) -> None:
+    """Format 2 kept the sums of its evicted traces in `expired`."""
+    totals.add(db, totals.rows_of(totals.charges(db, "1", ())))
+    query = "SELECT at, user, client, session, project, model, figures FROM expired"
+    for *key, sums in db.execute(query):
+        totals.add(db, {totals.Key(*key): json.loads(sums)})
+
 
 MIGRATIONS = (
     Migration(
@@ -84,6 +97,21 @@ MIGRATIONS = (
             )""",
         )
     ),
+    Migration(
+        (
+            "ALTER TABLE traces ADD terms TEXT",
+            "DROP TABLE totals",
+            f"""CREATE TABLE totals (
+                at INTEGER, user TEXT, client TEXT, session TEXT, project TEXT, model TEXT,
+                {_TOTALS}, more TEXT, PRIMARY KEY (at, user, client, session, project, model)
+            ) WITHOUT ROWID""",
+            # It finds sessions, and holds every column, since nothing else could mend the table.
+            f"CREATE INDEX totals_copy ON totals (session, {_TOTALS}, more)",
+            _fill_totals,
+            "DROP TABLE expired",
+        ),
+        readable_from=3,
+    ),
 )
 
 _SUM = "coalesce({0} + excluded.{0}, {0}, excluded.{0})"
@@ -110,10 +138,6 @@ SUMMARY = {
     "direct_cost_usd", "cache_miss", "context", "repeated_calls", "pause_seconds", "client",
     "session", "project", "is_subagent", "subscription", "would_save_usd", "would_save_tokens",
     "context_tokens", "warnings", "run",
-}  # fmt: skip
-_LISTED = {
-    "id", "at", "user", "kind", "model", "conversation", "status", "outcome", "tokens_saved",
-    "cost_usd", "direct_cost_usd",
 }  # fmt: skip
 
 
@@ -145,8 +169,10 @@ def figures(trace: Trace) -> dict[str, object]:
         " client session project is_subagent context_tokens cache_expires_at cold_cost_usd"
     )
     row = {name: getattr(trace, name) for name in plain.split()}
-    row |= {"is_turn": trace.kind == "turn" and is_answered(trace), "failed": has_failed(trace)}
+    row |= {"is_turn": trace.is_answered_turn, "failed": has_failed(trace)}
     row["has_tools"] = bool(trace.context.get("tools"))
+    if trace.terms != Terms():
+        row["terms"] = json.dumps(trace.terms)
     if trace.limits:
         row["limits"] = json.dumps(trace.limits)
     if trace.cost_usd is not None:
@@ -165,20 +191,16 @@ def figures(trace: Trace) -> dict[str, object]:
 
 def savings(trace: Trace) -> list[tuple[str, int | None, float | None]]:
     """Each stage, with its tokens and its money. A request that was refused saved nothing."""
-    tokens = trace.saved_by_stage if trace.kind == "turn" and is_answered(trace) else {}
+    tokens = trace.saved_by_stage if trace.is_answered_turn else {}
     usd = trace.saved_usd_by_stage
     return [(stage, tokens.get(stage), usd.get(stage)) for stage in tokens | usd]
 
 
 def bodies(trace: Trace, is_packed: bool) -> tuple[str, str]:
-    """The summary, and the JSON. That of a packed trace is only for an earlier version to list."""
-    whole = trace.model_dump_json(include=_LISTED if is_packed else None, exclude_defaults=True)
+    """The summary, and the whole trace unless that is stored in `packed`."""
+    whole = "" if is_packed else trace.model_dump_json(exclude_defaults=True)
     return trace.model_dump_json(include=SUMMARY), whole
 
 
-def is_answered(trace: Trace) -> bool:
-    return trace.status is not None and trace.status < 400
-
-
 def has_failed(trace: Trace) -> bool:
-    return trace.error is not None or not is_answered(trace)
+    return trace.error is not None or not trace.is_answered

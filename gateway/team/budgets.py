@@ -21,7 +21,7 @@ from ...stages.text.wording import money
 from ..access import Refusal
 from ..config.settings import Settings
 from ..recording.recorder import Recorder
-from ..stores import spending, trace_totals
+from ..stores import totals
 from ..stores.database import IN_LIST
 from ..stores.sessions import BUDGET_SPENT
 from ..stores.sqlite_traces import SqliteTraces
@@ -155,19 +155,17 @@ class _Today:
 
     def _read(self) -> None:
         with self._traces.database.snapshot() as db:
-            read = trace_totals.reader(db)
-            ((newest,),) = read("SELECT coalesce(max(seq), 0) FROM traces", ())
+            ((newest,),) = db.execute("SELECT coalesce(max(seq), 0) FROM traces")
             if time.monotonic() < self._recount_at:
                 query = "SELECT user, cost_usd FROM traces WHERE seq > ? AND +at >= ?"
-                costs = read(query, (self._seq, self._midnight))
+                costs = db.execute(query, (self._seq, self._midnight)).fetchall()
             else:
-                day = (self._midnight, spending.END_OF_TIME, None)
-                found = spending.grouped(read, "user", ["cost_usd"], *day)
-                costs = [(user, figures.get("cost_usd")) for user, figures in found]
+                found = totals.grouped(db, "user", self._midnight, totals.END_OF_TIME, None)
+                costs = [(user, figures.get("cost_usd")) for user, figures in found.items()]
                 self._stored.clear()
                 self._recount_at = time.monotonic() + _RECOUNT_SECONDS
             waiting = (json.dumps(list(self._unstored)),)
-            for (stored,) in read(f"SELECT id FROM traces WHERE id {IN_LIST}", waiting):
+            for (stored,) in db.execute(f"SELECT id FROM traces WHERE id {IN_LIST}", waiting):
                 del self._unstored[stored]
         self._seq = newest
         for user, usd in costs:

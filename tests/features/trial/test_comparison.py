@@ -6,8 +6,9 @@ import pytest
 
 from benchmarks.trial_statistics import findings, simulate
 from thinwire.features.trial.comparison import compare
-from thinwire.features.trial.estimates import of_ratio, of_share, student_quantile
+from thinwire.features.trial.estimates import of_ratio, of_share
 from thinwire.features.trial.meter import Run
+from thinwire.gateway.reports.holdout import student_quantile
 
 
 def test_identical_arms_differ_in_about_one_trial_of_twenty():

@@ -157,7 +157,7 @@ async def test_a_store_that_cannot_be_read_is_reported(gateway, monkeypatch):
     def fail(*_):
         raise StoreError("traces.db: disk I/O error")
 
-    monkeypatch.setattr(SqliteTraces, "totals", fail)
+    monkeypatch.setattr(SqliteTraces, "sums", fail)
 
     assert "disk I/O error" in (await get(gateway, "api/stats", status=503))["error"]
 

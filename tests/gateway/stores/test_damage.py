@@ -67,11 +67,13 @@ async def test_a_reader_leaves_a_file_that_is_no_database_and_reads_the_other(ho
 
 
 @pytest.mark.usefixtures("filled")
-@pytest.mark.parametrize("table", ["totals", "traces", "expired", "conversations"])
+@pytest.mark.parametrize("table", ["totals", "totals_copy", "traces", "conversations"])
 def test_the_totals_survive_the_loss_of_any_one_page(home, table):
     damage(home.traces, table)
     with open_storage(home, Settings(), mends=True) as storage:
-        storage.traces.database.read(f"SELECT * FROM {table}")
+        whole = {"totals": "totals ORDER BY at", "totals_copy": "totals ORDER BY session"}
+        storage.traces.database.read(f"SELECT * FROM {whole.get(table, table)}")
+        assert any(home.state.glob("*.damaged-*"))
         assert compute_stats(storage.traces).cost_usd == 2 * COUNT
         storage.purge(None, None)
         assert compute_stats(storage.traces).requests == 0

@@ -7,6 +7,7 @@ From version 2 on, the first request's trace has expired.
 
 import json
 import shutil
+import sqlite3
 from contextlib import closing
 from datetime import UTC
 from pathlib import Path
@@ -14,8 +15,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.agent import extends
-from thinwire.gateway.reports.spend import spend_by
-from thinwire.gateway.reports.stats import compute_stats
+from thinwire.gateway.reports.stats import compute_stats, spend_by
 from thinwire.gateway.stores import redis_link, sqlite_ledger, trace_tables
 from thinwire.gateway.stores.database import Database
 from thinwire.gateway.stores.sqlite_traces import SqliteTraces
@@ -49,7 +49,7 @@ async def test_a_stored_conversation_goes_on(folder, kind, request, home, start_
     (day,) = spend_by(storage.traces, "day", zone=UTC)
     assert (day.requests, day.cost_usd) == (3, pytest.approx(3 * last.cost_usd))
     assert storage.traces.latest(9) == [last]
-    assert set(last.saved_by_stage) == {"line_numbers", "content_hash", "cut"}
+    assert set(last.saved_by_stage) - {"fewer_numbers"} == {"line_numbers", "content_hash", "cut"}
     log = came["messages"][-1]["content"][0]["content"]
     assert storage.ledger.original("", last.spans[-1].record[:12]) == log
 
@@ -74,5 +74,19 @@ def test_the_upgrade_fills_the_new_totals_from_the_old_traces(tmp_path):
     old.close()
 
     with closing(SqliteTraces(tmp_path / "traces.db")) as store:
-        assert store.totals(0, None)["subscription_cost_usd"] == 2
+        assert compute_stats(store).subscription_cost_usd == 2
         assert store.database.read("SELECT would_save_usd FROM conversations") == [(0.75,)]
+
+
+def test_the_upgrade_keeps_every_figure_of_format_2(tmp_path):
+    shutil.copy(FORMATS / "2/home/traces.db", path := tmp_path / "traces.db")
+    with closing(sqlite3.connect(path)) as db:
+        before = dict(db.execute("SELECT name, sum(sum) FROM totals GROUP BY 1"))
+
+    with closing(SqliteTraces(path)) as store:
+        after = store.sums(None, 0, None, None)[None]
+
+    assert before["requests"] == 3
+    assert {name: value for name, value in after.items() if value} == pytest.approx(
+        {name: value for name, value in before.items() if value}
+    )

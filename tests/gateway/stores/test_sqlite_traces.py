@@ -90,7 +90,7 @@ def test_purging_everything_leaves_no_row(store):
 
     assert store.purge(None, None) == 500
 
-    for table in ("traces", "bodies", "savings", "totals", "conversations", "expired"):
+    for table in ("traces", "bodies", "savings", "totals", "conversations"):
         assert store.database.read(f"SELECT * FROM {table}") == []
 
 

@@ -1,6 +1,6 @@
-"""The totals of expired traces, in Redis. Each replica keeps a copy in its index.
+"""The totals of the traces that have left Redis's stream, from which any replica can start.
 
-A hash holds the remainders of each quarter-hour, and a sorted set says when each last changed. One
+A hash holds the rows of each quarter-hour, and a sorted set says when each last changed. One
 horizon says which traces they cover. All three change together, and only if no other replica has
 changed them meanwhile, so a trace is never counted twice.
 """
@@ -12,15 +12,15 @@ from typing import Any, NamedTuple
 
 import redis
 
-from .expired import Remainder
 from .redis_link import PREFIX, RedisLink
+from .totals import Key, Rows
 
-_SLOTS = f"{PREFIX}:expired"
+_ROWS = f"{PREFIX}:expired"
 _CHANGES = f"{PREFIX}:expired:changes"
 _HORIZON = f"{PREFIX}:expired:horizon"
 _AT_ONCE = 200
 
-Slots = Mapping[int, Sequence[Remainder]]
+Quarters = Mapping[int, Rows]  # by the start of the quarter-hour
 
 
 class Horizon(NamedTuple):
@@ -38,7 +38,7 @@ class Horizon(NamedTuple):
         return at < self.moment and (position or 0) <= self.position
 
 
-class SharedRemainders:
+class Checkpoint:
     def __init__(self, link: RedisLink) -> None:
         self._link = link
 
@@ -46,23 +46,23 @@ class SharedRemainders:
         with self._link.client() as client:
             return Horizon.parse(client.get(_HORIZON))
 
-    def changed_after(self, version: int) -> Iterator[Slots]:
+    def changed_after(self, version: int) -> Iterator[Quarters]:
         """A few at a time. They can be newer than a horizon that was read before."""
         with self._link.client() as client:
             changed = [int(at) for at in client.zrangebyscore(_CHANGES, f"({version}", "+inf")]
         for start in range(0, len(changed), _AT_ONCE):
             yield self.read(changed[start : start + _AT_ONCE])
 
-    def read(self, slots: Sequence[int]) -> Slots:
+    def read(self, quarters: Sequence[int]) -> Quarters:
         with self._link.client() as client:
-            stored = client.hmget(_SLOTS, slots) if slots else []
+            stored = client.hmget(_ROWS, quarters) if quarters else []
         return {
-            at: [Remainder(*row) for row in json.loads(text or "[]")]
-            for at, text in zip(slots, stored, strict=True)
+            at: {Key(*key): figures for *key, figures in json.loads(text or "[]")}
+            for at, text in zip(quarters, stored, strict=True)
         }
 
     def change(
-        self, known: Horizon, new: Horizon, slots: Slots, also: Callable[[Any], object]
+        self, known: Horizon, new: Horizon, quarters: Quarters, also: Callable[[Any], object]
     ) -> bool:
         """False if the horizon is no longer `known`. `also` adds commands to the transaction."""
         # By the clock, so that versions go on rising after Redis has been restored from a backup.
@@ -73,8 +73,9 @@ class SharedRemainders:
                 return False
             atomic.multi()
             atomic.set(_HORIZON, json.dumps(new._replace(version=version)))
-            for at, remainders in slots.items():
-                atomic.hset(_SLOTS, at, json.dumps(remainders, separators=(",", ":")))
+            for at, rows in quarters.items():
+                listed = [(*key, figures) for key, figures in rows.items()]
+                atomic.hset(_ROWS, at, json.dumps(listed, separators=(",", ":")))
                 atomic.zadd(_CHANGES, {at: version})
             also(atomic)
             try:

@@ -14,10 +14,11 @@ import pytest
 from tests.support.traces import turn
 from thinwire.gateway.config.home import Home
 from thinwire.gateway.config.settings import Settings
-from thinwire.gateway.reports.spend import PERIODS, Grouping, spend_by
-from thinwire.gateway.reports.stats import compute_stats
+from thinwire.gateway.reports.stats import PERIODS, Grouping, compute_stats, spend_by
 from thinwire.gateway.stores.sessions import traces_path
 from thinwire.gateway.stores.storage import open_storage
+from thinwire.gateway.stores.trace_filter import TraceFilter
+from thinwire.pipeline.charges import Totals
 from thinwire.pipeline.trace import CacheMiss, Trace
 from thinwire.pipeline.usage import Usage
 
@@ -185,3 +186,17 @@ def test_an_index_that_the_first_release_filled_is_completed(redis_server, tmp_p
             ("s1", 1)
         ]
     assert redis_server.client.xlen("thinwire:traces") == 0
+
+
+@pytest.mark.parametrize(("start", "end"), [(0, 11), (1.003, 7.77), (2.5, 2.508), (3.001, 3.2)])
+def test_the_table_agrees_with_adding_the_charges_up_over_any_period(connect, start, end):
+    store, since, until = connect().traces, START + start * DAY, START + end * DAY
+    store.add(traces := list(traffic(2000)))
+    chosen = [trace for trace in traces if since <= trace.at < until]
+
+    stored = compute_stats(store, since, None, until).model_dump(include=set(Totals().model_dump()))
+
+    expected = figures(Totals.of(chosen).model_dump())
+    assert chosen and figures(stored) == pytest.approx(expected)
+    read_back = store.charges(TraceFilter(since=since, until=until))
+    assert figures(Totals.of(read_back).model_dump()) == pytest.approx(expected)
