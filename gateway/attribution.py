@@ -6,12 +6,10 @@ from collections.abc import Mapping
 from contextlib import suppress
 from urllib.parse import unquote
 
-from ..pipeline.bounded import Bounded
 from ..pipeline.trace import Trace
 from .headers import CLIENT_HEADER, PROJECT_HEADER, SESSION_HEADER, is_subagent
 
 _MAX_LENGTH = 200
-_REMEMBERED = 10_000  # conversations
 # The first that is present counts. opencode gives each sub-agent an id of its own.
 _SESSIONS = (
     SESSION_HEADER,
@@ -43,22 +41,6 @@ def attribute(trace: Trace, headers: Mapping[str, str], project: str | None = No
     trace.session = next(filter(None, (_label(headers.get(name, "")) for name in _SESSIONS)), None)
     trace.project = _label(headers.get(PROJECT_HEADER, "")) or project
     trace.is_subagent = is_subagent(headers)
-
-
-class RefreshAttribution:
-    """Books a keep-warm refresh, which no client sent, as its conversation's last turn was."""
-
-    def __init__(self) -> None:
-        self._turns = Bounded[tuple[str, str], tuple[str | None, str | None, str | None, bool]](
-            _REMEMBERED
-        )
-
-    def amend(self, trace: Trace) -> None:
-        key = (trace.user, trace.conversation or "")
-        if trace.kind == "turn":
-            self._turns.put(key, (trace.client, trace.session, trace.project, trace.is_subagent))
-        elif trace.kind == "keep_warm" and (names := self._turns.get(key)):
-            trace.client, trace.session, trace.project, trace.is_subagent = names
 
 
 def limits_of(headers: Mapping[str, str]) -> dict[str, float] | None:

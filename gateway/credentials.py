@@ -31,6 +31,7 @@ _ISSUERS = (
     _issuer("xAI", r"xai-", "x.ai"),
 )
 
+_CLOUD = re.compile(r"/anthropic/|\.(?:azure\.com|amazonaws\.com|api\.aws|googleapis\.com)/")
 _HIDDEN = "***"
 _PLAIN_PATH = re.compile(r"(?:[\w./:@~-]|%2[Ff]|%3[Aa]|%40)*")  # the rest may be a mangled query
 _RANDOM = re.compile(r"^sk-|:.*@|(?=[A-Za-z]{0,19}\d)[A-Za-z\d]{20}")  # or a user and password
@@ -64,6 +65,11 @@ def without_keys(path: str) -> str:
     pairs = zip(parts, ["", *parts], strict=False)
     shown = "/".join(_HIDDEN if may_be_key(part, before) else part for part, before in pairs)
     return shown if plain == path else shown + _HIDDEN
+
+
+def is_cloud(host: str, path: str) -> bool:
+    """Whether a cloud serves the model there, and not its maker."""
+    return bool(_CLOUD.search(host + path))
 
 
 def owner_of(host: str) -> Issuer | None:

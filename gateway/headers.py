@@ -13,13 +13,15 @@ SESSION_HEADER = "x-thinwire-session"
 PROJECT_HEADER = "x-thinwire-project"
 CHATGPT_HEADER = "chatgpt-account-id"
 CREDENTIALS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
+SIGNATURE = ("authorization", "x-amz-date", "x-amz-security-token")
+BODY_HASH = "x-amz-content-sha256"
 
 _PER_HOP = {
     "connection", "keep-alive", "proxy-authenticate", "proxy-authorization", "proxy-connection",
     "te", "trailer", "transfer-encoding", "upgrade",
 }  # fmt: skip
 _SET_AGAIN = {"host", "content-length", "expect"}
-_BODY_DIGESTS = ("content-md5", "content-digest", "digest", "x-amz-content-sha256")
+_BODY_DIGESTS = ("content-md5", "content-digest", "digest", BODY_HASH)
 _SUBAGENT = ("x-claude-code-agent-id", "x-openai-subagent", "x-parent-session-id")
 
 
@@ -59,6 +61,11 @@ def is_signed(headers: Mapping[str, str], query: str) -> bool:
         or "X-Amz-Signature=" in query
         or any(name in headers for name in _BODY_DIGESTS)
     )
+
+
+def without_signature(headers: Mapping[str, str]) -> CIMultiDict[str]:
+    dropped = (*SIGNATURE, BODY_HASH)
+    return CIMultiDict(item for item in headers.items() if item[0].lower() not in dropped)
 
 
 def is_subscription(headers: MultiMapping[str]) -> bool:

@@ -20,7 +20,7 @@ from ..pipeline.dialects.contract import Dialect
 from .access import Refusal
 from .bedrock_hosts import BEDROCK, is_bedrock, runtime_origin, scope_of, serving
 from .config.settings import Settings
-from .credentials import Issuer, has_azure_key, issuers_of, owner_of
+from .credentials import Issuer, has_azure_key, is_cloud, issuers_of, owner_of
 from .headers import CHATGPT_HEADER
 from .network import GUESSED
 
@@ -37,7 +37,6 @@ _GOOGLE_PATH = re.compile(r"(?:/upload|/download)?/v1(?:alpha|beta|internal)\b")
 _OTHER_HOSTS_PATH = re.compile(
     r"/(?:openai|anthropic|api/v1)/|(?:/v1(?:beta1)?)?/(?:projects|publishers)/"
 )
-_CLOUD = re.compile(r"/anthropic/|\.(?:azure\.com|amazonaws\.com|api\.aws|googleapis\.com)/")
 _ADVICE = (
     "Name its upstream under [upstreams] in thinwire's config and add /u/NAME to the client's"
     " base URL, or pass --upstream."
@@ -54,8 +53,7 @@ class Destination:
 
     @property
     def is_cloud(self) -> bool:
-        """Whether a cloud serves the model there, and not its maker."""
-        return bool(_CLOUD.search(f"{self.url.host}{self.url.raw_path}"))
+        return is_cloud(self.url.host or "", self.url.raw_path)
 
 
 def error_dialect(path: str, headers: Mapping[str, str]) -> Dialect:

@@ -16,26 +16,23 @@ from ..pipeline.engine import Engine
 from ..pipeline.ledger.store import StoreError
 from .access import Gate, Refusal, unauthorized
 from .assembly import MakeEngine, assemble
+from .call import Services, observers_for
 from .clock import Clock, ReplayClock
 from .config.home import Home
 from .config.settings import Settings
 from .dashboard.door import door
 from .dashboard.routes import HEALTH, READY, OwnRoutes, is_own
 from .errors import UserError
-from .keeper import Keeper
 from .network import Network
-from .recording.capture import Capture
 from .recording.log import Logger, make_logger, take_over_logging
 from .recording.recorder import Recorder
-from .recording.summaries import AuditObserver
+from .refresher import CacheRefresher
 from .relay import Relay, drop_default_headers, refuse
-from .reports.sources import SourcesObserver
 from .stores.contract import NewerSchema
 from .stores.storage import Storage, open_storage
 from .team.budgets import Budgets
 from .team.follower import following_users
 from .upstream import MAX_HEADER_BYTES, Upstream
-from .visit import Observer
 from .websocket.peer import wants_websocket
 from .worker import Worker
 
@@ -145,19 +142,14 @@ async def _relay(
     clock = Clock()
     if settings.replay_clock:
         clock = ReplayClock(lambda: asyncio.wrap_future(recorder.flushed()))
-    observers: list[Observer] = [AuditObserver(engine.ledger).observe]
-    observers.append(SourcesObserver(engine.ledger).observe)
-    if settings.capture:
-        observers.append(Capture(settings.capture).write)
-    upstream = Upstream(settings, network)
-    keeper = None
+    observers, salt = observers_for(engine, settings), storage.ledger.salt
+    services = Services(engine, worker, clock.now, observers, settings.project, salt, budgets)
+    upstream, refresher = Upstream(settings, network), None
     if settings.keep_warm:
-        keeper = Keeper(engine, worker, upstream, recorder, clock, budgets, gate.admits)
+        admits = gate.admits
+        refresher = CacheRefresher(services, worker, upstream, recorder, clock, budgets, admits)
     try:
-        salt = storage.ledger.salt
-        yield Relay(
-            settings, engine, worker, upstream, recorder, clock, keeper, observers, salt, budgets
-        )
+        yield Relay(services, settings, worker, upstream, recorder, clock, refresher)
     finally:
         clock.close()
         await upstream.close()

@@ -23,23 +23,17 @@ from .access import Refusal
 from .bedrock_hosts import BEDROCK, Scope
 from .config.settings import Settings
 from .errors import UserError
+from .headers import BODY_HASH, SIGNATURE, without_signature
 
 if TYPE_CHECKING:
     from botocore.credentials import Credentials, ReadOnlyCredentials
 
-BODY_HASH = "x-amz-content-sha256"
-_SIGNATURE = ("authorization", "x-amz-date", "x-amz-security-token")
 _ADVICE = "Sign in to AWS as you would for the AWS CLI, where the gateway runs, and try again."
 _OTHER_KEY = (
     "the request was signed with another AWS key than the one that thinwire finds, so it was not"
     " sent. Export the program's keys where thinwire runs, use thinwire.wrap, or turn off"
     " sign_bedrock."
 )
-
-
-def without_signature(headers: Mapping[str, str]) -> CIMultiDict[str]:
-    dropped = (*_SIGNATURE, BODY_HASH)
-    return CIMultiDict(item for item in headers.items() if item[0].lower() not in dropped)
 
 
 class Signer:
@@ -89,7 +83,7 @@ class Signer:
         except UnicodeError:
             raise Refusal(400, "a header that has to be signed is not valid UTF-8") from None
         signed.update(
-            {name: request.headers[name] for name in _SIGNATURE if name in request.headers}
+            {name: request.headers[name] for name in SIGNATURE if name in request.headers}
         )
         return signed
 

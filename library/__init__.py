@@ -27,8 +27,8 @@ __all__ = [
 
 if TYPE_CHECKING:
     from ._optimizer import OptimizedRequest, Optimizer
+    from ._recall_handler import RecallHandler
     from ._wrap import recall_tool, wrap
-    from .features.sdk.recall_handler import RecallHandler
     from .gateway.errors import UserError
     from .pipeline.ledger.records import Suspension
     from .pipeline.prices import Cost
@@ -42,7 +42,7 @@ else:
         "Mode": ".stages.contract",
         "OptimizedRequest": "._optimizer",
         "Optimizer": "._optimizer",
-        "RecallHandler": ".features.sdk.recall_handler",
+        "RecallHandler": "._recall_handler",
         "Span": ".pipeline.trace",
         "StageTrace": ".pipeline.trace",
         "Suspension": ".pipeline.ledger.records",

@@ -2,7 +2,6 @@
 
 import json
 import os
-import secrets
 import time
 from collections.abc import Callable, Collection, Mapping
 from contextlib import ExitStack, suppress
@@ -11,19 +10,19 @@ from pathlib import Path
 from typing import Any, Generic, Literal, Self, TypeVar, overload
 from urllib.parse import urlsplit
 
+from multidict import CIMultiDict, MultiMapping
 from pydantic import BaseModel, ValidationError
 
+from ._arguments import SdkArguments
+from ._calls import Blocking, ProgramCall, in_engine
 from .features.recall.fetch import look_up
-from .features.sdk.arguments import SdkArguments
-from .features.sdk.calls import Hook, in_engine
 from .gateway.assembly import assemble
+from .gateway.call import Services, observers_for
 from .gateway.config.settings import Settings
 from .gateway.config.sources import Config, load_config
 from .gateway.errors import UserError
 from .gateway.stores.storage import Storage, open_storage
 from .pipeline.dialects import Route, route_of
-from .pipeline.engine import Exchange
-from .pipeline.options import Context
 from .pipeline.trace import Trace
 from .stages.contract import Mode
 
@@ -39,7 +38,7 @@ class OptimizedRequest(Generic[Body]):
     body: Body  # send this in place of the original
     headers: dict[str, str]  # and these with it; an `anthropic-beta` value joins your own
     trace: Trace
-    _exchange: Exchange = field(repr=False)
+    _call: ProgramCall = field(repr=False)
 
 
 class Optimizer:
@@ -78,7 +77,8 @@ class Optimizer:
             settings = _settings(chosen)
             # Nothing in memory could serve a recall, so there is no way back.
             mode = Mode.OBSERVE if settings.mode is Mode.OBSERVE else Mode.LOSSLESS
-            self._engine = assemble(replace(settings.options(), mode=mode), settings.prices())
+            engine = assemble(replace(settings.options(), mode=mode), settings.prices())
+            self._services = Services(engine, Blocking(), clock)
         else:
             self._open(load_config(chosen, {"THINWIRE_HOME": str(Path(home))}), recall_files)
 
@@ -97,7 +97,9 @@ class Optimizer:
         )
         folder = config.home.recall / "library" if recall_files else None
         options, store = settings.options(folder), self._storage.ledger
-        self._engine = assemble(options, settings.prices(), store, home=config.home)
+        engine = assemble(options, settings.prices(), store, home=config.home)
+        observers = observers_for(engine, settings)
+        self._services = Services(engine, Blocking(), self._clock, observers, settings.project)
 
     @overload
     def optimize(
@@ -117,21 +119,20 @@ class Optimizer:
         `body` is never modified. One that can't be read comes back as it is, and the trace says
         why. Users share no records.
         """
-        path = urlsplit(path).path
+        url, path = path, urlsplit(path).path
         route = route_of(path)
         if route is None:
             raise UserError(
                 f'"{path}" is not a route that thinwire optimises,'
                 " such as /v1/messages, /v1/responses or /v1/chat/completions"
             )
-        now, user = self._clock(), _storable(user)
-        start = Trace(id=secrets.token_hex(6), at=now, user=user, method="POST", path=path)
-        exchange = self._engine.begin(start)
+        call = self._new_call(user, url, CIMultiDict())
+        result, exchange = _optimized(body, call, route), call.exchange
         with in_engine():
-            result = _optimized(body, exchange, route, Context(now=now, user=user, caller=user))
             self._trim_now_and_then()
+            trace = exchange.trace
         headers = {"anthropic-beta": ",".join(exchange.betas)} if exchange.betas else {}
-        return OptimizedRequest(result, headers, exchange.trace, exchange)
+        return OptimizedRequest(result, headers, trace, call)
 
     def record(
         self,
@@ -145,12 +146,9 @@ class Optimizer:
         """
         if not isinstance(response, bytes):
             response = json.dumps(response, default=_figures).encode()
-        request._exchange.respond(status)
-        request._exchange.feed(response)
-        with in_engine():
-            trace = request._exchange.finish()
-            self._store(trace)
-        return trace
+        request._call.respond(status, CIMultiDict())
+        request._call.exchange.feed(response)
+        return request._call.finish()
 
     def recall(self, recall_id: str, *, user: str = "") -> str:
         """The whole text that a marker stands for. Raises `UserError` if it is not stored."""
@@ -170,9 +168,8 @@ class Optimizer:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _hook(self, user: str) -> Hook:
-        project = self._config.settings.project if self._config else None
-        return Hook(self._engine, self._store, self._clock, _storable(user), project)
+    def _new_call(self, user: str, url: str, sent: MultiMapping[str]) -> ProgramCall:
+        return ProgramCall(self._services, self._store, _storable(user), url, sent)
 
     def _store(self, trace: Trace) -> None:
         if self._storage:
@@ -187,24 +184,23 @@ class Optimizer:
                 self._storage.enforce_bounds(self._config.settings)
 
 
-def _optimized(body: object, exchange: Exchange, route: Route, context: Context) -> Any:
+def _optimized(body: object, call: ProgramCall, route: Route) -> Any:
     """The body to send, of the same type as `body`."""
     if isinstance(body, str):
         data = body.encode(errors="surrogatepass")
-        return _optimized(data, exchange, route, context).decode(errors="surrogatepass")
+        return call.prepare(data, route).decode(errors="surrogatepass")
     if isinstance(body, bytes | bytearray):
-        exchange.optimize(bytes(body), route, context)
-        return exchange.body if isinstance(body, bytes) else bytearray(exchange.body)
+        data = call.prepare(bytes(body), route)
+        return data if isinstance(body, bytes) else bytearray(data)
     arguments = SdkArguments()
     try:
         data = arguments.to_json(body)
     except (TypeError, ValueError, RuntimeError) as error:
         # json names the type that it refuses. Other messages could quote the prompt.
         cause = error if isinstance(error, TypeError) else type(error).__name__
-        exchange.pass_on(b"", route, f"the body cannot be written as JSON: {cause}")
+        call.exchange.pass_on(b"", route, f"the body cannot be written as JSON: {cause}")
         return dict(body) if isinstance(body, Mapping) else body
-    exchange.optimize(data, route, context)
-    return arguments.from_json(exchange.body)
+    return arguments.from_json(call.prepare(data, route))
 
 
 def _settings(chosen: Mapping[str, object]) -> Settings:

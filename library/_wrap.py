@@ -6,8 +6,8 @@ from functools import partial
 from typing import TypeVar
 
 from ._optimizer import Optimizer
-from .features.sdk.recall_handler import RecallHandler
-from .features.sdk.sdk_clients import wrapped
+from ._recall_handler import RecallHandler
+from ._sdk_clients import wrapped
 from .gateway.config.home import Home
 from .gateway.config.sources import load_config
 from .gateway.errors import UserError
@@ -24,7 +24,7 @@ def wrap(client: Client, optimizer: Optimizer | None = None, *, user: str = "") 
     Without `optimizer`, it uses the settings and the store of the `thinwire` command, so its
     traces show in `thinwire stats` and the dashboard. Users share no records.
     """
-    result: Client = wrapped(client, _chosen(optimizer)._hook(user))
+    result: Client = wrapped(client, partial(_chosen(optimizer)._new_call, user))
     return result
 
 

@@ -12,7 +12,6 @@ from typing import NamedTuple
 from yarl import URL
 
 from ...pipeline.trace import Trace
-from ..attribution import RefreshAttribution
 from ..stores.sqlite_traces import SqliteTraces
 from .log import Logger, log_request
 
@@ -40,7 +39,7 @@ class Recorder:
 
     def __init__(self, traces: SqliteTraces, logger: Logger) -> None:
         # All four are called on the recorder's thread.
-        self.amenders: list[Listener] = [RefreshAttribution().amend]  # before it is logged
+        self.amenders: list[Listener] = []  # before it is logged
         self.exporters: list[Callable[[Hop, Trace], None]] = []  # once it is logged
         self.on_delay: list[Listener] = []  # if it has to wait for its store
         self.listeners: list[Listener] = []  # last

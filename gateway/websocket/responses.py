@@ -1,4 +1,4 @@
-"""Make an exchange of each response on a WebSocket of OpenAI's Responses API.
+"""Make a call of each response on a WebSocket of OpenAI's Responses API.
 
 Requests carry no id that their events repeat. The provider answers each lane (`stream_id`) in
 order, so that is how they are paired. If the pairing is ever in doubt, the connection's history is
@@ -17,7 +17,7 @@ from ...pipeline.dialects.contract import as_count, as_id, as_object, as_objects
 from ...pipeline.wire.spans import Json
 from ...pipeline.wire.splice import encode, splice
 from ..access import Refusal
-from ..visit import Visit
+from ..call import Call, Services, Target
 from ..worker import Worker
 from .history import Histories, Items
 
@@ -38,8 +38,7 @@ class Declined(Exception):
 
 @dataclass(slots=True)
 class _Response:
-    visit: Visit
-    is_warm_up: bool
+    call: Call
     asked: Items | None = None  # None where the history is not known
     output: list[Json] = field(default_factory=list)
 
@@ -49,17 +48,19 @@ class Responses:
 
     def __init__(
         self,
-        begin: Callable[[], Visit],
+        services: Services,
         worker: Worker,
-        max_body: int,
-        limits: dict[str, float] | None,
+        handshake: Call,
+        target: Target,
+        record: Callable[[Call], None],
     ) -> None:
-        self._begin_visit, self._worker = begin, worker
-        self._limits = limits  # of the handshake, so they are true only of the first response
-        self._histories = Histories(max_body)
+        self._new_call = partial(Call, services, handshake.head)
+        self._worker, self._target, self._record = worker, target, record
+        self._limits = handshake.trace.limits  # they are true only of the first response
+        self._histories = Histories(services.engine.options.max_body)
         self._waiting: dict[str, deque[_Response]] = {}  # by lane, as is the next
         self._running: dict[str, _Response] = {}
-        self._open: dict[Visit, _Response] = {}  # all that have no trace yet
+        self._open: dict[Call, _Response] = {}  # all that have no trace yet
         self._has_ended = asyncio.Event()
         self._is_in_doubt = False
 
@@ -74,9 +75,9 @@ class Responses:
         try:
             if len(self._open) > MAX_WAITING:
                 raise Refusal(429, f"{MAX_WAITING} requests on this WebSocket await their answer")
-            await response.visit.check_budget()
+            await response.call.admit(self._target.route)
         except Refusal as refusal:
-            response.visit.exchange.fail(str(refusal), refusal.status)
+            response.call.exchange.fail(str(refusal), refusal.status)
             self._end(response)
             raise Declined(refusal, lane) from None
         message = await self._optimize(response, message, fields)
@@ -114,29 +115,30 @@ class Responses:
 
     def close(self) -> None:
         for response in list(self._open.values()):
-            response.visit.exchange.fail("the WebSocket closed before the response was complete")
+            response.call.exchange.fail("the WebSocket closed before the response was complete")
             self._end(response)
 
     def _begin(self, fields: Json) -> _Response:
-        visit = self._begin_visit()
-        visit.trace.limits, self._limits = self._limits, None
-        self._open[visit] = _Response(visit, fields.get("generate") is False)
-        return self._open[visit]
+        call = self._new_call()
+        call.trace.limits, self._limits = self._limits, None
+        call.is_warm_up = fields.get("generate") is False
+        self._open[call] = _Response(call)
+        return self._open[call]
 
     async def _optimize(self, response: _Response, message: bytes, fields: Json) -> bytes:
-        visit, exchange = response.visit, response.visit.exchange
+        call, exchange = response.call, response.call.exchange
         whole = await self._worker.run(partial(self._histories.whole, message, fields))
         if whole is None:
-            await visit.prepare(message, visit.target.route)
+            await call.begin(message, self._target)
             return splice(message, exchange.edits)
-        await visit.prepare(whole.body, visit.target.route, whole.is_continued)
+        await call.begin(whole.body, self._target, whole.is_continued)
         if exchange.request:
             response.asked = whole.items
         return whole.edited(exchange.edits)
 
     async def _start(self, lane: str, reported: Json) -> None:
         if unfinished := self._running.pop(lane, None):
-            unfinished.visit.exchange.fail("the provider did not complete the response")
+            unfinished.call.exchange.fail("the provider did not complete the response")
             self._end(unfinished)
         previous, waiting = as_id(reported.get("previous_response_id")), self._waiting.get(lane)
         # Words that steer a response start its successor, unless a request has taken them along.
@@ -148,8 +150,9 @@ class Responses:
             fields: Json = {"model": reported.get("model"), "input": []}
             fields["previous_response_id"] = previous
             response = self._begin(fields)
+            response.call.is_admitted = True  # the provider has begun it
             await self._optimize(response, encode(fields), fields)
-        response.visit.exchange.respond(200, "application/json")
+        response.call.exchange.respond(200, "application/json")
         self._running[lane] = response
 
     async def _fail(self, lane: str, status: int, message: bytes) -> None:
@@ -158,7 +161,7 @@ class Responses:
             self._is_in_doubt |= lane in self._running or len(self._waiting[lane]) > 1
             await self._answer(self._next_waiting(lane), status, message)
         elif lane in self._running:
-            self._running[lane].visit.exchange.fail("the provider reported an error")
+            self._running[lane].call.exchange.fail("the provider reported an error")
 
     def _next_waiting(self, lane: str) -> _Response:
         response = self._waiting[lane].popleft()
@@ -167,7 +170,7 @@ class Responses:
         return response
 
     async def _answer(self, response: _Response, status: int, message: bytes) -> None:
-        exchange = response.visit.exchange
+        exchange = response.call.exchange
         exchange.respond(status, "application/json")
         exchange.feed(message)
         if exchange.must_watch:
@@ -175,8 +178,8 @@ class Responses:
         self._end(response)
 
     def _end(self, response: _Response) -> None:
-        del self._open[response.visit]
-        response.visit.record(response.is_warm_up)
+        del self._open[response.call]
+        self._record(response.call)
         self._has_ended.set()
 
 

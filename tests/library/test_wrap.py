@@ -22,7 +22,7 @@ from tests.support import gateway as commands
 from tests.support.conversation import Conversation, results_in
 from tests.support.provider import ANSWER, event_stream
 from tests.support.samples import build_log, padded_json
-from thinwire.features.sdk.calls import in_engine
+from thinwire._calls import in_engine
 from thinwire.gateway.config.home import Home
 from thinwire.gateway.config.settings import Settings
 from thinwire.gateway.stores.storage import open_storage
@@ -408,7 +408,7 @@ async def test_a_call_does_not_wait_for_the_programs_own_threads(provider):
 
 FORKING = """
 import asyncio, os, signal
-from thinwire.features.sdk.http_clients import off_the_loop
+from thinwire._http_clients import off_the_loop
 asyncio.run(off_the_loop(int))
 if os.fork():
     raise SystemExit(os.wait()[1] != 0)

@@ -15,10 +15,12 @@ from functools import cache, partial
 from types import ModuleType
 from typing import Any, TypeVar
 
-from ...gateway.errors import UserError
-from ...gateway.headers import TRACE_HEADER
-from ...pipeline.dialects import route_of
-from .calls import Hook, SdkCall
+from multidict import CIMultiDict
+
+from ._calls import NewCall, ProgramCall
+from .gateway.errors import UserError
+from .gateway.headers import TRACE_HEADER, add_betas
+from .pipeline.dialects import route_of
 
 Result = TypeVar("Result")
 Headers = dict[str, str]
@@ -27,7 +29,7 @@ _LIBRARIES = ("httpx2", "httpx")
 _BEGUN = "thinwire.call"  # the extension of a request that is optimised already
 
 
-def hooked(inner: Any, hook: Hook, owner: object = None, own: Headers | None = None) -> Any:
+def hooked(inner: Any, new_call: NewCall, owner: object = None, own: Headers | None = None) -> Any:
     """`owner` is kept alive, for an SDK client that closes `inner` when it is collected.
 
     `own` are thinwire's headers for each request that has none of that name.
@@ -37,7 +39,7 @@ def hooked(inner: Any, hook: Hook, owner: object = None, own: Headers | None = N
     for library in filter(None, map(sys.modules.get, _LIBRARIES)):
         for ours, theirs in ((_SyncHooked, library.Client), (_AsyncHooked, library.AsyncClient)):
             if isinstance(inner, theirs):
-                return _joined(ours, theirs)(library, inner, hook, owner, own or {})
+                return _joined(ours, theirs)(library, inner, new_call, owner, own or {})
     raise UserError(f"the SDK's HTTP client is a {type(inner).__name__}, and not one of httpx")
 
 
@@ -61,9 +63,9 @@ def _joined(ours: type, theirs: type) -> Any:
 
 class _Hooked:
     def __init__(
-        self, library: ModuleType, inner: Any, hook: Hook, owner: object, own: Headers
+        self, library: ModuleType, inner: Any, new_call: NewCall, owner: object, own: Headers
     ) -> None:
-        self.inner, self.owner, self._library, self._hook = inner, owner, library, hook
+        self.inner, self.owner, self._library, self._new_call = inner, owner, library, new_call
         self.own = own
         # The transport is never used. Giving one spares loading the certificates again.
         unused = library.MockTransport(None)
@@ -80,41 +82,39 @@ class _Hooked:
             request.headers.setdefault(name, value)
         return request
 
-    def _begin(self, request: Any) -> SdkCall | None:
+    def _optimized(self, request: Any) -> tuple[ProgramCall | None, Any]:
         """Uploads, and all else that is no turn, are none of the engine's business."""
-        target = request.url.raw_path.decode("ascii")
-        route = route_of(target.partition("?")[0]) if request.method == "POST" else None
-        if route is None or not isinstance(request.stream, self._library.ByteStream):
-            return None
-        return SdkCall(self._hook, route, request.url.host, target, request.headers.multi_items())
-
-    def _optimized(self, request: Any) -> tuple[SdkCall | None, Any]:
         if _BEGUN in request.extensions:
             return request.extensions.pop(_BEGUN), request
-        call = self._begin(request)
-        return call, _without_own_headers(self._prepared(call, request) if call else request)
+        path = request.url.raw_path.decode("ascii").partition("?")[0]
+        route = route_of(path) if request.method == "POST" else None
+        if route is None or not isinstance(request.stream, self._library.ByteStream):
+            return None, _without_own_headers(request)
+        sent = CIMultiDict[str](request.headers.multi_items())
+        call, original = self._new_call(str(request.url), sent), request.read()
+        body = call.prepare(original, route)
+        if body is not original or call.exchange.betas:
+            add_betas(sent, call.exchange.betas)
+            sent["content-length"] = str(len(body))
+            request = self._rebuilt(request, body, sent)
+        return call, _without_own_headers(request)
 
-    def _prepared(self, call: SdkCall, request: Any) -> Any:
+    def _rebuilt(self, request: Any, body: bytes, sent: CIMultiDict[str]) -> Any:
         """A new request, since an SDK may send the one that it has built again."""
-        prepared = call.prepare(request.read())
-        if prepared is None:
-            return request
-        body, headers = prepared
         spellings = {name.lower(): name for name, _ in request.headers.raw}
-        encoded = (
-            (name.encode(), value.encode(request.headers.encoding)) for name, value in headers
-        )
+        encoding = request.headers.encoding
+        encoded = ((name.encode(), value.encode(encoding)) for name, value in sent.items())
         raw = [(spellings.get(name, name), value) for name, value in encoded]
         return self._library.Request(
             request.method, request.url, headers=raw, content=body, extensions=request.extensions
         )
 
-    def _tap(self, call: SdkCall, response: Any, ours: type, theirs: type) -> None:
+    def _tap(self, call: ProgramCall, response: Any, ours: type, theirs: type) -> None:
         was_read = response.is_stream_consumed  # by an event hook, or by a mock transport
-        call.respond(response.status_code, response.headers.multi_items(), is_decoded=was_read)
-        response.headers[TRACE_HEADER] = call.id
+        call.respond(response.status_code, CIMultiDict(response.headers.multi_items()), was_read)
+        response.headers[TRACE_HEADER] = call.exchange.id
         if was_read:
-            call.feed(getattr(response, "_content", b""))
+            call.exchange.feed(getattr(response, "_content", b""))
         else:
             response.stream = _joined(ours, theirs)(response.stream, call)
 
@@ -142,10 +142,10 @@ class _SyncHooked(_Hooked):
             call.fail(error)
             if response is not None:
                 response.close()
-            call.end()
+            call.close()
             raise
         if response.is_closed:
-            call.end()
+            call.close()
         return response
 
     def close(self) -> None:
@@ -166,10 +166,10 @@ class _AsyncHooked(_Hooked):
             call.fail(error)
             if response is not None:
                 await response.aclose()
-            await off_the_loop(call.end)
+            await off_the_loop(call.close)
             raise
         if response.is_closed:
-            await off_the_loop(call.end)
+            await off_the_loop(call.close)
         return response
 
     async def aclose(self) -> None:
@@ -179,50 +179,50 @@ class _AsyncHooked(_Hooked):
 class _Body:
     """A reply's bytes on their way to the SDK. Each chunk goes on as soon as it has come."""
 
-    def __init__(self, inner: Any, call: SdkCall) -> None:
+    def __init__(self, inner: Any, call: ProgramCall) -> None:
         self._inner, self._call = inner, call
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._inner, name)  # httpx2 keeps the elapsed time on the stream
 
     def __del__(self) -> None:
-        self._call.end()  # a stream that the program drops unclosed was paid for all the same
+        self._call.close()  # a stream that the program drops unclosed was paid for all the same
 
 
 class _SyncBody(_Body):
     def __iter__(self) -> Iterator[bytes]:
         try:
             for chunk in self._inner:
-                self._call.feed(chunk)
+                self._call.exchange.feed(chunk)
                 yield chunk
         except Exception as error:
             self._call.fail(error)
-            self._call.end()
+            self._call.close()
             raise
 
     def close(self) -> None:
         try:
             self._inner.close()
         finally:
-            self._call.end()
+            self._call.close()
 
 
 class _AsyncBody(_Body):
     async def __aiter__(self) -> AsyncIterator[bytes]:
         try:
             async for chunk in self._inner:
-                self._call.feed(chunk)
+                self._call.exchange.feed(chunk)
                 yield chunk
         except Exception as error:
             self._call.fail(error)
-            await off_the_loop(self._call.end)
+            await off_the_loop(self._call.close)
             raise
 
     async def aclose(self) -> None:
         try:
             await self._inner.aclose()
         finally:
-            await off_the_loop(self._call.end)
+            await off_the_loop(self._call.close)
 
 
 async def off_the_loop(work: Callable[[], Result]) -> Result:

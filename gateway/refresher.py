@@ -4,8 +4,6 @@ A request's headers, and so its key, are held here in memory and nowhere else.
 """
 
 import asyncio
-import secrets
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -16,11 +14,10 @@ from yarl import URL
 
 from ..pipeline.accounting.keep_warm import IdleCache
 from ..pipeline.bounded import Bounded
-from ..pipeline.engine import Engine, Exchange
-from ..pipeline.trace import Trace
+from ..pipeline.engine import Exchange
 from .access import Refusal
+from .call import Call, Head, Services
 from .clock import Clock
-from .credentials import without_keys
 from .recording.recorder import Hop, Recorder
 from .team.budgets import Budgets
 from .upstream import Upstream, cause_of
@@ -34,24 +31,25 @@ _NOT_REPEATED = ("content-encoding", "idempotency-key")
 @dataclass(frozen=True, slots=True)
 class _Watched:
     idle: IdleCache
+    head: Head  # of the last turn, whose client, session and project a refresh is booked to
     url: URL
     headers: CIMultiDict[str]
 
 
-class Keeper:
+class CacheRefresher:
     """Holds each idle conversation's last request, and sends it again when a refresh is due."""
 
     def __init__(
         self,
-        engine: Engine,
+        services: Services,
         worker: Worker,
         upstream: Upstream,
         recorder: Recorder,
         clock: Clock,
-        budgets: Budgets | None = None,
-        admits: Callable[[str], bool] = lambda user: True,
+        budgets: Budgets,
+        admits: Callable[[str], bool],
     ) -> None:
-        self._engine = engine
+        self._services = services
         self._worker = worker
         self._upstream = upstream
         self._recorder = recorder
@@ -60,14 +58,15 @@ class Keeper:
         self._admits = admits
         self._held = Bounded[str, _Watched](_MAX_HELD_BYTES, lambda name, _: clock.cancel(name))
 
-    def watch(self, idle: IdleCache, url: URL, headers: CIMultiDict[str]) -> None:
+    def watch(self, idle: IdleCache, head: Head, url: URL, headers: CIMultiDict[str]) -> None:
         """Takes the place of the conversation's last request, unless that is the later one."""
         last = self._held.get(idle.name)
         if last is None or last.idle.pending.context.now <= idle.pending.context.now:
             repeated = (
                 (n, value) for n, value in headers.items() if n.lower() not in _NOT_REPEATED
             )
-            self._hold(_Watched(idle, url, CIMultiDict(repeated)))
+            head = head._replace(path=url.raw_path, run=None)
+            self._hold(_Watched(idle, head, url, CIMultiDict(repeated)))
 
     def _hold(self, watched: _Watched) -> None:
         idle = watched.idle
@@ -76,21 +75,15 @@ class Keeper:
 
     async def _refresh(self, watched: _Watched) -> None:
         await asyncio.wrap_future(self._recorder.flushed())
-        start = Trace(
-            id=secrets.token_hex(6),
-            at=time.time(),
-            method="POST",
-            path=without_keys(watched.url.raw_path),
-        )
-        exchange = self._engine.begin(start)
+        call = Call(self._services, watched.head)
+        exchange, user = call.exchange, watched.head.user
         try:
-            user = watched.idle.pending.context.user
-            if not self._admits(user) or (self._budgets and await self._budgets.is_spent(user)):
+            if not self._admits(user) or await self._budgets.is_spent(user):
                 return
             if await self._worker.run(partial(exchange.refresh, watched.idle, self._clock.now())):
                 await self._send(watched, exchange)
-                trace = await self._worker.run(exchange.finish)
-                trace.total_ms = round((time.time() - trace.at) * 1000, 3)
+                call.end()
+                trace = await self._worker.run(call.finish)
                 self._recorder.submit(lambda: trace, hop=Hop(watched.url))
         finally:
             if self._held.get(watched.idle.name) is watched:

@@ -4,8 +4,8 @@ import json
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from ...gateway.errors import UserError
-from ..recall.excerpt import excerpt, page_of
+from .features.recall.excerpt import excerpt, page_of
+from .gateway.errors import UserError
 
 _NAME = "thinwire_recall"
 _DESCRIPTION = "Get output that a marker says was omitted."

@@ -7,9 +7,9 @@ from functools import cache, cached_property, partial
 from inspect import iscoroutinefunction
 from typing import Any
 
-from ...gateway.errors import UserError
-from .calls import Hook
-from .http_clients import hooked, is_own_header, off_the_loop, optimize_in_place
+from ._calls import NewCall
+from ._http_clients import hooked, is_own_header, off_the_loop, optimize_in_place
+from .gateway.errors import UserError
 
 # By module: the package, and the oldest version of it that CI tries. `wrap` uses private fields.
 OLDEST = {
@@ -19,14 +19,14 @@ OLDEST = {
 }
 
 
-def wrapped(client: Any, hook: Hook) -> Any:
+def wrapped(client: Any, new_call: NewCall) -> Any:
     """A new client, with the settings and the connections of this one, which stays as it is."""
     classes = {f"{cls.__module__}.{cls.__name__}" for cls in type(client).__mro__}
     for sdk in ("anthropic", "openai"):
         if f"{sdk}._base_client.BaseClient" in classes:
             _check_version(sdk)
             result = _copy_of(client)
-            result._client = hooked(client._client, hook)
+            result._client = hooked(client._client, new_call)
             if sdk == "openai":
                 result.__class__ = _quiet_on_websockets(result.__class__)
             if hasattr(client, "aws_region") or getattr(client, "_provider_runtime", None):
@@ -34,7 +34,7 @@ def wrapped(client: Any, hook: Hook) -> Any:
             return result
     if "google.genai.client.Client" in classes:
         _check_version("google.genai")
-        return _wrapped_google(client, hook)
+        return _wrapped_google(client, new_call)
     if "google.genai.client.AsyncClient" in classes:
         raise UserError("wrap the genai.Client itself, and use the .aio of what comes back")
     what = f"the class {client.__name__}" if isinstance(client, type) else type(client).__name__
@@ -113,7 +113,7 @@ def _signing_last(signer: Any) -> Any:
     return type(signer.__name__, (signer,), members | {"__module__": signer.__module__})
 
 
-def _wrapped_google(client: Any, hook: Hook) -> Any:
+def _wrapped_google(client: Any, new_call: NewCall) -> Any:
     """This SDK can't copy a client, and a new one would choose its credentials all over again."""
     original = client._api_client
     given = original._http_options
@@ -127,8 +127,8 @@ def _wrapped_google(client: Any, hook: Hook) -> Any:
     # A live session takes these headers past the HTTP client, so that one adds ours instead.
     own = {name: value for name, value in (given.headers or {}).items() if is_own_header(name)}
     others = {name: value for name, value in (given.headers or {}).items() if name not in own}
-    api._httpx_client = hooked(original._httpx_client, hook, client, own)
-    api._async_httpx_client = hooked(original._async_httpx_client, hook, client, own)
+    api._httpx_client = hooked(original._httpx_client, new_call, client, own)
+    api._async_httpx_client = hooked(original._async_httpx_client, new_call, client, own)
     # With these options the SDK sends everything through httpx, and never through aiohttp.
     options = {"httpx_client": api._httpx_client, "httpx_async_client": api._async_httpx_client}
     api._http_options = given.model_copy(update=options | {"headers": others})

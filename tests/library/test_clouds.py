@@ -12,7 +12,7 @@ from tests.support.desk import Desk
 from tests.support.namespace import private_network
 from tests.support.provider import plain_answer
 
-PROGRAM = Path(__file__).parents[2] / "support" / "cloud_calls.py"
+PROGRAM = Path(__file__).parents[1] / "support" / "cloud_calls.py"
 
 
 @pytest.mark.slow
@@ -47,7 +47,7 @@ async def test_each_is_optimised_and_priced_and_signs_what_it_sends(tmp_path):
 @pytest.mark.slow
 async def test_wrapping_changes_no_url_or_header(tmp_path):
     """CI runs the same program on the oldest SDKs."""
-    program = Path(__file__).parents[3] / ".ci" / "same_request.py"
+    program = Path(__file__).parents[2] / ".ci" / "same_request.py"
     async with private_network() as network:
         sdks = ("anthropic", "openai", "google-genai")
         done = await Desk.at(tmp_path, network).run(sys.executable, "-P", program, *sdks)

@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from ...pipeline.wire.splice import encode
+from .pipeline.wire.splice import encode
 
 _LEFT_OUT = ("Omit", "NotGiven")  # the types of `omit` and `NOT_GIVEN`, in each SDK that has them
 _HELD = "thinwire:held"

@@ -1,1 +1,0 @@
-"""`thinwire.wrap`: the engine inside a provider's SDK."""
