@@ -103,7 +103,10 @@ async def test_all_four_leave_the_same_traces_and_facts(provider, tmp_path):
     assert len(traces) == 4 and traces[1]["tokens_saved"] and all(t["cost_usd"] for t in traces)
     assert {"audit", "sources"} <= {name.partition(":")[0] for name in facts}
     for way in ("socket", "wrap", "optimizer"):
-        assert left_in(homes[way]) == [traces, facts], way
+        their_traces, their_facts = left_in(homes[way])
+        assert their_facts == facts, way
+        for theirs, trace in zip(their_traces, traces, strict=True):
+            assert theirs == trace, way
 
 
 async def test_audit_reads_what_wrap_has_left(provider, home):
