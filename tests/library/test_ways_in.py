@@ -88,7 +88,7 @@ def left_in(home):
     text = json.dumps([traces, {name: json.loads(value) for name, value in rows}])
     for number, trace in enumerate(turns):
         text = text.replace(trace.id, f"trace-{number}").replace(str(trace.at), str(float(NOW)))
-    return json.loads(re.sub(r'"(replica|ms)": [^,}]+', r'"\1": 0', text))
+    return json.loads(re.sub(r'"(replica|duration_ms)": [^,}]+', r'"\1": 0', text))
 
 
 async def test_all_four_leave_the_same_traces_and_facts(provider, tmp_path):
