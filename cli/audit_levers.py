@@ -39,10 +39,10 @@ from ..gateway.config.home import Home
 from ..gateway.config.sources import Config, load_config
 from ..gateway.errors import UserError
 from ..gateway.stores.storage import Storage, open_storage
-from .audit_output import count
 from .consent import require_consent, yes_option
 from .output import harmless, json_option, print_json, print_table
 from .tune_output import print_followed
+from .wording import number
 
 
 class WithClient(click.Command):
@@ -154,7 +154,7 @@ def _measure_and_save(
         baseline = loop.run(runner.baseline())
         rows, together = loop.run(predict(runner, baseline, levers))
         for row in rows:
-            tell(f"{row.name}: {row.verdict}, predicted saving {count(row.tokens)} tokens")
+            tell(f"{row.name}: {row.verdict}, predicted saving {number(row.tokens)} tokens")
         if len(levers) > 1:
             tell(f"Together they save {together:,} tokens.")
         if runner.verdict_on(together) == "backfires" and not force:
@@ -221,10 +221,11 @@ def _print_applied(result: Applied) -> None:
     if not result.levers:
         return
     rows = [
-        (row.name, count(row.predicted_tokens), count(row.measured_tokens)) for row in result.levers
+        (row.name, number(row.predicted_tokens), number(row.measured_tokens))
+        for row in result.levers
     ]
     if len(rows) > 1:
-        rows.append(("together", count(result.predicted_tokens), count(result.measured_tokens)))
+        rows.append(("together", number(result.predicted_tokens), number(result.measured_tokens)))
     print_table(("tokens saved (estimate)", ">predicted", ">measured"), rows)
     if result.reason:
         click.echo(harmless(f"Not measured afterwards: {result.reason}."))

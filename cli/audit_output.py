@@ -8,6 +8,7 @@ import click
 
 from ..features.levers.measure.report import Additivity, AuditReport, Figure, LeverRow, ToolRow
 from .output import harmless, money, print_table
+from .wording import number
 
 _ITEMS_SHOWN = 8
 _TOOLS_SHOWN = 40
@@ -15,10 +16,6 @@ _WORTH_A_ROW = 20  # tokens
 _WIDEST = 100
 _NAME_WIDTH = 44
 _NULLS = {"unmeasurable": "unknown", "switched off": "off"}
-
-
-def count(tokens: int | None) -> str:
-    return "-" if tokens is None else f"{tokens:,}"
 
 
 def print_report(report: AuditReport) -> None:
@@ -41,7 +38,7 @@ def print_report(report: AuditReport) -> None:
 def _headline(report: AuditReport) -> str:
     model = f", {report.model}" if report.model else ""
     method = "local estimate" if report.method == "estimate" else "counted by the provider"
-    loaded = f"{'at least ' * report.total_is_floor}{count(report.total_tokens)} tokens loaded"
+    loaded = f"{'at least ' * report.total_is_floor}{number(report.total_tokens)} tokens loaded"
     if report.deferred_tokens:
         loaded += (
             f" and {'at least ' * report.deferred_is_floor}{report.deferred_tokens:,} deferred"
@@ -92,7 +89,7 @@ def _tools(rows: list[ToolRow]) -> Iterator[Sequence[str]]:
         known = [size for size in sizes if size is not None]
         deferred = f"{sum(known):,}{'+' * (len(known) < len(sizes))}" if known else "unknown"
         cost = sum(row.cost_usd or 0 for row in named) or None
-        yield f"{len(named)} deferred, listed in --json", count(loaded), deferred, money(cost)
+        yield f"{len(named)} deferred, listed in --json", number(loaded), deferred, money(cost)
     if more := len(rows) - len(shown) - len(named):
         yield (f"{more} more in --json",)
 
@@ -105,13 +102,15 @@ def _is_only_named(row: ToolRow) -> bool:
 def _lever(row: LeverRow) -> Sequence[str]:
     notes = [row.verdict or row.reason, row.effect, "recommended" * row.recommended]
     if row.applied:
-        recorded = f"{count(row.predicted_tokens)} predicted, {count(row.measured_tokens)} measured"
+        recorded = (
+            f"{number(row.predicted_tokens)} predicted, {number(row.measured_tokens)} measured"
+        )
         notes.append(f"applied ({recorded})")
     return _name(row.name), _figure(row), money(row.cost_usd), "; ".join(filter(None, notes))
 
 
 def _figure(figure: Figure) -> str:
-    return _NULLS.get(figure.status) or f"{count(figure.tokens)}{'+' * figure.is_floor}"
+    return _NULLS.get(figure.status) or f"{number(figure.tokens)}{'+' * figure.is_floor}"
 
 
 def _name(name: str) -> str:

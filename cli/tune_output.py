@@ -9,8 +9,9 @@ from ..features.clients.registry import CLIENTS
 from ..features.levers.choose import TuneReport
 from ..features.levers.follow_up import Followed
 from ..gateway.reports.advice import PricedLever
-from .audit_output import count, print_listed, print_wrapped
+from .audit_output import print_listed, print_wrapped
 from .output import harmless, money, print_table
+from .wording import number, percent
 
 _TITLES = {kind.name: kind.title for kind in CLIENTS} | {"": "Other programs"}
 _STATES = {"recommended": "yes", "applied": "on", "not recommended": "no"}
@@ -46,7 +47,7 @@ def _print_bill(report: TuneReport) -> None:
 def _print_levers(report: TuneReport) -> None:
     rows = [row for row in report.levers if not row.command]
     priced = [row for row in rows if row.bill_saved is not None]
-    together = ("together", "", _percent(report.bill_saved), _percent(report.worst_saved), "")
+    together = ("together", "", percent(report.bill_saved), percent(report.worst_saved), "")
     click.echo()
     print_table(
         ("lever", "for", ">saves", ">worst", "advice", "risk"), [*map(_lever, priced), together]
@@ -58,20 +59,20 @@ def _print_levers(report: TuneReport) -> None:
 
 
 def _lever(row: PricedLever) -> Sequence[str]:
-    figures = (_percent(row.bill_saved), _percent(row.worst_saved))
+    figures = (percent(row.bill_saved), percent(row.worst_saved))
     return row.name, row.client, *figures, _STATES[row.state], row.risk
 
 
 def _explanation(report: TuneReport) -> Iterator[str]:
     yield (
         'The savings are simulated, and "worst" is the conversation that fares worst. "Together"'
-        f" counts the levers that are on, which save {_percent(report.already_saved)}, and those"
+        f" counts the levers that are on, which save {percent(report.already_saved)}, and those"
         " that are recommended."
     )
     if report.harsh_saved is not None:
         yield (
             f"It includes {report.more_compactions} more compactions, and would be"
-            f" {_percent(report.harsh_saved)} if each cost far more than usual."
+            f" {percent(report.harsh_saved)} if each cost far more than usual."
         )
 
 
@@ -85,7 +86,7 @@ def _print_trials(rows: list[PricedLever]) -> None:
     )
     for row in rows:  # not a table, which would break a command in two
         note = "  # it is on" if row.state == "applied" else ""
-        click.echo(f"{_percent(row.could_touch):>7}  {row.command}{note}")
+        click.echo(f"{percent(row.could_touch):>7}  {row.command}{note}")
 
 
 def print_followed(rows: list[Followed]) -> None:
@@ -97,11 +98,7 @@ def print_followed(rows: list[Followed]) -> None:
 
 def _followed(row: Followed) -> Sequence[str]:
     since = date.fromtimestamp(row.applied_at).isoformat() if row.applied_at else "-"
-    tokens = map(count, (row.predicted_tokens, row.measured_tokens))
-    percents = map(_percent, (row.predicted, row.observed))
+    tokens = map(number, (row.predicted_tokens, row.measured_tokens))
+    percents = map(percent, (row.predicted, row.observed))
     note = row.reason or f"an estimate from {row.conversations:,} conversations"
     return harmless(row.name), harmless(row.client), since, *tokens, *percents, harmless(note)
-
-
-def _percent(percent: float | None) -> str:
-    return "-" if percent is None else f"{round(percent, 1) + 0.0:.1f}%"
