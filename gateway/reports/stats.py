@@ -39,13 +39,19 @@ class Stats(Totals):
     """The totals of a period, with what else is known about it."""
 
     conversations: int = 0
+    """How many conversations were active."""
     cache_misses: dict[str, Misses] = {}
+    """The `requests` that missed the cache and their `cost_usd`, by who caused it."""
     suspensions: list[Suspension] = []
+    """Features that were suspended in the last day."""
     holdout: Holdout | None = None
-    # What the figures lack. These three are of the whole store, whichever user is asked for.
-    waiting_requests: int = 0  # for a store that is locked or full
+    """The comparison with the conversations that were left alone."""
+    waiting_requests: int = 0
+    """Requests that wait for a locked or full store. This and the next two cover all users."""
     lost_requests: int = 0
-    damaged_at: float | None = None  # when a repair last found rows that could not be read
+    """Requests that will never be in the figures, dated by when the loss was noted."""
+    damaged_at: float | None = None
+    """The Unix time of the last repair that lost rows."""
 
 
 def compute_stats(
