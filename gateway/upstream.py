@@ -3,19 +3,20 @@
 import asyncio
 import os
 import ssl
+from contextlib import suppress
 from dataclasses import replace
-from urllib.request import getproxies_environment
+from ipaddress import ip_address, ip_network
+from urllib.request import getproxies, getproxies_environment, proxy_bypass
 
 import aiohttp
 from multidict import CIMultiDict
 from yarl import URL
 
-from .access import Refusal
+from .access import Refusal, is_loopback
 from .aiohttp_internals import WholeBody, keep_header_bytes, never_retry
 from .config.settings import Settings
 from .errors import UserError
-from .network import Network
-from .proxies import Proxies
+from .network import Network, proxy_url
 from .signing import Signer
 
 MAX_HEADER_BYTES = 64 << 10
@@ -156,3 +157,37 @@ def cause_of(error: BaseException) -> str:
     if isinstance(error, OSError) and error.errno:
         return os.strerror(error.errno).lower()
     return type(error).__name__
+
+
+class Proxies:
+    """Which proxy a URL is reached through. aiohttp's own look-up would read .netrc too."""
+
+    def __init__(self, network: Network) -> None:
+        self._named = dict(network.proxies)
+        self._exempt = self._named.pop("no", "").lower().replace(",", " ").split()
+        self._is_systems = network.follows_system_proxy and not self._named
+        if self._is_systems:
+            self._named = getproxies()
+
+    def for_url(self, url: URL) -> URL | None:
+        kind, host = url.scheme if url.scheme in self._named else "all", url.host or ""
+        if kind not in self._named or any(_covers(entry, url) for entry in self._exempt):
+            return None
+        # That is a server on this machine, and a proxy elsewhere would get its key in the clear.
+        if url.scheme == "http" and is_loopback(host):
+            return None
+        if self._is_systems and proxy_bypass(host):
+            return None
+        with suppress(ValueError):
+            if proxy := proxy_url(self._named[kind]):
+                return URL(proxy)
+        raise Refusal(502, f"{kind.upper()}_PROXY is not the URL of an http:// or https:// proxy")
+
+
+def _covers(entry: str, url: URL) -> bool:
+    """An entry of NO_PROXY is `*`, a network, or a domain with or without a port."""
+    host = url.host or ""
+    with suppress(ValueError):
+        return ip_address(host) in ip_network(entry.strip("[]"), strict=False)
+    domain = "." + entry.lstrip("*.")
+    return entry == "*" or f".{host}".endswith(domain) or f".{host}:{url.port}".endswith(domain)

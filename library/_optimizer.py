@@ -1,9 +1,10 @@
 """The engine as a library: optimise a request body in this process, with no server."""
 
+import hashlib
 import json
 import os
 import time
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -13,7 +14,6 @@ from urllib.parse import urlsplit
 from multidict import CIMultiDict, MultiMapping
 from pydantic import BaseModel, ValidationError
 
-from ._arguments import SdkArguments
 from ._calls import Blocking, ProgramCall, in_engine
 from .features.recall.fetch import look_up
 from .gateway.assembly import assemble
@@ -24,6 +24,7 @@ from .gateway.errors import UserError
 from .gateway.stores.storage import Storage, open_storage
 from .pipeline.dialects import Route, route_of
 from .pipeline.trace import Trace
+from .pipeline.wire.splice import encode
 from .stages.contract import Mode
 
 Body = TypeVar("Body", bytes, bytearray, str, dict[str, Any])
@@ -32,9 +33,14 @@ ModeName = Literal["observe", "lossless", "balanced", "max"]
 
 _TRIM_SECONDS = 600
 
+_LEFT_OUT = ("Omit", "NotGiven")  # the types of `omit` and `NOT_GIVEN`, in each SDK that has them
+_HELD = "thinwire:held"
+
 
 @dataclass(frozen=True, slots=True)
 class OptimizedRequest(Generic[Body]):
+    """What `Optimizer.optimize` returns, and `Optimizer.record` takes."""
+
     body: Body  # send this in place of the original
     headers: dict[str, str]  # and these with it; an `anthropic-beta` value joins your own
     trace: Trace
@@ -192,7 +198,7 @@ def _optimized(body: object, call: ProgramCall, route: Route) -> Any:
     if isinstance(body, bytes | bytearray):
         data = call.prepare(bytes(body), route)
         return data if isinstance(body, bytes) else bytearray(data)
-    arguments = SdkArguments()
+    arguments = _SdkArguments()
     try:
         data = arguments.to_json(body)
     except (TypeError, ValueError, RuntimeError) as error:
@@ -222,3 +228,45 @@ def _figures(value: object) -> object:
     if isinstance(value, BaseModel):
         return value.model_dump(mode="json", by_alias=True, exclude_unset=True)
     return dict(value) if isinstance(value, Mapping) else None
+
+
+class _SdkArguments:
+    """The arguments of an SDK's method as JSON, and back again.
+
+    What JSON can't hold, such as bytes or a file, is held back and put into the result.
+    """
+
+    def __init__(self) -> None:
+        self._held: dict[str, object] = {}
+
+    def to_json(self, value: object) -> bytes:
+        """Raises what `json.dumps` does, for a loop or a key that is no text."""
+        return encode(self._plain(value))
+
+    def from_json(self, data: bytes) -> Any:
+        return json.loads(data, object_hook=self._put_back if self._held else None)
+
+    def _plain(self, value: object) -> object:
+        if value is None or isinstance(value, str | int | float):
+            return value
+        if isinstance(value, BaseModel):  # programs put replies back into the history
+            unsent = getattr(value, "__api_exclude__", None)
+            return value.model_dump(mode="json", by_alias=True, exclude_unset=True, exclude=unsent)
+        if isinstance(value, Mapping):
+            given = ((k, item) for k, item in value.items() if type(item).__name__ not in _LEFT_OUT)
+            return {key: self._plain(item) for key, item in given}
+        if isinstance(value, bytes | bytearray | memoryview):
+            return self._hold(value, hashlib.sha256(value).hexdigest())
+        if isinstance(value, Iterable) and not hasattr(value, "read"):  # a file is iterable too
+            return [self._plain(item) for item in value]
+        return self._hold(value, str(value if isinstance(value, os.PathLike) else id(value)))
+
+    def _hold(self, value: object, identity: str) -> dict[str, str]:
+        """The stand-in is no string, so no stage takes it for text. It is the same on each turn."""
+        key = f"{type(value).__name__}:{identity}"
+        self._held[key] = value
+        return {_HELD: key}
+
+    def _put_back(self, value: dict[str, Any]) -> object:
+        key = value.get(_HELD)
+        return self._held.get(key, value) if isinstance(key, str) else value

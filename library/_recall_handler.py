@@ -18,7 +18,7 @@ _ARGUMENTS = {
 
 
 class RecallHandler:
-    """Declare it among your tools, and `balanced` and `max` may withhold text."""
+    """A tool that gets withheld text back. Declared, it lets `balanced` and `max` withhold."""
 
     name = _NAME
 

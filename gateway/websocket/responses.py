@@ -1,6 +1,6 @@
 """Make a call of each response on a WebSocket of OpenAI's Responses API.
 
-Requests carry no id that their events repeat. The provider answers each lane (`stream_id`) in
+Requests carry no id that their events repeat. The provider answers each `stream_id` in
 order, so that is how they are paired. If the pairing is ever in doubt, the connection's history is
 no longer followed, and its later results go as they came.
 """
@@ -30,10 +30,10 @@ _LAST_EVENTS = (*_ANSWERED, "response.failed")
 class Declined(Exception):
     """The gateway answers a request itself, with an error event."""
 
-    def __init__(self, refusal: Refusal, lane: str) -> None:
+    def __init__(self, refusal: Refusal, stream: str) -> None:
         error = OPENAI_RESPONSES.error_body(refusal.status, f"thinwire: {refusal}")
-        on_lane = {"stream_id": lane} if lane else {}
-        self.event = encode({"type": "error", "status": refusal.status, **error, **on_lane})
+        on_stream = {"stream_id": stream} if stream else {}
+        self.event = encode({"type": "error", "status": refusal.status, **error, **on_stream})
 
 
 @dataclass(slots=True)
@@ -58,7 +58,7 @@ class Responses:
         self._worker, self._target, self._record = worker, target, record
         self._limits = handshake.trace.limits  # they are true only of the first response
         self._histories = Histories(services.engine.options.max_body)
-        self._waiting: dict[str, deque[_Response]] = {}  # by lane, as is the next
+        self._waiting: dict[str, deque[_Response]] = {}  # by stream, as is the next
         self._running: dict[str, _Response] = {}
         self._open: dict[Call, _Response] = {}  # all that have no trace yet
         self._has_ended = asyncio.Event()
@@ -71,7 +71,7 @@ class Responses:
             self._histories.steer(as_id(fields.get("previous_response_id")), fields.get("input"))
         if fields.get("type") != "response.create":
             return message
-        lane, response = as_id(fields.get("stream_id")), self._begin(fields)
+        stream, response = as_id(fields.get("stream_id")), self._begin(fields)
         try:
             if len(self._open) > MAX_WAITING:
                 raise Refusal(429, f"{MAX_WAITING} requests on this WebSocket await their answer")
@@ -79,31 +79,31 @@ class Responses:
         except Refusal as refusal:
             response.call.exchange.fail(str(refusal), refusal.status)
             self._end(response)
-            raise Declined(refusal, lane) from None
+            raise Declined(refusal, stream) from None
         message = await self._optimize(response, message, fields)
-        self._waiting.setdefault(lane, deque()).append(response)
+        self._waiting.setdefault(stream, deque()).append(response)
         return message
 
     async def event(self, message: bytes) -> None:
         """Takes note of a message of the provider's."""
         event = _parsed(message)
-        kind, lane = event.get("type"), as_id(event.get("stream_id"))
+        kind, stream = event.get("type"), as_id(event.get("stream_id"))
         reported = as_object(event.get("response"))
         if kind == "response.created":
-            await self._start(lane, reported)
-        elif kind == "response.output_item.done" and lane in self._running:
-            self._running[lane].output.append(as_object(event.get("item")))
+            await self._start(stream, reported)
+        elif kind == "response.output_item.done" and stream in self._running:
+            self._running[stream].output.append(as_object(event.get("item")))
         elif kind in _LAST_EVENTS:
-            if lane not in self._running:
-                await self._start(lane, reported)
-            response = self._running.pop(lane)
+            if stream not in self._running:
+                await self._start(stream, reported)
+            response = self._running.pop(stream)
             if kind in _ANSWERED and response.asked is not None and not self._is_in_doubt:
                 # ChatGPT's backend lists the items only as they are done.
                 output = as_objects(reported.get("output")) or response.output
                 self._histories.remember(as_id(reported.get("id")), response.asked, output)
             await self._answer(response, 200, message)
         elif kind == "error":
-            await self._fail(lane, as_count(event.get("status")) or 400, message)
+            await self._fail(stream, as_count(event.get("status")) or 400, message)
         elif kind == "response.steer.failed":
             steered = as_object(event.get("steer")).get("previous_response_id")
             self._histories.withdraw_steering(as_id(steered))
@@ -136,15 +136,15 @@ class Responses:
             response.asked = whole.items
         return whole.edited(exchange.edits)
 
-    async def _start(self, lane: str, reported: Json) -> None:
-        if unfinished := self._running.pop(lane, None):
+    async def _start(self, stream: str, reported: Json) -> None:
+        if unfinished := self._running.pop(stream, None):
             unfinished.call.exchange.fail("the provider did not complete the response")
             self._end(unfinished)
-        previous, waiting = as_id(reported.get("previous_response_id")), self._waiting.get(lane)
+        previous, waiting = as_id(reported.get("previous_response_id")), self._waiting.get(stream)
         # Words that steer a response start its successor, unless a request has taken them along.
         is_successor = self._histories.is_steered(previous)
         if waiting and not is_successor:
-            response = self._next_waiting(lane)
+            response = self._next_waiting(stream)
         else:
             self._is_in_doubt |= not is_successor
             fields: Json = {"model": reported.get("model"), "input": []}
@@ -153,20 +153,20 @@ class Responses:
             response.call.is_admitted = True  # the provider has begun it
             await self._optimize(response, encode(fields), fields)
         response.call.exchange.respond(200, "application/json")
-        self._running[lane] = response
+        self._running[stream] = response
 
-    async def _fail(self, lane: str, status: int, message: bytes) -> None:
+    async def _fail(self, stream: str, status: int, message: bytes) -> None:
         """An error does not say whose it is. One in a running response may be followed by usage."""
-        if lane in self._waiting:
-            self._is_in_doubt |= lane in self._running or len(self._waiting[lane]) > 1
-            await self._answer(self._next_waiting(lane), status, message)
-        elif lane in self._running:
-            self._running[lane].call.exchange.fail("the provider reported an error")
+        if stream in self._waiting:
+            self._is_in_doubt |= stream in self._running or len(self._waiting[stream]) > 1
+            await self._answer(self._next_waiting(stream), status, message)
+        elif stream in self._running:
+            self._running[stream].call.exchange.fail("the provider reported an error")
 
-    def _next_waiting(self, lane: str) -> _Response:
-        response = self._waiting[lane].popleft()
-        if not self._waiting[lane]:
-            del self._waiting[lane]
+    def _next_waiting(self, stream: str) -> _Response:
+        response = self._waiting[stream].popleft()
+        if not self._waiting[stream]:
+            del self._waiting[stream]
         return response
 
     async def _answer(self, response: _Response, status: int, message: bytes) -> None:

@@ -17,7 +17,7 @@ from tests.support.provider import Provider
 from thinwire.gateway.access import Refusal
 from thinwire.gateway.errors import UserError
 from thinwire.gateway.network import Network
-from thinwire.gateway.proxies import Proxies
+from thinwire.gateway.upstream import Proxies
 
 OK = b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n"
 

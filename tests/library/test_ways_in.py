@@ -24,8 +24,9 @@ from thinwire.gateway.stores.storage import open_storage
 NOW, USER, TOKEN = 1_790_000_000, "alice", "a-token-for-alice-0123456789"
 HEADERS = {"x-thinwire-token": TOKEN, "x-replay-seconds": str(NOW)}
 REPLY = {"id": "r", "output": [], "usage": {"input_tokens": 9000, "output_tokens": 5}}
+TIMED = {"id", "at", "engine_ms", "total_ms"}
 # An `Optimizer` sees no headers, and each way writes its JSON differently.
-OWN = {"id", "at", "engine_ms", "total_ms", "method", "client", "bytes_in", "bytes_out"}
+OWN = {"method", "client", "bytes_in", "bytes_out", "spans"}
 
 
 def requests():
@@ -84,7 +85,7 @@ def left_in(home):
         turns = [t for i in ids if (t := storage.traces.starting_with(i)[0]).kind == "turn"]
         read = storage.ledger.database.read
         rows = read("SELECT name, value FROM facts UNION SELECT key, value FROM records")
-    traces = [trace.model_dump(mode="json", exclude=OWN) for trace in turns]
+    traces = [trace.model_dump(mode="json", exclude=TIMED | OWN) for trace in turns]
     text = json.dumps([traces, {name: json.loads(value) for name, value in rows}])
     for number, trace in enumerate(turns):
         text = text.replace(trace.id, f"trace-{number}").replace(str(trace.at), str(float(NOW)))
