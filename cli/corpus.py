@@ -9,13 +9,12 @@ import click
 from ..corpus.freeze import freeze
 from ..corpus.logs import logs_of
 from ..corpus.manifest import BUNDLED, open_corpus
-from ..corpus.shelf import shelf_of
+from ..corpus.recordings import read_recordings
 from ..features.files.corpus import bucket_for, check_files
 from ..pipeline.options import Options
 from ..stages.contract import Mode
 from ..stages.text.wording import counted
 from .output import harmless, json_option, print_json
-from .replay_output import as_user_errors
 
 _CHECKED = [Options(Mode.LOSSLESS), Options(Mode.BALANCED), Options(Mode.MAX, keep_warm=True)]
 
@@ -35,8 +34,7 @@ def freeze_command(paths: tuple[Path, ...], folder: Path, as_json: bool) -> None
     A folder gives the logs in it. A file that is named may also be source, prose or data.
     With no PATH, the corpus is hashed again as it stands.
     """
-    with as_user_errors():
-        manifest, left_out = freeze(paths, folder, date.today(), bucket_for)
+    manifest, left_out = freeze(paths, folder, date.today(), bucket_for)
     if as_json:
         print_json(manifest.model_dump(mode="json") | {"left_out": left_out})
         return
@@ -58,16 +56,15 @@ def check_command(folder: Path | None, as_json: bool) -> None:
     Files go through `optimize` by name and on stdin. Conversations are played in-process and
     through a real gateway. Exits 1 if the routes disagree.
     """
-    from ..corpus.check import check_conversations  # spares `freeze` the server's imports
+    from ..corpus.playback import check_conversations  # spares `freeze` the server's imports
 
-    with as_user_errors():
-        corpus = open_corpus(folder or BUNDLED)
-        with shelf_of(logs_of(corpus)) as shelf:
-            checks = [
-                check
-                for options in _CHECKED
-                for check in (*check_conversations(shelf, options), *check_files(corpus, options))
-            ]
+    corpus = open_corpus(folder or BUNDLED)
+    with read_recordings(logs_of(corpus)) as recordings:
+        checks = [
+            check
+            for options in _CHECKED
+            for check in (*check_conversations(recordings, options), *check_files(corpus, options))
+        ]
     failed = [check for check in checks if not check.agrees]
     if as_json:
         print_json({"agree": not failed, "checks": [check._asdict() for check in checks]})

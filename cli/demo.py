@@ -5,7 +5,6 @@ import shlex
 import shutil
 import sys
 from collections.abc import Sequence
-from itertools import count
 from pathlib import Path
 
 import click
@@ -14,7 +13,7 @@ from ..corpus.assumptions import Assumptions
 from ..corpus.logs import logs_of
 from ..corpus.manifest import BUNDLED, open_corpus
 from ..corpus.playback import play_over_http, recall_folder
-from ..corpus.replay import shelf_of
+from ..corpus.recordings import read_recordings
 from ..corpus.report import report_of
 from ..gateway.config.home import Home
 from ..gateway.errors import UserError
@@ -24,14 +23,7 @@ from ..pipeline.options import Options
 from ..pipeline.trace import Trace
 from ..stages.contract import Mode
 from .output import json_option, print_json, print_table
-from .replay_output import (
-    as_user_errors,
-    heading,
-    print_rows,
-    print_stages,
-    print_summary,
-    progress_bar,
-)
+from .replay_output import heading, print_rows, print_stages, print_summary, progress_bar
 
 _MODES = [mode.value for mode in Mode if mode is not Mode.OBSERVE]
 
@@ -46,15 +38,16 @@ def command(mode: str, as_json: bool) -> None:
     """
     home = _empty_home()
     options = Options(Mode(mode), recall_folder=str(recall_folder(home)))
-    with as_user_errors(), progress_bar() as progress:
-        corpus = open_corpus(BUNDLED)
-        assumed = Assumptions(corpus.manifest.priced_on, options)
-        with shelf_of(logs_of(corpus)) as shelf:
-            done, total = count(1), sum(len(shelved.ids) for shelved in shelf.recordings)
-            played = asyncio.run(
-                play_over_http(shelf, assumed, home, lambda: progress("Playing", next(done), total))
-            )
-    report = report_of(played.accounts, options)
+    corpus, traces = open_corpus(BUNDLED), list[Trace]()
+    assumed = Assumptions(corpus.manifest.priced_on, options)
+    with progress_bar() as progress, read_recordings(logs_of(corpus)) as recordings:
+        total = sum(len(header.ids) for header in recordings.headers)
+
+        def note(trace: Trace) -> None:
+            traces.append(trace)
+            progress("Playing", len(traces), total)
+
+        report = report_of(asyncio.run(play_over_http(recordings, assumed, home, note)), options)
     if as_json:
         print_json(report.model_dump(mode="json") | {"home": str(home.state)})
         return
@@ -66,7 +59,7 @@ def command(mode: str, as_json: bool) -> None:
     print_rows(report, report.rows)
     print_stages(report)
     print_summary(report)
-    _print_next_steps(home, played.traces)
+    _print_next_steps(home, traces)
 
 
 def _empty_home() -> Home:

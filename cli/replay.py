@@ -16,7 +16,8 @@ from ..corpus.baseline import Baseline, baseline_of, changes, read_baseline, wri
 from ..corpus.errors import BadInput
 from ..corpus.logs import find_logs
 from ..corpus.manifest import BUNDLED, Corpus, is_corpus, read_manifest
-from ..corpus.replay import Shelf, replay, shelf_of
+from ..corpus.recordings import Recordings, read_recordings
+from ..corpus.replay import replay
 from ..corpus.report import report_of
 from ..features.files.corpus import file_rows
 from ..gateway.config.home import Home
@@ -108,7 +109,7 @@ def command(
     click.get_current_context().call_on_close(lambda: signal.signal(signal.SIGTERM, handler))
     settings = load_config({"mode": mode, "keep_warm": keep_warm}).settings
     paths = tuple(path.expanduser() for path in paths) or (BUNDLED,)
-    with show.as_user_errors(), show.progress_bar() as progress:
+    with show.progress_bar() as progress:
         before = read_baseline(baseline) if baseline else None
         _guard_overwrite(save_baseline)
         logs = find_logs(paths)
@@ -118,12 +119,12 @@ def command(
         since = time.time() - days * _DAY if days else None
         # A corpus is there to catch changes, so it is always played.
         memory = None if corpora else Home.find().state
-        with shelf_of(logs, progress, since, memory) as shelf:
-            _require_conversations(shelf, paths, days)
-            variants = _compared(own, shelf) if compare else [own]
+        with read_recordings(logs, progress, since, memory) as recordings:
+            _require_conversations(recordings, paths, days)
+            variants = _compared(own, recordings) if compare else [own]
             if before and not (compare or mode or keep_warm):
                 variants = _as_in(before, own)
-            played = replay(shelf, [replace(assumed, options=o) for o in variants], progress)
+            played = replay(recordings, [replace(assumed, options=o) for o in variants], progress)
         reports = [report_of(*pair) for pair in zip(played, variants, strict=True)]
         files = [[row for c in corpora for row in file_rows(c, options)] for options in variants]
         results = [
@@ -136,20 +137,20 @@ def command(
     main = variants.index(own) if own in variants else 0
     advice = recommend_setting(reports, own) if compare else None
     if as_json:
-        extra: dict[str, object] = {"skipped": [asdict(skipped) for skipped in shelf.skipped]}
+        extra: dict[str, object] = {"skipped": [asdict(skipped) for skipped in recordings.skipped]}
         extra |= {"comparison": results} if len(results) > 1 else {}
         extra |= {"recommendation": advice.model_dump()} if advice else {}
         extra |= {"changes": [show.change_as_json(c) for c in changed]} if before else {}
         print_json(results[main] | extra)
     elif baseline:
         show.print_changes(changed, baseline)
-        show.print_skipped(shelf.skipped, shows_all)
+        show.print_skipped(recordings.skipped, shows_all)
     else:
         about = " ".join(corpus.manifest.about for corpus in corpora).strip()
         show.print_replay(reports[main], files[main], about, shows_all)
         if advice:
             show.print_comparison(reports, advice)
-        show.print_skipped(shelf.skipped, shows_all)
+        show.print_skipped(recordings.skipped, shows_all)
     sys.exit(1 if changed else 0)
 
 
@@ -188,9 +189,9 @@ def _options(settings: Settings, recall: str, is_chosen: bool) -> Options:
     return replace(options, keep_warm=False) if is_chosen else replace(options, mode=Mode.BALANCED)
 
 
-def _compared(own: Options, shelf: Shelf) -> list[Options]:
+def _compared(own: Options, recordings: Recordings) -> list[Options]:
     marking = {dialect.name for dialect in DIALECTS if dialect.takes_marks}
-    can_warm = any(shelved.group.dialect in marking for shelved in shelf.recordings)
+    can_warm = any(header.dialect in marking for header in recordings.headers)
     warmth = (False, True) if can_warm or own.keep_warm else (False,)
     return [replace(own, mode=mode, keep_warm=warm) for warm in warmth for mode in _COMPARED]
 
@@ -200,8 +201,8 @@ def _as_in(baseline: Baseline, own: Options) -> list[Options]:
     return [replace(own, mode=Mode(mode), keep_warm=warm) for mode, warm in settings]
 
 
-def _require_conversations(shelf: Shelf, paths: Sequence[Path], days: int | None) -> None:
-    if not shelf.recordings:
+def _require_conversations(recordings: Recordings, paths: Sequence[Path], days: int | None) -> None:
+    if not recordings.headers:
         heading = f"found no request to a model in {', '.join(map(str, paths))}"
         heading += f", in the last {counted(days, 'day')}" if days else ""
-        raise UserError("\n  ".join([heading, *show.skipped_lines(shelf.skipped)]))
+        raise UserError("\n  ".join([heading, *show.skipped_lines(recordings.skipped)]))

@@ -11,17 +11,15 @@ import click
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
-from ..corpus import replay
+from ..corpus import recordings
 from ..corpus.advice import Recommendation
 from ..corpus.baseline import RowChange
-from ..corpus.errors import BadInput
 from ..corpus.importers.lines import SkippedLine
 from ..corpus.report import Figures, Report, Row
 from ..corpus.totals import CACHE, FETCHING, KEEP_WARM
 from ..features.files.corpus import FileRow
-from ..gateway.errors import UserError
-from ..stages.text.wording import counted
-from .output import harmless, money, print_table
+from .output import print_table
+from .wording import counted, harmless, money, percent
 
 _NAME_WIDTH = 26
 _PROJECT_WIDTH = 18
@@ -38,15 +36,7 @@ _NOT_STAGES = {
 
 
 @contextmanager
-def as_user_errors() -> Iterator[None]:
-    try:
-        yield
-    except BadInput as error:
-        raise UserError(str(error)) from error
-
-
-@contextmanager
-def progress_bar() -> Iterator[replay.Progress]:
+def progress_bar() -> Iterator[recordings.Progress]:
     """On standard error, and only on a terminal."""
     errors = Console(stderr=True)
     columns = ("{task.description}", BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
@@ -68,10 +58,6 @@ def progress_bar() -> Iterator[replay.Progress]:
 
 def heading(text: str) -> None:
     click.secho(f"\n{text}", bold=True)
-
-
-def share(percent: float | None) -> str:
-    return "-" if percent is None else f"{percent:.1f}%"
 
 
 def shortened(name: str) -> str:
@@ -105,8 +91,8 @@ def _figures(figures: Figures) -> tuple[str, ...]:
         f"{figures.turns:,}",
         money(figures.direct_cost_usd),
         money(figures.cost_usd),
-        share(figures.bill_saved),
-        share(figures.tokens_saved),
+        percent(figures.bill_saved),
+        percent(figures.tokens_saved),
     )
 
 
@@ -117,7 +103,7 @@ def print_stages(report: Report) -> None:
     print_table(
         ("stage", ">tokens left out", ">saved", ">of the bill"),
         (
-            (_NOT_STAGES.get(s.name, s.name), f"{s.tokens:,}", money(s.usd), share(s.bill_saved))
+            (_NOT_STAGES.get(s.name, s.name), f"{s.tokens:,}", money(s.usd), percent(s.bill_saved))
             for s in report.stages
         ),
     )
@@ -128,7 +114,7 @@ def print_summary(report: Report) -> None:
         heading("The bill is unknown.")
     else:
         change = (
-            f"{share(abs(report.bill_saved))} {'lower' if report.bill_saved >= 0 else 'higher'}"
+            f"{percent(abs(report.bill_saved))} {'lower' if report.bill_saved >= 0 else 'higher'}"
         )
         costs = f"{money(report.direct_cost_usd)} direct, {money(report.cost_usd)} through thinwire"
         heading(f"Simulated bill: {costs}, {change}.")
@@ -139,14 +125,14 @@ def print_summary(report: Report) -> None:
         parts = (f"{s.withheld_tokens:,} by {s.name}" for s in report.stages if s.withheld_tokens)
         fetches = counted(report.fetches, "call") if report.fetches else "no call"
         _say(
-            f"Withheld: {share(report.withheld)} of tool output, in tokens {', '.join(parts)}."
+            f"Withheld: {percent(report.withheld)} of tool output, in tokens {', '.join(parts)}."
             f" Judging by its recorded replies, the agent would have spent {fetches} on fetching"
             f" it again{', which the bill includes' * bool(report.fetches)}."
         )
     else:
         click.echo("Withheld: nothing.")
     if report.dearer:
-        worst = share(-(report.worst_saved or 0))
+        worst = percent(-(report.worst_saved or 0))
         click.echo(f"Losses: {counted(report.dearer, 'conversation')} cost more, by up to {worst}.")
     for warning, count in report.warnings.items():
         _say(f"Warning, on {counted(count, 'turn')}: {warning}.")
@@ -168,7 +154,7 @@ def print_replay(report: Report, files: Sequence[FileRow], about: str, shows_all
         print_table(
             ("file", ">tokens", ">optimised", ">tokens saved"),
             (
-                (f.name, f"{f.direct_tokens:,}", f"{f.tokens:,}", share(f.tokens_saved))
+                (f.name, f"{f.direct_tokens:,}", f"{f.tokens:,}", percent(f.tokens_saved))
                 for f in files
             ),
         )
@@ -212,8 +198,8 @@ def print_comparison(reports: Sequence[Report], advice: Recommendation) -> None:
         (
             _setting(report.mode, report.keep_warm),
             money(report.cost_usd),
-            *map(share, (report.bill_saved, report.worst_saved, report.tokens_saved)),
-            share(report.withheld),
+            *map(percent, (report.bill_saved, report.worst_saved, report.tokens_saved)),
+            percent(report.withheld),
         )
         for report in reports
     )

@@ -10,8 +10,7 @@ from pathlib import Path
 import click
 
 from ..corpus.logs import find_logs
-from ..corpus.replay import shelf_of
-from ..corpus.shelf import COPY
+from ..corpus.recordings import COPY, read_recordings
 from ..features.clients.launch import find_program
 from ..features.clients.levers import OptionalTool
 from ..features.clients.registry import client_for
@@ -31,7 +30,7 @@ from ..gateway.reports.stats import DAY
 from .audit_levers import stored_traffic, take_back, tell
 from .consent import NoAnswer, asking, yes_option
 from .output import json_option, print_json
-from .replay_output import as_user_errors, progress_bar, skipped_lines
+from .replay_output import progress_bar, skipped_lines
 from .traces import days_option
 from .tune_output import print_tuning
 
@@ -110,13 +109,12 @@ def _of_logs(
     found = [path.expanduser() for path in paths] or [*filter(Path.is_dir, log_folders())]
     source = " and ".join(map(str, found)) or " or ".join(map(str, log_folders()))
     with (
-        as_user_errors(),
         progress_bar() as progress,
-        shelf_of(find_logs(found), progress, since, config.home.state) as shelf,
+        read_recordings(find_logs(found), progress, since, config.home.state) as recordings,
     ):
-        sample = sample_of_logs(shelf, source, config, stated, progress)
+        sample = sample_of_logs(recordings, source, config, stated, progress)
         # A copied request is counted in its source, so it is no loss.
-        for line in skipped_lines([each for each in shelf.skipped if each.reason != COPY]):
+        for line in skipped_lines([each for each in recordings.skipped if each.reason != COPY]):
             sample.caveats.append("{} skipped: {}.".format(*line.split(maxsplit=1)))
         yield sample
 

@@ -6,10 +6,7 @@ from dataclasses import asdict, dataclass, field
 from datetime import date
 from functools import lru_cache
 
-from ..gateway.assembly import assemble
 from ..pipeline.dialects import dialect_named
-from ..pipeline.engine import Engine
-from ..pipeline.ledger.ledger import Ledger
 from ..pipeline.options import Options
 from ..pipeline.prices import ModelOverride, PriceList
 from ..pipeline.request.entries import digest
@@ -31,18 +28,24 @@ class Assumptions:
     def prices(self) -> PriceList:
         return _prices(self.today, tuple(self.overrides.items()), tuple(self.aliases.items()))
 
-    def engine(self, ledger: Ledger | None = None) -> Engine:
-        """Without a ledger, it gets a new one in memory."""
-        if ledger:
-            return Engine(self.options, ledger, self.prices())
-        return assemble(self.options, self.prices())
+    def client(self, dialect: str) -> object:
+        """Equal where a client of this dialect sends the same requests, at the same prices."""
+        return (
+            self.models.get(dialect),
+            self._lifetime(dialect),
+            self.prices(),
+            self.options.own_tools,
+        )
+
+    def _lifetime(self, dialect: str) -> int | None:
+        return self.lifetime if dialect_named(dialect).takes_marks else None
 
     def fingerprint(self, dialect: str, models: Iterable[str]) -> str:
         """Equal where they give equal bills for such conversations, on whatever day."""
         assumed = self.models.get(dialect)
         priced = [self.prices().model(assumed or name) for name in models]
         settings = (asdict(self.options), self.subscription, self.overrides, self.aliases)
-        lifetime = self.lifetime if dialect_named(dialect).takes_marks else None
+        lifetime = self._lifetime(dialect)
         return digest(json.dumps([settings, assumed, lifetime, priced], default=_in_order))
 
 
@@ -52,7 +55,7 @@ def _prices(
     overrides: tuple[tuple[str, ModelOverride], ...],
     aliases: tuple[tuple[str, str], ...],
 ) -> PriceList:
-    """Every sitting has an engine of its own, and looking a model up is slow."""
+    """Every batch has an engine of its own, and looking a model up is slow."""
     return PriceList(today, dict(overrides), dict(aliases))
 
 

@@ -15,8 +15,7 @@ _MARK = "cache_control"
 def put_marks_back(recording: Recording) -> None:
     """With the lifetime that the usage shows, and the short one where it shows none."""
     usages = [turn.usage for turn in recording.turns if turn.usage]
-    long = sum(usage.cache_write_long for usage in usages)
-    lifetime = LONG_MARK if 2 * long > sum(usage.cache_write for usage in usages) else SHORT_MARK
+    lifetime = LONG_MARK if recording.long_writes > 0 else SHORT_MARK
     if usages and not recording.client and not any(u.cache_read or u.cache_write for u in usages):
         lifetime = 0  # a program may well send none, where a coding agent always does
     for turn in recording.turns:

@@ -2,8 +2,10 @@
 
 from pathlib import Path
 
+from ..gateway.errors import UserError
 
-class BadInput(Exception):
+
+class BadInput(UserError):
     """The message names the file, the line where there is one, and the cause."""
 
     def __init__(self, cause: str, path: Path | None = None, line: int | None = None) -> None:

@@ -2,8 +2,10 @@
 
 import asyncio
 import io
+import tempfile
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import replace
+from datetime import date
 from pathlib import Path
 from urllib.parse import quote
 
@@ -15,25 +17,27 @@ from ..gateway.config.settings import Settings
 from ..gateway.errors import UserError
 from ..gateway.headers import CLIENT_HEADER, PROJECT_HEADER, TRACE_HEADER
 from ..gateway.recording.log import make_logger
-from ..gateway.server import Gateway, running
+from ..gateway.server import running
+from ..pipeline.ledger.ledger import Ledger
+from ..pipeline.options import Options
+from ..pipeline.request.entries import digest
+from ..pipeline.request.request import RequestReader
 from ..pipeline.trace import Trace
+from ..pipeline.usage import Usage
+from ..pipeline.wire.spans import Json
 from .assumptions import Assumptions
-from .lanes import Lane
-from .script import Cue, script
-from .shelf import Shelf
-from .simulation.over_http import EmbeddedProvider
-from .stand_in import stand_in
-from .totals import ConversationBill, LaneTotals
+from .manifest import Agreement
+from .player import play
+from .recordings import Header, Recordings
+from .script import ClientRequest, script
+from .simulation.replies import reply_body
+from .stand_in import Arrival, stand_in
+from .totals import Accounts, Replayed, in_order
 
+_CONVERSATION_HEADER = "x-replay-conversation"
 _PROJECT = "replay"
 _LONG_AFTER = 30 * 86_400
 _TRACE_SECONDS = 60
-
-
-@dataclass(slots=True)
-class Played:
-    accounts: list[ConversationBill] = field(default_factory=list)
-    traces: list[Trace] = field(default_factory=list)
 
 
 def recall_folder(home: Home) -> Path:
@@ -41,22 +45,42 @@ def recall_folder(home: Home) -> Path:
 
 
 async def play_over_http(
-    shelf: Shelf, assumed: Assumptions, home: Home, on_turn: Callable[[], None] = lambda: None
-) -> Played:
+    recordings: Recordings,
+    assumed: Assumptions,
+    home: Home,
+    on_trace: Callable[[Trace], None] = lambda _: None,
+) -> list[Replayed]:
     """`home` is for this run alone: the gateway stores its ledger and traces there."""
-    provider, played = EmbeddedProvider(), Played()
+    ends, bills = _BothEnds(assumed, on_trace), []
     async with (
-        stand_in(provider.answer) as upstream,
+        stand_in(ends.answer) as upstream,
         running(
             _settings(assumed, upstream), home, project=_PROJECT, logger=make_logger(io.StringIO())
         ) as gateway,
         aiohttp.ClientSession(gateway.url) as session,
     ):
-        client = _Client(session, gateway, provider)
-        for number, lane in enumerate(shelf.lanes):
-            await client.play(lane, number, assumed, played, on_turn)
-    played.accounts = shelf.in_order(played.accounts)
-    return played
+        gateway.recorder.listeners.append(ends.note_trace)
+        for number, series in enumerate(recordings.by_caller()):
+            bills += await ends.play(session, series, f"replay-{number}")
+    return in_order(bills, recordings)
+
+
+def check_conversations(recordings: Recordings, options: Options) -> list[Agreement]:
+    """Whether each conversation sends the same bytes in this process and over HTTP."""
+    with tempfile.TemporaryDirectory(prefix="thinwire-check-") as folder:
+        home = Home.at(Path(folder))
+        options = replace(options, recall_folder=str(recall_folder(home)))
+        assumed = Assumptions(date.today(), options)  # a gateway prices by today's date
+        over_http = asyncio.run(play_over_http(recordings, assumed, home))
+    in_process = (
+        bill
+        for series in recordings.by_caller()
+        for bill in play(series, [assumed], [Ledger()], hashes_bytes=True)[0]
+    )
+    return [
+        Agreement(one.name, options.mode, "in-process and over HTTP", one == other)
+        for one, other in zip(in_order(in_process, recordings), over_http, strict=True)
+    ]
 
 
 def _settings(assumed: Assumptions, upstream: str) -> Settings:
@@ -78,66 +102,78 @@ def _settings(assumed: Assumptions, upstream: str) -> Settings:
     )
 
 
-class _Client:
-    def __init__(
-        self, session: aiohttp.ClientSession, gateway: Gateway, provider: EmbeddedProvider
-    ) -> None:
-        self._session = session
-        self._provider = provider
+class _BothEnds:
+    """The client and the provider on the two sides of a gateway.
+
+    They are one, since a request's body does not say how the provider answered it.
+    """
+
+    def __init__(self, assumed: Assumptions, on_trace: Callable[[Trace], None]) -> None:
+        self._assumed = assumed
+        self._on_trace = on_trace
+        self._loop = asyncio.get_running_loop()
         self._traces: asyncio.Queue[Trace] = asyncio.Queue()
-        loop = asyncio.get_running_loop()
+        self._reader = RequestReader()
+        self._accounts = Accounts()
+        self._latest: dict[str, ClientRequest] = {}  # of each conversation
+        self._answered: list[tuple[ClientRequest, Usage]] = []
 
-        def arrived(trace: Trace) -> None:
-            loop.call_soon_threadsafe(self._traces.put_nowait, trace)
+    def note_trace(self, trace: Trace) -> None:
+        self._loop.call_soon_threadsafe(self._traces.put_nowait, trace)
 
-        gateway.recorder.listeners.append(arrived)
+    def answer(self, arrival: Arrival) -> tuple[int, Json]:
+        request = self._latest[arrival.headers[_CONVERSATION_HEADER]]
+        dialect, now = request.route.dialect, float(arrival.headers[REPLAY_HEADER])
+        sent = self._reader.read(arrival.body, dialect, "")
+        reply = self._accounts.provider.answer(request, sent, (), now)
+        self._accounts.add_bytes(request, arrival.body)
+        self._answered.append((request, reply.usage or Usage()))
+        return 200, reply_body(dialect.name, request.model.name, reply)
 
     async def play(
-        self,
-        lane: Lane,
-        number: int,
-        assumed: Assumptions,
-        played: Played,
-        on_turn: Callable[[], None],
-    ) -> None:
-        self._provider.forget()
-        tally, now = LaneTotals(hashes_bytes=True), 0.0
-        for cue in script(lane, assumed, assumed.prices()):
-            now = cue.context.now
-            if assumed.options.keep_warm:
-                await self._let_timers_fire(now, tally)
-            trace = await self._send(cue, f"replay-{number}")
-            received = self._provider.received.pop()
-            tally.turn(cue, received.body, received.usage, trace)
-            played.traces.append(trace)
-            on_turn()
-        if assumed.options.keep_warm:
-            await self._let_timers_fire(now + _LONG_AFTER, tally)
-        played.accounts += tally.finish()
+        self, session: aiohttp.ClientSession, series: list[Header], key: str
+    ) -> list[Replayed]:
+        self._accounts, self._latest, now = Accounts(), {}, 0.0
+        for request in script(series, self._assumed):
+            await self._let_timers_fire(session, now := request.at)
+            trace = await self._send(session, request, key)
+            self._accounts.add_turn(*self._answered.pop(), trace)
+            self._on_trace(trace)
+        await self._let_timers_fire(session, now + _LONG_AFTER)
+        return self._accounts.finish()
 
-    async def _send(self, cue: Cue, key: str) -> Trace:
-        headers = {"content-type": "application/json", "x-api-key": key}
-        name = quote(cue.name.removesuffix(".json"), errors="replace")  # for the dashboard
-        headers |= {CLIENT_HEADER: _PROJECT, PROJECT_HEADER: name}
-        if cue.context.is_subagent:
+    async def _send(
+        self, session: aiohttp.ClientSession, request: ClientRequest, key: str
+    ) -> Trace:
+        name, context = request.header.name, request.context(self._assumed)
+        conversation = digest(name)
+        self._latest[conversation] = request
+        headers = {
+            "content-type": "application/json",
+            "x-api-key": key,
+            CLIENT_HEADER: _PROJECT,
+            PROJECT_HEADER: quote(name.removesuffix(".json"), errors="replace"),
+            REPLAY_HEADER: str(request.at),
+            _CONVERSATION_HEADER: conversation,
+        }
+        if context.is_subagent:
             headers["x-claude-code-agent-id"] = "replay"
-        if cue.context.subscription:
+        if context.subscription:
             headers["anthropic-beta"] = "oauth-2025-04-20"
-        headers |= self._provider.expect(cue)
-        async with self._session.post(
-            cue.path, data=io.BytesIO(cue.body), headers=headers
-        ) as reply:
+        body = io.BytesIO(request.parsed.body)
+        async with session.post(request.path, data=body, headers=headers) as reply:
             if reply.status != 200:
-                raise UserError(f"{cue.name}: the gateway answered {await reply.text()}")
+                raise UserError(f"{name}: the gateway answered {await reply.text()}")
             await reply.read()
         async with asyncio.timeout(_TRACE_SECONDS):
             while (trace := await self._traces.get()).id != reply.headers[TRACE_HEADER]:
                 pass
         return trace
 
-    async def _let_timers_fire(self, now: float, tally: LaneTotals) -> None:
+    async def _let_timers_fire(self, session: aiohttp.ClientSession, now: float) -> None:
         """Any request moves the gateway's clock, even one that the provider does not know."""
-        async with self._session.head("/api/hello", headers={REPLAY_HEADER: str(now)}):
-            for received in self._provider.received:
-                tally.refresh(received.cue, received.body, received.usage)
-            self._provider.received.clear()
+        if self._assumed.options.keep_warm:
+            async with session.head("/api/hello", headers={REPLAY_HEADER: str(now)}):
+                for request, usage in self._answered:
+                    self._accounts.add_refresh(request, usage)
+                self._answered.clear()

@@ -1,31 +1,47 @@
-"""Play conversations through the real engine in this process, with a ledger of their own."""
+"""Play conversations through the real engine in this process, all variants in lockstep.
 
-from collections.abc import Callable, Mapping
+A request is read once, its direct side is simulated once, and a block stage runs once on a block.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from math import inf
+from operator import attrgetter
+from weakref import WeakValueDictionary
 
 from pydantic import BaseModel
 
 from ..pipeline.accounting.keep_warm import IdleCache
-from ..pipeline.engine import Exchange
+from ..pipeline.engine import Engine, Exchange
 from ..pipeline.ledger.facts import Fact
 from ..pipeline.ledger.ledger import Ledger
 from ..pipeline.ledger.records import Calibration, Lapses, Spending, Stored
+from ..pipeline.request.request import Request, RequestReader
 from ..pipeline.usage import Usage
+from ..pipeline.wire.splice import Edit
+from ..stages.contract import BlockInput, BlockStage, Proposal, Unable
 from ..stages.habits import Habits
+from ..stages.registry import BLOCK_STAGES
 from .assumptions import Assumptions
-from .lanes import Lane, Shelved
-from .script import Cue, Prepared, Provider, script
-from .totals import ConversationBill, LaneTotals
+from .recordings import Header
+from .script import ClientRequest, Prepared, script
+from .totals import Accounts, Replayed
 
 Learnt = Mapping[str, tuple[str, str]]  # by a fact's name: its kind, and its value as JSON
 
 _LASTING: dict[str, type[BaseModel]] = {
     shape.__name__: shape for shape in (Habits, Calibration, Lapses, Spending)
 }
+_BLOCK = attrgetter("original", "plain", "is_exact", "is_cut", "call.name", "call.arguments")
+_SHOWN = attrgetter("key", "text", "exact", "is_cut", "is_input", "was_repeated")
+
+_Outcome = Proposal | Unable | None
 
 
 class LearningLedger(Ledger):
-    """It knows what earlier conversations have taught, and can hand that on."""
+    """A ledger that knows what earlier conversations have taught, and can hand that on."""
 
     def __init__(self, learnt: Learnt) -> None:
         super().__init__()
@@ -44,47 +60,120 @@ class LearningLedger(Ledger):
 
 
 def play(
-    lane: Lane,
-    assumed: Assumptions,
-    on_turn: Callable[[], None],
-    ledger: Ledger | None = None,
-    prepare: Callable[[Shelved], Prepared] = Prepared,
+    batch: list[Header],
+    variants: Sequence[Assumptions],
+    ledgers: Sequence[Ledger],
+    on_turn: Callable[[], None] = lambda: None,
     hashes_bytes: bool = False,
-) -> list[ConversationBill]:
-    player = _Player(assumed, ledger, LaneTotals(hashes_bytes))
-    for cue in script(lane, assumed, player.engine.prices, prepare):
-        player.refresh_until(cue.context.now)
-        player.send(cue)
-        on_turn()
-    player.refresh_until(inf)  # thinwire can't know that a conversation has ended
-    return player.tally.finish()
+) -> list[list[Replayed]]:
+    """The bills under each variant, which has the ledger at its place in `ledgers`."""
+    shared, loaded = _SharedStages(), WeakValueDictionary[str, Prepared]()
+    stages = shared.stages if len(variants) > 1 else BLOCK_STAGES
+    players = [
+        _Player(assumed, Engine(assumed.options, ledger, assumed.prices(), stages), hashes_bytes)
+        for assumed, ledger in zip(variants, ledgers, strict=True)
+    ]
+    by_client: dict[object, list[_Player]] = defaultdict(list)
+    for player in players:
+        by_client[player.assumed.client(batch[0].dialect)].append(player)
+
+    def prepare(header: Header) -> Prepared:
+        return loaded.get(header.name) or loaded.setdefault(header.name, Prepared(header))
+
+    scripts = [script(batch, group[0].assumed, prepare) for group in by_client.values()]
+    for requests in zip(*scripts, strict=True):
+        for request, group in zip(requests, by_client.values(), strict=True):
+            for player in group:
+                player.send(request)
+                on_turn()
+        shared.outcomes.clear()
+    return [player.finish() for player in players]
+
+
+class _SharedStages:
+    """Block stages that run once for all the variants which show them the same block.
+
+    Those that withhold text are left out: they read more of a conversation, and seldom run.
+    """
+
+    def __init__(self) -> None:
+        self.outcomes: dict[tuple[str, str], list[tuple[object, _Outcome]]] = defaultdict(list)
+        self.stages = [
+            stage if stage.withholds else replace(stage, run=partial(self._run, stage))
+            for stage in BLOCK_STAGES
+        ]
+
+    def _run(self, stage: BlockStage, block: BlockInput) -> _Outcome:
+        earlier = stage.needs_history and list(map(_SHOWN, block.earlier))
+        shown = (_BLOCK(block), stage.reads_mode and block.mode, earlier)
+        known = self.outcomes[stage.name, block.text]
+        for other, outcome in known:
+            if other == shown:
+                return outcome
+        known.append((shown, stage.run(block)))
+        return known[-1][1]
 
 
 class _Player:
-    def __init__(self, assumed: Assumptions, ledger: Ledger | None, tally: LaneTotals) -> None:
-        self.engine = assumed.engine(ledger)
-        self.tally = tally
-        self._provider = Provider()
-        self._idle: dict[str, tuple[IdleCache, Cue]] = {}
+    """One variant: its engine, the caches that it keeps warm, and its accounts."""
 
-    def send(self, cue: Cue) -> None:
-        exchange = self.engine.begin(is_brief=True)
-        exchange.optimize(cue.body, cue.route, cue.context, reader=cue.reader)
-        usage = self._answer(exchange, cue, cue.context.now)
-        self.tally.turn(cue, exchange.body, usage, exchange.trace)
+    def __init__(self, assumed: Assumptions, engine: Engine, hashes_bytes: bool) -> None:
+        self.assumed = assumed
+        self._engine = engine
+        self._accounts = Accounts()
+        self._hashes_bytes = hashes_bytes
+        self._idle: dict[str, tuple[IdleCache, ClientRequest]] = {}
+        self._refreshes = RequestReader()
 
-    def refresh_until(self, now: float) -> None:
+    def send(self, request: ClientRequest) -> None:
+        self._refresh_until(request.at)
+        exchange = self._engine.begin(is_brief=True)
+        exchange.optimize(
+            request.parsed.body,
+            request.route,
+            request.context(self.assumed),
+            reader=_Read(request.parsed),
+        )
+        usage = self._answer(exchange, request, request.parsed, exchange.edits, request.at)
+        self._accounts.add_turn(request, usage, exchange.trace)
+
+    def finish(self) -> list[Replayed]:
+        self._refresh_until(inf)  # thinwire can't know that a conversation has ended
+        return self._accounts.finish()
+
+    def _refresh_until(self, now: float) -> None:
         while due := [
             (idle.due, name) for name, (idle, _) in self._idle.items() if idle.due <= now
         ]:
-            idle, cue = self._idle.pop(min(due)[1])
-            exchange = self.engine.begin()
-            if exchange.refresh(idle, idle.due, cue.reader):
-                self.tally.refresh(cue, exchange.body, self._answer(exchange, cue, idle.due))
+            idle, request = self._idle.pop(min(due)[1])
+            exchange = self._engine.begin()
+            if exchange.refresh(idle, idle.due):
+                sent = self._refreshes.read(exchange.body, request.route.dialect, "")
+                usage = self._answer(exchange, request, sent, (), idle.due)
+                self._accounts.add_refresh(request, usage)
 
-    def _answer(self, exchange: Exchange, cue: Cue, now: float) -> Usage:
-        reply = self._provider.answer(cue, exchange.body, now)
+    def _answer(
+        self,
+        exchange: Exchange,
+        request: ClientRequest,
+        sent: Request,
+        edits: Iterable[Edit],
+        now: float,
+    ) -> Usage:
+        if self._hashes_bytes:
+            self._accounts.add_bytes(request, exchange.body)
+        reply = self._accounts.provider.answer(request, sent, edits, now)
         exchange.finish(reply)
         if idle := exchange.idle_cache:
-            self._idle[idle.name] = (idle, cue)
+            self._idle[idle.name] = (idle, request)
         return reply.usage or Usage()
+
+
+class _Read(RequestReader):
+    """Hands the engine a request that has been read already."""
+
+    def __init__(self, request: Request) -> None:
+        self._request = request
+
+    def read(self, *_: object) -> Request:
+        return self._request

@@ -8,6 +8,8 @@ from urllib.parse import quote
 from ..gateway.recording.capture_format import shared_length
 from ..pipeline.dialects import Route, dialect_named, route_of
 from ..pipeline.dialects.contract import Dialect, as_objects
+from ..pipeline.request.entries import Entry
+from ..pipeline.survey.calls import called_in
 from ..pipeline.usage import Billing, Usage
 from ..pipeline.wire.spans import Json, read_value
 from ..pipeline.wire.splice import encode
@@ -54,7 +56,7 @@ class About:
     subscription: bool | None = None
     unattended: bool | None = None
     calls: frozenset[str] = frozenset()  # the names of the tools that it called
-    ratio: float = 1  # the provider's tokens for each o200k token
+    ratio: float = 1  # the provider's tokens for each o200k token. Only a replay finds it.
 
 
 @dataclass(slots=True)
@@ -70,6 +72,7 @@ class Recording:
     unattended: bool | None = None
     turns: list[Turn] = field(default_factory=list)
     _latest: list[bytes] = field(default_factory=list)
+    _calls: frozenset[str] = frozenset()
 
     @property
     def dialect(self) -> Dialect:
@@ -93,15 +96,8 @@ class Recording:
             history[turn.kept :] = turn.added
             yield turn, history
 
-    def check(self) -> None:
-        """Raises `Unreadable` if the engine could not read one of its requests."""
-        dialect = self.dialect
-        for fields in {id(turn.fields): turn.fields for turn in self.turns}.values():
-            read_value(encode(fields).decode("latin-1"), 0)
-        for raw in {raw for turn in self.turns for raw in (*turn.added, *turn.reply)}:
-            dialect.read_entry(read_value(raw.decode("latin-1"), 0)[0])
-
-    def about(self, calls: frozenset[str], ratio: float) -> About:
+    @property
+    def about(self) -> About:
         return About(
             client=self.client,
             project=self.project,
@@ -109,9 +105,25 @@ class Recording:
             is_dated=self.is_dated,
             subscription=self.subscription,
             unattended=self.unattended,
-            calls=calls,
-            ratio=ratio,
+            calls=self._calls,
         )
+
+    @property
+    def long_writes(self) -> int:
+        """The tokens that its log wrote to the long cache, less those to the short one."""
+        usages = (turn.usage for turn in self.turns if turn.usage)
+        return sum(2 * usage.cache_write_long - usage.cache_write for usage in usages)
+
+    def finish(self) -> None:
+        """Notes the tools that it calls. Raises `Unreadable` if the engine could not read it."""
+        dialect = self.dialect
+        for fields in {id(turn.fields): turn.fields for turn in self.turns}.values():
+            read_value(encode(fields).decode("latin-1"), 0)
+        entries = (
+            Entry(raw, *dialect.read_entry(read_value(raw.decode("latin-1"), 0)[0]), "")
+            for raw in {raw for turn in self.turns for raw in (*turn.added, *turn.reply)}
+        )
+        self._calls = frozenset(called_in(entries))
 
     def next_time(self, recorded: float | None) -> float:
         if recorded is not None:

@@ -7,8 +7,9 @@ from statistics import median
 
 from pydantic import BaseModel
 
+from ..pipeline.charges import Totals
 from ..pipeline.options import Options
-from .totals import ConversationBill
+from .totals import FETCHING, KEEP_WARM, Replayed
 
 _EARLIEST, _LATEST = 1e9, 1e10  # Unix times, in the years 2001 and 2286
 
@@ -75,24 +76,24 @@ class Report(Figures):
     rows: list[Row]
 
 
-def report_of(accounts: Sequence[ConversationBill], options: Options) -> Report:
+def report_of(bills: Sequence[Replayed], options: Options) -> Report:
     rows = [
         Row(
-            name=account.name,
-            label=_label(account),
-            project=account.about.project or None,
-            started=_started(account),
-            is_subagent=account.about.is_subagent,
-            dialect=account.dialect,
-            model=account.models.most_common(1)[0][0],
-            **dict(_figures([account])),
+            name=bill.name,
+            label=_label(bill),
+            project=bill.about.project or None,
+            started=_started(bill),
+            is_subagent=bill.about.is_subagent,
+            dialect=bill.dialect,
+            model=bill.models.most_common(1)[0][0],
+            **dict(_figures([bill])),
         )
-        for account in accounts
+        for bill in bills
     ]
     savings = [row.bill_saved for row in rows if row.bill_saved is not None]
-    accuracy = _accuracy(accounts)
+    accuracy = _accuracy(bills)
     return Report(
-        **dict(_figures(accounts)),
+        **dict(_figures(bills)),
         mode=options.mode,
         keep_warm=options.keep_warm,
         conversations=len(rows),
@@ -101,7 +102,7 @@ def report_of(accounts: Sequence[ConversationBill], options: Options) -> Report:
         median_saved=round(median(savings), 2) if savings else None,
         accuracy=accuracy,
         accuracy_reason=None if accuracy else "no usage was recorded for these models and marks",
-        warnings=sum((account.warnings for account in accounts), Counter()),
+        warnings=sum((bill.warnings for bill in bills), Counter()),
         rows=rows,
     )
 
@@ -110,27 +111,31 @@ def percent(part: float, whole: float) -> float | None:
     return round(100 * part / whole, 2) + 0.0 if whole else None  # the sum turns -0.0 into 0.0
 
 
-def _started(account: ConversationBill) -> datetime | None:
+def _started(bill: Replayed) -> datetime | None:
     """In local time. Requests that came with no time are counted from 1970."""
-    if not account.about.is_dated or not _EARLIEST <= account.started <= _LATEST:
+    if not bill.about.is_dated or not _EARLIEST <= bill.started <= _LATEST:
         return None
-    return datetime.fromtimestamp(int(account.started), UTC).astimezone()
+    return datetime.fromtimestamp(int(bill.started), UTC).astimezone()
 
 
-def _label(account: ConversationBill) -> str:
-    started, about = _started(account), account.about
+def _label(bill: Replayed) -> str:
+    started, about = _started(bill), bill.about
     if started is None:
-        return account.name
+        return bill.name
     words = (about.project or about.client, f"{started:%Y-%m-%d %H:%M}")
     return " ".join(filter(None, words)) + " sub-agent" * about.is_subagent
 
 
-def _figures(accounts: Sequence[ConversationBill]) -> Figures:
-    turns = sum(account.models.total() for account in accounts)
-    unpriced = sum((account.unpriced for account in accounts), Counter())
+def _figures(bills: Sequence[Replayed]) -> Figures:
+    turns = sum(bill.models.total() for bill in bills)
+    unpriced = sum((bill.unpriced for bill in bills), Counter())
     is_priced = unpriced.total() < turns
-    direct_usd, usd = sum(a.direct_usd for a in accounts), sum(a.usd for a in accounts)
-    direct_tokens, tokens = sum(a.direct_tokens for a in accounts), sum(a.tokens for a in accounts)
+    direct_usd, usd = (
+        sum(b.direct.cost_usd or 0 for b in bills),
+        sum(b.sent.cost_usd or 0 for b in bills),
+    )
+    direct_tokens = sum(_prompt_tokens(b.direct) for b in bills)
+    tokens = sum(_prompt_tokens(b.sent) - _left_out(b, FETCHING) for b in bills)
     models = ", ".join(sorted(name or "a model with no name" for name in unpriced))
     return Figures(
         turns=turns,
@@ -142,40 +147,48 @@ def _figures(accounts: Sequence[ConversationBill]) -> Figures:
         tokens=tokens,
         tokens_saved=percent(direct_tokens - tokens, direct_tokens),
         withheld=percent(
-            sum(a.withheld.total() for a in accounts), sum(a.result_tokens for a in accounts)
+            sum(b.withheld.total() for b in bills), sum(b.result_tokens for b in bills)
         ),
-        refreshes=sum(account.refreshes for account in accounts),
-        fetches=sum(account.fetches for account in accounts),
-        logged_turns=sum(account.logged_turns for account in accounts),
-        stages=_stages(accounts, direct_usd, is_priced),
+        refreshes=sum(bill.sent.keep_warm_requests for bill in bills),
+        fetches=sum(bill.sent.recalls for bill in bills),
+        logged_turns=sum(bill.logged_turns for bill in bills),
+        stages=_stages(bills, direct_usd, is_priced),
     )
 
 
-def _stages(
-    accounts: Sequence[ConversationBill], direct_usd: float, is_priced: bool
-) -> list[StageShare]:
+def _prompt_tokens(totals: Totals) -> int:
+    return sum(tokens for tier, tokens in (totals.usage or {}).items() if tier != "output")
+
+
+def _left_out(bill: Replayed, stage: str) -> int:
+    if stage == KEEP_WARM:
+        return -bill.refresh_tokens
+    return bill.sent.tokens_saved_by_stage.get(stage, 0)
+
+
+def _stages(bills: Sequence[Replayed], direct_usd: float, is_priced: bool) -> list[StageShare]:
     shares = []
-    for name in sorted({name for account in accounts for name in account.stage_usd}):
-        usd = round(sum(account.stage_usd.get(name, 0) for account in accounts), 6)
+    for name in sorted({name for bill in bills for name in bill.sent.saved_usd_by_stage}):
+        usd = round(sum(bill.sent.saved_usd_by_stage.get(name, 0) for bill in bills), 6)
         share = StageShare(
             name=name,
-            tokens=sum(account.stage_tokens[name] for account in accounts),
+            tokens=sum(_left_out(bill, name) for bill in bills),
             usd=usd if is_priced else None,
             bill_saved=percent(usd, direct_usd),
-            withheld_tokens=sum(account.withheld[name] for account in accounts),
+            withheld_tokens=sum(bill.withheld[name] for bill in bills),
         )
         if share.tokens or share.bill_saved:
             shares.append(share)
     return sorted(shares, key=lambda share: (-(share.usd or 0), -share.tokens))
 
 
-def _accuracy(accounts: Sequence[ConversationBill]) -> Accuracy | None:
-    recorded = sum(account.recorded_usd for account in accounts)
-    simulated = sum(account.simulated_usd for account in accounts)
+def _accuracy(bills: Sequence[Replayed]) -> Accuracy | None:
+    recorded = sum(bill.recorded_usd for bill in bills)
+    simulated = sum(bill.simulated_usd for bill in bills)
     if not recorded:
         return None
     return Accuracy(
-        turns=sum(account.checked_turns for account in accounts),
+        turns=sum(bill.checked_turns for bill in bills),
         recorded_usd=round(recorded, 6),
         simulated_usd=round(simulated, 6),
         difference=percent(simulated - recorded, recorded),

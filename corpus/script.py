@@ -1,72 +1,65 @@
-"""Turn a lane into the requests that its client sent, in the order of their times."""
+"""Turn recordings into the requests that their client sent, in the order of their times."""
 
 import heapq
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
 
 from ..pipeline.accounting.bill import Bill, bill_for
 from ..pipeline.dialects import Route
 from ..pipeline.dialects.contract import PartKind
 from ..pipeline.options import Context
-from ..pipeline.prices import Model, PriceList
-from ..pipeline.request.entries import Entry
-from ..pipeline.request.request import RequestReader
-from ..pipeline.survey.calls import called_in
+from ..pipeline.prices import Model
+from ..pipeline.request.request import Request, RequestReader
 from ..pipeline.usage import Billing, Reply, Usage
 from ..pipeline.wire.spans import Json
-from ..pipeline.wire.splice import encode
+from ..pipeline.wire.splice import Edit, encode
 from .assumptions import Assumptions
 from .client_marks import marked_entry, marked_fields
 from .fetching import Fetcher
-from .lanes import Lane, Shelved
-from .observations import NO_CACHE_COUNTS, Observations
-from .recording import About, Recording, Turn, endpoint
+from .recording import Recording, Turn, endpoint
+from .recordings import Header
 from .simulation.cache import BY_THE_RULES, Observed, SimulatedCache
 from .simulation.prompt import PromptReader
 from .simulation.segments import STAND_IN, Segment, SizedEntries
-from .sizing import FittedSize, sizes_of
+from .sizing import FittedSize, Observations, sizes_of
 
 _FILLER = " the"  # one token, and as many bytes as an average one
 _EARLY_COUNT = "the log counted the output before the reply had ended, so it is estimated"
+_NO_CACHE_COUNTS = (
+    "the log has no cache counts, so it can't show what was cached, and the saving is in doubt"
+)
 
 
 class Prepared:
     """A recording with all that is worked out once, whatever a replay then assumes."""
 
-    def __init__(self, shelved: Shelved) -> None:
-        self.recording = recording = shelved.load()
+    def __init__(self, header: Header) -> None:
+        self.recording = recording = header.load()
         self.sized = SizedEntries(recording.dialect)
         self.sizes = sizes_of(recording, self.sized)
         self.observations = Observations(recording, self.sizes)
-        entries = (
-            Entry(raw, True, [block.part for block in blocks if block.part], "")
-            for raw, blocks in self.sized.items()
-            if blocks and blocks[0].from_model
-        )
-        self.about = recording.about(frozenset(called_in(entries)), self.sizes[0].scale.ratio)
 
 
-@dataclass(frozen=True, slots=True)
-class Followed:
-    """What follows one conversation from turn to turn, and is forgotten with it."""
+@dataclass(slots=True)
+class Side:
+    """One conversation as one provider has got it so far, direct or through thinwire."""
 
-    requests: RequestReader
-    direct: PromptReader
-    sent: PromptReader
-    fetcher: Fetcher
+    reader: PromptReader
+    fetcher: Fetcher = field(default_factory=Fetcher)
+    saved: dict[str, int] = field(default_factory=dict)  # on its last turn, by stage
 
 
-@dataclass(frozen=True, slots=True)
-class Cue:
-    """One request, and what a provider needs to answer it."""
+@dataclass(slots=True)
+class ClientRequest:
+    """One request as its client sent it, and what a provider needs to answer it."""
 
-    name: str  # of its conversation
-    about: About
+    header: Header
+    sides: defaultdict["Provider", Side]  # shared by its conversation, and forgotten with it
     path: str
     route: Route
-    body: bytes
-    followed: Followed
-    context: Context
+    parsed: Request
+    caller: Context
     bill: Bill  # on the log's terms: its tier, its fees and its other steps
     size: FittedSize
     reply: list[Segment]
@@ -76,71 +69,77 @@ class Cue:
     recorded_in: str  # thinwire's mode, where that usage is not of a direct request
     is_logged: bool  # `recorded` is the direct bill
     doubts: list[str]
+    direct: Usage = field(init=False)  # simulated, had it gone straight to the provider
+    direct_side: Side = field(init=False)
 
     @property
     def model(self) -> Model:
         return self.bill.model
 
     @property
-    def reader(self) -> RequestReader:
-        return self.followed.requests
+    def at(self) -> float:
+        return self.caller.now
+
+    def context(self, assumed: Assumptions) -> Context:
+        if assumed.subscription in (None, self.caller.subscription):
+            return self.caller
+        return replace(self.caller, subscription=bool(assumed.subscription))
 
 
 class Provider:
-    """Answers the cues of one lane, either as their client sent them or as thinwire did."""
+    """A simulated provider, with one account's cache."""
 
-    def __init__(self, is_direct: bool = False) -> None:
-        self._is_direct = is_direct
+    def __init__(self) -> None:
         self._cache = SimulatedCache()
 
-    def answer(self, cue: Cue, body: bytes, now: float) -> Reply:
-        reader = cue.followed.direct if self._is_direct else cue.followed.sent
-        reader.read(body, cue.model.instructions_come_last)
-        scale, is_refresh = cue.size.scale, reader.frame.value("max_tokens") == 0
-        if is_refresh:
-            observed = cue.observed if cue.observed.is_absent else BY_THE_RULES
-            usage = self._cache.serve(reader, cue.model, now, scale, 0, observed)
-        else:
-            usage = self._cache.serve(reader, cue.model, now, scale, cue.size.output, cue.observed)
-        calls = not is_refresh and any(block.kind is PartKind.CALL for block in cue.reply)
+    def answer(
+        self, request: ClientRequest, sent: Request, edits: Iterable[Edit], now: float
+    ) -> Reply:
+        """What arrives is `sent` with these edits: the request itself, or a refresh of it."""
+        reader, model, size = request.sides[self].reader, request.model, request.size
+        reader.read(sent, edits, model.instructions_come_last)
+        observed, is_refresh = request.observed, reader.frame.value("max_tokens") == 0
+        if is_refresh and not observed.is_absent:
+            observed = BY_THE_RULES
+        output = 0 if is_refresh else size.output
+        usage = self._cache.serve(reader, model, now, size.scale, output, observed)
+        calls = not is_refresh and any(block.kind is PartKind.CALL for block in request.reply)
         return Reply(200, usage, results_cleared=reader.results_cleared, awaits_tool=calls)
 
 
 def script(
-    lane: Lane,
-    assumed: Assumptions,
-    prices: PriceList,
-    prepare: Callable[[Shelved], Prepared] = Prepared,
-) -> Iterator[Cue]:
-    """A recording is in memory only from its first request to its last."""
-    waiting: list[tuple[float, int, Cue | None, Iterator[Cue]]] = [
-        (shelved.start, number, None, _cues(shelved, assumed, prices, prepare))
-        for number, shelved in enumerate(lane)
+    headers: list[Header], assumed: Assumptions, prepare: Callable[[Header], Prepared] = Prepared
+) -> Iterator[ClientRequest]:
+    """Each request, with its direct usage. A recording is in memory only while it is played."""
+    direct = Provider()
+    waiting: list[tuple[float, int, ClientRequest | None, Iterator[ClientRequest]]] = [
+        (header.start, number, None, _requests(header, assumed, prepare))
+        for number, header in enumerate(headers)
     ]
     heapq.heapify(waiting)
     while waiting:
-        _, number, cue, rest = heapq.heappop(waiting)
-        if cue:
-            yield cue
+        at, number, request, rest = heapq.heappop(waiting)
+        if request:
+            request.direct = direct.answer(request, request.parsed, (), at).usage or Usage()
+            request.direct_side = request.sides[direct]
+            yield request
         if following := next(rest, None):
-            heapq.heappush(waiting, (following.context.now, number, following, rest))
+            heapq.heappush(waiting, (following.at, number, following, rest))
 
 
-def _cues(
-    shelved: Shelved,
-    assumed: Assumptions,
-    prices: PriceList,
-    prepare: Callable[[Shelved], Prepared],
-) -> Iterator[Cue]:
-    prepared = prepare(shelved)
+def _requests(
+    header: Header, assumed: Assumptions, prepare: Callable[[Header], Prepared]
+) -> Iterator[ClientRequest]:
+    prepared, prices = prepare(header), assumed.prices()
     recording, sized = prepared.recording, prepared.sized
-    dialect, offset = recording.dialect, shelved.start - recording.turns[0].at
-    subscription = recording.subscription if assumed.subscription is None else assumed.subscription
+    dialect, offset = recording.dialect, header.start - recording.turns[0].at
     caller = Context(
-        caller=recording.caller, is_subagent=recording.is_subagent, subscription=bool(subscription)
+        caller=recording.caller,
+        is_subagent=recording.is_subagent,
+        subscription=bool(recording.subscription),
     )
-    requests = RequestReader(assumed.options.own_tools)
-    followed = Followed(requests, PromptReader(sized), PromptReader(sized), Fetcher())
+    reader = RequestReader(assumed.options.own_tools)
+    sides = defaultdict[Provider, Side](lambda: Side(PromptReader(sized)))
     writer = _BodyWriter(recording, prepared.sizes)
     # Once thinwire has changed a request, the usage of the later ones shows its work too.
     is_direct = not any(turn.shrunk_in for turn in recording.turns)
@@ -158,26 +157,25 @@ def _cues(
         observed, doubts = BY_THE_RULES, [bill.reason] if bill.reason and bill.cost else []
         if usage and is_direct:
             observed = prepared.observations.of(number, bill.model)
-            doubts += [NO_CACHE_COUNTS] * prepared.observations.is_in_doubt(number, bill.model)
+            doubts += [_NO_CACHE_COUNTS] * prepared.observations.is_in_doubt(number, bill.model)
         if observed.outlived and (mark or 0) < (turn.mark or 0) * dialect.takes_marks:
             observed = BY_THE_RULES
         if turn.usage and turn.usage.output != size.output:
             doubts.append(_EARLY_COUNT)
             usage = usage and usage.model_copy(update={"output": size.output})
         recorded = usage if mark in (None, turn.mark) else None
-        yield Cue(
-            name=shelved.name,
-            about=prepared.about,
+        yield ClientRequest(
+            header=header,
+            sides=sides,
             path=path,
             route=route,
-            body=body,
-            followed=followed,
-            context=replace(caller, now=round(turn.at + offset, 3)),
+            parsed=reader.read(body, dialect, ""),
+            caller=replace(caller, now=round(turn.at + offset, 3)),
             bill=bill,
             size=size,
             reply=[block for raw in turn.reply for block in sized[raw]],
             observed=observed,
-            is_copy=number < shelved.early or number in shelved.copies,
+            is_copy=number < header.early or number in header.copies,
             recorded=recorded,
             recorded_in=turn.shrunk_in,
             is_logged=is_direct and recorded is not None,

@@ -1,25 +1,30 @@
-"""Add up a lane as it is played, by either route: each conversation direct and through thinwire.
+"""Price each conversation as it is played, direct and through thinwire.
 
 Where the log has the usage of a direct request, that is the direct bill. The bill through thinwire
 is then the same usage, moved by the difference between the two sides of the simulation.
 """
 
 import hashlib
-import json
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+
+from pydantic import TypeAdapter
 
 from ..pipeline.accounting.direct_cost import with_tokens
+from ..pipeline.charges import Charge, Totals
 from ..pipeline.prices import Model
 from ..pipeline.trace import Trace
 from ..pipeline.usage import Usage
 from ..stages.contract import Mode
 from ..stages.registry import BLOCK_STAGES, HISTORY_STAGES
 from .recording import About
-from .script import Cue, Provider
+from .recordings import Recordings
+from .script import ClientRequest, Provider
+
+# A request's charge direct, which a refresh lacks, and its charge through thinwire.
+Pair = tuple[Charge | None, Charge]
 
 # They stand beside the stages in a breakdown.
 CACHE, KEEP_WARM, FETCHING = "cache", "keep_warm", "fetching"
@@ -29,150 +34,143 @@ _WITHHOLDING = {
     *(stage.name for stage in BLOCK_STAGES if stage.withholds),
     *(stage.name for stage in HISTORY_STAGES if Mode.LOSSLESS not in stage.modes),
 }
-
-
-class TurnBill(NamedTuple):
-    """One counted request, or one of thinwire's refreshes."""
-
-    at: float
-    model: str
-    direct: Usage | None  # None for a refresh
-    sent: Usage
-    extra_usd: float = 0  # for fetching withheld text again
-    tier: str = ""
-    fees_usd: float = 0  # on both sides: searches, and steps that another model ran
+_PAIRS = TypeAdapter(list[Pair])
 
 
 @dataclass(slots=True)
-class ConversationBill:
-    """One conversation. Money covers its priced turns only."""
+class Replayed:
+    """One conversation after a replay. Its tokens are the provider's, unless it says otherwise."""
 
     name: str
     dialect: str
-    about: About = field(default_factory=About)
+    about: About
     started: float = 0  # its first counted request
+    direct: Totals = field(default_factory=Totals)
+    sent: Totals = field(default_factory=Totals)  # its costs include fetching withheld text
     models: Counter[str] = field(default_factory=Counter)  # turns
     unpriced: Counter[str] = field(default_factory=Counter)  # turns, by model
-    direct_tokens: int = 0
-    tokens: int = 0
-    direct_usd: float = 0
-    usd: float = 0
-    stage_tokens: Counter[str] = field(default_factory=Counter)
-    stage_usd: defaultdict[str, float] = field(default_factory=lambda: defaultdict(float))
-    result_tokens: int = 0
+    result_tokens: int = 0  # o200k tokens
     withheld: Counter[str] = field(default_factory=Counter)  # o200k tokens, once, by stage
-    refreshes: int = 0
-    fetches: int = 0
+    refresh_tokens: int = 0
     logged_turns: int = 0  # whose direct bill is the log's own usage
     checked_turns: int = 0  # that have the provider's own usage
     recorded_usd: float = 0
     simulated_usd: float = 0  # of the same turns
     warnings: Counter[str] = field(default_factory=Counter)
-    sent: str = ""  # a hash of every byte that went upstream, if one was asked for
-    packed_turns: bytes = b""  # a year's logs would not fit in memory as objects
+    bytes_hash: str = ""  # of every byte that went upstream, if one was asked for
+    packed: bytes = b""  # a year's charges would not fit in memory as objects
 
-    @property
-    def turns(self) -> list[TurnBill]:
-        rows = json.loads(zlib.decompress(self.packed_turns)) if self.packed_turns else []
-        return [
-            TurnBill(at, model, direct and _usage(direct), _usage(sent), *rest)
-            for at, model, direct, sent, *rest in rows
-        ]
+    def charges(self) -> list[Pair]:
+        return _PAIRS.validate_json(zlib.decompress(self.packed)) if self.packed else []
 
 
-class LaneTotals:
-    def __init__(self, hashes_bytes: bool = False) -> None:
-        self._accounts: dict[str, ConversationBill] = {}
-        self._turns: defaultdict[str, list[TurnBill]] = defaultdict(list)
-        self._direct = Provider(is_direct=True)
-        self._saved_before: dict[str, dict[str, int]] = {}
-        self._hashes_bytes = hashes_bytes
+def in_order(bills: Iterable[Replayed], recordings: Recordings) -> list[Replayed]:
+    by_name = {bill.name: bill for bill in bills}
+    return [by_name[header.name] for header in recordings.headers]
 
-    def finish(self) -> list[ConversationBill]:
-        for name, turns in self._turns.items():
-            rows = json.dumps(turns, default=lambda usage: list(vars(usage).values()))
-            self._accounts[name].packed_turns = zlib.compress(rows.encode(), 1)
-        return list(self._accounts.values())
 
-    def turn(self, cue: Cue, sent: bytes, usage: Usage, trace: Trace) -> None:
-        """`usage` is the simulated provider's answer to `sent`."""
-        followed, simulated = cue.followed, self._direct.answer(cue, cue.body, cue.context.now)
-        direct = simulated.usage or Usage()
-        fetched = followed.fetcher.needed(followed.direct.prompt, followed.sent.prompt, cue.reply)
-        account = self._account(cue, sent)
-        before, saved = self._saved_before.get(cue.name, {}), _saved(cue, trace, direct, usage)
-        self._saved_before[cue.name] = saved
-        if cue.is_copy:
+class Accounts:
+    """The bills of conversations that go through one thinwire to one simulated provider."""
+
+    def __init__(self) -> None:
+        self.provider = Provider()
+        self._bills: dict[str, Replayed] = {}
+        self._pairs: defaultdict[str, list[Pair]] = defaultdict(list)
+
+    def finish(self) -> list[Replayed]:
+        for name, pairs in self._pairs.items():
+            bill = self._bills[name]
+            bill.direct = Totals.of(direct for direct, _ in pairs if direct)
+            bill.sent = Totals.of(sent for _, sent in pairs)
+            bill.packed = zlib.compress(_PAIRS.dump_json(pairs, exclude_unset=True), 1)
+        return list(self._bills.values())
+
+    def add_turn(self, request: ClientRequest, usage: Usage, trace: Trace) -> None:
+        """`usage` is the provider's answer to what thinwire sent."""
+        bill, side, direct = self._bill(request), request.sides[self.provider], request.direct
+        prompts = request.direct_side.reader.prompt, side.reader.prompt
+        fetched = side.fetcher.needed(*prompts, request.reply)
+        before, side.saved = side.saved, _saved(request, trace, usage)
+        if request.is_copy:
             return
-        _check(account, cue, usage if cue.recorded_in else direct, trace.mode)
-        if cue.is_logged and cue.recorded:
-            direct, usage = cue.recorded, _moved(cue.recorded, direct, usage)
-        direct_usd, usd = cue.bill.cost_with(direct) or 0, cue.bill.cost_with(usage) or 0
-        _share_out(account, cue, direct, direct_usd - usd, saved, before)
-        carried, new = (round(tokens * cue.size.scale.ratio) for tokens in fetched)
-        extra_usd = _charge_fetching(account, cue.model, usage, carried, new)
-        account.started = account.started if account.models else cue.context.now
-        account.models[cue.model.name] += 1
-        account.logged_turns += cue.is_logged
-        account.direct_tokens += direct.prompt
-        account.tokens += usage.prompt
-        account.result_tokens += cue.size.new_result_tokens
-        account.direct_usd += direct_usd
-        account.usd += usd + extra_usd
-        account.warnings.update((*trace.warnings, *cue.doubts))
-        if cue.bill.cost is None:
-            account.unpriced[cue.model.name] += 1
-        fees = round(direct_usd - _usd(cue.model, direct), 9)
-        model, now = cue.model, cue.context.now
-        bill = TurnBill(now, model.name, direct, usage, extra_usd, model.terms.tier, fees)
-        self._turns[cue.name].append(bill)
+        _check(bill, request, usage if request.recorded_in else direct, trace.mode)
+        if request.is_logged and request.recorded:
+            direct, usage = request.recorded, _moved(request.recorded, direct, usage)
+        alone = _charge(request, direct, request.bill.cost_with(direct))
+        sent = _charge(request, usage, request.bill.cost_with(usage))
+        sent.direct_cost_usd = alone.cost_usd
+        first_seen = {stage: max(0, n - before.get(stage, 0)) for stage, n in side.saved.items()}
+        _share_out(sent, request, direct, side.saved, first_seen)
+        carried, new = (round(tokens * request.size.scale.ratio) for tokens in fetched)
+        if carried or new:
+            _charge_fetching(sent, request.model, usage, carried, new)
+        self._pairs[bill.name].append((alone, sent))
+        bill.started = bill.started if bill.models else request.at
+        bill.models[request.model.name] += 1
+        bill.logged_turns += request.is_logged
+        bill.result_tokens += request.size.new_result_tokens
+        for stage in _WITHHOLDING.intersection(first_seen):
+            bill.withheld[stage] += first_seen[stage]
+        for warning in (*trace.warnings, *request.doubts):
+            bill.warnings[warning] += 1
+        if request.bill.cost is None:
+            bill.unpriced[request.model.name] += 1
 
-    def refresh(self, cue: Cue, sent: bytes, usage: Usage) -> None:
-        """`cue` is the request whose cache thinwire kept warm."""
-        account, model = self._account(cue, sent), cue.model
-        if cue.is_copy:
-            return
-        bill = TurnBill(cue.context.now, model.name, None, usage, tier=model.terms.tier)
-        self._turns[cue.name].append(bill)
-        account.refreshes += 1
-        account.tokens += usage.prompt
-        account.usd += _usd(model, usage)
-        account.stage_tokens[KEEP_WARM] -= usage.prompt
-        account.stage_usd[KEEP_WARM] -= _usd(model, usage)
+    def add_refresh(self, request: ClientRequest, usage: Usage) -> None:
+        """`request` is the one whose cache thinwire kept warm."""
+        if not request.is_copy:
+            charge = _charge(request, usage, request.model.usd(usage))
+            charge.kind, charge.direct_cost_usd = "keep_warm", charge.cost_usd and 0
+            charge.saved_usd_by_stage = {KEEP_WARM: -(charge.cost_usd or 0)}
+            self._pairs[request.header.name].append((None, charge))
+            self._bill(request).refresh_tokens += usage.prompt
 
-    def _account(self, cue: Cue, sent: bytes) -> ConversationBill:
-        if cue.name not in self._accounts:
-            self._accounts[cue.name] = ConversationBill(cue.name, cue.route.dialect.name, cue.about)
-        account = self._accounts[cue.name]
-        if self._hashes_bytes:
-            account.sent = hashlib.sha256(account.sent.encode() + sent).hexdigest()[:12]
-        return account
+    def add_bytes(self, request: ClientRequest, sent: bytes) -> None:
+        bill = self._bill(request)
+        bill.bytes_hash = hashlib.sha256(bill.bytes_hash.encode() + sent).hexdigest()[:12]
+
+    def _bill(self, request: ClientRequest) -> Replayed:
+        header = request.header
+        if header.name not in self._bills:
+            about = replace(header.about, ratio=request.size.scale.ratio)
+            self._bills[header.name] = Replayed(header.name, header.dialect, about)
+        return self._bills[header.name]
 
 
-def _usage(counts: Sequence[int]) -> Usage:
-    return Usage(**dict(zip(Usage.model_fields, counts, strict=True)))
+def _charge(request: ClientRequest, usage: Usage, usd: float | None) -> Charge:
+    return Charge(
+        at=request.at,
+        kind="turn",
+        status=200,
+        model=request.model.name.encode(errors="replace").decode(),  # or it has no JSON form
+        usage=usage,
+        context_tokens=usage.prompt,
+        terms=request.model.terms,
+        rates=request.model.rates_for(usage),
+        cost_usd=usd,
+    )
 
 
 def _usd(model: Model, usage: Usage) -> float:
     return model.usd(usage) or 0
 
 
-def _saved(cue: Cue, trace: Trace, direct: Usage, usage: Usage) -> dict[str, int]:
+def _saved(request: ClientRequest, trace: Trace, usage: Usage) -> dict[str, int]:
     """In o200k tokens, by stage. A call in the log was made direct too, so it is no recall."""
     saved = {stage: tokens for stage, tokens in trace.saved_by_stage.items() if stage != "recall"}
     if "prune" in saved:  # with reasoning, whose size the engine has to guess and a replay knows
         others = sum(saved.values()) - saved["prune"]
-        in_all = round((direct.prompt - usage.prompt) / cue.size.scale.ratio)
+        in_all = round((request.direct.prompt - usage.prompt) / request.size.scale.ratio)
         saved["prune"] = max(0, in_all - others)
     return saved
 
 
-def _check(account: ConversationBill, cue: Cue, simulated: Usage, mode: str) -> None:
+def _check(bill: Replayed, request: ClientRequest, simulated: Usage, mode: str) -> None:
     """Notes the simulated bill beside the log's, where both are of the same request."""
-    if cue.recorded and cue.bill.cost and cue.recorded_in in ("", mode):
-        account.checked_turns += 1
-        account.recorded_usd += cue.bill.cost_with(cue.recorded) or 0
-        account.simulated_usd += cue.bill.cost_with(simulated) or 0
+    if request.recorded and request.bill.cost and request.recorded_in in ("", mode):
+        bill.checked_turns += 1
+        bill.recorded_usd += request.bill.cost_with(request.recorded) or 0
+        bill.simulated_usd += request.bill.cost_with(simulated) or 0
 
 
 def _moved(logged: Usage, direct: Usage, sent: Usage) -> Usage:
@@ -197,35 +195,28 @@ def _moved(logged: Usage, direct: Usage, sent: Usage) -> Usage:
 
 
 def _share_out(
-    account: ConversationBill,
-    cue: Cue,
+    sent: Charge,
+    request: ClientRequest,
     direct: Usage,
-    usd: float,
     saved: dict[str, int],
-    before: dict[str, int],
+    first_seen: dict[str, int],
 ) -> None:
     """A stage gets what its tokens cost in the direct request. The rest is the cache's doing."""
-    ratio, whole = cue.size.scale.ratio, _usd(cue.model, direct)
-    for stage, tokens in saved.items():
-        first_seen = max(0, tokens - before.get(stage, 0))
+    scale, whole = request.size.scale, _usd(request.model, direct)
+    tokens, usd = {}, {}
+    for stage in saved:
+        tokens[stage] = round(saved[stage] * scale.ratio)
         # A pruning takes text from the history, and every other stage from the new turn.
-        new = 0 if stage == "prune" else round(first_seen * ratio)
-        old = round(tokens * ratio) - new
-        was_read = direct.cache_read > cue.size.scale.shared and direct.cache_read >= old
-        worth = whole - _usd(cue.model, with_tokens(direct, -old, -new, was_read))
-        account.stage_tokens[stage] += old + new
-        account.stage_usd[stage] += worth
-        account.withheld[stage] += first_seen * (stage in _WITHHOLDING)
-        usd -= worth
-    account.stage_usd[CACHE] += usd
+        new = 0 if stage == "prune" else round(first_seen[stage] * scale.ratio)
+        old = tokens[stage] - new
+        was_read = direct.cache_read > scale.shared and direct.cache_read >= old
+        usd[stage] = whole - _usd(request.model, with_tokens(direct, -old, -new, was_read))
+    usd[CACHE] = (sent.direct_cost_usd or 0) - (sent.cost_usd or 0) - sum(usd.values())
+    sent.saved_by_stage, sent.saved_usd_by_stage = tokens, usd
 
 
-def _charge_fetching(
-    account: ConversationBill, model: Model, usage: Usage, carried: int, new: int
-) -> float:
+def _charge_fetching(sent: Charge, model: Model, usage: Usage, carried: int, new: int) -> None:
     """A fetch is one more request, and its text stays in every later prompt."""
-    if not carried and not new:
-        return 0
     is_hit = 2 * usage.cache_read > usage.prompt
     longer = with_tokens(usage, carried, new, is_hit)
     usd, tokens = _usd(model, longer) - _usd(model, usage), carried + new
@@ -234,8 +225,7 @@ def _charge_fetching(
         tier = "cache_read" if usage.cache_read or usage.cache_write else "input"
         usd += _usd(model, Usage(**{tier: again}, output=_FETCH_OUTPUT))
         tokens += again
-        account.fetches += 1
-    account.tokens += tokens
-    account.stage_tokens[FETCHING] -= tokens
-    account.stage_usd[FETCHING] -= usd
-    return usd
+        sent.recalls = 1
+    sent.saved_by_stage[FETCHING], sent.saved_usd_by_stage[FETCHING] = -tokens, -usd
+    if sent.cost_usd is not None:
+        sent.cost_usd += usd

@@ -80,6 +80,7 @@ class BlockStage:
     name: str
     run: Callable[[BlockInput], Proposal | Unable | None]  # None: nothing to do
     needs_history: bool = False
+    reads_mode: bool = False  # its form differs between modes, so a replay can't share it
     withholds: bool = False
     modes: tuple[Mode, ...] = (Mode.LOSSLESS, Mode.BALANCED, Mode.MAX)
     unwraps: bool = False  # it takes off what a client or a terminal put around the text

@@ -21,10 +21,10 @@ _LOSSY = (Mode.BALANCED, Mode.MAX)
 BLOCK_STAGES = (
     BlockStage("unwrap", unwrap, unwraps=True, keeps_lines=True),
     BlockStage("terminal", clean_terminal, unwraps=True),
-    BlockStage("cut", cut_bulk, withholds=True, modes=_LOSSY, takes=may_be_cut),
+    BlockStage("cut", cut_bulk, reads_mode=True, withholds=True, modes=_LOSSY, takes=may_be_cut),
     BlockStage("json", fold_json),
     BlockStage("line_numbers", unpad_line_numbers, keeps_lines=True),
-    BlockStage("fewer_numbers", drop_implied_numbers, keeps_lines=True),
+    BlockStage("fewer_numbers", drop_implied_numbers, keeps_lines=True, reads_mode=True),
     BlockStage("repeated_lines", fold_repeated_lines),
     BlockStage("paths", fold_paths),
     BlockStage("echo", shorten_echoed_path),

@@ -29,7 +29,7 @@ def read_log(source: LogFile) -> Iterator[Recording]:
 def _playable(recordings: Iterator[Recording], source: LogFile) -> Iterator[Recording]:
     for recording in recordings:
         try:
-            recording.check()
+            recording.finish()
         except Unreadable as error:
             source.skip(None, f"a conversation that no provider would take: {error}")
             continue

@@ -6,7 +6,6 @@ The rules are those that the providers document. There are three kinds of cache:
 - by prefix (all others): any earlier prefix is found, in steps, and writing is free.
 """
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -23,7 +22,7 @@ from .prompt import Prompt, PromptReader
 from .segments import Segment, SizedEntries
 
 _FIRST_SWEEP = 10_000
-_ANY_MARK = re.compile(rb'"(?:cache_control|cachePoint)"')
+_MARKS = (b'"cache_control"', b'"cachePoint"')
 
 
 class Unseen(NamedTuple):
@@ -94,7 +93,7 @@ class SimulatedCache:
     ) -> Reply:
         """For a request on its own. `serve` is quicker on a whole conversation."""
         reader = PromptReader(SizedEntries(request.dialect))
-        reader.read(request.body, model.instructions_come_last)
+        reader.read(request, (), model.instructions_come_last)
         usage = self.serve(reader, model, now, scale, output)
         return Reply(200, usage, results_cleared=reader.results_cleared)
 
@@ -176,14 +175,14 @@ def _plan(reader: PromptReader, model: Model) -> _Plan:
     frame, blocks = reader.frame, reader.prompt.blocks
     if model.takes_marks and frame.dialect.takes_marks:
         return _marked(reader.prompt, frame.traits.end_mark, model)
-    if model.takes_marks and not _ANY_MARK.search(reader.body):  # Claude, in another dialect
+    if model.takes_marks and not any(map(reader.holds, _MARKS)):  # Claude, in another dialect
         return _Plan()
     lifetime = model.long_lifetime if frame.traits.long_lifetime else model.lifetime
     if not model.charges_for_writes:
         last = len(blocks) - 1
         return _Plan(((at, 0) for at in range(last, -1, -1)), [(last, lifetime)], model.cache_step)
     is_explicit = as_object(frame.value("prompt_cache_options")).get("mode") == "explicit"
-    if is_explicit and b'"prompt_cache_breakpoint"' not in reader.body:
+    if is_explicit and not reader.holds(b'"prompt_cache_breakpoint"'):
         return _Plan()
     return _by_turn(blocks, model, lifetime)
 

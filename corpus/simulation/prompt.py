@@ -3,20 +3,19 @@
 One request of a conversation mostly repeats the one before, so only what differs is read again.
 """
 
-import json
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Sequence
+from operator import itemgetter
 from typing import NamedTuple
 
+from ...gateway.recording.capture_format import shared_length
 from ...pipeline.dialects.contract import PartKind, as_count, as_object, as_objects
 from ...pipeline.request.request import Request, RequestReader
-from ...pipeline.wire.spans import skip_space, walk_object
-from .segments import Segment, SizedEntries, entry_blocks, field_blocks, preamble_tokens
-
-__all__ = ["Prompt", "PromptReader", "Segment", "entry_blocks", "preamble_tokens"]
+from ...pipeline.wire.splice import Edit, splice
+from .segments import Segment, SizedEntries, field_blocks
 
 _CLEARED_TOKENS = 12  # the provider's placeholder
-_DECODER = json.JSONDecoder()
+_START, _SPAN = itemgetter(0), itemgetter(0, 1)  # of an edit
 _RESULT, _REASONING, _COMPACTION = PartKind.RESULT, PartKind.REASONING, PartKind.COMPACTION
 
 
@@ -92,62 +91,57 @@ def _compacts(entry: list[Segment]) -> bool:
 
 
 class PromptReader:
-    """Reads the bodies of one conversation, one after another. The last one read is in it."""
+    """Reads the requests of one conversation, one after another. The last one read is in it."""
 
     def __init__(self, sized: SizedEntries) -> None:
         self.prompt = self._whole = Prompt()
         self.frame = Request(b"", sized.dialect)  # the request with an empty history
-        self.body = b""
         self.uncached_tokens = 0  # that stand after the history
         self.results_cleared: int | None = None  # None where the request asked for no clearing
         self._sized = sized
         self._frames = RequestReader()
         self._preamble: list[Segment] = []
         self._instructions_come_last = False
-        self._start = 0  # of the history's first entry
-        self._ends: list[int] = []  # of each entry, counted from there
+        self._request = self.frame
+        self._edits: list[Edit] = []  # those inside its history
 
-    def read(self, body: bytes, instructions_come_last: bool) -> None:
-        """`body` is JSON that the engine can read, and its history is a list."""
-        before = memoryview(self.body)
-        is_same_head = self._start and body.startswith(before[: self._start])
-        start = self._start if is_same_head else _history_start(body, self._history_key)
-        kept = self._entries_kept(before[self._start :], body, start)
-        del self._ends[kept:]
-        added, end = self._read_entries(body, start)
-        self.body, self._start = body, start
-        frame = body[:start] + body[end:]
+    def read(self, request: Request, edits: Iterable[Edit], instructions_come_last: bool) -> None:
+        """Takes in the request as `edits` would change it, without building those bytes."""
+        body, edits = request.body, sorted(edits, key=_SPAN)
+        start = end = request.field_starts[request.dialect.history_key] + 1
+        if request.entries:
+            end = request.starts[-1] + len(request.entries[-1].raw)
+        first, last = (bisect_left(edits, at, key=_START) for at in (start, end))
+        frame = splice(body[:start], edits[:first]) + _spliced(body[end:], end, edits[last:])
         if frame != self.frame.body or instructions_come_last != self._instructions_come_last:
             self._read_frame(frame, instructions_come_last)
+        kept = self._entries_kept(request, edits[first:last])
+        self._request, self._edits = request, edits[first:last]
+        added = [self._blocks_of(index) for index in range(kept, len(request.entries))]
         self._whole.update(self._preamble, kept, added)
         self.prompt, self.results_cleared = _with_results_cleared(self.frame, self._whole)
 
-    @property
-    def _history_key(self) -> str:
-        return self._sized.dialect.history_key
+    def holds(self, text: bytes) -> bool:
+        """Whether the text stands anywhere in the request."""
+        return text in self.frame.body or text in splice(self._request.body, self._edits)
 
-    def _entries_kept(self, history: memoryview, body: bytes, start: int) -> int:
-        def differs(end: int) -> bool:
-            return not body.startswith(history[:end], start)
+    def _entries_kept(self, request: Request, edits: list[Edit]) -> int:
+        """How many entries are as in the last request, and have the same edits."""
+        if (edits or self._edits) and request.starts[:1] != self._request.starts[:1]:
+            return 0
+        same = shared_length(self._edits, edits)
+        others = (*self._edits[same : same + 1], *edits[same : same + 1])
+        changed = (max(0, bisect_right(request.starts, edit.start) - 1) for edit in others)
+        return min([shared_length(self._request.entries, request.entries), *changed])
 
-        ends = self._ends
-        for kept in range(len(ends), max(0, len(ends) - 2), -1):  # a cache mark moves off the last
-            if not differs(ends[kept - 1]):
-                return kept
-        return bisect_left(ends, True, key=differs)
-
-    def _read_entries(self, body: bytes, start: int) -> tuple[list[list[Segment]], int]:
-        """The entries after those that are known, and the place of the bracket that ends them."""
-        offset = start + (self._ends[-1] if self._ends else 0)
-        text, added = body[offset:].decode("latin-1"), []
-        at = skip_space(text, 0)
-        while text[at] != "]":
-            at = skip_space(text, at + (text[at] == ","))
-            end = _DECODER.raw_decode(text, at)[1]
-            added.append(self._sized[body[offset + at : offset + end]])
-            self._ends.append(offset + end - start)
-            at = skip_space(text, end)
-        return added, offset + at
+    def _blocks_of(self, index: int) -> list[Segment]:
+        entry, start = self._request.entries[index], self._request.starts[index]
+        first = bisect_left(self._edits, start, key=_START)
+        last = bisect_left(self._edits, start + len(entry.raw), first, key=_START)
+        if first == last:
+            return self._sized.of(entry)
+        raw = _spliced(entry.raw, start, self._edits[first:last])
+        return self._sized[raw] if raw else []  # an edit can take a whole entry out
 
     def _read_frame(self, body: bytes, instructions_come_last: bool) -> None:
         dialect = self._sized.dialect
@@ -163,15 +157,9 @@ class PromptReader:
         self._preamble.append(_settings(frame, dialect.history_settings))
 
 
-def _history_start(body: bytes, key: str) -> int:
-    text, starts = body.decode("latin-1"), {}
-
-    def visit(name: str, at: int) -> int:
-        starts[name] = at
-        return _DECODER.raw_decode(text, at)[1]
-
-    walk_object(text, skip_space(text, 0), visit)
-    return starts[key] + 1
+def _spliced(piece: bytes, start: int, edits: list[Edit]) -> bytes:
+    """`piece` stands at `start` in the body that the edits are for."""
+    return splice(piece, [edit.shifted(-start) for edit in edits])
 
 
 def _settings(request: Request, names: Sequence[str]) -> Segment:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from ...pipeline.dialects.anthropic import marks_in, read_content
 from ...pipeline.dialects.contract import Dialect, Part, PartKind, as_objects, canonical
+from ...pipeline.request.entries import Entry
 from ...pipeline.tokens import count_tokens
 
 # It opens the stand-in for a system prompt that a log leaves out, whose size is billed apart.
@@ -35,17 +36,21 @@ class SizedEntries(dict[bytes, list[Segment]]):
         self.dialect = dialect
 
     def __missing__(self, raw: bytes) -> list[Segment]:
-        blocks = self[raw] = entry_blocks(raw, self.dialect)
+        blocks = self[raw] = _entry_blocks(raw, *self.dialect.read_entry(json.loads(raw)))
         return blocks
 
+    def of(self, entry: Entry) -> list[Segment]:
+        """For an entry that has been parsed already."""
+        if entry.raw not in self:
+            self[entry.raw] = _entry_blocks(entry.raw, entry.from_model, entry.parts)
+        return self[entry.raw]
 
-def entry_blocks(raw: bytes, dialect: Dialect) -> list[Segment]:
-    entry = json.loads(raw)
-    from_model, parts = dialect.read_entry(entry)
+
+def _entry_blocks(raw: bytes, from_model: bool, parts: list[Part]) -> list[Segment]:
     blocks = [_block(part, from_model) for part in parts]
     kinds = [block.kind for block in blocks]
     if PartKind.REASONING in kinds:  # a part leaves its reasoning out, and the bill does not
-        thoughts = (block.get("thinking") for block in as_objects(entry.get("content")))
+        thoughts = (block.get("thinking") for block in as_objects(json.loads(raw).get("content")))
         text = "".join(thought for thought in thoughts if isinstance(thought, str))
         at = kinds.index(PartKind.REASONING)
         blocks[at] = blocks[at]._replace(identity=hash(text), tokens=count_tokens(text))

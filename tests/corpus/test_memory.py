@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.logs import cached, claude_log, replayed, write_lines
-from thinwire.corpus import replay, shelved
+from thinwire.corpus import recordings, replay
 from thinwire.corpus.memory import FILE
 
 START, DAY = 1_772_359_200, 86_400
@@ -12,17 +12,17 @@ START, DAY = 1_772_359_200, 86_400
 @pytest.fixture
 def work(monkeypatch):
     """The names of the logs that were opened, and of those that were played."""
-    read, played, read_log, play = [], [], shelved.read_log, replay.play
+    read, played, read_log, play = [], [], recordings.read_log, replay.play
 
     def reading(source):
         read.append(source.name)
         return read_log(source)
 
-    def playing(sitting, *rest):
-        played.extend(each.name for each in sitting)
-        return play(sitting, *rest)
+    def playing(batch, *rest):
+        played.extend(each.name for each in batch)
+        return play(batch, *rest)
 
-    monkeypatch.setattr(shelved, "read_log", reading)
+    monkeypatch.setattr(recordings, "read_log", reading)
     monkeypatch.setattr(replay, "play", playing)
     return read, played
 

@@ -1,3 +1,4 @@
+from datetime import date
 from functools import partial
 
 import pytest
@@ -5,8 +6,10 @@ import pytest
 from tests.support.conversation import Conversation
 from tests.support.logs import replayed, transcript, write_lines
 from tests.support.samples import build_log, source
-from thinwire.corpus import lanes, replay, workers
+from thinwire.corpus import recordings, replay, workers
 from thinwire.corpus.advice import recommend_setting
+from thinwire.corpus.assumptions import RECALL_FOLDER, Assumptions
+from thinwire.corpus.logs import find_logs
 from thinwire.corpus.manifest import BUNDLED
 from thinwire.pipeline.options import Options
 from thinwire.pipeline.tokens import count_tokens
@@ -105,9 +108,19 @@ def test_an_unknown_price_is_null_with_a_reason_until_a_model_is_assumed(tmp_pat
     assert replayed(path, models={"openai-chat": "gpt-6.2-sol"}).bill_saved > 0
 
 
+def test_variants_in_lockstep_get_the_bills_that_each_gets_alone():
+    variants = [
+        Assumptions(date(2026, 12, 25), Options(mode, recall_folder=RECALL_FOLDER), lifetime=ttl)
+        for mode, ttl in [(Mode.LOSSLESS, None), (Mode.BALANCED, 3600), (Mode.MAX, None)]
+    ]
+    with recordings.read_recordings(find_logs([BUNDLED])) as found:
+        alone = [replay.replay(found, [assumed])[0] for assumed in variants]
+        assert replay.replay(found, variants) == alone
+
+
 @pytest.mark.parametrize("may_fork", [False, True])
 def test_the_result_does_not_depend_on_the_number_of_processes(monkeypatch, may_fork):
-    monkeypatch.setattr(lanes, "_LANE_TURNS", 1)
+    monkeypatch.setattr(recordings, "_SERIES_TURNS", 1)
     alone = replayed(BUNDLED)
     monkeypatch.setattr(replay, "_PARALLEL_TURNS", 0)
     monkeypatch.setattr(workers, "cores", lambda: 2)

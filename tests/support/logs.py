@@ -8,7 +8,8 @@ from thinwire.corpus.assumptions import RECALL_FOLDER, Assumptions
 from thinwire.corpus.importers import read_log
 from thinwire.corpus.importers.lines import LogFile
 from thinwire.corpus.logs import find_logs
-from thinwire.corpus.replay import replay, shelf_of
+from thinwire.corpus.recordings import read_recordings
+from thinwire.corpus.replay import replay
 from thinwire.corpus.report import report_of
 from thinwire.pipeline.options import Options
 from thinwire.stages.contract import Mode
@@ -81,6 +82,6 @@ def cached(turns, size=20_000, step=100, output=500):
 
 def replayed(*paths, mode=Mode.BALANCED, keep_warm=False, since=None, memory=None, **assumed):
     options = Options(mode, recall_folder=RECALL_FOLDER, keep_warm=keep_warm)
-    with shelf_of(find_logs(paths), since=since, memory=memory) as shelf:
-        (accounts,) = replay(shelf, [Assumptions(date(2026, 12, 25), options, **assumed)])
-    return report_of(accounts, options)
+    with read_recordings(find_logs(paths), since=since, memory=memory) as recordings:
+        (bills,) = replay(recordings, [Assumptions(date(2026, 12, 25), options, **assumed)])
+    return report_of(bills, options)

@@ -7,10 +7,12 @@ from functools import partial
 from pathlib import Path
 
 from ....corpus.assumptions import RECALL_FOLDER, Assumptions
-from ....corpus.replay import Progress, Shelf, replay
-from ....corpus.totals import ConversationBill
+from ....corpus.recordings import Progress, Recordings
+from ....corpus.replay import replay
+from ....corpus.totals import Replayed
 from ....gateway.config.sources import Config
 from ....gateway.reports.adviser import modes_beside
+from ....pipeline import charges
 from ...clients.registry import client_for
 from ..catalogue import CLIENT_LEVERS, lifetime_levers
 from .traffic import (
@@ -32,20 +34,20 @@ def log_folders() -> list[Path]:
 
 
 def sample_of_logs(
-    shelf: Shelf, source: str, config: Config, stated: bool | None, progress: Progress
+    recordings: Recordings, source: str, config: Config, stated: bool | None, progress: Progress
 ) -> Sample:
-    return _Plays(shelf, config, progress).sample(source, stated)
+    return _Plays(recordings, config, progress).sample(source, stated)
 
 
 class _Plays:
-    def __init__(self, shelf: Shelf, config: Config, progress: Progress) -> None:
-        self._shelf, self._config, self._progress = shelf, config, progress
+    def __init__(self, recordings: Recordings, config: Config, progress: Progress) -> None:
+        self._recordings, self._config, self._progress = recordings, config, progress
         self._conversations: dict[str, Conversation] = {}
 
     def sample(self, source: str, stated: bool | None) -> Sample:
         """Who pays shows only in the usage, so a first play takes everyone for a subscriber."""
         modes = [Variant(mode) for mode in modes_beside(self._config.settings.mode)]
-        self._play(self._shelf, modes, subscription=stated is not False)
+        self._play(self._recordings, modes, subscription=stated is not False)
         sample = Sample(source, list(self._conversations.values()))
         sample.payers = payers_of(sample, stated, self._config)
         if stated is None:
@@ -66,10 +68,12 @@ class _Plays:
             if missing := tuple(t for t in dict.fromkeys(bearing) if t not in conversation.runs):
                 wanted.setdefault((is_subscriber, missing), set()).add(name)
         for (is_subscriber, missing), names in wanted.items():
-            recordings = [shelved for shelved in self._shelf.recordings if shelved.name in names]
-            self._play(replace(self._shelf, recordings=recordings), missing, is_subscriber)
+            headers = [header for header in self._recordings.headers if header.name in names]
+            self._play(replace(self._recordings, headers=headers), missing, is_subscriber)
 
-    def _play(self, shelf: Shelf, variants: Sequence[Variant], subscription: bool) -> None:
+    def _play(
+        self, recordings: Recordings, variants: Sequence[Variant], subscription: bool
+    ) -> None:
         settings = self._config.settings
         options = replace(settings.options(RECALL_FOLDER), holdout=0)
         assumed = [
@@ -83,7 +87,9 @@ class _Plays:
             )
             for variant in variants
         ]
-        for variant, bills in zip(variants, replay(shelf, assumed, self._progress), strict=True):
+        for variant, bills in zip(
+            variants, replay(recordings, assumed, self._progress), strict=True
+        ):
             for bill in bills:
                 if bill.name not in self._conversations:
                     self._conversations[bill.name] = _conversation(bill)
@@ -97,7 +103,7 @@ def _bearing_on(conversation: Conversation, is_subscriber: bool, variant: Varian
     return variant if is_set_by_lever else variant._replace(lifetime=None)
 
 
-def _conversation(bill: ConversationBill) -> Conversation:
+def _conversation(bill: Replayed) -> Conversation:
     about = bill.about
     return Conversation(
         client=client_of(about.client, bill.dialect, about.calls),
@@ -112,18 +118,16 @@ def _conversation(bill: ConversationBill) -> Conversation:
     )
 
 
-def _direct(bill: ConversationBill) -> list[Charge]:
-    return [
-        Charge(turn.model, turn.direct, turn.direct.prompt, turn.fees_usd, turn.tier)
-        for turn in bill.turns
-        if turn.direct
-    ]
+def _direct(bill: Replayed) -> list[Charge]:
+    return [_charge(direct, direct) for direct, _ in bill.charges() if direct]
 
 
-def _through_thinwire(bill: ConversationBill) -> list[Charge]:
-    return [
-        Charge(
-            t.model, t.sent, t.direct.prompt if t.direct else None, t.extra_usd + t.fees_usd, t.tier
-        )
-        for t in bill.turns
-    ]
+def _through_thinwire(bill: Replayed) -> list[Charge]:
+    return [_charge(sent, direct) for direct, sent in bill.charges()]
+
+
+def _charge(row: charges.Charge, direct: charges.Charge | None) -> Charge:
+    assert row.usage
+    fees = round((row.cost_usd or 0) - (row.rates.usd(row.usage) if row.rates else 0), 9)
+    size = direct.context_tokens if direct else None
+    return Charge(row.model or "", row.usage, size, fees, row.terms.tier)

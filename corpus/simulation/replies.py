@@ -1,48 +1,11 @@
-"""The stand-in provider's answers in a replay: simulated usage, in each dialect's words."""
+"""A simulated reply's body, in each dialect's words."""
 
-from dataclasses import dataclass
-
-from ...gateway.clock import REPLAY_HEADER
 from ...pipeline.usage import Reply, Usage
 from ...pipeline.wire.spans import Json
-from ..script import Cue, Provider
-from ..stand_in import Arrival
-
-CONVERSATION_HEADER = "x-replay-conversation"
 
 
-@dataclass(frozen=True, slots=True)
-class Served:
-    cue: Cue
-    body: bytes
-    usage: Usage
-
-
-class EmbeddedProvider:
-    """It is told each cue before the request arrives, since a body does not hold its reply."""
-
-    def __init__(self) -> None:
-        self.received: list[Served] = []
-        self._provider = Provider()
-        self._cues: dict[str, Cue] = {}
-        self._numbers: dict[str, str] = {}
-
-    def forget(self) -> None:
-        """Starts again with a cold cache."""
-        self._provider, self._cues, self._numbers = Provider(), {}, {}
-
-    def expect(self, cue: Cue) -> dict[str, str]:
-        """Returns the headers that the request must carry."""
-        number = self._numbers.setdefault(cue.name, str(len(self._numbers)))
-        self._cues[number] = cue
-        return {CONVERSATION_HEADER: number, REPLAY_HEADER: str(cue.context.now)}
-
-    def answer(self, arrival: Arrival) -> tuple[int, Json]:
-        cue = self._cues[arrival.headers[CONVERSATION_HEADER]]
-        reply = self._provider.answer(cue, arrival.body, float(arrival.headers[REPLAY_HEADER]))
-        usage = reply.usage or Usage()
-        self.received.append(Served(cue, arrival.body, usage))
-        return 200, {"model": cue.model.name} | _REPLIES[cue.route.dialect.name](usage, reply)
+def reply_body(dialect: str, model: str, reply: Reply) -> Json:
+    return {"model": model} | _REPLIES[dialect](reply.usage or Usage(), reply)
 
 
 def _anthropic(usage: Usage, reply: Reply) -> Json:
