@@ -6,11 +6,17 @@ from collections.abc import Mapping
 from multidict import CIMultiDict, MultiMapping
 
 TRACE_HEADER = "x-thinwire-trace"
+"""On a response, the id of the request's trace."""
 BYPASS_HEADER = "x-thinwire-bypass"
+"""`1` for no new changes in this request, or `raw` for the client's exact bytes."""
 TOKEN_HEADER = "x-thinwire-token"
+"""The gateway's token. A client that can't set a header puts `/t/TOKEN` before the path."""
 CLIENT_HEADER = "x-thinwire-client"
+"""The client that the request is booked to. Percent-encode what is not ASCII."""
 SESSION_HEADER = "x-thinwire-session"
+"""The session that it is booked to, likewise."""
 PROJECT_HEADER = "x-thinwire-project"
+"""The project that it is booked to, likewise."""
 CHATGPT_HEADER = "chatgpt-account-id"
 CREDENTIALS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
 SIGNATURE = ("authorization", "x-amz-date", "x-amz-security-token")
