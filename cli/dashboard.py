@@ -12,8 +12,7 @@ import click
 from ..gateway.access import Gate
 from ..gateway.config.sources import Config, load_config
 from ..gateway.dashboard.routes import PREFIX
-from ..gateway.dashboard.standalone import running_dashboard, running_for_member
-from ..gateway.dashboard.ticket import Ticket
+from ..gateway.dashboard.standalone import Ticket, running_dashboard, running_for_member
 
 
 # Its address is its own: on the gateway's, it would catch clients and keep `serve` from starting.

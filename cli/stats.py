@@ -15,7 +15,7 @@ from ..gateway.reports.trace_csv import spend_lines
 from ..gateway.stores.trace_filter import EVERY_TRACE, TraceFilter
 from ..pipeline.charges import Totals
 from .output import json_option, print_json, print_table
-from .stats_period import Bounds, period, period_options
+from .period import Bounds, period, period_options
 from .traces import csv_option, no_requests, print_csv, user_option
 from .wording import counted, money, number, percent
 

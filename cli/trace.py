@@ -9,8 +9,9 @@ from ..gateway.config.sources import load_config
 from ..gateway.reports.changes import Change, diff_lines
 from ..gateway.reports.conversations import LOOP_CALLS
 from ..pipeline.trace import Trace
-from .output import harmless, json_option, moment, money, print_json, print_table
+from .output import json_option, moment, print_json, print_table
 from .traces import typed_id
+from .wording import harmless, money
 
 _COLOURS = {"-": "red", "+": "green", "@": "cyan"}
 

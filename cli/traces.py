@@ -17,9 +17,10 @@ from ..gateway.errors import UserError
 from ..gateway.reports.trace_csv import COLUMNS, csv_line, trace_line
 from ..gateway.stores.trace_filter import EVERY_TRACE, TraceFilter
 from ..pipeline.trace import Trace
-from .output import harmless, json_option, moment, money, print_json, print_table
-from .stats_period import Bounds, period, period_options
-from .stats_period import days_option as days_option
+from .output import json_option, moment, print_json, print_table
+from .period import Bounds, period, period_options
+from .period import days_option as days_option
+from .wording import UNKNOWN, harmless, money, number
 
 _HEADINGS = ("id", "time", "request", ">status", "outcome", ">tokens saved", ">cost", "reason")
 _FOLLOWED_ROW = "{:12}  {:14}  {:22}  {:>6}  {:9}  {:>12}  {:>8}  {}"
@@ -139,9 +140,9 @@ def _row(trace: Trace) -> tuple[object, ...]:
         trace.id,
         moment(trace.at)[5:],
         trace.model or f"{trace.method} {trace.path[:40]}",
-        trace.status or "-",
+        trace.status or UNKNOWN,
         trace.outcome,
-        f"{trace.tokens_saved:,}",
+        number(trace.tokens_saved),
         money(trace.cost_usd),
         trace.error or _miss(trace) or trace.reason,
     )

@@ -1,22 +1,34 @@
-"""`thinwire trial`."""
+"""`thinwire trial`: its plan and its progress on stderr, and its report on stdout."""
 
 import asyncio
+import math
+import shlex
 import sys
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import click
 
 from ..features.trial.arms import choose_arms
+from ..features.trial.comparison import Measure
 from ..features.trial.conduct import conduct, prepared, slots_left
+from ..features.trial.copies import Snapshot
 from ..features.trial.journal import Journal
+from ..features.trial.meter import Run
 from ..features.trial.plan import Trial
-from ..features.trial.report import TrialReport, make_report
-from ..features.trial.tasks import EXAMPLE, EXAMPLE_COMMANDS, MAX_RUNS, read_tasks
+from ..features.trial.report import ArmTotals, TrialReport, make_report
+from ..features.trial.tasks import EXAMPLE, EXAMPLE_COMMANDS, MAX_RUNS, Step, read_tasks
 from ..gateway.config.sources import load_config
 from ..gateway.errors import UserError
 from .consent import require_consent, yes_option
-from .output import json_option, print_json
-from .trial_output import Progress, print_report, show_plan
+from .output import json_option, print_json, print_table
+from .wording import UNKNOWN, counted, harmless, money
+
+_LINKS_SHOWN = 10
+_UNITS = {"percent": "%", "points": " points", "per run": ""}
+
+Snapshots = dict[str, Snapshot]
 
 
 @click.command("trial")
@@ -90,3 +102,143 @@ def _carry_out(trial: Trial, journal: Journal, yes: bool) -> TrialReport:
         require_consent(yes, "Start?", "run")
         progress = Progress(journal, left)
         return asyncio.run(conduct(trial, journal, ready, progress.begin, progress.end))
+
+
+def show_plan(trial: Trial, journal: Journal, snapshots: Snapshots, left: int) -> None:
+    for line in (*_tasks(trial, journal, snapshots), *_arms(trial, journal, snapshots), ""):
+        _say(line)
+    if journal.runs:
+        done = counted(len(journal.finished), "run")
+        _say(f"An earlier trial goes on, with {done} made and {money(journal.spent_usd)} spent.")
+    limit = f"It stops once {money(trial.budget_usd)} is spent."
+    _say(
+        f"{counted(left, 'run')} to make, in random order, on your own account."
+        f" {limit if math.isfinite(trial.budget_usd) else 'There is no budget.'}"
+    )
+    _say("Each run works in a fresh copy. That is no sandbox: the commands have your permissions.")
+
+
+def _tasks(trial: Trial, journal: Journal, snapshots: Snapshots) -> Iterator[str]:
+    for task in trial.tasks.tasks:
+        commit = journal.opening.commits.get(task.name)
+        yield f"Task {task.name}, from {task.folder}" + (f" at {commit[:12]}" if commit else "")
+        steps = {"setup": task.setup, "command": task.command, "check": task.check}
+        yield from (f"  {name:8} {_typed(step)}" for name, step in steps.items() if step)
+        links = list(snapshots[task.name].outward.items())
+        for link, end in links[:_LINKS_SHOWN]:
+            yield f"  link     {link} leads out of the folder, so each run gets a copy of {end}"
+        if more := len(links[_LINKS_SHOWN:]):
+            yield f"  link     and so for {counted(more, 'more link')}"
+
+
+def _arms(trial: Trial, journal: Journal, snapshots: Snapshots) -> Iterator[str]:
+    """A file's levers, arguments and variables are commands too, so all of them are shown."""
+    for name, arm in trial.arms.items():
+        effect = "thinwire only measures" if arm.mode == "direct" else f"mode {arm.mode}"
+        yield f"Arm {name}: {effect}"
+        lines: dict[str, None] = {}
+        for task in trial.tasks.tasks:
+            root, within, _ = snapshots[task.name]
+            plan = trial.preview(task, name, root / within, journal.folder)
+            levers = plan.config.settings.levers[plan.client.name].values()
+            for env, args in (*((lever.env, lever.args) for lever in levers), (arm.env, arm.args)):
+                if words := (*(f"{key}={value}" for key, value in env.items()), *args):
+                    lines[f"  adds     {_typed(words)}"] = None
+            for warning in plan.client.warnings(on_loopback=True):
+                lines[f"  warning  {warning}"] = None
+        yield from lines
+
+
+def _typed(step: Step) -> str:
+    return (step if isinstance(step, str) else shlex.join(step)).replace("\n", "\\n")
+
+
+def _say(text: str, nl: bool = True) -> None:
+    with suppress(OSError):  # the terminal has gone, and the run still has to be stored
+        click.echo(harmless(text), err=True, nl=nl)
+
+
+class Progress:
+    """One line for each run."""
+
+    def __init__(self, journal: Journal, total: int) -> None:
+        self._journal, self._total, self._begun = journal, total, 0
+
+    def begin(self, run: Run) -> None:
+        self._begun += 1
+        _say(f"[{self._begun}/{self._total}] {run.task}, {run.arm}: ", nl=False)
+
+    def end(self, run: Run) -> None:
+        result = "solved" if run.solved else "not solved"
+        if run.outcome != "exited":
+            result = run.outcome
+        elif run.exit_status:
+            result += f" (exit status {run.exit_status})"
+        _say(
+            f"{result}, {counted(run.turns, 'turn')}, {run.seconds:.0f} s,"
+            f" {'cost unknown' if run.cost_usd is None else money(run.billed_usd)};"
+            f" {money(self._journal.spent_usd)} so far"
+        )
+        if run.outcome == "exited" and not run.requests:
+            _say(f"  It called no model. See {self._journal.folder_of(run) / 'output.log'}")
+
+
+def print_report(report: TrialReport) -> None:
+    if report.finished_runs:
+        _print_results(report)
+    budget = f" of {money(report.budget_usd)}" if report.budget_usd else ""
+    closing = (
+        f"{report.finished_runs} of {counted(report.planned_runs, 'run')} made, with"
+        f" {money(report.spent_usd)}{budget} spent. Each run's output is in {report.folder}"
+    )
+    click.echo()
+    for line in filter(None, (*report.notes, closing, report.stopped)):
+        click.echo(harmless(line))
+
+
+def _print_results(report: TrialReport) -> None:
+    click.echo()
+    print_table(
+        ("Arm", ">Solved", ">Cost", ">Per solved task"),
+        (
+            (arm.name, _solved(arm), money(arm.cost_usd), money(arm.cost_per_solved_usd))
+            for arm in report.arms
+        ),
+    )
+    click.echo()
+    print_table(
+        ("Task", *(f">{arm.name}" for arm in report.arms)),
+        (
+            (task.name, *(f"{_solved(arm)} for {money(arm.cost_usd)}" for arm in task.arms))
+            for task in report.tasks
+        ),
+    )
+    for comparison in (comparison for comparison in report.comparisons if comparison.pairs):
+        click.echo()
+        names = (f">{comparison.baseline}", f">{comparison.arm}")
+        interval = f">{report.confidence:.0%} interval"
+        print_table(
+            (counted(comparison.pairs, "pair"), *names, ">Change", interval, "Verdict"),
+            map(_row, comparison.measures),
+        )
+        click.echo(f"\n{harmless(comparison.summary)}")
+
+
+def _solved(arm: ArmTotals) -> str:
+    return f"{arm.solved} of {arm.runs}"
+
+
+def _row(measure: Measure) -> tuple[str, ...]:
+    def value(number: float | None) -> str:
+        if number is None or measure.name.endswith("_usd"):
+            return money(number)
+        if measure.unit == "points":
+            return f"{number:.0f}%"
+        return f"{number:,.{0 if number >= 100 else 1}f}"
+
+    change = UNKNOWN if measure.change is None else f"{measure.change:+z.1f}{_UNITS[measure.unit]}"
+    interval = "{:+z.1f} to {:+z.1f}".format(*measure.interval) if measure.interval else UNKNOWN
+    values = value(measure.baseline), value(measure.arm)
+    more = f" ({counted(measure.more_runs, 'more run')} to tell)" if measure.more_runs else ""
+    verdict = "cannot be compared" if measure.change is None else measure.verdict
+    return measure.label, *values, change, interval, verdict + more

@@ -44,19 +44,10 @@ class Remote:
     def stats(self) -> Json:
         return self.read(Json, "stats")
 
-    def trace(self, trace_id: str) -> Json:
-        return self.read(Json, "traces", trace_id)
-
     def session(self, session: str | None) -> Json | None:
         """The figures of a session, or of the latest. None if there is no such session."""
         status, _, body = self._get("session", **({"session": session} if session else {}))
         return None if status == 404 and _problem(body) else self._parsed(Json, status, body)
-
-    def latest_trace_id(self) -> str | None:
-        status, _, body = self._get("traces", last=1)
-        with suppress(ValueError, TypeError, KeyError):
-            return next((str(summary["id"]) for summary in json.loads(body)), None)
-        raise self._failure(status, body)
 
     def read(self, kind: type[_T], *path: str, **query: str | int) -> _T:
         """The answer of any route, checked against its type."""

@@ -1,4 +1,4 @@
-"""The traffic that `stats`, `traces` and `trace` show: this machine's, or a team gateway's."""
+"""The traffic that the commands and the MCP tools show: this machine's, or a team gateway's."""
 
 import os
 import time

@@ -1,7 +1,6 @@
 """The priced row of one request, and the totals of many. Every sum of money is made of these."""
 
 from collections.abc import Iterable, Mapping
-from http import HTTPStatus
 from typing import Literal, Self
 
 from pydantic import BaseModel, computed_field
@@ -81,7 +80,7 @@ class Charge(BaseModel):
 
     @property
     def is_answered(self) -> bool:
-        return self.status is not None and self.status < HTTPStatus.BAD_REQUEST
+        return self.status is not None and self.status < 400
 
     @property
     def is_answered_turn(self) -> bool:

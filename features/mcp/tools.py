@@ -7,12 +7,11 @@ from pydantic import BaseModel, Field
 
 from ...gateway.config.sources import Config
 from ...gateway.errors import UserError
-from ...gateway.reports.stats import compute_stats
-from ...gateway.stores.storage import open_storage
+from ...gateway.stores.trace_filter import EVERY_TRACE
 from ...pipeline.wire.spans import Json
 from ..recall.excerpt import excerpt, page_of
 from ..recall.fetch import recall
-from ..remote import Remote
+from ..traffic import open_traffic
 
 _LEDGER_KEYS = ("spans", "fallbacks", "observed")  # long, and of no use without the store
 
@@ -64,11 +63,8 @@ class StatsTool(Tool, frozen=True):
     """LLM cost and savings so far."""
 
     def run(self, config: Config) -> str:
-        if config.settings.url:
-            stats = Remote(config.settings).stats()
-        else:
-            with open_storage(config.home, config.settings) as storage:
-                stats = compute_stats(storage.traces).model_dump(mode="json")
+        with open_traffic(config) as traffic:
+            stats = traffic.stats(EVERY_TRACE).model_dump(mode="json")
         return _compact(
             stats | {"note": "cost is from the provider's usage; savings are estimates"}
         )
@@ -80,26 +76,13 @@ class TraceTool(Tool, frozen=True):
     id: str = ""
 
     def run(self, config: Config) -> str:
-        prefix = self.id.strip()
-        trace = (_remote_trace if config.settings.url else _local_trace)(config, prefix)
+        with open_traffic(config) as traffic:
+            start = self.id.strip()
+            trace = traffic.trace(start) if start else next(traffic.latest(1, EVERY_TRACE), None)
         if trace is None:
             raise UserError("no request has been traced yet")
-        return _compact({key: value for key, value in trace.items() if key not in _LEDGER_KEYS})
-
-
-def _local_trace(config: Config, prefix: str) -> Json | None:
-    with open_storage(config.home, config.settings) as storage:
-        found = storage.traces.named(prefix) if prefix else storage.traces.latest(1)
-    if prefix and len(found) != 1:
-        problem = "more than one trace starts with" if found else "no trace has the id"
-        raise UserError(f"{problem} {prefix}")
-    return found[0].as_json() if found else None
-
-
-def _remote_trace(config: Config, prefix: str) -> Json | None:
-    remote = Remote(config.settings)
-    trace_id = prefix or remote.latest_trace_id()
-    return remote.trace(trace_id) if trace_id else None
+        fields = trace.as_json()
+        return _compact({key: value for key, value in fields.items() if key not in _LEDGER_KEYS})
 
 
 def _compact(value: Json) -> str:

@@ -9,13 +9,12 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ..clients.launch import require_program
-from .attempt import Attempt, rehearse
+from .attempt import Attempt, Halt, try_without_agent
 from .copies import Snapshot, environment, resolve_commit, take_snapshot
 from .journal import Journal
 from .meter import Run
 from .plan import Slot, Trial, is_path
 from .report import TrialReport, make_report
-from .steps import Halt
 from .tasks import Task
 from .workspace import Workspace, open_workspace
 
@@ -73,7 +72,9 @@ async def conduct(
         left, workspace = slots_left(trial, journal), ready.workspace
         for name in dict.fromkeys(slot.task for slot in left):
             if not halt.reason and journal.spent_usd < trial.budget_usd:
-                await rehearse(tasks[name], ready.snapshots[name], workspace, journal.folder, halt)
+                await try_without_agent(
+                    tasks[name], ready.snapshots[name], workspace, journal.folder, halt
+                )
         for slot in left:
             if halt.reason or journal.spent_usd >= trial.budget_usd:
                 halt.call(BUDGET_REACHED)

@@ -5,6 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
+from ...pipeline.charges import Totals
 from ...pipeline.prices import Rates
 from ...pipeline.trace import Trace
 from ...pipeline.usage import Usage
@@ -41,13 +42,15 @@ class Meter:
     def __init__(self, run: Run) -> None:
         self.run = run
         self.refusal: int | None = None  # the status of the latest turn, if that was refused
+        self._billed = Totals()
         self._cached: dict[object, int] = {}  # the most that this run itself can have cached
 
     def add(self, trace: Trace) -> None:
         if trace.kind == "other" and trace.usage is None:
             return
         run = self.run
-        run.requests += 1
+        self._billed.add(trace)
+        run.requests, run.billed_usd = self._billed.requests, self._billed.cost_usd or 0
         run.subscription |= trace.subscription
         if trace.kind == "turn":
             self.refusal = trace.status if (trace.status or 0) >= HTTPStatus.BAD_REQUEST else None
@@ -73,7 +76,6 @@ class Meter:
         run.output_tokens += usage.output
         run.cache_read_tokens += usage.cache_read
         run.borrowed_tokens += borrowed
-        run.billed_usd += trace.cost_usd or 0
         alone = trace.cost_with(_unread(usage, borrowed, trace.rates))
         if alone is None or (borrowed and trace.rates is None):
             run.cost_usd = None

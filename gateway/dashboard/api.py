@@ -14,7 +14,7 @@ from ...pipeline.trace import Trace
 from ..access import Visitor
 from ..config.home import Home
 from ..config.settings import Settings
-from ..reports import context, conversations, trace_csv, trials
+from ..reports import context, conversations, trace_csv
 from ..reports.advice import latest_tuning
 from ..reports.changes import change_of, changed_keys, changes_of, side_by_side
 from ..reports.misses import explained
@@ -24,6 +24,7 @@ from ..reports.titles import titles_of
 from ..stores.sessions import find_session
 from ..stores.storage import Storage
 from ..stores.trace_filter import SHOWN_DIGITS, TraceFilter
+from ..stores.trial_runs import last_written, trial_reports
 from .query import ApiError, Query
 
 __all__ = ["Api", "ApiError", "Query"]
@@ -78,7 +79,7 @@ class Api:
             "users": self._users() if self.visible is None else [],
             "needs_token": bool(self.visible or settings.token or settings.users),
             "reads_text": self.visitor.reads_text,
-            "trials_at": trials.last_written(home) if home else None,
+            "trials_at": last_written(home) if home else None,
             "loop_calls": conversations.LOOP_CALLS,
         }
 
@@ -107,7 +108,7 @@ class Api:
         return titles_of(query.sessions.split(",")) if may_read else {}
 
     def trials(self, _: Query) -> object:
-        reports = trials.trial_reports(home) if (home := self._own_home) else []
+        reports = trial_reports(home) if (home := self._own_home) else []
         # Why a trial stopped can quote what its agent or its check printed.
         return reports if self.visitor.reads_text else [r | {"stopped": None} for r in reports]
 

@@ -18,7 +18,7 @@ from ..config.home import Home
 from ..config.settings import Settings
 from ..headers import TOKEN_HEADER
 from ..reports.titles import titles_of
-from ..reports.trials import last_written, trial_reports
+from ..stores.trial_runs import last_written, trial_reports
 from ..upstream import Upstream, cause_of
 from .pages import page
 from .routes import GUARDS, PREFIX, error_response, outside_the_folder

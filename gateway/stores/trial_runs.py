@@ -1,9 +1,11 @@
-"""What trials keep in the state folder, and its deletion. Other files there are left alone."""
+"""Read and delete what trials keep in the state folder. Other files there are left alone."""
 
+import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from ..config.home import Home
 from .backlog import waiting_files
@@ -12,6 +14,8 @@ from .recall_files import delete_recall_files
 
 _LOGS = ("setup.log", "output.log", "check.log")
 _JSON = r"\.(json|new|json\.[0-9a-f]{8}\.partial)"  # or a draft of it that a kill left
+_REPORT_VERSION = 1
+_LISTED = 20
 
 
 def run_homes(home: Home) -> list[Home]:
@@ -63,3 +67,25 @@ def _remove_if_empty(*folders: Path) -> None:
     for folder in folders:
         with suppress(OSError):
             folder.rmdir()
+
+
+def last_written(home: Home) -> float | None:
+    """When a trial last wrote its report, as Unix time."""
+    return max((at for at, _ in _reports(home)), default=None)
+
+
+def trial_reports(home: Home) -> list[dict[str, Any]]:
+    """The latest first, without their single runs. One that can't be read is passed over."""
+    reports = []
+    for _, path in sorted(_reports(home), reverse=True)[:_LISTED]:
+        with suppress(OSError, ValueError):
+            report = json.loads(path.read_bytes())
+            if isinstance(report, dict) and report.get("version") == _REPORT_VERSION:
+                reports.append({name: value for name, value in report.items() if name != "runs"})
+    return reports
+
+
+def _reports(home: Home) -> Iterator[tuple[float, Path]]:
+    for path in home.state.glob("trials/*/report.json"):
+        with suppress(OSError):
+            yield path.stat().st_mtime, path

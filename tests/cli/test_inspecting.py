@@ -52,7 +52,7 @@ async def test_the_commands_tell_of_one_conversation(start_gateway, provider):
     assert [line.split()[0] for line in misses.splitlines()] == ["id", traces[2].id]
     assert traces[2].cache_miss.cause in misses
     assert "a loop: 3 calls in a row" in last
-    assert re.search(rf"cost +\${sum(trace.cost_usd for trace in traces):.4f}, from the", stats)
+    assert re.search(rf"cost +\${sum(trace.cost_usd for trace in traces):.2f}, from the", stats)
     assert re.search(rf"misses: expiry +1 request, \${traces[2].cache_miss.cost_usd:.4f}", stats)
 
 

@@ -119,7 +119,8 @@ def test_any_id_is_accepted(stored):
 
 
 def test_purging_everything_takes_the_totals_and_the_trials(stored, home):
-    (home.state / "trials" / "one").mkdir(parents=True)
+    (trial := home.state / "trials" / "tasks-0123abcd-1").mkdir(parents=True)
+    (trial / "trial.json").write_text("{}")
 
     assert run("purge", "--all", "--yes", "--json")["expired_requests"] == 2
 
