@@ -1,57 +1,47 @@
 """What thinwire costs in time and memory, beside a bare relay and any other gateway. Linux only.
 
-    python benchmarks/gateway.py [--gateway NAME=COMMAND]... [--rounds 3] [--json]
+    python benchmarks/gateway.py [--gateway NAME=COMMAND]... [--rounds 5] [--json]
 
 In COMMAND, {port} is where the gateway must listen, and {upstream} is the provider's URL.
-Exits 1 if one of thinwire's figures is more times the relay's than its target allows.
+Each request goes to every server in turn, so that a busy spell falls on all of them, and is timed
+to its first byte. A ratio is the median of the rounds' ratios to the relay. Exits 1 if one of
+thinwire's is above its target.
 """
 
 import argparse
 import asyncio
 import json
+from contextlib import AsyncExitStack
+from functools import partial
+from itertools import islice
 from statistics import median, quantiles
 
-from harness.client import ask, converse, new_session
+from harness.client import ask, new_session
 from harness.processes import PROVIDER, RELAY, THINWIRE, exit_with, started
 from harness.provider import Script
 from harness.traffic import Agent
 
 TARGETS = {  # times the relay's figure
-    "turn_p50_ms": 2,
-    "turn_p95_ms": 4,
-    "unseen_history_ms": 10,
+    "turn_p50_ms": 1.7,
+    "turn_p95_ms": 2.5,
+    "long_turn_ms": 1.4,
+    "unseen_history_ms": 5,
     "crowd_first_byte_ms": 3,
     "start_ms": 3,
     "peak_mb": 4,
 }
-CONVERSATIONS, TURNS = 4, 100
+CONVERSATIONS, TURNS = 2, 100
+LONG_HISTORY, LONG_TURNS = 500, 60
 UNSEEN_HISTORIES = 5
 CROWD, CROWD_TURNS = 50, 10
-THINKING_SECONDS = 0.01  # between turns, so that one turn's background work is not the next one's
 
 
-async def bytes_received(session, provider):
-    async with session.get(f"{provider.url}/received") as reply:
-        return await reply.json()
-
-
-async def time_turns(session, server, provider):
-    """Returns the milliseconds of each turn, and the percentage of bytes that went upstream."""
-    times, sent, before = [], 0, await bytes_received(session, provider)
-    for number in range(CONVERSATIONS):
-        for body, answer in Agent(f"turns-{number}").exchanges(TURNS):
-            times.append((await ask(session, server.url, body, answer)).total_ms)
-            sent += len(body)
-            await asyncio.sleep(THINKING_SECONDS)
-    return times, 100 * (await bytes_received(session, provider) - before) / sent
-
-
-async def time_unseen(session, server):
-    times = []
-    for number in range(UNSEEN_HISTORIES):
-        body = Agent(f"unseen-{number}").after(TURNS).body()
-        await server.settle()
-        times.append((await ask(session, server.url, body)).total_ms)
+async def time_in_turn(session, servers, exchanges):
+    """For each server, the milliseconds of each request."""
+    times = [[] for _ in servers]
+    for exchange in exchanges:
+        for server, own in zip(servers, times, strict=True):
+            own.append((await ask(session, server.url, *exchange)).first_byte_ms)
     return times
 
 
@@ -66,53 +56,83 @@ async def time_crowd(session, server):
     await server.settle()
     one_second = Script(events=20, pause=0.05)
     answers = await asyncio.gather(*(ask(session, server.url, body, one_second) for body in bodies))
-    return [answer.first_byte_ms for answer in answers]
+    return median(answer.first_byte_ms for answer in answers)
 
 
-async def measure(command, provider):
-    async with started(command, provider.url) as server, new_session() as session:
-        await converse(session, server.url, "warm-up", 20)
-        await server.settle()
-        turns, upstream_percent = await time_turns(session, server, provider)
-        return {
-            "turn_p50_ms": median(turns),
-            "turn_p95_ms": quantiles(turns, n=20)[-1],
-            "unseen_history_ms": median(await time_unseen(session, server)),
-            "crowd_first_byte_ms": median(await time_crowd(session, server)),
-            "start_ms": server.start_ms,
-            "peak_mb": server.peak_mb(),
-            "bytes_upstream_percent": upstream_percent,
-        }
+async def percent_sent_on(session, server, provider):
+    """Of one conversation's bytes, which shows that the server has done its work."""
+
+    async def received():
+        async with session.get(f"{provider.url}/received") as reply:
+            return await reply.json()
+
+    exchanges, before = list(Agent("bytes").exchanges(TURNS)), await received()
+    await time_in_turn(session, [server], exchanges)
+    return 100 * (await received() - before) / sum(len(body) for body, _ in exchanges)
+
+
+async def one_round(commands, provider):
+    """The figures of each command's server. They all run side by side."""
+    async with AsyncExitStack() as stack:
+        servers = []
+        for command in commands:
+            servers.append(await stack.enter_async_context(started(command, provider.url)))
+            await servers[-1].settle()
+        session = await stack.enter_async_context(new_session())
+        timed = partial(time_in_turn, session, servers)
+        await timed(Agent("warm-up").exchanges(20))
+        agents = (Agent(f"turns-{number}") for number in range(CONVERSATIONS))
+        turns = await timed(exchange for agent in agents for exchange in agent.exchanges(TURNS))
+        agents = (Agent(f"unseen-{number}").after(TURNS) for number in range(UNSEEN_HISTORIES))
+        unseen = await timed((agent.body(),) for agent in agents)
+        late = Agent("long").after(LONG_HISTORY).exchanges(1 + LONG_TURNS)
+        await timed(islice(late, 1))  # that one is an unseen history
+        long = await timed(late)
+        return [
+            {
+                "turn_p50_ms": median(turns[n]),
+                "turn_p95_ms": quantiles(turns[n], n=20)[-1],
+                "long_turn_ms": median(long[n]),
+                "unseen_history_ms": median(unseen[n]),
+                "crowd_first_byte_ms": await time_crowd(session, server),
+                "start_ms": server.start_ms,
+                "peak_mb": server.peak_mb(),
+                "bytes_upstream_percent": await percent_sent_on(session, server, provider),
+            }
+            for n, server in enumerate(servers)
+        ]
 
 
 def medians(rounds):
     return {figure: round(median(found[figure] for found in rounds), 2) for figure in rounds[0]}
 
 
-def show(results):
+def show(results, ratios):
     print(f"{'':24}{''.join(f'{name:>20}' for name in results)}{'target':>10}")
-    for figure, relay in results["relay"].items():
+    for figure in results["relay"]:
         cells = [f"{found[figure]:.2f}" for found in results.values()]
         if figure in TARGETS:
-            cells[1:] = [f"{cell} {float(cell) / relay:5.1f}x" for cell in cells[1:]]
+            pairs = zip(cells[1:], ratios.values(), strict=True)
+            cells[1:] = [f"{cell} {times[figure]:6.2f}x" for cell, times in pairs]
         target = f"{TARGETS[figure]}x" if figure in TARGETS else ""
         print(f"{figure:24}{''.join(f'{cell:>20}' for cell in cells)}{target:>10}")
 
 
 async def compare(options):
     commands = {"relay": RELAY, "thinwire": THINWIRE} | dict(options.gateway)
-    rounds = {name: [] for name in commands}
     async with started(PROVIDER) as provider:
-        for _ in range(options.rounds):  # in turn, so that a busy spell falls on all of them
-            for name, command in commands.items():
-                rounds[name].append(await measure(command, provider))
-    results = {name: medians(found) for name, found in rounds.items()}
-    ours, relay = results["thinwire"], results["relay"]
-    missed = [figure for figure, times in TARGETS.items() if ours[figure] > times * relay[figure]]
+        found = [await one_round(commands.values(), provider) for _ in range(options.rounds)]
+    rounds = [dict(zip(commands, figures, strict=True)) for figures in found]
+    results = {name: medians([one[name] for one in rounds]) for name in commands}
+    ratios = {
+        name: medians([{f: one[name][f] / one["relay"][f] for f in TARGETS} for one in rounds])
+        for name in list(commands)[1:]
+    }
+    missed = [figure for figure, times in TARGETS.items() if ratios["thinwire"][figure] > times]
     if options.json:
-        print(json.dumps({"results": results, "missed": missed}, indent=2))
+        print(json.dumps({"results": results, "ratios": ratios, "missed": missed}, indent=2))
     else:
-        show(results)
+        show(results, ratios)
         print(f"Missed: {', '.join(missed)}" if missed else "All targets met.")
     return not missed
 
@@ -131,6 +151,6 @@ if __name__ == "__main__":
     parser.add_argument(
         "--gateway", action="append", default=[], type=named_command, metavar="NAME=COMMAND"
     )
-    parser.add_argument("--rounds", type=int, default=3, choices=range(1, 100), metavar="N")
+    parser.add_argument("--rounds", type=int, default=5, choices=range(1, 100), metavar="N")
     parser.add_argument("--json", action="store_true")
     exit_with(compare(parser.parse_args()))

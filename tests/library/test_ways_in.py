@@ -6,6 +6,7 @@ import json
 import re
 import subprocess
 import sys
+import time
 
 import aiohttp
 import openai
@@ -21,12 +22,12 @@ from thinwire.gateway.recording.log import make_logger
 from thinwire.gateway.server import running
 from thinwire.gateway.stores.storage import open_storage
 
-NOW, USER, TOKEN = 1_790_000_000, "alice", "a-token-for-alice-0123456789"
+NOW, USER, TOKEN = int(time.time()), "alice", "a-token-for-alice-0123456789"
 HEADERS = {"x-thinwire-token": TOKEN, "x-replay-seconds": str(NOW)}
 REPLY = {"id": "r", "output": [], "usage": {"input_tokens": 9000, "output_tokens": 5}}
 TIMED = {"id", "at", "engine_ms", "total_ms"}
 # An `Optimizer` sees no headers, and each way writes its JSON differently.
-OWN = {"method", "client", "bytes_in", "bytes_out", "spans"}
+OWN = {"method", "client", "bytes_in", "bytes_out", "spans", "context"}
 
 
 def requests():
