@@ -7,14 +7,13 @@ or a line that only withheld text had, the agent would first have spent a call o
 import json
 import re
 from collections.abc import Iterable, Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 from ..stages.text.envelope import open_envelope
-from ..stages.text.markers import cut_marker, pruned_marker
 from .simulation.prompt import Prompt
 from .simulation.segments import Segment
 
-_WITHHOLDS = tuple(text.partition("0")[0] for text in (cut_marker("0", ""), pruned_marker(0, "")))
 _WORD = re.compile(r"\w{5,}")
 # A model could have thought of a plain word by itself, but hardly of `parse_row` or `a41f09c`.
 _MADE_UP = re.compile(r"[^\W\d_]_+[^\W_]|[a-z][A-Z]|[A-Za-z]\d|\d[A-Za-z]")
@@ -37,6 +36,8 @@ class Fetcher:
         self._fetched: set[int] = set()
 
     def needed(self, direct: Prompt, sent: Prompt, reply: Sequence[Segment]) -> Fetched:
+        if not self._fetched and not any(map(attrgetter("has_marker"), sent.results)):
+            return Fetched()
         pairs = zip(direct.results, sent.results, strict=False)
         changed = [(old, new) for old, new in pairs if old.identity != new.identity]
         held = [old for old, _ in changed if old.identity in self._fetched]
@@ -56,7 +57,7 @@ class Fetcher:
         """The original's words and lines, if the form withholds any of it."""
         if (terms := self._terms.get(form.identity)) is None:
             terms = frozenset()
-            if original.part and form.part and any(m in form.part.text for m in _WITHHOLDS):
+            if original.part and form.part and form.has_marker:
                 text = open_envelope(original.part.text).body
                 terms = frozenset((*_WORD.findall(text), *_lines(_LINE_NUMBER.sub("", text))))
             self._terms[form.identity] = terms

@@ -48,6 +48,8 @@ class _Frame(NamedTuple):
 
 
 def clean_terminal(block: BlockInput) -> Proposal | None:
+    if not any(code in block.text for code in "\x1b\x08\r"):  # far quicker than the pattern
+        return None
     # In a diff of words, any style at all may be what marks a change.
     if not _CONTROL.search(block.text) or block.call.is_left_alone or _HUNK.search(block.text):
         return None

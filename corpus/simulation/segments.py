@@ -10,6 +10,7 @@ from ...pipeline.dialects.anthropic import marks_in, read_content
 from ...pipeline.dialects.contract import Dialect, Part, PartKind, as_objects, canonical
 from ...pipeline.request.entries import Entry
 from ...pipeline.tokens import count_tokens
+from ...stages.text.markers import cut_marker, pruned_marker
 
 # It opens the stand-in for a system prompt that a log leaves out, whose size is billed apart.
 STAND_IN = "(the prompt that the log leaves out)"
@@ -17,6 +18,7 @@ STAND_IN = "(the prompt that the log leaves out)"
 _MEDIA = re.compile(r"[A-Za-z0-9+/_-]{400,}")
 _ESCAPE = re.compile(r"(?:\\u[0-9a-f]{4})+")  # ours; the model sees the characters
 _MEDIA_TOKENS = 1500  # a screenshot; the size of its base64 says nothing
+_MARKERS = tuple(text.partition("0")[0] for text in (cut_marker("0", ""), pruned_marker(0, "")))
 _BILLING_LINE = "x-anthropic-billing-header"  # Claude Code's; it never reaches the model
 
 
@@ -27,6 +29,7 @@ class Segment(NamedTuple):
     mark: int = 0  # the lifetime of its cache mark
     from_model: bool = False
     part: Part | None = None
+    has_marker: bool = False  # for text that thinwire has withheld
 
 
 class SizedEntries(dict[bytes, list[Segment]]):
@@ -85,4 +88,6 @@ def _block(part: Part, from_model: bool = False, is_json: bool = False) -> Segme
         text = _ESCAPE.sub(lambda found: json.loads(f'"{found[0]}"'), text)
     mark = max(lifetime for _, lifetime in part.marks) if part.marks else 0
     tokens = count_tokens(text) + media * _MEDIA_TOKENS
-    return Segment(hash((kind, part.call_id, part.text)), tokens, kind, mark, from_model, part)
+    has_marker = kind is PartKind.RESULT and any(marker in part.text for marker in _MARKERS)
+    identity = hash((kind, part.call_id, part.text))
+    return Segment(identity, tokens, kind, mark, from_model, part, has_marker)

@@ -1,6 +1,8 @@
 """A line of a capture file: one request, as a change to an earlier one."""
 
 from collections.abc import Sequence
+from itertools import chain
+from operator import eq, indexOf
 
 from pydantic import BaseModel, NonNegativeInt
 
@@ -33,5 +35,4 @@ class Captured(BaseModel, allow_inf_nan=False):
 
 def shared_length(old: Sequence[object], new: Sequence[object]) -> int:
     """How many entries two histories have in common at their start."""
-    pairs = enumerate(zip(old, new, strict=False))
-    return next((at for at, (one, other) in pairs if one != other), min(len(old), len(new)))
+    return indexOf(chain(map(eq, old, new), [False]), False)
