@@ -19,7 +19,7 @@ from .trace_tables import MIGRATIONS, roll_up
 ALWAYS_KEPT = 1000
 
 _AT_ONCE = 500
-_ROW_BYTES = 600  # of a row of totals and its copy, beside `more`, in pages that are not full
+_ROW_BYTES = 400  # of a row of totals and its copy, beside `more`, in pages that are not full
 _NEWEST_FIRST = "at DESC, seq DESC"
 _ADD_BODY = "INSERT INTO bodies (seq, summary, json) VALUES (?, ?, ?)"
 _ADD_PACKED = "INSERT INTO packed (seq, body) VALUES (?, ?)"
@@ -46,7 +46,7 @@ class SqliteTraces:
     @property
     def lasting_size(self) -> int:
         """About how much of `size` is the totals, which no eviction frees."""
-        query = f"SELECT count(*) * {_ROW_BYTES} + 3 * total(length(more)) FROM totals"
+        query = f"SELECT count(*) * {_ROW_BYTES} + 2 * total(length(more)) FROM totals"
         return int(self.database.read(query)[0][0])
 
     def tidy(self) -> None:

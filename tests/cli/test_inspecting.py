@@ -53,7 +53,7 @@ async def test_the_commands_tell_of_one_conversation(start_gateway, provider):
     assert traces[2].cache_miss.cause in misses
     assert "a loop: 3 calls in a row" in last
     assert re.search(rf"cost +\${sum(trace.cost_usd for trace in traces):.2f}, from the", stats)
-    assert re.search(rf"misses: expiry +1 request, \${traces[2].cache_miss.cost_usd:.4f}", stats)
+    assert re.search(rf"misses: expiry +1 request, \${traces[2].cache_miss.cost_usd:.2f}", stats)
 
 
 async def test_diff_shows_both_forms_and_cannot_drive_the_terminal(gateway, provider):

@@ -1,6 +1,7 @@
 """A trial and `stats` price a request alike, since only the accountant prices one."""
 
 import ast
+import re
 from pathlib import Path
 
 import pytest
@@ -64,13 +65,14 @@ WHAT_IFS = ("corpus/", "features/levers/", "features/live/", "cli/replay", "gate
 
 
 def test_only_the_accountant_looks_up_the_price_of_a_request():
-    root, look_ups = Path(__file__).parents[3], {"model", "serving", "bill_for", "model_of"}
+    root = Path(__file__).parents[3]
+    look_up = re.compile(r"(prices(\(\))?\.(model|serving)|\b(bill_for|model_of))$")
     callers = {
         path.relative_to(root).as_posix()
         for folder in ("pipeline", "store", "gateway", "corpus", "features", "library", "cli")
         for path in (root / folder).rglob("*.py")
         for node in ast.walk(ast.parse(path.read_bytes()))
-        if isinstance(node, ast.Call) and ast.unparse(node.func).rpartition(".")[2] in look_ups
+        if isinstance(node, ast.Call) and look_up.search(ast.unparse(node.func))
     }
 
     assert "pipeline/accounting/bill.py" in callers
