@@ -1,10 +1,13 @@
 """Who may use the gateway."""
 
 import ipaddress
+import os
+import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from itertools import pairwise
+from pathlib import Path
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from aiohttp import web
@@ -123,6 +126,8 @@ class Gate:
             return Visitor(path, mark + query, is_admitted=False, sees_all=False, token=token)
         run = None if token in self._page_tokens else self._run
         is_exposed = bool(run) and self._is_exposed
+        if is_exposed and is_from_another_user(request):
+            return Visitor(path, mark + query, is_admitted=False, sees_all=False)
         return Visitor(path, mark + query, True, token.user, not token.user, token, run, is_exposed)
 
     def misplaces_token(self, visitor: Visitor) -> bool:
@@ -172,6 +177,28 @@ def is_loopback(host: str) -> bool:
         return ipaddress.ip_address(host.strip("[]")).is_loopback
     except ValueError:
         return host == "localhost"
+
+
+def is_from_another_user(request: web.BaseRequest) -> bool:
+    """Whether someone else on this machine, other than root, sent it. Only Linux tells."""
+    if sys.platform == "linux":
+        if not all(ends := [request.get_extra_info(end) for end in ("peername", "sockname")]):
+            return True  # it has hung up, so there is no telling
+        peer, own = (_as_linux_lists(*end[:2]) for end in ends)
+        for table in ("tcp", "tcp6"):
+            with suppress(OSError):
+                for line in Path("/proc/net", table).read_text().splitlines()[1:]:
+                    _, local, remote, _, _, _, _, owner, _, inode, *_ = line.split()
+                    if local.endswith(peer) and remote.endswith(own):
+                        # A socket that has been closed is listed as root's, with no inode.
+                        return inode == "0" or int(owner) not in (0, os.getuid())
+    return False
+
+
+def _as_linux_lists(host: str, port: int) -> str:
+    """Only an address's last four bytes, which are the same for IPv4 within IPv6."""
+    last = ipaddress.ip_address(host).packed[-4:]
+    return f"{int.from_bytes(last, sys.byteorder):08X}:{port:04X}"
 
 
 def _hostname(url: str) -> str:

@@ -1,16 +1,13 @@
 """The dashboard without a gateway. It reads the store or a team's gateway, and relays nothing."""
 
-import os
 import secrets
-import sys
 from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
-from pathlib import Path
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 
 from aiohttp import web
 from pydantic import SecretStr
 
-from ..access import Gate, unauthorized
+from ..access import Gate, is_from_another_user, unauthorized
 from ..config.home import Home
 from ..config.settings import Settings
 from ..errors import UserError
@@ -38,27 +35,11 @@ class Ticket:
         self._is_spent = False
 
     def redeem(self, request: web.Request) -> web.Response:
-        if self._is_spent or _is_from_another_user(request):
+        # Someone who watches the process list could get here before a browser has started.
+        if self._is_spent or is_from_another_user(request):
             return web.Response(status=401, text=_SPENT, headers=GUARDS)
         self._is_spent = True
         return web.Response(status=303, headers=GUARDS | {"Location": f"/t/{self.token}{PREFIX}/"})
-
-
-def _is_from_another_user(request: web.Request) -> bool:
-    """Someone who watches the process list could get here before a browser has started.
-
-    Only on Linux does a browser's command line show the address to others.
-    """
-    if sys.platform == "linux":
-        ports = [f"{request.get_extra_info(end)[1]:04X}" for end in ("peername", "sockname")]
-        for table in ("tcp", "tcp6"):
-            with suppress(OSError):
-                for line in Path("/proc/net", table).read_text().splitlines()[1:]:
-                    _, local, remote, _, _, _, _, owner, _, inode, *_ = line.split()
-                    if [local[-4:], remote[-4:]] == ports:
-                        # A socket that has been closed is listed as root's, with no inode.
-                        return inode == "0" or int(owner) not in (0, os.getuid())
-    return False
 
 
 @asynccontextmanager

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import subprocess
 import sys
 from contextlib import asynccontextmanager
 
@@ -14,7 +15,7 @@ from tests.gateway.dashboard.browser import browsing, card, dashboard
 from tests.gateway.dashboard.owner import as_owner
 from tests.gateway.dashboard.test_api import get, key_of, more_routes_of, routes_of
 from tests.support.conversation import Conversation
-from tests.support.gateway import THINWIRE, thinwire, until
+from tests.support.gateway import THINWIRE, require, thinwire, until
 from tests.support.samples import padded_json
 from thinwire.gateway.dashboard import api
 from thinwire.gateway.team.roster import Roster, revoking
@@ -97,6 +98,23 @@ async def test_a_token_that_is_in_the_process_list_reads_no_text(start_gateway):
 
     assert trace.status == 200
     assert not [word for word in PRIVATE if word in str(answers)]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells whose a connection is")
+async def test_a_token_from_the_process_list_admits_no_other_user(start_gateway, monkeypatch):
+    run = await start_gateway(token="twrun_relay-1")
+    ask = (require("curl"), "-so/dev/null", "-w%{http_code}", "--noproxy", "*", "--max-time", "30")
+
+    async def status(**user):
+        url = f"{run.url}/t/twrun_relay-1/thinwire/api/traces"
+        return await asyncio.to_thread(subprocess.check_output, (*ask, url), **user)
+
+    assert await status() == b"200"
+    if os.getuid() == 0:
+        assert await status(user=65534) == b"401"
+    else:  # only root can become someone else, so here the gateway seems to
+        monkeypatch.setattr(os, "getuid", lambda: 65534)
+        assert await status() == b"401"
 
 
 async def test_the_token_that_exec_makes_is_a_runs(gateway, provider):
