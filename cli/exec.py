@@ -1,17 +1,26 @@
 """`thinwire exec`."""
 
+import os
 import sys
 
 import click
 
+from ..features.clients.codex import TOKEN_VARIABLE
+from ..features.clients.opencode import INLINE_CONFIG
+from ..features.clients.own_variables import OWN_VARIABLES
 from ..features.clients.plan import LaunchPlan, make_plan
-from ..features.clients.session import run_session
+from ..features.clients.scratch import runs_folder
 from ..gateway.config.sources import load_config
 from ..gateway.errors import UserError
-from .exec_notes import first_run_notes, goes_direct, say, summary, warnings
-from .exec_preview import preview
-from .output import json_option
-from .wrapper import directly
+from .config import describe, print_settings, without_tokens
+from .exec_notes import as_typed, execute, say, warnings
+from .output import harmless, json_option, print_json, print_table
+
+_NOT_SHOWN = {
+    INLINE_CONFIG: "(yours, merged with the above)",
+    TOKEN_VARIABLE: "(a token)",
+    OWN_VARIABLES: "(your values of these, for the agent's commands)",
+}
 
 
 @click.command("exec", context_settings={"allow_interspersed_args": False})
@@ -38,23 +47,35 @@ def command(words: tuple[str, ...], dry_run: bool, as_json: bool, **flags: objec
         raise UserError("--json goes with --dry-run; for a run's figures, see `thinwire traces`")
     plan = make_plan(words, load_config(flags))
     if dry_run:
-        preview(plan, as_json)
+        _preview(plan, as_json)
     else:
         sys.exit(execute(plan))
 
 
-def execute(plan: LaunchPlan, is_watched: bool = True) -> int:
-    """All that thinwire says goes to stderr. An editor's log does not count as a first run."""
-    given = plan.client.invocation
-    if not plan.client.takes_flags:  # it manages sessions that have gateways of their own
-        plan.client.before_going_direct()
-    if not plan.client.takes_flags or goes_direct(plan):
-        return directly([*given.program, *given.args])
-
-    def introduce() -> None:
-        say(first_run_notes(plan) if is_watched else [])
-        say(warnings(plan))
-
-    status, tally = run_session(plan, introduce)
-    say(summary(plan, tally, status))
-    return status
+def _preview(plan: LaunchPlan, as_json: bool) -> None:
+    """Prints what a run would use, but not what is merged with settings that can hold keys."""
+    settings = plan.config.settings
+    gateway_url = settings.url or f"http://{settings.host}:{settings.port or 'PORT'}"
+    launch = plan.launch(gateway_url, runs_folder(plan.config.home) / "RUN", is_dry_run=True)
+    words = [without_tokens(word) for word in launch.command]
+    env = {
+        name: _NOT_SHOWN.get(name) or without_tokens(value)
+        for name, value in launch.env.items()
+        if os.environ.get(name) != value
+    }
+    routes = [
+        {"key": r.key, "source": r.upstream.source, "upstream": without_tokens(r.upstream.value)}
+        for r in plan.routes
+    ]
+    folder = str(plan.recall_folder) if plan.recall_folder else None
+    say([f"no gateway would be used: {plan.obstacle}"] if plan.obstacle else warnings(plan))
+    if as_json:
+        run = {"client": plan.client.name, "command": words, "env": env, "routes": routes}
+        print_json(describe(plan.config) | run | {"recall_folder": folder})
+        return
+    print_settings(plan.config)
+    click.echo()
+    print_table(("base URL", "source", "leads to"), [tuple(route.values()) for route in routes])
+    click.echo()
+    print_table(("variable", "value"), list(env.items()))
+    click.echo(harmless(f"\nrecall folder: {folder or '-'}\ncommand: {as_typed(words)}"))

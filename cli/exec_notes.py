@@ -1,29 +1,34 @@
-"""What `exec` tells the user before and after a run."""
+"""Run a client for `exec`, a shell or an editor, and tell the user about it before and after."""
 
 import shlex
 import subprocess
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from typing import Literal
 
 import click
 
+from ..features.clients.contract import Client
 from ..features.clients.nesting import origin_of
-from ..features.clients.plan import LaunchPlan
-from ..features.clients.routes import DEFAULT
+from ..features.clients.plan import LaunchPlan, protect_budget
 from ..features.clients.sdk import SdkProgram
+from ..features.clients.session import run_session
 from ..features.clients.totals import RunTotals
 from ..gateway.config.home import make_private_folder
+from ..gateway.config.settings import Settings
 from ..gateway.errors import UserError
-from ..stages.text.wording import counted
 from .config import without_tokens
-from .output import harmless, money
+from .wording import counted, harmless, money, percent
+from .wrapper import directly
 
 SUBSCRIPTION_TERMS = (
     "A subscription login works, but its terms may restrict proxies, even your own."
     " An API key raises no such question."
 )
 _MAX_PROBLEMS = 3
+
+Caller = Literal["exec", "shell", "editor"]
 
 
 def say(lines: Iterable[str]) -> None:
@@ -32,18 +37,47 @@ def say(lines: Iterable[str]) -> None:
             click.echo(f"thinwire: {harmless(line)}", err=True)
 
 
-def goes_direct(plan: LaunchPlan) -> bool:
-    """Whether the client's own settings rule a gateway out. If so, it says why."""
-    client = plan.client
-    if reason := client.obstacle() or (plan.is_on_loopback and client.isolation()):
-        say([f"{client.name} runs without thinwire: {reason}"])
-    return bool(reason)
+def execute(plan: LaunchPlan, caller: Caller = "exec") -> int:
+    """Runs the client, behind a gateway if it can have one. All that is said goes to stderr."""
+    client, settings = plan.client, plan.config.settings
+    given = client.invocation
+    words = [*given.program, *given.args]
+    if not client.takes_flags:  # it manages sessions that have gateways of their own
+        check_unrouted(client, settings)
+        client.before_going_direct()
+        return directly(words)
+    if obstacle := plan.obstacle:
+        announce_direct(client, settings, obstacle)
+        return directly(words, given.env)  # its levers need no gateway
+    if plan.direct:
+        protect_budget(settings, plan.direct[0])
+
+    def introduce() -> None:
+        if caller != "editor":  # whose log nobody reads
+            say(first_run_notes(plan, is_installed=caller == "shell"))
+        say(warnings(plan))
+
+    status, tally = run_session(plan, introduce)
+    say(brief_summary(plan, tally) if caller == "shell" else summary(plan, tally, status))
+    return status
+
+
+def announce_direct(client: Client, settings: Settings, reason: str) -> None:
+    """Says why the client is about to run with no gateway. Raises `UserError` under a budget."""
+    protect_budget(settings, reason)
+    say([f"{client.name} runs without thinwire: {reason}"])
+
+
+def check_unrouted(client: Client, settings: Settings) -> None:
+    """Raises `UserError` if the command itself asks for a way past a budget."""
+    if word := client.unrouted_word:
+        protect_budget(settings, f"`{client.name} {word}` works only without a gateway.")
 
 
 def first_run_notes(plan: LaunchPlan, is_installed: bool = False) -> list[str]:
     """Once for each client."""
     client = plan.client
-    notes = [*client.caveats]
+    notes = [*client.losses]
     if not isinstance(client, SdkProgram):  # which hears of it once it has used a login
         notes.append(SUBSCRIPTION_TERMS)
     if not is_installed:
@@ -57,14 +91,8 @@ def first_run_notes(plan: LaunchPlan, is_installed: bool = False) -> list[str]:
 
 
 def warnings(plan: LaunchPlan) -> Iterator[str]:
-    yield from plan.client.warnings(plan.is_on_loopback)
+    yield from plan.client.warnings()
     yield from plan.direct
-    for route in plan.routes:
-        if route.path is None and route.upstream.source != DEFAULT:
-            yield (
-                f"{route.key}, from {route.upstream.source}, names an upstream of your own,"
-                " so that traffic does not go through the team's gateway."
-            )
     for route in plan.chained[:1]:
         yield (
             f"the upstream {origin_of(route.upstream.value)}, from {route.upstream.source}, looks"
@@ -137,9 +165,8 @@ def _figures(tally: RunTotals) -> str:
         cost += f" plus {counted(tally.unpriced_turns, 'turn')} without a price"
     if tally.would_save_usd:
         return f"{cost}, balanced would have saved {money(tally.would_save_usd)} (estimate)"
-    saved = tally.direct_cost_usd - tally.cost_usd
-    share = f"{100 * saved / tally.direct_cost_usd:.1f}%, " if tally.direct_cost_usd else ""
-    return f"{cost}, saved {money(saved)} ({share}{tokens}; estimate)"
+    share = f"{percent(tally.saved_percent)}, " if tally.direct_cost_usd else ""
+    return f"{cost}, saved {money(tally.saved_usd)} ({share}{tokens}; estimate)"
 
 
 def _likely_cause(plan: LaunchPlan, status: int) -> str:

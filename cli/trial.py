@@ -144,7 +144,7 @@ def _arms(trial: Trial, journal: Journal, snapshots: Snapshots) -> Iterator[str]
             for env, args in (*((lever.env, lever.args) for lever in levers), (arm.env, arm.args)):
                 if words := (*(f"{key}={value}" for key, value in env.items()), *args):
                     lines[f"  adds     {_typed(words)}"] = None
-            for warning in plan.client.warnings(on_loopback=True):
+            for warning in filter(None, [plan.obstacle, *plan.client.warnings()]):
                 lines[f"  warning  {warning}"] = None
         yield from lines
 

@@ -11,8 +11,7 @@ from ..features.clients.claude import Claude
 from ..features.clients.plan import make_plan
 from ..gateway.config.sources import load_config
 from ..gateway.errors import UserError
-from .exec import execute
-from .exec_notes import say
+from .exec_notes import execute, say
 
 
 def main() -> None:
@@ -20,7 +19,7 @@ def main() -> None:
     if not words or not (Path(words[0]).is_absolute() or words[0] in ("node", Claude.name)):
         words.insert(0, Claude.name)
     try:
-        sys.exit(execute(make_plan(words, load_config(), Claude), is_watched=False))
+        sys.exit(execute(make_plan(words, load_config(), Claude), "editor"))
     except UserError as error:
         say([str(error)])
         sys.exit(2)

@@ -8,6 +8,7 @@ gets that message. Users' profiles name this module: it cannot move.
 import os
 import signal
 import sys
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import NoReturn
 
@@ -42,33 +43,28 @@ def _through_gateway(words: list[str]) -> int | None:
     client = client_for(words)
     if not find_program(words[0], os.environ):
         return None
-    if not client.needs_gateway or reaches_outer_run(client):
+    if not (client.needs_gateway or client.unrouted_word) or reaches_outer_run(client):
         client.before_going_direct()
         return None
 
     from ..features.clients.plan import make_plan
     from ..features.clients.project import ProjectChooses
-    from ..features.clients.session import run_session
     from ..gateway.config.sources import load_config
-    from .exec_notes import brief_summary, first_run_notes, goes_direct, say, warnings
+    from .exec_notes import announce_direct, check_unrouted, execute
 
+    config = load_config()
+    if client.unrouted_word:
+        check_unrouted(client, config.settings)
+        return None
     try:
-        plan = make_plan(words, load_config())
+        plan = make_plan(words, config)
     except ProjectChooses as error:
-        say([f"{words[0]} runs without thinwire: {error}"])
+        announce_direct(client, config.settings, str(error))
         return None
-    if goes_direct(plan):
-        return None
-
-    def introduce() -> None:
-        say([*first_run_notes(plan, is_installed=True), *warnings(plan)])
-
-    status, tally = run_session(plan, introduce)
-    say(brief_summary(plan, tally))
-    return status
+    return execute(plan, "shell")
 
 
-def directly(words: list[str]) -> int:
+def directly(words: list[str], env: Mapping[str, str] = os.environ) -> int:
     """Runs the command as the shell would have. Where it can, it replaces this process."""
     try:
         if sys.platform == "win32":  # there, exec would give the shell its prompt back
@@ -79,13 +75,13 @@ def directly(words: list[str]) -> int:
 
             signal.signal(signal.SIGINT, lambda *_: None)
             try:
-                return subprocess.call(command_line(words, os.environ))
+                return subprocess.call(command_line(words, env), env=env)
             except UserError as error:
                 _warn(str(error))
                 return 127
         for number in (signal.SIGPIPE, signal.SIGXFSZ):  # which Python ignores
             signal.signal(number, signal.SIG_DFL)
-        os.execvp(words[0], words)
+        os.execvpe(words[0], words, env)
     except OSError as error:
         is_missing = isinstance(error, FileNotFoundError)
         print(

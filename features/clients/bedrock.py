@@ -16,6 +16,10 @@ from .routes import DEFAULT, Redirect, own_route
 from .settings_files import Table, table_at
 
 CLAUDE_KEY = "ANTHROPIC_BEDROCK_BASE_URL"
+UNSIGNED = (
+    "signed requests go straight to Bedrock, past thinwire, which signs only for Bedrock's own"
+    " address, and only with `pip install 'thinwire[bedrock]'`."
+)
 _PROGRAM_KEYS = ("AWS_ENDPOINT_URL_BEDROCK_RUNTIME", CLAUDE_KEY)  # AWS's SDKs, and Anthropic's
 _NO_SIGNATURE = ("AWS_BEARER_TOKEN_BEDROCK", "CLAUDE_CODE_SKIP_BEDROCK_AUTH")
 _OTHER_HOSTS = ("AWS_ENDPOINT_URL", "AWS_USE_FIPS_ENDPOINT")

@@ -4,13 +4,11 @@ A saved job keeps its gateway's address through a reboot, and sends a login ther
 thinwire has run. With TLS, whoever has taken the port by then gets nothing.
 """
 
-import os
-import tempfile
 from contextlib import suppress
 from datetime import UTC, datetime
 from ipaddress import ip_address
-from pathlib import Path
 
+from ...gateway.config.files import write_whole
 from ...gateway.config.home import Home
 from .launch import LOOPBACK
 
@@ -26,12 +24,7 @@ def key_and_certificate(home: Home) -> str:
             return saved
     made = _make()
     with suppress(OSError):
-        descriptor, name = tempfile.mkstemp(dir=home.state)
-        try:
-            with os.fdopen(descriptor, "wb") as file:
-                file.write(made.encode())
-        finally:
-            Path(name).replace(path)  # one that was cut short is made again
+        write_whole(path, made.encode())
     return made
 
 

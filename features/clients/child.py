@@ -109,11 +109,6 @@ class Child:
                 loop.remove_signal_handler(signal.SIGCHLD)
 
 
-async def run_child(launch: Launch) -> int:
-    with Child(launch) as child:
-        return await child.wait()
-
-
 def end_with_children(pid: int) -> None:
     """Of a process that was started in a session of its own."""
     with suppress(OSError):

@@ -14,9 +14,8 @@ from ...gateway.errors import UserError
 from ...gateway.network import Network
 from .arguments import has_option, last_value, take_option
 from .bedrock import CLAUDE_KEY, bedrock_endpoint, claude_obstacle
-from .claude_jobs import gateway_hooks, stop_before_respawn
+from .claude_commands import gateway_hooks, shell_line, stop_before_respawn
 from .claude_levers import CLAUDE_LEVERS
-from .claude_shell import PREFIX, command_line, restoring
 from .contract import (
     MCP_NAME,
     Changes,
@@ -33,6 +32,7 @@ from .contract import (
 from .launch import require_program, without_proxy
 from .nesting import RUN_VARIABLE
 from .network import NetworkVariables, spellings
+from .own_variables import PREFIX, restoring_scripts
 from .project import project_folders
 from .settings_files import (
     Table,
@@ -85,7 +85,7 @@ class Claude(Client):
         {"ANTHROPIC_API_KEY": "dummy", "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"},
     )
     levers = CLAUDE_LEVERS
-    caveats = (
+    losses = (
         "Behind any gateway, Claude Code loses Remote Control and a few beta features, and no"
         " longer marks its system prompt for the shared cache.",
         "Claude Code fetches an organisation's server-managed settings and limits only without a"
@@ -96,12 +96,13 @@ class Claude(Client):
         ("attach", "daemon", "kill", "logs", "rc", "remote-control", "respawn", "rm", "stop")
     )
     direct_subcommands = frozenset((
-        "accept-program", "agents", "auth", "auto-mode", "config", "doctor", "gateway", "import",
+        "accept-program", "auth", "auto-mode", "config", "doctor", "gateway", "import",
         "install", "login", "logout", "mcp", "plugin", "plugins", "purge", "setup-token",
         "ultrareview", "update", "upgrade",
     ))  # fmt: skip
-    direct_flags = (
-        "-v", "--cloud", "--desktop", "--environment", "--rc", "--remote-control", "--tmux",
+    direct_flags = ("-v", "--cloud", "--environment")
+    unrouted_words = (
+        "agents", "rc", "remote-control", "--desktop", "--rc", "--remote-control", "--tmux",
     )  # fmt: skip
 
     def endpoints(self) -> list[Endpoint]:
@@ -147,7 +148,7 @@ class Claude(Client):
         if wiring.status_command and not self.has_setting("statusLine"):
             ours["statusLine"] = {
                 "type": "command",
-                "command": command_line(wiring.status_command, own),
+                "command": shell_line(wiring.status_command, own),
                 "refreshInterval": _STATUS_SECONDS,
             }
             if wiring.mcp:  # `status` asks the team's gateway, which a project may not choose
@@ -156,7 +157,7 @@ class Claude(Client):
             given[RUN_VARIABLE] = wiring.origin
             # A prefix of the user's own stays, and their sandbox may hide this run's folder.
             may_prefix = not (self.has_setting(PREFIX) or self.has_setting("sandbox"))
-            added, scripts = restoring(wiring.scratch, given, in_project, wiring.origin, may_prefix)
+            added, scripts = restoring_scripts(wiring, given, in_project, may_prefix)
             given |= added
             files |= scripts
         # Of two --settings only the last counts, so the user's goes into ours.
@@ -240,7 +241,7 @@ class Claude(Client):
             )
         return None
 
-    def isolation(self) -> str | None:
+    def loopback_obstacle(self) -> str | None:
         if not self.jobs_folder:
             return None
         cause = self._switched_on(*_HOOKS_OFF)
@@ -338,7 +339,8 @@ class Claude(Client):
             return settings
         for table in self._tables([limits]):
             rules = table_at(table, "restrictions")
-            if any(table_at(rules, name).get("allowed") is False for name in rules):
+            forbids = any(table_at(rules, name).get("allowed") is False for name in rules)
+            if forbids or table.get("compliance_taints"):  # as "hipaa", which turns features off
                 return limits
         return None
 

@@ -54,7 +54,7 @@ class Codex(Client):
         {"CODEX_API_KEY": "dummy"},
     )
     levers = CODEX_LEVERS
-    caveats = (
+    losses = (
         "Codex runs without its shared background server, which takes no settings for one run."
         " So a session ends with its terminal, and other Codex windows can't reach it.",
         "With an API key, Codex does not refresh its list of models from chatgpt.com.",
@@ -64,11 +64,12 @@ class Codex(Client):
     )
     sends_token = True
     direct_subcommands = frozenset((
-        "agents", "apply", "archive", "cloud", "completion", "debug", "delete", "doctor",
-        "exec-server", "features", "help", "login", "logout", "mcp", "migrate-nfs-db",
-        "migrate-rollouts", "plugin", "queue", "remote-control", "sandbox", "unarchive", "update",
+        "apply", "archive", "cloud", "completion", "debug", "delete", "doctor", "exec-server",
+        "features", "help", "login", "logout", "mcp", "migrate-nfs-db", "migrate-rollouts",
+        "plugin", "sandbox", "unarchive", "update",
     ))  # fmt: skip
     direct_flags = ("-V", "--cloud", "--remote")
+    unrouted_words = ("agents", "queue", "remote-control")  # these use its shared server
 
     def endpoints(self) -> list[Endpoint]:
         provider = self._provider.value

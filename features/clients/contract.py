@@ -12,6 +12,7 @@ from .levers import ClientLevers
 from .network import NetworkVariables
 
 MCP_NAME = "thinwire"
+_ASKING = ("--help", "-h", "--version")
 
 
 @dataclass(frozen=True, slots=True)
@@ -99,13 +100,15 @@ class Client(ABC):
     package: ClassVar[str] = ""  # on npm
     probe: ClassVar[Probe | None] = None
     levers: ClassVar[ClientLevers | None] = None
-    caveats: ClassVar[tuple[str, ...]] = ()  # what is lost behind a gateway; `doctor` lists them
+    losses: ClassVar[tuple[str, ...]] = ()  # what is lost behind a gateway; `doctor` lists them
     reads_recall_folder: ClassVar[bool] = True  # with no change to what the agent sees
     sends_token: ClassVar[bool] = False  # a team's, in a header: its URL is on its command line
     bare_subcommands: ClassVar[frozenset[str]] = frozenset()  # no flag may come before these
     # These call no model from this process, or outlive it, so `install` leaves them alone.
     direct_subcommands: ClassVar[frozenset[str]] = frozenset()
     direct_flags: ClassVar[tuple[str, ...]] = ()
+    # These subcommands and flags run the agent on this machine, where no gateway can follow it.
+    unrouted_words: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, invocation: Invocation) -> None:
         self.invocation = invocation
@@ -127,8 +130,16 @@ class Client(ABC):
         return (
             self.takes_flags
             and self.direct_subcommands.isdisjoint(args[:1])
-            and not has_option(args, "--help", "-h", "--version", *self.direct_flags)
+            and not has_option(args, *_ASKING, *self.direct_flags)
+            and not self.unrouted_word
         )
+
+    @property
+    def unrouted_word(self) -> str | None:
+        """The argument by which this command would call a model past any gateway."""
+        args = self.invocation.args
+        found = (w for w in self.unrouted_words if w in args[:1] or has_option(args, w))
+        return None if has_option(args, *_ASKING) else next(found, None)
 
     @property
     def is_unattended(self) -> bool:
@@ -190,11 +201,11 @@ class Client(ABC):
         """Why no request will reach a gateway, with the fix, if the user's settings show it."""
         return None
 
-    def isolation(self) -> str | None:
+    def loopback_obstacle(self) -> str | None:
         """Why the client can't reach a gateway on loopback, if the user's settings show it."""
         return None
 
-    def warnings(self, on_loopback: bool) -> Iterator[str]:
+    def warnings(self) -> Iterator[str]:
         """What a gateway costs this user, by their settings. It is said before every run."""
         return iter(())
 

@@ -19,10 +19,10 @@ from .plan import LaunchPlan
 from .processes import (
     CLIENTS,
     GATEWAYS,
-    enlist,
+    add_process,
+    gateway_lock,
     is_any_running,
     module_command,
-    sole_turn,
     start_detached,
 )
 from .scratch import has_job, remove_if_unused
@@ -41,7 +41,7 @@ class DetachedGateway:
             self._process = start_detached(module_command("detached"), [listener.fileno()])
             assert self._process.stdin and self._process.stdout
             self._input, self._output = self._process.stdin, self._process.stdout
-            enlist(folder / GATEWAYS, self._process.pid)
+            add_process(folder / GATEWAYS, self._process.pid)
             with suppress(OSError):  # `wait_until_up` tells of it
                 pickle.dump((plan, folder, listener.fileno()), self._input)
                 self._input.flush()
@@ -86,7 +86,7 @@ async def _serve(plan: LaunchPlan, folder: Path, listener: socket.socket) -> Non
         return is_any_running(folder / CLIENTS)
 
     tally = RunTotals()
-    with ExitStack() as turn:  # it is held until the port is free again
+    with ExitStack() as lock:  # it is held until the port is free again
         async with AsyncExitStack() as stack:
             try:
                 tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -101,10 +101,10 @@ async def _serve(plan: LaunchPlan, folder: Path, listener: socket.socket) -> Non
             until = time.monotonic() + (_HANDOVER_SECONDS if has_job(folder) else 0)
             while folder.exists():
                 if time.monotonic() >= until and not is_needed():
-                    turn.enter_context(sole_turn(folder))
+                    lock.enter_context(gateway_lock(folder))
                     if not is_needed():
                         break
-                    turn.close()
+                    lock.close()
                 if not tally.goes_on:
                     await gateway.settled()
                     tally.goes_on = True

@@ -49,7 +49,7 @@ class Gemini(Client):
         {"GEMINI_API_KEY": "dummy", "GEMINI_CLI_TRUST_WORKSPACE": "true"},
         {".gemini/settings.json": _KEY_AUTH},
     )
-    caveats = (
+    losses = (
         "Gemini CLI can't read withheld text without a change to its prompt and searches, so none"
         " is withheld.",
         "Gemini CLI's settings must name a sign-in method, which it otherwise infers from a key.",
@@ -116,14 +116,7 @@ class Gemini(Client):
             f" Choose one by running `gemini` once, or put {_KEY_AUTH} in {path}."
         )
 
-    def warnings(self, on_loopback: bool) -> Iterator[str]:
-        if on_loopback and (isolation := self.isolation()):
-            yield (
-                f"{isolation} Its requests will fail or go past thinwire. Turn the sandbox off, or"
-                " use a team's gateway."
-            )
-
-    def isolation(self) -> str | None:
+    def loopback_obstacle(self) -> str | None:
         if _HOST_NETWORK.search(value_of(self._variables, "SANDBOX_FLAGS")):
             return None
         sandbox = self._sandbox()
@@ -134,7 +127,7 @@ class Gemini(Client):
         ):
             return (
                 f"{sandbox.source} runs Gemini CLI in a container, which can't reach a gateway on"
-                " 127.0.0.1."
+                " 127.0.0.1. Turn the sandbox off, or use a team's gateway."
             )
         return None
 

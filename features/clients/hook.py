@@ -13,10 +13,11 @@ from pathlib import Path
 from .processes import (
     CLIENTS,
     GATEWAYS,
-    enlist,
+    RECORD,
+    add_process,
+    gateway_lock,
     is_any_running,
     module_command,
-    sole_turn,
     start_detached,
 )
 
@@ -24,15 +25,15 @@ _SHOWN_TO_THE_USER = 2  # with this status Claude Code also holds the prompt bac
 _RESTART = "--restart"
 
 
-def attend(folder: Path, origin: str) -> str | None:
+def ensure_gateway(folder: Path, origin: str) -> str | None:
     """`origin` is the address that the calling process was given. Returns what is wrong, if any."""
-    with sole_turn(folder):
-        enlist(folder / CLIENTS, int(os.environ.get("CLAUDE_PID") or os.getppid()))
+    with gateway_lock(folder):
+        add_process(folder / CLIENTS, int(os.environ.get("CLAUDE_PID") or os.getppid()))
         if not is_any_running(folder / GATEWAYS):
             from .revival import revive
 
             revive(folder)
-    record = json.loads((folder / "run.json").read_bytes())
+    record = json.loads((folder / RECORD).read_bytes())
     if record["origin"] == origin:
         return None
     # Claude Code reads its --settings only once.
@@ -51,7 +52,7 @@ def main(words: list[str]) -> None:
             )
         return
     try:
-        problem = attend(Path(words[0]), words[1])
+        problem = ensure_gateway(Path(words[0]), words[1])
     except Exception as error:
         problem = f"this session's gateway cannot start: {error}"
     if problem:

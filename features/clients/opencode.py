@@ -45,7 +45,7 @@ class Opencode(Client):
             "npm_config_offline": "true",
         },
     )
-    caveats = (
+    losses = (
         "opencode's providers other than Anthropic, OpenAI, Google and OpenRouter go past thinwire,"
         " unless your config gives them a baseURL.",
     )

@@ -16,13 +16,13 @@ from ...gateway.errors import UserError
 from ...gateway.headers import PROJECT_HEADER
 from ...gateway.network import Network
 from ...gateway.stores.sessions import traces_path
-from .bedrock import program_endpoints, signed_route
+from .bedrock import UNSIGNED, program_endpoints, signed_route
 from .contract import Chosen, Client, McpServer, Wiring
 from .launch import LOOPBACK, Launch, prepare, require_program, with_levers
 from .nesting import RUN_VARIABLE, looks_like_gateway, origin_of
 from .project import check_project, project_label, project_name
 from .registry import client_for
-from .routes import Redirect, own_route, team_route, without_detours
+from .routes import DEFAULT, Redirect, own_route, team_route, usable_routes
 from .sdk import SdkProgram
 
 _EXEC = "set by exec"
@@ -38,12 +38,9 @@ class LaunchPlan:
     direct: Sequence[str] = ()  # why some of the client's traffic has no route
 
     @property
-    def is_on_loopback(self) -> bool:
-        if not (url := self.config.settings.url):
-            return True
-        from ...gateway.access import is_loopback  # it loads aiohttp
-
-        return is_loopback(urlsplit(url).hostname or "")
+    def obstacle(self) -> str | None:
+        """Why the client has to run with no gateway at all."""
+        return obstacle_of(self.client, self.config.settings)
 
     @property
     def recall_folder(self) -> Path | None:
@@ -112,6 +109,34 @@ def make_plan(
     return _own_plan(client, config, project)
 
 
+def obstacle_of(client: Client, settings: Settings) -> str | None:
+    """What rules out the gateway that these settings choose, with the fix."""
+    if obstacle := client.obstacle():
+        return obstacle
+    if settings.url:
+        from ...gateway.access import is_loopback  # it loads aiohttp
+
+        if not is_loopback(urlsplit(settings.url).hostname or ""):
+            return None
+    return client.loopback_obstacle()
+
+
+def protect_budget(settings: Settings, reason: str) -> None:
+    """Call it before any request is let past the gateway. Raises `UserError` under a budget."""
+    if settings.budget_usd_per_day is not None or (settings.url and _team_has_budget(settings)):
+        raise UserError(
+            f"nothing was started, since your daily budget would not hold: {reason}"
+            " To spend outside the budget, start the program without thinwire."
+        )
+
+
+def _team_has_budget(settings: Settings) -> bool:
+    from ..remote import Remote  # it loads aiohttp
+
+    status = Remote(settings).read(dict[str, object], "status")
+    return bool(status.get("has_budget", True))  # an older gateway does not say
+
+
 def _own_plan(client: Client, config: Config, project: str) -> LaunchPlan:
     settings = config.settings
     endpoints = client.endpoints()
@@ -123,7 +148,10 @@ def _own_plan(client: Client, config: Config, project: str) -> LaunchPlan:
         endpoint: (signed_route if endpoint.is_signed else own_route)(endpoint, config, number)
         for number, endpoint in enumerate(endpoints, 1)
     }
-    kept, direct = without_detours(found, client.network())
+    kept, direct = usable_routes(found, client.network())
+    is_declined = "sign_bedrock" in config.sources and not settings.sign_bedrock
+    if None in found.values() and not is_declined:
+        direct.append(UNSIGNED)
     routes = list(kept.values())
     # A token of its own keeps other local users out, and the user's off any command line.
     prefix = RELAY_TOKEN_PREFIX if client.sends_token else RUN_TOKEN_PREFIX
@@ -158,7 +186,13 @@ def _team_plan(client: Client, config: Config, project: str) -> LaunchPlan:
             )
     endpoints = (endpoint for endpoint in client.endpoints() if not endpoint.is_signed)
     # The client itself connects to a team's gateway, so there is no network to take over.
-    kept, direct = without_detours({e: team_route(e, team) for e in endpoints}, Network())
+    kept, direct = usable_routes({e: team_route(e, team) for e in endpoints}, Network())
+    direct += (
+        f"{route.key}, from {route.upstream.source}, names an upstream of your own, so that"
+        " traffic does not go through the team's gateway."
+        for route in kept.values()
+        if route.path is None and route.upstream.source != DEFAULT
+    )
     return LaunchPlan(client, config, list(kept.values()), project, direct=direct)
 
 

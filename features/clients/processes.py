@@ -10,11 +10,12 @@ from typing import Any
 
 CLIENTS = "clients"
 GATEWAYS = "gateways"
+RECORD = "run.json"  # what a run's gateway is started again from
 
-_TURN_SECONDS = 60
+_LOCK_SECONDS = 60
 
 
-def enlist(listing: Path, pid: int) -> None:
+def add_process(listing: Path, pid: int) -> None:
     """Raises `OSError`."""
     listing.mkdir(mode=0o700, exist_ok=True)
     if started := _start_of(pid):
@@ -27,11 +28,11 @@ def is_any_running(listing: Path) -> bool:
 
 
 @contextmanager
-def sole_turn(folder: Path) -> Iterator[None]:
+def gateway_lock(folder: Path) -> Iterator[None]:
     """One process at a time starts or stops a run's gateway. SQLite has a lock for every system."""
     import sqlite3
 
-    with closing(sqlite3.connect(folder / "turn", _TURN_SECONDS, isolation_level=None)) as lock:
+    with closing(sqlite3.connect(folder / "turn", _LOCK_SECONDS, isolation_level=None)) as lock:
         lock.execute("PRAGMA journal_mode = OFF")
         lock.execute("BEGIN EXCLUSIVE")
         yield

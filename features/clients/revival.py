@@ -9,6 +9,7 @@ from typing import Any
 
 from pydantic import SecretStr
 
+from ...gateway.config.files import write_whole
 from ...gateway.config.home import Home
 from ...gateway.config.settings import Settings
 from ...gateway.config.sources import Config, load_config
@@ -18,9 +19,8 @@ from .contract import Invocation
 from .detached import DetachedGateway
 from .launch import LOOPBACK
 from .plan import LaunchPlan
+from .processes import RECORD
 from .serving import listener_on
-
-RECORD = "run.json"
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,10 +82,5 @@ def revive(folder: Path) -> None:
 def _move(folder: Path, record: Record, listener: socket.socket) -> None:
     origin = f"https://{LOOPBACK}:{listener.getsockname()[1]}"
     settings = (folder / "settings.json").read_bytes()
-    for name, data in (
-        ("settings.json", settings.replace(record.origin.encode(), origin.encode())),
-        (RECORD, replace(record, origin=origin).text().encode()),
-    ):
-        (new := folder / "new").touch(mode=0o600)
-        new.write_bytes(data)
-        new.replace(folder / name)
+    write_whole(folder / "settings.json", settings.replace(record.origin.encode(), origin.encode()))
+    write_whole(folder / RECORD, replace(record, origin=origin).text().encode())

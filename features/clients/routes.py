@@ -67,16 +67,16 @@ def _provider_path(endpoint: Endpoint) -> str:
     return f"/u/{GUESSED if endpoint.is_guess else ''}{endpoint.provider}{endpoint.suffix}"
 
 
-def without_detours(
+def usable_routes(
     routes: Mapping[Endpoint, Redirect | None], network: Network
 ) -> tuple[dict[Endpoint, Redirect], list[str]]:
     """The routes that change nothing about where a request goes, and why the others would."""
-    reasons = {e: _detour(e, route, network) for e, route in routes.items() if route}
+    reasons = {e: _why_direct(e, route, network) for e, route in routes.items() if route}
     kept = {e: route for e, route in routes.items() if route and not reasons[e]}
     return kept, list(dict.fromkeys(filter(None, reasons.values())))
 
 
-def _detour(endpoint: Endpoint, route: Redirect, network: Network) -> str | None:
+def _why_direct(endpoint: Endpoint, route: Redirect, network: Network) -> str | None:
     """Why this traffic has to keep the client's own way, and not take `route`."""
     is_commanded = route.path == endpoint.suffix  # by the setting `upstream`
     if endpoint.rival and not is_commanded:

@@ -3,14 +3,16 @@
 import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 
 from ...gateway.network import Network
-from .contract import Changes, Client, Endpoint, Wiring, from_variables
-from .dotenv_files import dotenv_variables
+from .contract import Changes, Client, Endpoint, Invocation, Wiring, from_variables
 from .network import NODE, UNCHECKED_NODE, NetworkVariables
+from .settings_files import parse_dotenv, parse_table
 
 # Each of these changes what a program does merely by being set, so only the user sets them.
 _IF_SET = {
@@ -35,6 +37,9 @@ _NETWORK = NetworkVariables(
     unsupported=(UNCHECKED_NODE, "SSL_VERIFY=false", "GOOGLE_API_USE_CLIENT_CERTIFICATE=true"),
     follows_system_proxy=True,
 )
+_MAX_BYTES = 1 << 20
+_LOADED = re.compile(r"(?!.*(?:example|sample|template))(?:\.env(?:[._-].+)?|.+\.env)", re.I)
+_ENV_FLAG = re.compile(r"--(?:dot)?env[\w-]*")
 
 
 class SdkProgram(Client):
@@ -61,7 +66,7 @@ class SdkProgram(Client):
     def network(self) -> Network:
         return _NETWORK.read(self.invocation.variables(), self.invocation.cwd)
 
-    def warnings(self, on_loopback: bool) -> Iterator[str]:
+    def warnings(self) -> Iterator[str]:
         if self._azure and not self.invocation.env.get("OPENAI_BASE_URL"):
             yield (
                 f"{self._azure} is set, so OPENAI_BASE_URL is left unset: an Azure client would"
@@ -78,10 +83,48 @@ class SdkProgram(Client):
 
     @cached_property
     def _dotenv(self) -> dict[str, Path]:
-        return dotenv_variables(self.invocation)
+        return _dotenv_variables(self.invocation)
 
     @property
     def _azure(self) -> str | None:
         """A variable which shows that Azure OpenAI is in use."""
         env = self.invocation.env
         return next((name for name in sorted(env) if _AZURE.match(f"{name}={env[name]}")), None)
+
+
+def _dotenv_variables(invocation: Invocation) -> dict[str, Path]:
+    """The variables that only a `.env` file sets, each with the first such file.
+
+    Loaders leave a variable alone that is set already, so one that `exec` sets would hide the
+    program's own. No value is returned: a file in the working directory chooses no upstream.
+    """
+    found: dict[str, Path] = {}
+    for path in dict.fromkeys(_dotenv_files(invocation)):
+        with suppress(OSError, ValueError):
+            if path.is_file():  # a pipe would block
+                with path.open("rb") as file:
+                    text = file.read(_MAX_BYTES).decode("utf-8-sig", errors="replace")
+                table = parse_table(text, path, parse_dotenv)
+                found = {name.upper(): path for name, value in table.items() if value} | found
+    is_set = {name.upper() for name, value in invocation.env.items() if value}
+    return {name: path for name, path in found.items() if name not in is_set}
+
+
+def _dotenv_files(invocation: Invocation) -> Iterator[Path]:
+    """Loaders look beside the program or in the working directory, and upwards from there."""
+    cwd = invocation.cwd
+    words = [part for word in invocation.program + invocation.args for part in word.split("=", 1)]
+    yield from (cwd / word for flag, word in pairwise(words) if _ENV_FLAG.fullmatch(flag))
+    named = (Path(os.path.normpath(cwd / word)) for word in words if os.path.lexists(cwd / word))
+    folders = [folder for start in (cwd, *named) for folder in (start, *start.parents)]
+    if cwd != invocation.home:  # such as config/ or server/, but no other repository
+        folders += (path for path in _entries(cwd) if not os.path.lexists(path / ".git"))
+    for folder in dict.fromkeys(folders):
+        yield from _entries(folder, _LOADED)
+
+
+def _entries(folder: Path, pattern: re.Pattern[str] | None = None) -> list[Path]:
+    with suppress(OSError):
+        names = sorted(os.listdir(folder))  # noqa: PTH208 - most never become a path
+        return [folder / name for name in names if pattern is None or pattern.fullmatch(name)]
+    return []

@@ -21,8 +21,8 @@ from .child import Child
 from .detached import DetachedGateway
 from .launch import LOOPBACK, Launch
 from .plan import LaunchPlan
-from .processes import CLIENTS, enlist
-from .revival import RECORD, Record
+from .processes import CLIENTS, RECORD, add_process
+from .revival import Record
 from .scratch import scratch_folder
 from .sdk import SdkProgram
 from .serving import listener_on, own_gateway
@@ -172,7 +172,7 @@ def _listed_child(launch: Launch, folder: Path) -> Child:
     """Its folder, and a detached gateway, then stay for it even if this process is killed."""
     child = Child(launch)
     with suppress(OSError):
-        enlist(folder / CLIENTS, child.pid)
+        add_process(folder / CLIENTS, child.pid)
     return child
 
 

@@ -1,35 +1,47 @@
 """Checks that exercise thinwire itself. Only `check_upstreams` can reach a provider."""
 
 import asyncio
+import io
+import json
 import secrets
-from collections.abc import Iterator
-from contextlib import closing
+import tempfile
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, closing
 from dataclasses import dataclass
 from http import HTTPStatus
+from pathlib import Path
 from typing import Literal
 
 import aiohttp
 from multidict import CIMultiDict
 from yarl import URL
 
+from ...corpus.stand_in import stand_in
 from ...gateway.access import Refusal
+from ...gateway.config.home import Home
 from ...gateway.config.settings import Settings
 from ...gateway.config.sources import Config
 from ...gateway.errors import UserError
 from ...gateway.headers import TOKEN_HEADER
+from ...gateway.recording.log import make_logger
 from ...gateway.routing import PROVIDERS
+from ...gateway.server import running
 from ...gateway.stores.storage import open_storage
 from ...gateway.team.roster_stores import roster_stores
 from ...gateway.team.unmatched import unmatched_budgets
 from ...gateway.upstream import Upstream, cause_of
 from ...pipeline.ledger.store import Batch, StoreError
 from ...pipeline.tokens import count_tokens
+from ...pipeline.trace import Trace
+from ...pipeline.wire.spans import Json
 from ..remote import Remote
-from .rehearsal import ANSWER, rehearsal
 
 _SECONDS = 20
 _SAMPLE, _SAMPLE_TOKENS = "The gateway lowers the bill.", 6
 _REINSTALL = "Reinstall thinwire."
+_ANSWER: Json = {"type": "message", "content": [], "usage": {"input_tokens": 6, "output_tokens": 1}}
+# The rest could point at the user's real stores and providers.
+_TRIED = ("mode", "disabled_stages", "exempt_tools", "models", "aliases", "ca_file")
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,16 +98,16 @@ async def check_round_trip(settings: Settings) -> Check:
     name, fix = "round trip", "Let this user listen on 127.0.0.1 and connect to it."
     body = {"model": "doctor", "max_tokens": 1, "messages": [{"role": "user", "content": _SAMPLE}]}
     try:
-        async with rehearsal(settings) as stage, aiohttp.ClientSession() as session:
+        async with temporary_gateway(settings) as gateway, aiohttp.ClientSession() as session:
             async with asyncio.timeout(_SECONDS):
-                reply = await session.post(f"{stage.url}/v1/messages", json=body)
+                reply = await session.post(f"{gateway.url}/v1/messages", json=body)
                 answer = await reply.read()
-                trace = await stage.first_trace()
+                trace = await gateway.first_trace()
     except UserError as error:
         return failure(name, error, fix)
     except (aiohttp.ClientError, OSError) as error:
         return Check(name, "failed", f"no answer from a gateway: {cause_of(error)}", fix)
-    if answer != ANSWER or trace.usage is None:
+    if answer != json.dumps(_ANSWER).encode() or trace.usage is None:
         detail = trace.error or "the answer or its usage was lost on the way"
         return Check(name, "failed", detail, _REINSTALL)
     return Check(name, "ok", "through a temporary gateway to a stand-in provider, and traced")
@@ -149,3 +161,32 @@ def _upstreams(settings: Settings) -> Iterator[tuple[str, str]]:
     else:
         built_in = {name: getattr(settings, f"{name}_upstream") for name in PROVIDERS}
         yield from ((f"upstream {n}", url) for n, url in (built_in | settings.upstreams).items())
+
+
+@dataclass(frozen=True, slots=True)
+class TemporaryGateway:
+    url: str  # of the gateway
+    provider_url: str
+    _turns: asyncio.Queue[Trace]
+
+    async def first_trace(self) -> Trace:
+        """Waits until a model request has been through the gateway."""
+        return await self._turns.get()
+
+
+@asynccontextmanager
+async def temporary_gateway(settings: Settings) -> AsyncIterator[TemporaryGateway]:
+    """A gateway with a home of its own, in front of a stand-in provider."""
+
+    def keep_turn(trace: Trace) -> None:
+        if trace.kind == "turn":
+            loop.call_soon_threadsafe(turns.put_nowait, trace)
+
+    loop, turns = asyncio.get_running_loop(), asyncio.Queue[Trace]()
+    with tempfile.TemporaryDirectory(prefix="thinwire-", ignore_cleanup_errors=True) as folder:
+        async with stand_in(lambda _: (200, _ANSWER)) as provider_url:
+            tried = {name: getattr(settings, name) for name in _TRIED}
+            own = Settings(port=0, upstream=provider_url, **tried)
+            async with running(own, Home.at(Path(folder)), logger=make_logger(io.StringIO())) as gw:
+                gw.recorder.listeners.append(keep_turn)
+                yield TemporaryGateway(gw.url, provider_url, turns)

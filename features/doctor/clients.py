@@ -19,10 +19,10 @@ from ...gateway.upstream import Upstream
 from ..clients.child import end_with_children
 from ..clients.contract import Chosen, Client, Endpoint, Probe
 from ..clients.launch import Launch, find_program, pointed_at
+from ..clients.plan import obstacle_of
 from ..clients.registry import client_for
 from ..clients.routes import checked_url
-from .checks import Check, failure, reach
-from .rehearsal import Rehearsal, rehearsal
+from .checks import Check, TemporaryGateway, failure, reach, temporary_gateway
 
 _SECONDS = 60
 _INHERITED = ("PATH", "PATHEXT", "SYSTEMROOT", "COMSPEC", "LANG", "TMPDIR", "TEMP", "TMP")
@@ -38,7 +38,7 @@ async def check_client(
         return
     try:
         client = client_for([program])
-        obstacle = client.obstacle()
+        obstacle = obstacle_of(client, settings)
         own_urls = [(e.key, checked_url(e.own, e.key)) for e in client.endpoints() if e.own]
         network = client.network()
         if check := await _check_network(client, network, settings, is_online):
@@ -52,7 +52,7 @@ async def check_client(
             yield await _check_traffic(kind, kind.probe, program, settings)
     except UserError as error:
         yield failure(kind.name, error, "Correct that, and run this again.")
-    for loss in kind.caveats:
+    for loss in kind.losses:
         yield Check(f"{kind.name} loses", "note", loss)
 
 
@@ -128,11 +128,11 @@ async def _check_traffic(
         for name, text in probe.files.items():
             (home / name).parent.mkdir(parents=True, exist_ok=True)
             (home / name).write_text(text, encoding="utf-8")
-        async with rehearsal(settings) as stage:
-            env = _environment(home, stage) | dict(probe.env)
+        async with temporary_gateway(settings) as gateway:
+            env = _environment(home, gateway) | dict(probe.env)
             client = client_for([str(Path(program).absolute()), *probe.args], env, home, kind)
-            with pointed_at(client, stage.url) as launch:
-                problem = await _await_request(launch, home, output, stage)
+            with pointed_at(client, gateway.url) as launch:
+                problem = await _await_request(launch, home, output, gateway)
         output.seek(0)
         last_words = output.read().decode(errors="replace").strip().splitlines()[-1:]
     if problem is None:
@@ -142,15 +142,15 @@ async def _check_traffic(
     return Check(kind.name, "failed", detail, fix)
 
 
-def _environment(home: Path, stage: Rehearsal) -> dict[str, str]:
+def _environment(home: Path, gateway: TemporaryGateway) -> dict[str, str]:
     """With the stand-in as its proxy, a client that ignores its base URL gets nowhere."""
     inherited: Mapping[str, str] = {n: os.environ[n] for n in _INHERITED if n in os.environ}
     homes = dict.fromkeys(("HOME", "USERPROFILE", "APPDATA", "LOCALAPPDATA"), str(home))
-    return {**inherited, **homes, **dict.fromkeys(_PROXIES, stage.provider_url)}
+    return {**inherited, **homes, **dict.fromkeys(_PROXIES, gateway.provider_url)}
 
 
 async def _await_request(
-    launch: Launch, cwd: Path, output: IO[bytes], stage: Rehearsal
+    launch: Launch, cwd: Path, output: IO[bytes], gateway: TemporaryGateway
 ) -> str | None:
     """What went wrong, if no request arrives."""
     try:
@@ -160,7 +160,7 @@ async def _await_request(
         )  # fmt: skip
     except OSError as error:
         return f"it could not be started: {error.strerror}"
-    arrival, end = asyncio.create_task(stage.first_trace()), asyncio.create_task(process.wait())
+    arrival, end = asyncio.create_task(gateway.first_trace()), asyncio.create_task(process.wait())
     try:
         await asyncio.wait([arrival, end], timeout=_SECONDS, return_when=asyncio.FIRST_COMPLETED)
         await asyncio.wait([arrival], timeout=1)  # a trace is finished after its reply

@@ -78,6 +78,9 @@ class Api:
             "user": self.visible,
             "users": self._users() if self.visible is None else [],
             "needs_token": bool(self.visible or settings.token or settings.users),
+            "has_budget": (
+                settings.budget_usd_per_day is not None or self.visitor.user in settings.budgets
+            ),
             "reads_text": self.visitor.reads_text,
             "trials_at": last_written(home) if home else None,
             "loop_calls": conversations.LOOP_CALLS,

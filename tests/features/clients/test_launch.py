@@ -8,12 +8,14 @@ from tests.support.desk import write
 from thinwire.features.clients import claude as claude_module
 from thinwire.features.clients.arguments import take_option
 from thinwire.features.clients.claude import read_rule
-from thinwire.features.clients.claude_shell import powershell_line
+from thinwire.features.clients.claude_commands import powershell_line
 from thinwire.features.clients.contract import Chosen, Endpoint, Wiring
+from thinwire.features.clients.plan import obstacle_of
 from thinwire.features.clients.project import check_project, project_name
 from thinwire.features.clients.registry import client_for
 from thinwire.features.clients.routes import team_route
 from thinwire.features.clients.settings_files import parse_json
+from thinwire.gateway.config.settings import Settings
 from thinwire.gateway.errors import UserError
 
 GATEWAY = "http://127.0.0.1:1"
@@ -156,11 +158,11 @@ def test_an_older_variable_is_not_overruled_by_a_newer_one(client):
 def test_an_azure_client_is_not_given_openais_base_url(client, variables):
     program = client("node", "agent.js", **variables)
     assert "OPENAI_BASE_URL" not in connected(program).env
-    assert next(iter(variables)) in " ".join(program.warnings(on_loopback=True))
+    assert next(iter(variables)) in " ".join(program.warnings())
 
     both = client("node", "agent.js", OPENAI_BASE_URL="https://other/v1", **variables)
     assert own_urls(both)["OPENAI_BASE_URL"] == "https://other/v1"
-    assert not list(both.warnings(on_loopback=True))
+    assert not list(both.warnings())
 
 
 def test_managed_settings_are_read_from_their_folder_too(client, tmp_path, monkeypatch):
@@ -203,11 +205,11 @@ def test_any_unknown_switch_of_claudes_selects_a_provider(client, tmp_path, name
 
 
 def test_without_hooks_claude_has_a_gateway_only_where_it_can_make_no_job(client, tmp_path):
-    assert "--bare turns hooks off" in client("claude", "--bare").isolation()
+    assert "--bare turns hooks off" in client("claude", "--bare").loopback_obstacle()
     write(tmp_path / ".claude/settings.json", {"disableAllHooks": True})
-    assert "disableAllHooks" in client("claude").isolation()
-    assert not client("claude", "-p").isolation()
-    assert not client("claude", CLAUDE_CODE_DISABLE_AGENT_VIEW="1").isolation()
+    assert "disableAllHooks" in client("claude").loopback_obstacle()
+    assert not client("claude", "-p").loopback_obstacle()
+    assert not client("claude", CLAUDE_CODE_DISABLE_AGENT_VIEW="1").loopback_obstacle()
 
 
 def test_a_status_line_for_powershell_is_a_call_of_literal_strings():
@@ -238,8 +240,8 @@ def test_a_container_cannot_reach_a_gateway_on_loopback(
 ):
     write(tmp_path / ".gemini/settings.json", {"tools": {"sandbox": setting}})
     gemini = client("gemini", *args, **env)
-    assert ("container" in " ".join(gemini.warnings(on_loopback=True))) == warns
-    assert not list(gemini.warnings(on_loopback=False))
+    assert ("container" in (obstacle_of(gemini, Settings()) or "")) == warns
+    assert not obstacle_of(gemini, Settings(url="https://team.example"))
 
 
 def test_a_base_url_on_the_teams_gateway_keeps_its_named_upstream():

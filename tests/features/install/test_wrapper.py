@@ -119,6 +119,51 @@ def test_under_an_organisations_policy_the_client_goes_direct(tmp_path):
         assert "runs without thinwire" in reason and "server-managed" in reason
 
 
+UNCHECKED = {"ANTHROPIC_BASE_URL": "https://127.0.0.1:9", "NODE_TLS_REJECT_UNAUTHORIZED": "0"}
+WAYS_PAST = {
+    "hooks are off": (("--bare",), {}, {}, "turns hooks off"),
+    "a policy": (("-p",), {"user/.claude/remote-settings.json": {"model": "x"}}, {}, "server-man"),
+    "a project": (("-p",), {".claude/settings.json": {"apiKeyHelper": "x"}}, {}, "apiKeyHelper"),
+    "the network": (("-p",), {}, UNCHECKED, "NODE_TLS_REJECT_UNAUTHORIZED"),
+    "a flag": (("--remote-control",), {}, {}, "--remote-control"),
+    "a subcommand": (("rc",), {}, {}, "claude rc"),
+}
+
+
+@pytest.mark.parametrize(("args", "files", "env", "cause"), WAYS_PAST.values(), ids=list(WAYS_PAST))
+def test_under_a_budget_nothing_goes_direct(tmp_path, monkeypatch, args, files, env, cause):
+    monkeypatch.delenv("THINWIRE_UPSTREAM")  # with it, a project or the network is no way past
+    monkeypatch.setenv("THINWIRE_ANTHROPIC_UPSTREAM", "http://127.0.0.1:9")
+    for name, content in files.items():
+        write(tmp_path / name, content)
+    assert wrapper("claude", *args, **env)[0] == 3
+
+    status, said, (problem, advice) = wrapper(
+        "claude", *args, **env, THINWIRE_BUDGET_USD_PER_DAY="5"
+    )
+
+    assert (status, said) == (2, "")
+    assert "budget would not hold" in problem and cause in problem and "`command claude`" in advice
+
+
+@pytest.mark.parametrize(("budgets", "status"), [({"zoe": 5}, 2), ({"ana": 5}, 3)])
+async def test_a_teams_budget_counts_too(start_gateway, monkeypatch, budgets, status):
+    team = await start_gateway(users={"zoe": "hers", "ana": "other"}, budgets=budgets)
+    monkeypatch.delenv("THINWIRE_UPSTREAM")
+    env = {"THINWIRE_URL": team.url, "THINWIRE_TOKEN": "hers"}
+
+    done = await asyncio.to_thread(run, *THINWIRE, "exec", "claude", "--bare", **env)
+
+    assert done[0] == status and "turns hooks off" in done[2][0]
+
+
+def test_a_client_that_goes_direct_keeps_its_levers(home, tmp_path):
+    named("claude", tmp_path / "bin", 'echo "$LIMIT $*"')
+    write(home.config, '[levers.claude.mine]\nargs = ["--mine"]\nenv = {LIMIT = "9"}')
+
+    assert wrapper("claude", "--bare")[:2] == (0, "9 --mine --bare\n")
+
+
 @pytest.mark.parametrize("args", [(), ("-p",)])
 def test_a_gateway_that_fails_after_its_client_began_does_so_once(home, tmp_path, args):
     store_traces(home, [])

@@ -3,9 +3,11 @@
 import base64
 
 import pytest
+from aiohttp import web
 
 from tests.support.company_network import HOST, PASSPHRASE, company_network
 from tests.support.desk import write
+from tests.support.internet import internet
 from tests.support.scripted_model import FINAL, ScriptedModel
 from thinwire.features.clients.registry import CLIENTS
 
@@ -73,3 +75,30 @@ async def test_claude_code_goes_direct_and_says_why_where_the_gateway_cannot_fol
         run = await desk.thinwire("exec", "--", claude, *ARGS["claude"])
     assert FINAL in run.stdout, run.stderr
     assert "past thinwire: the variable NODE_TLS_REJECT_UNAUTHORIZED" in run.stderr
+
+
+@pytest.mark.parametrize(
+    ("limits", "is_direct"),
+    [
+        ({"restrictions": {"allow_remote_sessions": {"allowed": True}}}, False),
+        ({"restrictions": {"allow_remote_sessions": {"allowed": False}}}, True),
+        ({"restrictions": {}, "compliance_taints": ["hipaa"]}, True),
+    ],
+)
+async def test_the_limits_that_claude_code_has_fetched_are_seen(desk, limits, is_direct):
+    claude, model = desk.install("claude"), ScriptedModel()
+    answer = model.handler
+
+    async def with_limits(request):
+        is_asked = request.path == "/api/claude_code/policy_limits"
+        return web.json_response(limits) if is_asked else await answer(request)
+
+    model.handler = with_limits
+    del desk.env["CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC"]
+    async with internet(desk.network, desk.home, "api.anthropic.com", model) as outside:
+        alone = await desk.run(claude, *ARGS["claude"], env=outside.env)
+    assert FINAL in alone.stdout, alone.stderr
+    assert (desk.home / ".claude/policy-limits.json").is_file()
+
+    run = await desk.thinwire("exec", "--upstream", "http://127.0.0.1:9", "--dry-run", "--", claude)
+    assert ("policy-limits.json" in run.stderr) == is_direct
