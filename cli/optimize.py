@@ -10,7 +10,7 @@ from pathlib import Path
 import click
 
 from ..features.files.documents import Goal
-from ..features.files.report import Optimized
+from ..features.files.optimize import Optimized
 from ..features.files.sources import STDIN, Skipped, read_sources
 from ..features.files.storing import optimize
 from ..gateway.config.sources import load_config

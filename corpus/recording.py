@@ -1,6 +1,6 @@
 """A recorded conversation, in the one form that every importer produces."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from urllib.parse import quote
@@ -54,7 +54,6 @@ class About:
     is_subagent: bool = False
     is_dated: bool = False
     subscription: bool | None = None
-    unattended: bool | None = None
     calls: frozenset[str] = frozenset()  # the names of the tools that it called
     ratio: float = 1  # the provider's tokens for each o200k token. Only a replay finds it.
 
@@ -69,7 +68,6 @@ class Recording:
     subscription: bool | None = None
     client: str = ""
     project: str = ""
-    unattended: bool | None = None
     turns: list[Turn] = field(default_factory=list)
     _latest: list[bytes] = field(default_factory=list)
     _calls: frozenset[str] = frozenset()
@@ -89,13 +87,6 @@ class Recording:
             turn.fields = last.fields if last.fields == turn.fields else turn.fields
         self.turns.append(turn)
 
-    def histories(self) -> Iterator[tuple[Turn, list[bytes]]]:
-        """The list is reused from one turn to the next."""
-        history: list[bytes] = []
-        for turn in self.turns:
-            history[turn.kept :] = turn.added
-            yield turn, history
-
     @property
     def about(self) -> About:
         return About(
@@ -104,7 +95,6 @@ class Recording:
             is_subagent=self.is_subagent,
             is_dated=self.is_dated,
             subscription=self.subscription,
-            unattended=self.unattended,
             calls=self._calls,
         )
 

@@ -89,7 +89,7 @@ def read(records: Iterable[Line], source: LogFile) -> Iterator[Recording]:
         threads.setdefault(reply.first.thread, []).append(reply)
     for thread, replies in threads.items():
         recording = _recording(source.name, replies, is_subagent=bool(thread))
-        recording.project, recording.unattended = tree.project, tree.unattended
+        recording.project = tree.project
         yield recording
 
 
@@ -97,7 +97,6 @@ class _Tree:
     def __init__(self, source: LogFile) -> None:
         self.replies: list[_Reply] = []
         self.project = ""
-        self.unattended: bool | None = None
         self._named: dict[tuple[str, str], _Reply] = {}  # the latest, by message and request id
         self._firsts: dict[str, _Reply] = {}  # by message id
         self._source = source
@@ -115,8 +114,6 @@ class _Tree:
             return
         at = self._source.time(line, value.get("timestamp"))
         self.project = self.project or project_of(value.get("cwd"))
-        if self.unattended is None and isinstance(entrypoint := value.get("entrypoint"), str):
-            self.unattended = entrypoint == "sdk-cli"  # as `claude -p` calls itself
         if kind == "api-request":
             self._sent_at[str(value.get("id"))] = at
         node = self._node(record, uuid, at) if uuid or kind in _MESSAGES else None

@@ -3,15 +3,36 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from ...gateway.errors import UserError
 from .documents import MAX_FILE_MB, MAX_TOTAL_MB, Document
 from .folders import Rules, walk
-from .secret_files import secret_by_name, secret_in
 
 STDIN = "-"
+
+# Files that probably hold a credential are skipped, so that a folder can be pasted without them.
+_SECRET_NAMES = (
+    ".env .env.* *.env .envrc .netrc _netrc .npmrc .pypirc .pgpass .htpasswd .git-credentials"
+    " id_rsa id_dsa id_ecdsa id_ed25519 *.pem *.key *.p12 *.pfx *.ppk *.jks *.keystore *.kdbx"
+    " *.tfstate *.tfstate.* *.tfvars kubeconfig credentials credentials.json .credentials.json"
+    " secrets.json secrets.toml secrets.yaml secrets.yml client_secret*.json service-account*.json"
+)
+_TEMPLATES = (".example", ".sample", ".template", ".dist")
+_SECRETS = {
+    what: re.compile(pattern, re.ASCII)
+    for what, pattern in {
+        "a private key": r"-----BEGIN [A-Z ]{0,20}PRIVATE KEY[A-Z ]{0,10}-----(?:\s|\\n){1,4}\w",
+        "an AWS access key": r"\b(?:AKIA|ASIA)[A-Z0-9]{16}\b",
+        "an API key": r"\b(?:sk-(?=[\w-]{0,60}\d)[\w-]{32}|[sr]k_live_\w{20}|AIza[\w-]{35})",
+        "an access token": (
+            r"\b(?:gh[opsur]_\w{36}|github_pat_\w{40}|glpat-[\w-]{20}|xox[abpr]-\d[\w-]{20}"
+            r"|npm_[A-Za-z0-9]{36}|hf_[A-Za-z0-9]{34})"
+        ),
+    }.items()
+}
 _SNIFF = 8192
 _WIDE_BOMS = (b"\xff\xfe", b"\xfe\xff", b"\x00\x00\xfe\xff")
 _BINARY = re.compile(rb"\x00|^(?:%PDF-|\x89PNG|GIF8[79]a|\xff\xd8\xff|PK\x03\x04|\x1f\x8b)")
@@ -99,7 +120,7 @@ def _content(path: Path) -> bytes | str:
         return "a symbolic link"
     if not path.is_file():
         return "not a regular file"
-    if secret_by_name(path.name):
+    if _secret_by_name(path.name):
         return "likely a secret, by its name"
     with path.open("rb") as file:
         data = file.read(_SNIFF)
@@ -109,7 +130,7 @@ def _content(path: Path) -> bytes | str:
             return f"larger than {MAX_FILE_MB} MB"
         data += file.read()
     # Without its zero bytes, a key in UTF-16 reads as it does in ASCII.
-    secret = secret_in(data.replace(b"\0", b"").decode("latin-1"))
+    secret = _secret_in(data.replace(b"\0", b"").decode("latin-1"))
     return f"likely a secret: {secret}" if secret else data
 
 
@@ -125,3 +146,19 @@ def _pin(pin: str, sources: Sources) -> None:
         raise UserError(f'--pin "{pin}" matches none of the files that were read')
     for location in matched:
         sources.by_location[location] = replace(sources.by_location[location], is_pinned=True)
+
+
+def _secret_by_name(name: str) -> bool:
+    name = name.lower()
+    return not name.endswith(_TEMPLATES) and any(
+        fnmatchcase(name, p) for p in _SECRET_NAMES.split()
+    )
+
+
+def _secret_in(text: str) -> str | None:
+    """Says what and where, never the secret itself."""
+    for what, pattern in _SECRETS.items():
+        if found := pattern.search(text):
+            line = text.count("\n", 0, found.start()) + 1
+            return f"{what} on line {line}"
+    return None

@@ -13,8 +13,7 @@ from ...pipeline.request.entries import digest
 from ...stages.contract import Mode
 from .detect import CHOICES, language_named
 from .documents import MAX_FILE_MB, Document, Goal
-from .optimize import optimize_documents
-from .report import Optimized
+from .optimize import Optimized, optimize_documents
 
 
 def optimize_text(

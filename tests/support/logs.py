@@ -31,7 +31,10 @@ def read(path):
 
 
 def histories(recording):
-    return [[json.loads(raw) for raw in history] for _, history in recording.histories()]
+    found = [[]]
+    for turn in recording.turns:
+        found.append([*found[-1][: turn.kept], *map(json.loads, turn.added)])
+    return found[1:]
 
 
 def transcript(conversation, times=None, usages=None, **more):
