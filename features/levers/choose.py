@@ -11,6 +11,7 @@ from pydantic import BaseModel, Field
 from ...gateway.config.sources import Config
 from ...gateway.reports.advice import LeverState, PricedLever, Tuning
 from ...gateway.reports.adviser import recommend
+from ...stages.contract import Mode
 from ..clients.levers import OptionalTool, Part
 from .candidates import candidates_for
 from .catalogue import CATALOGUE, CLIENT_LEVERS, ENOUGH_CONVERSATIONS, matches_any
@@ -81,8 +82,8 @@ def propose(
     )
     if report.reason:
         return report, []
-    candidates = candidates_for(sample, config, tools)
-    pricer = Pricer(sample, config.settings.prices(), candidates)
+    candidates = _played(sample, candidates_for(sample, config, tools))
+    pricer = Pricer(sample, candidates)
     bills = [pricer.bill(conversation, DIRECT) for conversation in sample.conversations]
     unpriced = ", ".join(sorted({name for bill in bills for name in bill.unpriced_models}))
     if not any(bill.usd for bill in bills):
@@ -92,8 +93,6 @@ def propose(
         report.caveats.append(f"No price is known for {unpriced}, so that traffic is left out.")
 
     base, *others = priced = [candidate for candidate in candidates if not candidate.unpriced]
-    if sample.play:  # all at once, so that they share the reading of each conversation
-        sample.play([variant_of([base, candidate]) for candidate in priced])
     alone = {base: pricer.gain((), [base])} | {c: pricer.gain([base], [base, c]) for c in others}
     objections = _objections(pricer, priced, skip)
     chosen = [candidate for candidate, objection in objections.items() if objection is None]
@@ -107,6 +106,17 @@ def propose(
     return report, [
         Prediction(c.client, c.lever, c.tokens or None, _rounded(gains[c].total)) for c in chosen
     ]
+
+
+def _played(sample: Sample, candidates: list[Candidate]) -> list[Candidate]:
+    """Plays all variants in one pass. A milder mode is left out unless withholding lost money."""
+    base, *others = candidates
+    usual = [base, *(candidate for candidate in others if candidate.mode is not Mode.LOSSLESS)]
+    if sample.play:
+        applied = [candidate for candidate in usual if candidate.is_on and not candidate.unpriced]
+        alone = ([base, candidate] for candidate in usual if not candidate.unpriced)
+        sample.play([variant_of(levers) for levers in (*alone, applied)])
+    return candidates if sum(each.withholding_usd for each in sample.conversations) < 0 else usual
 
 
 def _objections(pricer: Pricer, priced: Levers, skip: Sequence[str]) -> dict[Candidate, str | None]:

@@ -38,7 +38,7 @@ def follow_up(config: Config, storage: Storage | None) -> Iterator[Followed]:
     @cache
     def traffic(since: float) -> tuple[Sample, Pricer]:
         sample = sample_of_traces(storage, config, since)
-        return sample, Pricer(sample, config.settings.prices())
+        return sample, Pricer(sample)
 
     for client, levers in config.settings.levers.items():
         for name, saved in levers.items():
@@ -81,11 +81,11 @@ def _saved_usd(
     if "mode" in lever.settings:
         return bill(DIRECT).usd - bill(plain).usd
     if lever is KEEP_WARM:
-        was_refreshed = any(charge.history is None for charge in conversation.runs[warmed]())
+        was_refreshed = any(step.history is None for step in conversation.runs[warmed]())
         return bill(plain).usd - bill(warmed).usd if was_refreshed else 0
     if at := lever.compacts_at:
         default = CLIENT_LEVERS[conversation.client].compaction.default
-        if max(charge.usage.prompt for charge in conversation.runs[plain]()) > (at + default) / 2:
+        if max(step.usage.prompt for step in conversation.runs[plain]()) > (at + default) / 2:
             return 0  # the lever did not reach this client
         return bill(plain, Compacting(default, at)).usd - bill(plain, Compacting(at, at)).usd
     if not tokens:

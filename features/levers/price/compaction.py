@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ....pipeline.usage import Usage
-from .traffic import Charge
+from .traffic import Step
 
 _LOST_CALL_OUTPUT = 300
 _AFTER_A_SUMMARY = 0.6  # a history that falls below this share of itself was compacted
@@ -47,41 +47,41 @@ class Compactor:
     opening: int
     count: int = 0
     _held: int = 0  # the size of the last prompt that this client would have sent
-    _last: Charge | None = None  # as it was recorded
+    _last: Step | None = None  # as it was recorded
     _written: Usage | None = None  # the last usage with a cache write, which shows its lifetime
 
-    def send(self, charge: Charge) -> Iterator[Charge]:
-        last, usage = self._last, charge.usage
+    def send(self, step: Step) -> Iterator[Step]:
+        last, usage = self._last, step.usage
         self._written = usage if usage.cache_write else self._written
-        if last is None or charge.history is None:
+        if last is None or step.history is None:
             gone = last.usage.prompt - self._held if last else 0
-            yield charge._replace(usage=self._resized(usage, usage.prompt - gone))
+            yield step._replace(usage=self._resized(usage, usage.prompt - gone))
             if last is None:
-                self._last, self._held = charge, usage.prompt
+                self._last, self._held = step, usage.prompt
             return
-        if self._compacted_by_itself(last, charge):
+        if self._compacted_by_itself(last, step):
             usage = self._usage(self._held, read=self._held, output=usage.output)
         else:
-            usage = self._resized(usage, self._next_size(last, charge))
+            usage = self._resized(usage, self._next_size(last, step))
         if self._held >= self.plan.at and usage.prompt > self._restart:
-            yield from (charge._replace(usage=paid, extra_usd=0) for paid in self._compact(usage))
+            yield from (step._replace(usage=paid, extra_usd=0) for paid in self._compact(usage))
             usage = self._usage(self._restart, read=0, output=usage.output)
-        self._last, self._held = charge, usage.prompt
-        yield charge._replace(usage=usage)
+        self._last, self._held = step, usage.prompt
+        yield step._replace(usage=usage)
 
     @property
     def _restart(self) -> int:
         return self.opening + self.plan.cost.summary + self.plan.cost.read_again
 
-    def _compacted_by_itself(self, last: Charge, charge: Charge) -> bool:
+    def _compacted_by_itself(self, last: Step, step: Step) -> bool:
         """Such a compaction is taken out, since this client would have chosen another moment."""
-        return _was_compacted(last, charge) and (last.history or 0) >= (
+        return _was_compacted(last, step) and (last.history or 0) >= (
             _NEARLY * self.plan.by_hand_below
         )
 
-    def _next_size(self, last: Charge, charge: Charge) -> int:
-        before, now = last.usage.prompt, charge.usage.prompt
-        if self._held == before or _was_compacted(last, charge):
+    def _next_size(self, last: Step, step: Step) -> int:
+        before, now = last.usage.prompt, step.usage.prompt
+        if self._held == before or _was_compacted(last, step):
             return now
         if now >= before:
             return self._held + now - before
@@ -113,5 +113,5 @@ class Compactor:
         )
 
 
-def _was_compacted(last: Charge, charge: Charge) -> bool:
-    return (charge.history or 0) < _AFTER_A_SUMMARY * (last.history or 0)
+def _was_compacted(last: Step, step: Step) -> bool:
+    return (step.history or 0) < _AFTER_A_SUMMARY * (last.history or 0)

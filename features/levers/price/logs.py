@@ -1,30 +1,30 @@
 """Turn a user's logs into traffic to price, by having `replay` play them in each variant."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import date
-from functools import partial
 from pathlib import Path
 
 from ....corpus.assumptions import RECALL_FOLDER, Assumptions
-from ....corpus.recordings import Progress, Recordings
+from ....corpus.recordings import Header, Progress, Recordings
 from ....corpus.replay import replay
-from ....corpus.totals import Replayed
+from ....corpus.totals import CACHE, FETCHING, Replayed
 from ....gateway.config.sources import Config
-from ....gateway.reports.adviser import modes_beside
-from ....pipeline import charges
+from ....pipeline.prices import PriceList
+from ....stages.contract import Mode
 from ...clients.registry import client_for
 from ..catalogue import CLIENT_LEVERS, lifetime_levers
 from .traffic import (
     DIRECT,
     REFRESHABLE,
-    Charge,
     Conversation,
     Sample,
+    Step,
     Variant,
     client_of,
-    long_writes_of,
     payers_of,
+    steps_of,
 )
 
 
@@ -36,98 +36,77 @@ def log_folders() -> list[Path]:
 def sample_of_logs(
     recordings: Recordings, source: str, config: Config, stated: bool | None, progress: Progress
 ) -> Sample:
-    return _Plays(recordings, config, progress).sample(source, stated)
+    """Nothing is played until the sample is asked to, so that all variants share one pass."""
+    by_name = {header.name: _conversation(header) for header in recordings.headers}
+    sample, settings = Sample(source, list(by_name.values())), config.settings
+    sample.payers = payers_of(sample, stated, config)
+    options = replace(settings.options(RECALL_FOLDER), holdout=0)
+    shared = Assumptions(date.today(), options, overrides=settings.models, aliases=settings.aliases)
+
+    def play(variants: Sequence[Variant]) -> None:
+        groups = defaultdict[tuple[bool, tuple[Variant, ...]], list[Header]](list)
+        for header in recordings.headers:
+            conversation = by_name[header.name]
+            subscribes = sample.is_subscriber(conversation.client)
+            bearing = (_bearing_on(conversation, subscribes, v) for v in variants if v != DIRECT)
+            if missing := tuple(v for v in dict.fromkeys(bearing) if v not in conversation.runs):
+                groups[subscribes, missing].append(header)
+        for (subscribes, missing), headers in groups.items():
+            assumed = [_assuming(shared, variant, subscribes) for variant in missing]
+            played = replay(replace(recordings, headers=headers), assumed, progress)
+            for variant, bills in zip(missing, played, strict=True):
+                for bill in bills:
+                    _add_run(by_name[bill.name], variant, bill, shared.prices())
+
+    sample.play = play
+    return sample
 
 
-class _Plays:
-    def __init__(self, recordings: Recordings, config: Config, progress: Progress) -> None:
-        self._recordings, self._config, self._progress = recordings, config, progress
-        self._conversations: dict[str, Conversation] = {}
-
-    def sample(self, source: str, stated: bool | None) -> Sample:
-        """Who pays shows only in the usage, so a first play takes everyone for a subscriber."""
-        modes = [Variant(mode) for mode in modes_beside(self._config.settings.mode)]
-        self._play(self._recordings, modes, subscription=stated is not False)
-        sample = Sample(source, list(self._conversations.values()))
-        sample.payers = payers_of(sample, stated, self._config)
-        if stated is None:
-            for conversation in sample.conversations:
-                if (
-                    not sample.is_subscriber(conversation.client)
-                    and conversation.dialect == REFRESHABLE
-                ):
-                    conversation.runs = {DIRECT: conversation.runs[DIRECT]}
-        sample.play = partial(self._play_missing, sample)
-        return sample
-
-    def _play_missing(self, sample: Sample, variants: Sequence[Variant]) -> None:
-        wanted: dict[tuple[bool, tuple[Variant, ...]], set[str]] = {}
-        for name, conversation in self._conversations.items():
-            is_subscriber = sample.is_subscriber(conversation.client)
-            bearing = (_bearing_on(conversation, is_subscriber, variant) for variant in variants)
-            if missing := tuple(t for t in dict.fromkeys(bearing) if t not in conversation.runs):
-                wanted.setdefault((is_subscriber, missing), set()).add(name)
-        for (is_subscriber, missing), names in wanted.items():
-            headers = [header for header in self._recordings.headers if header.name in names]
-            self._play(replace(self._recordings, headers=headers), missing, is_subscriber)
-
-    def _play(
-        self, recordings: Recordings, variants: Sequence[Variant], subscription: bool
-    ) -> None:
-        settings = self._config.settings
-        options = replace(settings.options(RECALL_FOLDER), holdout=0)
-        assumed = [
-            Assumptions(
-                date.today(),
-                replace(options, mode=variant.mode, keep_warm=variant.keep_warm),
-                lifetime=variant.lifetime,
-                subscription=subscription,
-                overrides=settings.models,
-                aliases=settings.aliases,
-            )
-            for variant in variants
-        ]
-        for variant, bills in zip(
-            variants, replay(recordings, assumed, self._progress), strict=True
-        ):
-            for bill in bills:
-                if bill.name not in self._conversations:
-                    self._conversations[bill.name] = _conversation(bill)
-                self._conversations[bill.name].runs[variant] = partial(_through_thinwire, bill)
+def _conversation(header: Header) -> Conversation:
+    about = header.about
+    return Conversation(
+        client=client_of(about.client, header.dialect, about.calls),
+        dialect=header.dialect,
+        requests=header.counted,
+        is_subagent=about.is_subagent,
+        subscription=about.subscription,
+        calls=about.calls,
+        long_writes=header.long_writes,
+    )
 
 
-def _bearing_on(conversation: Conversation, is_subscriber: bool, variant: Variant) -> Variant:
-    if is_subscriber or conversation.dialect != REFRESHABLE:
+def _bearing_on(conversation: Conversation, subscribes: bool, variant: Variant) -> Variant:
+    """Without the settings that can't change this conversation."""
+    if subscribes or conversation.dialect != REFRESHABLE:
         return Variant(variant.mode)
     is_set_by_lever = lifetime_levers(conversation.client) and not conversation.is_subagent
     return variant if is_set_by_lever else variant._replace(lifetime=None)
 
 
-def _conversation(bill: Replayed) -> Conversation:
-    about = bill.about
-    return Conversation(
-        client=client_of(about.client, bill.dialect, about.calls),
-        dialect=bill.dialect,
-        requests=bill.models.total(),
-        is_subagent=about.is_subagent,
-        subscription=about.subscription,
-        calls=about.calls,
-        ratio=about.ratio,
-        long_writes=long_writes_of(charge.usage for charge in _direct(bill)),
-        runs={DIRECT: partial(_direct, bill)},
-    )
+def _assuming(shared: Assumptions, variant: Variant, subscribes: bool) -> Assumptions:
+    options = replace(shared.options, mode=variant.mode, keep_warm=variant.keep_warm)
+    return replace(shared, options=options, lifetime=variant.lifetime, subscription=subscribes)
 
 
-def _direct(bill: Replayed) -> list[Charge]:
-    return [_charge(direct, direct) for direct, _ in bill.charges() if direct]
+def _add_run(
+    conversation: Conversation, variant: Variant, bill: Replayed, prices: PriceList
+) -> None:
+    def direct() -> list[Step]:
+        return steps_of(
+            ((alone, alone.context_tokens) for alone, _ in bill.charges() if alone), prices
+        )
 
+    def through_thinwire() -> list[Step]:
+        pairs = bill.charges()
+        return steps_of(
+            ((sent, alone.context_tokens if alone else None) for alone, sent in pairs), prices
+        )
 
-def _through_thinwire(bill: Replayed) -> list[Charge]:
-    return [_charge(sent, direct) for direct, sent in bill.charges()]
-
-
-def _charge(row: charges.Charge, direct: charges.Charge | None) -> Charge:
-    assert row.usage
-    fees = round((row.cost_usd or 0) - (row.rates.usd(row.usage) if row.rates else 0), 9)
-    size = direct.context_tokens if direct else None
-    return Charge(row.model or "", row.usage, size, fees, row.terms.tier)
+    conversation.ratio = bill.about.ratio
+    conversation.runs.setdefault(DIRECT, direct)
+    conversation.runs[variant] = through_thinwire
+    if variant == Variant(Mode.BALANCED):
+        saved = defaultdict(float, bill.sent.saved_usd_by_stage)
+        # A loss in the cache is put down to withholding, to be safe.
+        gains = (saved[stage] for stage in (*bill.withheld, FETCHING))
+        conversation.withholding_usd = sum(gains) + min(0, saved[CACHE])

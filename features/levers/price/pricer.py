@@ -7,12 +7,11 @@ from typing import NamedTuple
 
 from ....gateway.config.saved_lever import THINWIRE
 from ....gateway.reports.adviser import Offer, mode_of
-from ....pipeline.prices import PriceList
 from ...clients.levers import Lever, Part
 from ..catalogue import CLIENT_LEVERS, KEEP_WARM
 from ..token_cost import PromptCost
 from .compaction import USUAL, Compacting, CompactionCost, Compactor
-from .traffic import DIRECT, Charge, Conversation, Sample, Variant
+from .traffic import DIRECT, Conversation, Sample, Step, Variant
 
 _LARGEST_OPENING = 60_000  # a larger first prompt holds an earlier history too
 
@@ -46,22 +45,19 @@ class Bill:
         return self.usd - min(tool_tokens, self.opening // 2) * self.tool_token_usd
 
 
-def bill_of(charges: Sequence[Charge], prices: PriceList, plan: Compacting | None = None) -> Bill:
+def bill_of(steps: Sequence[Step], plan: Compacting | None = None) -> Bill:
     """Without a `plan`, the compactions stay where they were."""
-    bill = Bill(opening=min(charges[0].usage.prompt, _LARGEST_OPENING) if charges else 0)
+    bill = Bill(opening=min(steps[0].usage.prompt, _LARGEST_OPENING) if steps else 0)
     if plan:
         compactor = Compactor(plan, bill.opening)
-        charges = [changed for charge in charges for changed in compactor.send(charge)]
+        steps = [changed for step in steps for changed in compactor.send(step)]
         bill.compactions = compactor.count
-    models = {
-        key: prices.model(key[0], tier=key[1]) for key in {(c.model, c.tier) for c in charges}
-    }
     before = 0
-    for charge in charges:
-        size = charge.usage.prompt
-        if cost := models[charge.model, charge.tier].cost(charge.usage):
-            prompt = PromptCost.of(charge.usage, cost)
-            bill.usd += cost.total + charge.extra_usd
+    for step in steps:
+        size = step.usage.prompt
+        if cost := step.model.cost(step.usage):
+            prompt = PromptCost.of(step.usage, cost)
+            bill.usd += cost.total + step.extra_usd
             bill.tool_token_usd += prompt.between(0, 1)
             # A prompt is the opening, the history as it was read or rebuilt, and what is new.
             read = max(bill.opening, prompt.read)
@@ -72,8 +68,8 @@ def bill_of(charges: Sequence[Charge], prices: PriceList, plan: Compacting | Non
             bill.parts[Part.NEW] += prompt.between(old, size)
             bill.parts[Part.OUTPUT] += cost.output
         else:
-            bill.unpriced_models.add(charge.model)
-        before, bill.largest = size, max(bill.largest, size, charge.history or 0)
+            bill.unpriced_models.add(step.model.name)
+        before, bill.largest = size, max(bill.largest, size, step.history or 0)
     return bill
 
 
@@ -88,8 +84,8 @@ class Gain(NamedTuple):
 class Pricer:
     """Prices a sample with any of the candidates, and works each bill out only once."""
 
-    def __init__(self, sample: Sample, prices: PriceList, candidates: Levers = ()) -> None:
-        self._sample, self._prices = sample, prices
+    def __init__(self, sample: Sample, candidates: Levers = ()) -> None:
+        self._sample = sample
         # A user's own threshold is unknown here, so their compactions stay as recorded.
         self._by_default = {c.client for c in candidates if c.lever.compacts_at and not c.unpriced}
         self._known: dict[tuple[Conversation, Variant, Compacting | None], Bill] = {}
@@ -100,7 +96,7 @@ class Pricer:
         if plan and not plan.bears_on(self.bill(conversation, variant).largest):
             plan = None
         if (key := (conversation, conversation.nearest(variant), plan)) not in self._known:
-            self._known[key] = bill_of(conversation.runs[key[1]](), self._prices, plan)
+            self._known[key] = bill_of(conversation.runs[key[1]](), plan)
         return self._known[key]
 
     def parts(self, conversations: Sequence[Conversation]) -> defaultdict[Part, float]:

@@ -1,5 +1,6 @@
 """Turn the stored traces into traffic to price. They hold usage and costs, and no text."""
 
+import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -10,29 +11,30 @@ from ....gateway.reports.advice import idle_caches, keep_warm_saving
 from ....gateway.reports.sources import growth_of
 from ....gateway.stores.storage import Storage
 from ....gateway.stores.trace_filter import TraceFilter
+from ....pipeline.charges import Charge
 from ....pipeline.ledger.ledger import Ledger
-from ....pipeline.prices import PriceList
+from ....pipeline.prices import PriceList, Terms
 from ....pipeline.survey.summary import summary_fact
 from ....pipeline.usage import Usage
 from ....stages.contract import Mode
 from .traffic import (
     DIRECT,
     REFRESHABLE,
-    Charge,
     Conversation,
     Sample,
+    Step,
     Variant,
     base_mode,
     client_of,
     payers_of,
+    steps_of,
 )
 
 _BEST_CASE = "From traces, keep-warm's saving is a best case, and its worst case is not known."
 _ROWS = (
     "SELECT id, user, conversation, session, client, dialect, is_subagent, has_tools,"
-    " subscription, at,"
-    " is_turn, model, input, cache_read, cache_write, cache_write_long, output, tokens_saved,"
-    " cost_usd, direct_cost_usd, would_save_usd,"
+    " subscription, at, is_turn, model, input, cache_read, cache_write, cache_write_long, output,"
+    " tokens_saved, cost_usd, direct_cost_usd, would_save_usd, terms,"
     " (SELECT usd FROM savings s WHERE s.seq = traces.seq AND stage = 'keep_warm')"
     " FROM traces WHERE cost_usd IS NOT NULL AND input IS NOT NULL AND conversation IS NOT NULL"
     " AND (is_turn OR kind = 'keep_warm') AND at >= ? ORDER BY at, seq"
@@ -61,6 +63,7 @@ class _Row(NamedTuple):
     cost_usd: float
     direct_cost_usd: float | None
     would_save_usd: float | None
+    terms: str | None
     keep_warm_usd: float | None
 
 
@@ -140,19 +143,20 @@ class _Reader:
             offered=frozenset(name for phase in phases for name in phase.tools) if phases else None,
             ratio=next((phase.provider_ratio for phase in phases if phase.provider_ratio), 1),
             long_writes=sum(2 * row.cache_write_long - row.cache_write for row in rows),
-            runs={variant: partial(self._charges, rows, variant) for variant in variants},
+            runs={variant: partial(self._steps, rows, variant) for variant in variants},
         )
 
-    def _charges(self, rows: list[_Row], variant: Variant) -> Sequence[Charge]:
+    def _steps(self, rows: list[_Row], variant: Variant) -> Sequence[Step]:
         charges = []
         for row in rows:
             if row.is_turn or variant.keep_warm:
                 usage = Usage(**{name: getattr(row, name) for name in Usage.model_fields})
-                listed = self._prices.model(row.model).cost(usage)
-                extra = self._usd(row, variant) - (listed.total if listed else 0)
-                history = usage.prompt + row.tokens_saved if row.is_turn else None
-                charges.append(Charge(row.model, usage, history, extra))
-        return charges
+                terms = Terms(*json.loads(row.terms)) if row.terms else Terms()
+                charge = Charge(
+                    model=row.model, usage=usage, terms=terms, cost_usd=self._usd(row, variant)
+                )
+                charges.append((charge, usage.prompt + row.tokens_saved if row.is_turn else None))
+        return steps_of(charges, self._prices)
 
     def _usd(self, row: _Row, variant: Variant) -> float:
         if variant == DIRECT:

@@ -8,6 +8,9 @@ from pydantic import BaseModel
 
 from ....gateway.config.sources import Config
 from ....gateway.reports.adviser import modes_beside
+from ....pipeline.accounting.bill import model_of
+from ....pipeline.charges import Charge
+from ....pipeline.prices import Model, PriceList
 from ....pipeline.usage import Usage
 from ....stages.contract import Mode
 from ....stages.history import LONG_MARK
@@ -27,22 +30,29 @@ class Variant(NamedTuple):
 DIRECT = Variant(Mode.OBSERVE)
 
 
-class Charge(NamedTuple):
-    """One request to the provider."""
+class Step(NamedTuple):
+    """A charge in the form in which its usage can be varied and priced again."""
 
-    model: str
-    """The model's name."""
+    model: Model  # on the charge's own terms
     usage: Usage
-    """The provider's counts. Each token is in one of `input`, `cache_read`, `cache_write` and
-    `output`. `cache_write_long` is the part of the writes with the long lifetime."""
     history: int | None  # the prompt's size as the client held it; None for thinwire's refresh
     extra_usd: float = 0  # beyond the list price of `usage`
-    tier: str = ""
+
+
+def steps_of(rows: Iterable[tuple[Charge, int | None]], prices: PriceList) -> list[Step]:
+    """Each row is a charge, and the size of the client's history at that request."""
+    steps, models = [], dict[object, Model]()
+    for charge, history in rows:
+        if (key := (charge.model, charge.terms)) not in models:
+            models[key] = model_of(prices, charge)
+        model, usage = models[key], charge.usage or Usage()
+        steps.append(Step(model, usage, history, (charge.cost_usd or 0) - (model.usd(usage) or 0)))
+    return steps
 
 
 @dataclass(eq=False, slots=True)
 class Conversation:
-    """One conversation. Its charges are unpacked on demand, so that few are in memory at once."""
+    """One conversation. Its steps are unpacked on demand, so that few are in memory at once."""
 
     client: str  # empty for one that has no levers
     dialect: str
@@ -53,7 +63,8 @@ class Conversation:
     offered: frozenset[str] | None = None  # the tools on the wire, if they are known
     ratio: float = 1  # the provider's tokens for each o200k token
     long_writes: int = 0  # tokens that it cached for an hour, less those for five minutes
-    runs: dict[Variant, Callable[[], Sequence[Charge]]] = field(default_factory=dict)
+    withholding_usd: float = 0  # what `balanced` gains over `lossless` at least, once played
+    runs: dict[Variant, Callable[[], Sequence[Step]]] = field(default_factory=dict)
 
     def nearest(self, variant: Variant) -> Variant:
         """A setting that does not bear on a conversation was not played for it."""
@@ -99,10 +110,6 @@ def client_of(named: str | None, dialect: str, calls: frozenset[str]) -> str:
     )
 
 
-def long_writes_of(usages: Iterable[Usage]) -> int:
-    return sum(2 * usage.cache_write_long - usage.cache_write for usage in usages)
-
-
 def caches_for_an_hour(conversations: Sequence[Conversation]) -> bool:
     """Sub-agents cache briefly in any case."""
     return sum(each.long_writes for each in conversations if not each.is_subagent) > 0
@@ -122,7 +129,8 @@ def _subscribes(
         return stated, "you said so"
     if said := [each.subscription for each in conversations if each.subscription is not None]:
         return 2 * sum(said) >= len(said), "the traffic says so"
-    if not (client and CLIENT_LEVERS[client].subscribers_cache_longer):
+    has_writes = any(each.long_writes for each in conversations)
+    if not (client and CLIENT_LEVERS[client].subscribers_cache_longer and has_writes):
         return False, "nothing says otherwise"
     if not caches_for_an_hour(conversations):
         return False, "it caches for five minutes"

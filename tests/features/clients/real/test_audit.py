@@ -87,7 +87,7 @@ async def test_apply_asks_first_is_idempotent_and_can_be_undone(desk, model):
     apply = (*THINWIRE, "audit", "apply", "deny:Workflow", "--", claude)
 
     declined = await desk.run(*apply, stdin=b"n\n")
-    assert '+args = ["--disallowedTools=Workflow"]' in declined.stderr
+    assert '= {args = ["--disallowedTools=Workflow"]' in declined.stderr
     assert (declined.status, config.read_text()) == (1, mine)
 
     assert (await desk.run(*apply, stdin=b"y\n")).status == 0
