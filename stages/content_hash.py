@@ -15,7 +15,6 @@ from typing import NamedTuple
 
 from .contract import BlockInput, Proposal, Shown
 from .text.kinds import Kind, kind_of
-from .text.owners import is_program, owners_above, owners_below
 from .text.patterns import LINE_NUMBER, USERS_WORDS, is_diff
 from .text.wording import counted
 from .tools.calls import Call, Role
@@ -37,6 +36,14 @@ _MAX_SIZE_RATIO = 100
 _CONFLICT = re.compile(r"^[^\n<]{0,12}<{7}(?: |\r?$)", re.MULTILINE)
 _RANGED = re.compile(r"\b(?:sed|head|tail)\b|offset|limit|range|_line\b")
 _HEREDOC_OPENS = re.compile(r'\{".*:<<\w+')
+_LAYOUT_WIDTH = 200  # of a line, as far as its layout is read
+_MEMBER = re.compile(
+    r'\s*(?:- )?(?:"[^"]{1,80}"|<[\w:-]{1,80}>|[^\W\d][\w .-]{0,60}?)(?: *[:=]|(?<=>))'
+)
+_CAPITALS = re.compile(r"\b[A-Z]{2,}\b")
+_WORD = re.compile(r"(?!A\b)\w+(?:[./-]\w+)*")
+_SPACES = re.compile(r"(?<=\S)\s+")
+_HAS_WORD = re.compile(r"\w")
 
 
 @dataclass(frozen=True)
@@ -70,7 +77,7 @@ class _Lines:
 
     @cached_property
     def has_records(self) -> bool:
-        return not is_program(self.bare)
+        return not _is_program(self.bare)
 
     def span(self, start: int, count: int) -> tuple[str, bool]:
         """Some lines' numbers, and whether they are printed. If not, they are counted from 1."""
@@ -223,9 +230,9 @@ def _gaps_within(new: _Lines, old: _Lines, match: _Gap, whole_hunks: bool) -> li
         first, end = _hunks_within(new.bare, start, stop)
         kept.update(() if is_last else _file_header(new.bare, range(first, end + 1)))
     else:
-        kept.update(() if is_last else owners_above(new.bare, same, new.has_records))
+        kept.update(() if is_last else _context_above(new.bare, same, new.has_records))
         if (start or there) and new.has_records:
-            kept.update(owners_below(new.bare, same))
+            kept.update(_context_below(new.bare, same))
     edges = [first - 1, *sorted(row for row in kept if first <= row < end), end]
     gaps = (_Gap(above + 1, below, there + above + 1 - start) for above, below in pairwise(edges))
     return [gap for gap in gaps if gap.end - gap.start >= _MIN_GAP_LINES]
@@ -261,3 +268,59 @@ def _gap_marker(gap: _Gap, new: _Lines, old: _Lines) -> str:
     if there[0] != here[0]:
         marker += f"; they were lines {there[0]}"
     return f"{marker}]"
+
+
+def _is_program(lines: list[str]) -> bool:
+    """Statements form no records. Settings and data, which also look like code, do."""
+    written = [line for line in lines if _HAS_WORD.search(line)]
+    is_data = 2 * sum(bool(_MEMBER.match(line)) for line in written) > len(written)
+    return not is_data and kind_of("\n".join(lines)) is Kind.CODE
+
+
+def _context_above(lines: list[str], same: range, has_records: bool) -> Iterator[int]:
+    """The unchanged rows in `same` that say whose the change straight after them is.
+
+    Those are its headings, and the rest of its record. Indentation tells what a line stands under.
+    Among lines at one depth any may be a heading, so the nearest of each layout counts as one.
+    """
+    depth = _depth_at(lines, same.stop)
+    seen: set[str] = set()
+    for row in reversed(same):
+        line = lines[row]
+        if not line.strip() or _depth(line) > depth:
+            continue
+        layout = _layout(line) if has_records and _HAS_WORD.search(line) else ""
+        if _depth(line) < depth or (layout and layout not in seen):
+            yield row
+        seen.add(layout)
+        depth = _depth(line)
+
+
+def _context_below(lines: list[str], same: range) -> Iterator[int]:
+    """The same for a change straight before them: a record's name may be its last member."""
+    depth = _depth_at(lines, same.start)
+    seen: set[str] = set()
+    for row in same:
+        line = lines[row]
+        if not line.strip() or _depth(line) > depth:
+            continue
+        depth = _depth(line)
+        if (member := _MEMBER.match(line)) and member[0] not in seen:
+            seen.add(member[0])
+            yield row
+
+
+def _depth_at(lines: list[str], edge: int) -> int:
+    """The change may be a removal, so the lines on both sides of it count."""
+    return max(map(_depth, lines[max(0, edge - 1) : edge + 1]))
+
+
+def _depth(line: str) -> int:
+    return len(line) - len(line.lstrip())
+
+
+def _layout(line: str) -> str:
+    """A member's key, or else the line's punctuation and the places of its words."""
+    if member := _MEMBER.match(line):
+        return member[0]
+    return _SPACES.sub(" ", _WORD.sub("a", _CAPITALS.sub("A", line[:_LAYOUT_WIDTH])))

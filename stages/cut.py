@@ -8,13 +8,12 @@ import re
 
 from .contract import MIN_TOKENS_TO_CUT, BlockInput, Mode, Proposal, Unable
 from .json_fold import is_json_the_answer
-from .text.cut_json import cut_json
-from .text.cut_lines import Cut, Gap, find_redundant, runs, without
 from .text.kinds import Kind, kind_of
 from .text.markers import cut_marker
 from .text.patterns import USERS_WORDS, is_diff
 from .text.relevance import pointed_at, terms_asked_for
 from .text.reports import find_uneventful
+from .text.thinning import Cut, Gap, cut_json, find_redundant, runs, without
 from .tools.calls import Call
 from .tools.commands import Origin
 

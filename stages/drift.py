@@ -9,9 +9,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from .text.kinds import Kind
-from .text.outcomes import plain
 from .text.patterns import ERROR_LINE, JSON_KEY, LINE_NUMBER, error_identity
-from .text.reports import may_be_uneventful
+from .text.reports import may_be_uneventful, plain
 from .text.shapes import Shapes
 from .text.signatures import signatures
 

@@ -1,4 +1,7 @@
-"""Write a shared path once: search hits under a heading, as ripgrep does, listings as a tree."""
+"""Write a shared path once: search hits under a heading, as ripgrep does, listings as a tree.
+
+A path that the call itself gave need not be written at all.
+"""
 
 import re
 from collections.abc import Iterator
@@ -9,6 +12,7 @@ from .contract import BlockInput, Proposal
 from .repeated_lines import counted_rows
 from .text.patterns import ERROR_LINE, SEARCH_HIT, is_diff, is_path
 from .text.wording import counted
+from .tools.calls import Role
 from .tools.commands import Origin
 
 _CONTEXT_LINE = re.compile(r"(\S{1,300}?\.[A-Za-z]\w{0,20})-(?=\d{1,7}-)")
@@ -17,6 +21,7 @@ _LETTER = re.compile(r"[^\W\d]")
 _INDENT = "  "
 _MAX_DEPTH = 3  # deeper than this, a reader has to search for a file's folder
 _MIN_CHARACTERS_SAVED = 8
+_MAX_ECHO = 600
 
 
 def fold_paths(block: BlockInput) -> Proposal | None:
@@ -100,3 +105,18 @@ def _top_folder(path: str) -> str:
     """The first named folder, with any `/`, `./` or `../` before it."""
     start = len(path) - len(path.lstrip("./"))
     return path[: path.find("/", start, -1) + 1]
+
+
+def shorten_echoed_path(block: BlockInput) -> Proposal | None:
+    """Names a file briefly where an edit's confirmation only echoes the path that the call gave."""
+    call, (first, newline, rest) = block.call, block.text.partition("\n")
+    if call.role is not Role.EDIT or len(first) > _MAX_ECHO or "success" not in first.lower():
+        return None
+    name = call.path.replace("\\", "/").rpartition("/")[2]
+    words = first.split(" ")
+    if not name or name == call.path or name in words or call.path not in words:
+        return None
+    text = " ".join(name if word == call.path else word for word in words) + newline + rest
+    count = words.count(call.path)
+    note = f"shortened {counted(count, 'echo', 'echoes')} of the call's own path"
+    return Proposal(text, note, {"paths": count})

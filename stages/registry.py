@@ -4,13 +4,11 @@ from .cache_marks import plan_cache_marks
 from .content_hash import refer_back
 from .contract import BlockStage, Mode
 from .cut import cut_bulk, may_be_cut
-from .echo import shorten_echoed_path
-from .fewer_numbers import drop_implied_numbers
 from .history import HistoryStage
 from .json_fold import fold_json
-from .line_numbers import unpad_line_numbers
+from .line_numbers import drop_implied_numbers, unpad_line_numbers
 from .line_prefixes import fold_line_prefixes
-from .paths import fold_paths
+from .paths import fold_paths, shorten_echoed_path
 from .prune import prune_cold_history
 from .repeated_lines import fold_repeated_lines
 from .terminal import clean_terminal

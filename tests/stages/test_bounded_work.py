@@ -11,8 +11,8 @@ from thinwire.features.files.code.languages import LANGUAGES, first_bad_line, pa
 from thinwire.pipeline.dialects.contract import tool_names
 from thinwire.stages.content_hash import refer_back
 from thinwire.stages.contract import Shown, Unable
-from thinwire.stages.text.cut_json import cut_json
 from thinwire.stages.text.relevance import Terms
+from thinwire.stages.text.thinning import cut_json
 
 HARD_CODE = {
     "comments that never close": ("javascript", "/* a b c;\n" * 2000),

@@ -7,9 +7,8 @@ import pytest
 from tests.support.agent import block
 from tests.support.samples import numbered, padded_json
 from thinwire.stages.contract import Mode, Unable
-from thinwire.stages.fewer_numbers import drop_implied_numbers
 from thinwire.stages.json_fold import fold_json
-from thinwire.stages.line_numbers import unpad_line_numbers
+from thinwire.stages.line_numbers import drop_implied_numbers, unpad_line_numbers
 from thinwire.stages.line_prefixes import fold_line_prefixes
 from thinwire.stages.paths import fold_paths
 from thinwire.stages.registry import BLOCK_STAGES

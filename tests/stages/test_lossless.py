@@ -10,12 +10,10 @@ from tests.stages import decoders
 from tests.support import reader
 from tests.support.agent import block
 from thinwire.stages.contract import Mode
-from thinwire.stages.echo import shorten_echoed_path
-from thinwire.stages.fewer_numbers import drop_implied_numbers
 from thinwire.stages.json_fold import fold_json
-from thinwire.stages.line_numbers import unpad_line_numbers
+from thinwire.stages.line_numbers import drop_implied_numbers, unpad_line_numbers
 from thinwire.stages.line_prefixes import fold_line_prefixes
-from thinwire.stages.paths import fold_paths
+from thinwire.stages.paths import fold_paths, shorten_echoed_path
 from thinwire.stages.repeated_lines import fold_repeated_lines
 from thinwire.stages.terminal import clean_terminal
 from thinwire.stages.unwrap import unwrap
