@@ -46,10 +46,11 @@ class Checkpoint:
         with self._link.client() as client:
             return Horizon.parse(client.get(_HORIZON))
 
-    def changed_after(self, version: int) -> Iterator[Quarters]:
-        """A few at a time. They can be newer than a horizon that was read before."""
+    def changed_after(self, version: int, also: set[int]) -> Iterator[Quarters]:
+        """With those in `also`, a few at a time. They can be newer than a horizon read before."""
         with self._link.client() as client:
-            changed = [int(at) for at in client.zrangebyscore(_CHANGES, f"({version}", "+inf")]
+            found = client.zrangebyscore(_CHANGES, f"({version}", "+inf")
+        changed = sorted(also.union(map(int, found)))
         for start in range(0, len(changed), _AT_ONCE):
             yield self.read(changed[start : start + _AT_ONCE])
 

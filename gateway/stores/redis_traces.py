@@ -223,17 +223,22 @@ class RedisTraces(SqliteTraces):
             known, horizon = self._horizon(), self._checkpoint.horizon()
             if horizon == known:
                 return horizon
-            while self._delete(_COVERED, horizon.moment, horizon.position):
+            # They stay in the totals until their quarter-hours are counted again, or a budget
+            # would see less than was spent.
+            covered, quarter = (horizon.moment, horizon.position), totals.QUARTER
+            query = f"SELECT DISTINCT CAST(at / {quarter} AS INTEGER) FROM traces WHERE {_COVERED}"
+            emptied = {number * quarter for (number,) in self.database.read(query, covered)}
+            while self._delete(_COVERED, *covered, keeps_totals=True):
                 pass
             if horizon.version < known.version:  # Redis was emptied or restored, and it decides
                 known = Horizon()
                 with self.database.transaction() as db:
                     db.execute("DELETE FROM totals")
                     totals.add(db, totals.rows_of(totals.charges(db, "1", ())))
-            for quarters in self._checkpoint.changed_after(known.version):
+            for quarters in self._checkpoint.changed_after(known.version, emptied):
                 with self.database.transaction() as db:
                     for at, rows in quarters.items():
-                        stored = totals.charges(db, "at >= ? AND at < ?", (at, at + totals.QUARTER))
+                        stored = totals.charges(db, "at >= ? AND at < ?", (at, at + quarter))
                         db.execute("DELETE FROM totals WHERE at = ?", (at,))
                         totals.add(db, totals.rows_of(stored))
                         totals.add(db, rows)

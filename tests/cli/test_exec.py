@@ -14,6 +14,7 @@ from tests.support.desk import every_upstream, write
 from tests.support.gateway import THINWIRE, require, thinwire
 from tests.support.provider import ANSWER
 from tests.support.user import user_home  # noqa: F401 - used by every test
+from thinwire.cli.wording import money
 
 pytestmark = pytest.mark.slow
 
@@ -86,7 +87,7 @@ async def test_official_sdks_get_in_despite_a_token_a_proxy_and_a_public_host(ru
         "/v1/models/gemini-flash-latest:generateContent",
     ]
     stats = (await thinwire("stats", "--json")).json()
-    assert f"thinwire: 3 requests, cost ${stats['cost_usd']:.4f}" in done.stderr
+    assert f"thinwire: 3 requests, cost {money(stats['cost_usd'])}" in done.stderr
     assert "`thinwire traces`" in done.stderr
     assert all(line.startswith("thinwire: ") for line in done.stderr.splitlines())
 

@@ -200,3 +200,18 @@ def test_the_table_agrees_with_adding_the_charges_up_over_any_period(connect, st
     assert chosen and figures(stored) == pytest.approx(expected)
     read_back = store.charges(TraceFilter(since=since, until=until))
     assert figures(Totals.of(read_back).model_dump()) == pytest.approx(expected)
+
+
+def test_no_reader_sees_the_totals_dip_while_traces_expire(connect, monkeypatch):
+    store, seen = connect().traces, set()
+    store.add(list(traffic()))
+    transaction = store.database.transaction
+
+    def after_a_reading(**options):
+        seen.add(compute_stats(store).requests)
+        return transaction(**options)
+
+    monkeypatch.setattr(store.database, "transaction", after_a_reading)
+    store.evict_before(START + 9 * DAY)
+
+    assert seen == {240}
