@@ -1,31 +1,78 @@
-"""What the release stored opens, whole, and its conversations go on with the same forms."""
+"""What each release stored opens, whole, and its conversations go on with the same forms.
+
+The archives in stores/ hold every kind of conversation, as `record.py` played them in format 1.
+Each folder in stores/formats/ holds a home and a Redis dump, as that format left them after three
+requests: a read, the same read again, and a log that was cut. `sent.json` is what went upstream.
+From format 2 on, the first request's trace has expired.
+"""
 
 import json
 import os
 import shutil
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 
 import pytest
 
-from .rig import eventually, rig_in
+from .rig import CONFIG, HERE, eventually, rig_in
 
 TOTALS = ("requests", "optimized", "conversations", "tokens_saved", "cost_usd", "direct_cost_usd")
+FORMATS = sorted((HERE / "stores" / "formats").iterdir())
 
 
 @pytest.fixture(params=["sqlite", "redis"])
-def stored(request, tmp_path):
-    if request.param == "redis" and not shutil.which("redis-server"):
+def open_store(request, tmp_path):
+    """Gives a rig on a copy of a format's folder, or with none, of the archive."""
+    is_redis = request.param == "redis"
+    if is_redis and not shutil.which("redis-server"):
         (pytest.fail if os.environ.get("CI") else pytest.skip)("redis-server is not installed.")
-    with ExitStack() as stack:
+
+    def opened(folder=None):
         rig = stack.enter_context(rig_in(tmp_path / "rig"))
-        expected = rig.unpack(request.param)
-        if request.param == "redis":
-            stack.enter_context(rig.redis())
-        yield rig, expected
+        if folder:
+            left_out = shutil.ignore_patterns("home") if is_redis else None
+            shutil.copytree(folder, rig.folder, ignore=left_out, dirs_exist_ok=True)
+            rig.home.mkdir(exist_ok=True)
+            (rig.home / "config.toml").write_text(CONFIG)
+        else:
+            rig.expected = rig.unpack(request.param)
+        stack.enter_context(rig.redis() if is_redis else nullcontext())
+        return rig
+
+    with ExitStack() as stack:
+        yield opened
 
 
-def test_the_store_opens_whole_and_its_conversations_go_on(stored):
-    rig, expected = stored
+@pytest.mark.parametrize("folder", FORMATS, ids=lambda folder: folder.name)
+def test_each_format_opens_and_its_conversation_goes_on(open_store, folder):
+    rig = open_store(folder)
+    came = json.loads((folder / "came.json").read_bytes())
+    sent = json.loads((folder / "sent.json").read_bytes())
+    log = came["messages"][-1]["content"][0]["content"]
+    came["messages"] += [
+        {"role": "assistant", "content": "Done."},
+        {"role": "user", "content": "Go on."},
+    ]
+    with rig.serving("--mode", "observe") as gateway:
+        eventually(lambda: gateway.api("stats").json["requests"] == 3)
+        (last,) = gateway.api("traces?last=1&full=true").json
+        assert {"line_numbers", "content_hash", "cut"} <= set(last["saved_by_stage"])
+        assert gateway.api(f"recall/{last['spans'][-1]['record'][:12]}").text == log
+        trace = gateway.trace(gateway.ask("/v1/messages", came))
+        assert without_marks(rig.received[-1].json["messages"][:-2]) == without_marks(
+            sent["messages"]
+        )
+        assert trace["conversation"] == last["conversation"]
+
+    rig.env["THINWIRE_TRACE_DAYS"] = "1e-9"
+    with rig.serving() as gateway:
+        eventually(lambda: not gateway.api("traces").json)
+        eventually(lambda: gateway.api("stats").json["requests"] == 4)
+        assert gateway.api("stats").json["cost_usd"] == pytest.approx(3 * last["cost_usd"])
+
+
+def test_the_store_opens_whole_and_its_conversations_go_on(open_store):
+    rig = open_store()
+    expected = rig.expected
     conversations = expected["conversations"]
     with rig.serving() as gateway:
         check_totals(gateway, expected)
