@@ -5,7 +5,7 @@ LIVE := build/live
 LIVE_MODEL ?= SmolLM2-135M-Instruct
 LLAMA_SERVER ?= llama-server
 
-.PHONY: demo test test-frameworks lint live install constraints
+.PHONY: demo test test-frameworks lint docs live install constraints
 
 demo: $(INSTALLED)
 	$(BIN)/thinwire demo
@@ -23,6 +23,9 @@ lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	for platform in linux darwin win32; do $(BIN)/mypy --platform $$platform || exit 1; done
+
+docs: $(INSTALLED)
+	$(BIN)/python docs/make_reference.py
 
 # A trial against a real model on this machine. It needs llama.cpp, and downloads the model once.
 live: $(INSTALLED) $(LIVE)/$(LIVE_MODEL).gguf

@@ -29,7 +29,10 @@ _MODES = [mode.value for mode in Mode if mode is not Mode.OBSERVE]
 
 
 @click.command("demo")
-@click.option("--mode", type=click.Choice(_MODES), default=Mode.BALANCED.value, show_default=True)
+@click.option(
+    "--mode", type=click.Choice(_MODES), default=Mode.BALANCED.value, show_default=True,
+    help="Play it in this mode.",
+)  # fmt: skip
 @json_option
 def command(mode: str, as_json: bool) -> None:
     """Play the bundled corpus through a real gateway to an embedded provider.

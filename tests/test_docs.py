@@ -1,12 +1,11 @@
 """The manual names what exists, and its links lead somewhere."""
 
 import re
+import runpy
 from pathlib import Path
 
 import pytest
 
-from thinwire.cli.main import COMMANDS
-from thinwire.gateway.config.settings import Settings
 from thinwire.stages.drift import LIMITS
 from thinwire.stages.registry import STAGE_NAMES
 
@@ -31,11 +30,27 @@ def test_links(page):
         assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
 
 
-def test_every_setting_stage_limit_command_and_page_is_named():
-    assert [
-        n for n in Settings.model_fields if f"`{n}`" not in text_of("docs/configuration.md")
-    ] == []
-    assert [n for n in STAGE_NAMES if f"`{n}`" not in text_of("docs/modes.md")] == []
-    assert [n for n in LIMITS.values() if f"| {n} |" not in text_of("docs/cuts.md")] == []
-    assert [n for n in COMMANDS if not any(f"thinwire {n}" in text_of(p) for p in PAGES)] == []
+def test_pages_that_other_files_name_exist():
+    files = [ROOT / "NOTICE", ROOT / "docker-compose.yml", *ROOT.glob("[!.]*/**/*.py")]
+    texts = (text_of(file) for file in files if "data" not in file.relative_to(ROOT).parts)
+    named = {page for text in texts for page in re.findall(r"(?<![\w/\"])docs/[\w-]+\.md", text)}
+    assert [page for page in named if not (ROOT / page).exists()] == []
+
+
+def test_the_reference_is_up_to_date():
+    page = runpy.run_path(str(ROOT / "docs" / "make_reference.py"))["page"]()
+    assert text_of("docs/reference.md") == page, "run `make docs`"
+
+
+def test_every_stage_limit_and_page_is_named():
+    manual = text_of("docs/savings.md") + text_of("docs/library.md")
+    assert [name for name in STAGE_NAMES if f"`{name}`" not in manual] == []
+    assert [limit for limit in LIMITS.values() if f"| {limit} |" not in manual] == []
     assert [p.name for p in ROOT.glob("docs/*.md") if p.name not in text_of("README.md")] == []
+
+
+def test_every_parameter_of_the_api_is_named():
+    reference = runpy.run_path(str(ROOT / "docs" / "make_reference.py"))
+    routes = text_of("docs/reference.md").partition("## Routes")[2]
+    names = reference["class_named"]("Query").model_fields
+    assert [name for name in names if not re.search(f"`{name}[`=]", routes)] == []

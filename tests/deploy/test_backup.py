@@ -16,7 +16,7 @@ from tests.support.samples import padded_json
 
 pytestmark = pytest.mark.slow
 
-MANUAL = (Path(__file__).parents[2] / "docs" / "team.md").read_text(encoding="utf-8")
+MANUAL = (Path(__file__).parents[2] / "docs" / "teams.md").read_text(encoding="utf-8")
 STEPS = dict(re.findall(r"^### (.*)\n[^#`]*(?:`[^`\n]+`[^#`]*)*```sh\n((?s:.*?))```", MANUAL, re.M))
 
 
