@@ -69,6 +69,7 @@ class Api:
         raise ApiError(404, "no such route")
 
     def status(self, query: Query) -> object:
+        """The newest `seq`, the `mode`, whether the caller `reads_text`, and the `users`."""
         settings, home = self.settings, self._own_home
         return {
             "seq": self.storage.traces.newest_seq(query.user),
@@ -87,35 +88,44 @@ class Api:
         }
 
     def stats(self, query: Query) -> object:
+        """As `thinwire stats --json`."""
         return compute_stats(self.storage.traces, query.start, query.user, query.until)
 
     def overview(self, query: Query) -> object:
+        """`stats`, `timeline`, `quota`, `misses`, `conversations`, `tuning` (what `tune` last
+        found) and `advice` (the `setting` that traces favour). It takes `utc_offset`."""
         found = overview(self.storage, self.settings, query.only("user"), query.utc_offset)
         found["misses"] = [self._guarded(miss) for miss in cast(list[Any], found["misses"])]
         return found | {"tuning": latest_tuning(home) if (home := self._own_home) else None}
 
     def spend(self, query: Query) -> object:
+        """The `rows` of `thinwire stats --by`. It takes `by`, and `zone` or `utc_offset`."""
         return {"by": query.by, "rows": self._spend(query)}
 
     def spend_csv(self, query: Query) -> object:
+        """The same as CSV."""
         return _csv(trace_csv.spend_lines(self._spend(query)))
 
     def session(self, query: Query) -> object:
+        """As `thinwire status --json`, for `session`, or the latest of `project` or of all."""
         read = self.storage.traces.database.read
         if (found := find_session(read, query.session, query.user, query.project)) is None:
             raise ApiError(404, "no such session is stored")
         return found
 
     def titles(self, query: Query) -> object:
+        """The titles of the `sessions`, which commas separate. Empty for a team's member."""
         may_read = self.visitor.sees_all and self.visitor.reads_text
         return titles_of(query.sessions.split(",")) if may_read else {}
 
     def trials(self, _: Query) -> object:
+        """The 20 latest reports of `trial`, without their runs. Empty for a team's member."""
         reports = trial_reports(home) if (home := self._own_home) else []
         # Why a trial stopped can quote what its agent or its check printed.
         return reports if self.visitor.reads_text else [r | {"stopped": None} for r in reports]
 
     def find(self, query: Query) -> object:
+        """The `kind` and the whole id of what starts with `id`."""
         traces, start = self.storage.traces, query.id
         requests = [("request", t.id) for t in traces.starting_with(start.lower(), query.user)]
         found = [*traces.ids(start, query.user), *requests]
@@ -123,19 +133,26 @@ class Api:
         return {"kind": kind, "id": whole}
 
     def conversations(self, query: Query) -> object:
+        """The totals of each, over its whole length unless `in_period=true`. It takes `project`,
+        `client`, `session`, `last`, `skip` and `sort` (`recent`, `cost`, `saved`, `turns`)."""
         only = query.only("project", "client", "session")
         page = slice(query.skip, query.skip + query.last)
         return conversations.listed(self.storage.traces, only, query.sort, page, query.in_period)
 
     def conversation(self, query: Query, start: str) -> object:
+        """Its totals and its `requests`, oldest first."""
         return conversations.with_requests(self.storage.traces, self._conversation(query, start))
 
     def conversation_context(self, query: Query, start: str) -> object:
+        """For `tools` and for `files`, the `names` and their estimated `tokens` by trace id."""
         self._require_token()
         found = self._conversation(query, start)
         return context.by_turn(self.storage, found["user"], found["id"])
 
     def traces(self, query: Query) -> object:
+        """The main fields of each, or all with `full=true`. The latest comes first, or the dearest
+        with `sort=cost`. It takes `conversation`, `session`, `project`, `client`, `model`, `kind`,
+        `outcome`, `errors`, `misses`, `last`, and a `seq` as `before` or `after`."""
         cost = "miss_cost_usd" if query.misses else "cost_usd"
         order = f"{cost} DESC" if query.sort == "cost" else "seq DESC"
         found = self.storage.traces.summaries(query.last, self._only(query), order)
@@ -145,6 +162,7 @@ class Api:
         return [self._explained(summary) for summary in found]
 
     def traces_csv(self, query: Query) -> object:
+        """As `thinwire traces --csv`, with the same filters. Over 20,000 rows are refused."""
         traces, only = self.storage.traces, self._only(query)
         where, scope = only.where()
         ((count,),) = traces.database.read(f"SELECT count(*) FROM traces WHERE {where}", scope)
@@ -155,9 +173,12 @@ class Api:
         return _csv([trace_csv.csv_line(trace_csv.COLUMNS), *lines])
 
     def trace(self, query: Query, start: str) -> object:
+        """The whole trace."""
         return self._trace(query, start).as_json()
 
     def trace_context(self, query: Query, start: str) -> object:
+        """Its largest `tools` and `files`, its `blocks`, and its `cache_miss` with `changed` and
+        `remedy`."""
         trace = self._trace(query, start)
         names = context.of_request(self.storage, trace)
         if not self.visitor.reads_text:
@@ -165,6 +186,7 @@ class Api:
         return names | {"cache_miss": self._explained(trace.as_json())["cache_miss"]}
 
     def changes(self, query: Query, start: str) -> object:
+        """The `key` of each change, and what each stage saved. `full=true` adds the texts."""
         if query.full:
             self._require_token()
         changes = changes_of(self._trace(query, start), self.storage.ledger, texts=query.full)
@@ -172,6 +194,7 @@ class Api:
         return [change.model_dump(exclude=left_out) for change in changes]
 
     def change(self, query: Query, start: str, key: str) -> object:
+        """`before`, `after`, and `rows` that pair their lines, or null and a `reason`."""
         self._require_token()
         trace = self._trace(query, start)
         if key not in changed_keys(trace):
@@ -182,6 +205,7 @@ class Api:
         return change.model_dump() | {"rows": rows}
 
     def recall(self, query: Query, recall_id: str) -> object:
+        """The original of a withheld text, as `text/plain`."""
         self._require_token()
         key = self._key_in_run(recall_id) if self.visitor.run else recall_id
         text = self.storage.ledger.original(query.user, key) if key else None
