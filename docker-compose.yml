@@ -1,4 +1,4 @@
-# Two gateways that share a store, behind a balancer that ends TLS. See docs/deploy.md.
+# Two gateways that share a store, behind a balancer that ends TLS. See docs/teams.md.
 
 x-confined: &confined
   restart: unless-stopped
@@ -14,7 +14,7 @@ x-gateway: &gateway
   init: true
   env_file: .env # any other THINWIRE_* setting
   environment:
-    THINWIRE_TOKEN: "${THINWIRE_TOKEN:?put the admin token in .env, as docs/deploy.md shows}"
+    THINWIRE_TOKEN: "${THINWIRE_TOKEN:?put the admin token in .env, as docs/teams.md shows}"
     THINWIRE_STORE: "redis://:${VALKEY_PASSWORD:?put a password for the store in .env}@valkey:6379"
     THINWIRE_HOST: 0.0.0.0
     THINWIRE_PORT: "8484"

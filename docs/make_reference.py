@@ -26,6 +26,7 @@ A setting is a flag, a variable such as `THINWIRE_MODE`, or a line of \
 ## Commands
 
 `--json` prints JSON, `--yes` skips the question, and `--help` says more. \
+`thinwire --version` prints the version. \
 Exit status 0 means done, 1 that a check failed, and 2 bad usage or input.
 
 {commands}
@@ -100,12 +101,12 @@ def fields(model):
 
 
 def table(headings, rows):
-    lines = [" | ".join(headings), "|".join("---" for _ in headings)]
+    lines = [" | ".join(headings), " | ".join("---" for _ in headings)]
     for name, *cells in rows:
         if not cells[-1]:
             raise ValueError(f"{name} needs a docstring or a help text, for the reference")
         lines.append(" | ".join([f"`{name}`", *(" ".join(cell.split()) for cell in cells)]))
-    return "\n".join(f"|{line}|" for line in lines)
+    return "\n".join(f"| {line} |" for line in lines)
 
 
 def settings():
@@ -125,6 +126,7 @@ def commands(name, command, summaries):
             shared.append(f"`{option.opts[0]}`")
         else:
             usage, text = option.get_help_record(context)
+            text = re.sub(r"\[[\d<>=]*x[\d<>=]*]", "", text)  # click's note of a number's range
             rows.append((usage.replace("|", r"\|"), text))
     usage = " ".join([name, *command.collect_usage_pieces(context)[1:]])
     summary = summaries.get(name) or command.get_short_help_str(200)

@@ -66,8 +66,8 @@ def test_each_format_opens_and_its_conversation_goes_on(open_store, folder):
     rig.env["THINWIRE_TRACE_DAYS"] = "1e-9"
     with rig.serving() as gateway:
         eventually(lambda: not gateway.api("traces").json)
-        eventually(lambda: gateway.api("stats").json["requests"] == 4)
-        assert gateway.api("stats").json["cost_usd"] == pytest.approx(3 * last["cost_usd"])
+        totals = gateway.api("stats").json
+        assert (totals["requests"], totals["cost_usd"]) == (4, pytest.approx(3 * last["cost_usd"]))
 
 
 def test_the_store_opens_whole_and_its_conversations_go_on(open_store):
