@@ -18,13 +18,13 @@ from functools import partial
 from itertools import count
 
 from thinwire.pipeline.dialects import ANTHROPIC, GEMINI, Route
+from thinwire.pipeline.dialects.tap import Tap
 from thinwire.pipeline.engine import Engine
 from thinwire.pipeline.ledger.ledger import Ledger
 from thinwire.pipeline.options import Context, Options
 from thinwire.pipeline.prices import PriceList
 from thinwire.pipeline.rewrite.new_blocks import MAX_NEW_BLOCKS
 from thinwire.pipeline.tokens import encoding
-from thinwire.pipeline.wire.tap import Tap
 from thinwire.stages.contract import Mode
 
 STEP = 8

@@ -13,7 +13,7 @@ from ..features.live.line import BUDGET_USD, Line
 from ..gateway.config.sources import Config, load_config
 from ..gateway.config.verdicts import Verdict, load_verdicts, save_verdicts
 from ..gateway.upstream import Upstream
-from ..pipeline.rules import Rule
+from ..pipeline.options import Rule
 from .consent import require_consent
 from .output import harmless, money, print_json
 

@@ -21,7 +21,7 @@ from ..gateway.server import running
 from ..pipeline.ledger.ledger import Ledger
 from ..pipeline.options import Options
 from ..pipeline.request.entries import digest
-from ..pipeline.request.request import RequestReader
+from ..pipeline.request.reading import RequestReader
 from ..pipeline.trace import Trace
 from ..pipeline.usage import Usage
 from ..pipeline.wire.spans import Json

@@ -16,9 +16,10 @@ from pydantic import BaseModel
 from ..pipeline.accounting.keep_warm import IdleCache
 from ..pipeline.engine import Engine, Exchange
 from ..pipeline.ledger.facts import Fact
-from ..pipeline.ledger.ledger import Ledger
-from ..pipeline.ledger.records import Calibration, Lapses, Spending, Stored
-from ..pipeline.request.request import Request, RequestReader
+from ..pipeline.ledger.ledger import Ledger, Lessons
+from ..pipeline.ledger.records import Calibration, Lapses, Spending
+from ..pipeline.request.reading import RequestReader
+from ..pipeline.request.request import Request
 from ..pipeline.usage import Usage
 from ..pipeline.wire.splice import Edit
 from ..stages.contract import BlockInput, BlockStage, Proposal, Unable
@@ -49,10 +50,11 @@ class LearningLedger(Ledger):
         for name, (kind, value) in learnt.items():
             self.note("", Fact(name, _LASTING[kind]), _LASTING[kind].model_validate_json(value))
 
-    def note(self, user: str, fact: Fact[Stored], value: Stored) -> None:
-        super().note(user, fact, value)
-        if fact.shape.__name__ in _LASTING:
-            self._lasting[fact.name] = value
+    def learn(self, lessons: Lessons) -> None:
+        super().learn(lessons)
+        for fact, value in lessons.noted.items():
+            if fact.shape.__name__ in _LASTING:
+                self._lasting[fact.name] = value
 
     @property
     def learnt(self) -> Learnt:
@@ -128,12 +130,9 @@ class _Player:
     def send(self, request: ClientRequest) -> None:
         self._refresh_until(request.at)
         exchange = self._engine.begin(is_brief=True)
-        exchange.optimize(
-            request.parsed.body,
-            request.route,
-            request.context(self.assumed),
-            reader=_Read(request.parsed),
-        )
+        conversation = request.sides[self._accounts.provider].conversation
+        context = request.context(self.assumed)
+        exchange.optimize_read(request.parsed, request.route, context, conversation)
         usage = self._answer(exchange, request, request.parsed, exchange.edits, request.at)
         self._accounts.add_turn(request, usage, exchange.trace)
 
@@ -167,13 +166,3 @@ class _Player:
         if idle := exchange.idle_cache:
             self._idle[idle.name] = (idle, request)
         return reply.usage or Usage()
-
-
-class _Read(RequestReader):
-    """Hands the engine a request that has been read already."""
-
-    def __init__(self, request: Request) -> None:
-        self._request = request
-
-    def read(self, *_: object) -> Request:
-        return self._request

@@ -6,11 +6,13 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 
 from ..pipeline.accounting.bill import Bill, bill_for
+from ..pipeline.conversation import Conversation
 from ..pipeline.dialects import Route
 from ..pipeline.dialects.contract import PartKind
 from ..pipeline.options import Context
 from ..pipeline.prices import Model
-from ..pipeline.request.request import Request, RequestReader
+from ..pipeline.request.reading import RequestReader
+from ..pipeline.request.request import Request
 from ..pipeline.usage import Billing, Reply, Usage
 from ..pipeline.wire.spans import Json
 from ..pipeline.wire.splice import Edit, encode
@@ -46,6 +48,7 @@ class Side:
     """One conversation as one provider has got it so far, direct or through thinwire."""
 
     reader: PromptReader
+    conversation: Conversation = field(default_factory=Conversation)  # as the engine has it
     fetcher: Fetcher = field(default_factory=Fetcher)
     saved: dict[str, int] = field(default_factory=dict)  # on its last turn, by stage
 

@@ -13,19 +13,16 @@ from typing import NamedTuple, Protocol
 from multidict import MultiMapping
 
 from ..pipeline.dialects import Route
-from ..pipeline.engine import Engine, Exchange
+from ..pipeline.engine import Engine, Exchange, Observer
 from ..pipeline.options import Context
-from ..pipeline.request.request import Request
 from ..pipeline.trace import Trace
 from . import headers
 from .attribution import attribute, limits_of
 from .config.settings import Settings
 from .credentials import is_cloud, without_keys
 from .recording.capture import Capture
-from .recording.summaries import AuditObserver
-from .reports.sources import SourcesObserver
-
-Observer = Callable[[Trace, Request, Context], None]  # of a finished turn, as it came
+from .recording.summaries import note_summary
+from .reports.sources import note_sources
 
 
 class Runner(Protocol):
@@ -148,21 +145,13 @@ class Call:
 
     def finish(self) -> Trace:
         """Prices the call, and stores what it has taught. The caller stores the trace."""
-        exchange = self.exchange
-        trace = exchange.finish()
+        trace = self.exchange.finish(observers=() if self.is_warm_up else self._services.observers)
         if self.is_warm_up:
             trace.kind, trace.conversation = "other", None
-        elif exchange.request and exchange.pending:
-            for observe in self._services.observers:
-                try:
-                    observe(trace, exchange.request, exchange.pending.context)
-                except OSError as error:
-                    trace.warnings.append(f"the request could not be captured: {error.strerror}")
         return trace
 
 
-def observers_for(engine: Engine, settings: Settings) -> list[Observer]:
+def observers_for(settings: Settings) -> list[Observer]:
     """Those who note a turn for `audit`, for the dashboard and for `replay`."""
-    observers: list[Observer] = [AuditObserver(engine.ledger).observe]
-    observers.append(SourcesObserver(engine.ledger).observe)
-    return [*observers, Capture(settings.capture).write] if settings.capture else observers
+    observers: list[Observer] = [note_summary, note_sources]
+    return [*observers, Capture(settings.capture).observe] if settings.capture else observers

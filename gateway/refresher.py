@@ -61,7 +61,7 @@ class CacheRefresher:
     def watch(self, idle: IdleCache, head: Head, url: URL, headers: CIMultiDict[str]) -> None:
         """Takes the place of the conversation's last request, unless that is the later one."""
         last = self._held.get(idle.name)
-        if last is None or last.idle.pending.context.now <= idle.pending.context.now:
+        if last is None or last.idle.context.now <= idle.context.now:
             repeated = (
                 (n, value) for n, value in headers.items() if n.lower() not in _NOT_REPEATED
             )

@@ -29,6 +29,7 @@ from .recording.recorder import Recorder
 from .refresher import CacheRefresher
 from .relay import Relay, drop_default_headers, refuse
 from .stores.contract import NewerSchema
+from .stores.sqlite_ledger import SqliteLedger
 from .stores.storage import Storage, open_storage
 from .team.budgets import Budgets
 from .team.follower import following_users
@@ -138,11 +139,12 @@ async def _relay(
     budgets: Budgets,
     network: Network | None,
 ) -> AsyncIterator[Relay]:
-    settings, worker = gate.settings, Worker(recorder.let_catch_up)
+    ledger = storage.ledger.database if isinstance(storage.ledger, SqliteLedger) else None
+    settings, worker = gate.settings, Worker(recorder.is_behind, ledger)
     clock = Clock()
     if settings.replay_clock:
         clock = ReplayClock(lambda: asyncio.wrap_future(recorder.flushed()))
-    observers, salt = observers_for(engine, settings), storage.ledger.salt
+    observers, salt = observers_for(settings), storage.ledger.salt
     services = Services(engine, worker, clock.now, observers, settings.project, salt, budgets)
     upstream, refresher = Upstream(settings, network), None
     if settings.keep_warm:

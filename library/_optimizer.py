@@ -104,7 +104,7 @@ class Optimizer:
         folder = config.home.recall / "library" if recall_files else None
         options, store = settings.options(folder), self._storage.ledger
         engine = assemble(options, settings.prices(), store, home=config.home)
-        observers = observers_for(engine, settings)
+        observers = observers_for(settings)
         self._services = Services(engine, Blocking(), self._clock, observers, settings.project)
 
     @overload

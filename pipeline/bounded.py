@@ -32,6 +32,11 @@ class Bounded(Generic[Key, Value]):
             self._held.move_to_end(key)
             return found[0]
 
+    def values(self) -> list[Value]:
+        """The one that was used last comes first."""
+        with self._lock:
+            return [value for value, _ in reversed(self._held.values())]
+
     def put(self, key: Key, value: Value, size: int = 1) -> None:
         with self._lock:
             self._remove(key)

@@ -7,36 +7,55 @@ own: the time comes in with each request, and the store is passed in.
 import re
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from math import inf
+from typing import Any, NamedTuple
 
 from ..stages.contract import BlockStage, Mode
 from ..stages.history import HistoryStage
 from ..stages.registry import BLOCK_STAGES, HISTORY_STAGES
-from .accounting.accountant import Accountant
-from .accounting.describe import report
+from .accounting.accountant import Accountant, facts_to_settle
+from .accounting.describe import describe
 from .accounting.keep_warm import IdleCache, WarmthPolicy, refresh_body
-from .accounting.pending import Pending
-from .accounting.suspension import REFUSALS
+from .accounting.suspension import REFUSALS, watch
+from .conversation import Conversation, Conversations
 from .dialects import Route
-from .ledger.ledger import Ledger
-from .ledger.sessions import note_session
+from .dialects.tap import Tap
+from .ledger import facts
+from .ledger.ledger import Ledger, Lessons
+from .ledger.records import Sessions
 from .options import Context, Options
 from .prices import PriceList
-from .request.request import Request, RequestReader
+from .request.reading import Indexer
+from .request.request import Request
+from .rewrite.decision import Decision, Stages, commit, decide, edits_of, history_of, repeat
 from .rewrite.forms import Decide
-from .rewrite.named_files import NamedFile, named_files
-from .rewrite.rewrite import Rewrite, Stages
+from .rewrite.policy import policy_for
+from .rewrite.recall import NamedFile, named_files
+from .rewrite.turn import Turn, begin_turn, with_text_restored
 from .trace import Trace
 from .usage import Reply
 from .wire import encodings
 from .wire.spans import Unreadable
 from .wire.splice import Edit, splice
-from .wire.tap import Tap
 
 _TRACE_ID = re.compile(r"[0-9a-f]{12}")
 _TWO_GATEWAYS = "the upstream is a thinwire gateway too, so the request passed through two"
+
+
+class Finished(NamedTuple):
+    """A turn that has been priced, as an observer sees it."""
+
+    trace: Trace
+    request: Request  # as it came
+    context: Context
+    notes: dict[Hashable, Any]  # which last as long as the live conversation
+    lessons: Lessons  # which are stored once every observer has added to them
+
+
+Observer = Callable[[Finished], None]
 
 
 class Engine:
@@ -54,9 +73,9 @@ class Engine:
         self.ledger = ledger
         self.prices = prices
         self.restore_files: Callable[[Iterable[NamedFile]], None] | None = None
-        self.accountant = Accountant(ledger, prices)
+        self.accountant = Accountant(prices)
         self.warmth = WarmthPolicy(ledger, options.keep_warm_usd_per_day, options.ends_with_client)
-        self.reader = RequestReader(options.own_tools)
+        self.conversations = Conversations()
         mode = Mode.BALANCED if options.mode is Mode.OBSERVE else options.mode
 
         def runs(stage: BlockStage | HistoryStage) -> bool:
@@ -64,6 +83,11 @@ class Engine:
 
         history = () if options.mode is Mode.OBSERVE else tuple(filter(runs, history_stages))
         self.stages = Stages(tuple(filter(runs, block_stages)), history)
+
+    def indexer(self, body: bytes, route: Route, user: str) -> Indexer:
+        """Reads a body with the help of the live conversations."""
+        recent = self.conversations.readings()
+        return Indexer(body, route.dialect, user, self.options.own_tools, recent)
 
     def begin(self, trace: Trace | None = None, is_brief: bool = False) -> "Exchange":
         """`trace` holds what only the caller knows: an id, the time, the path and the user.
@@ -90,90 +114,121 @@ class Exchange:
     def __init__(self, engine: Engine, trace: Trace, is_brief: bool = False) -> None:
         self._is_brief = is_brief
         self.id = trace.id
-        self.body = b""  # for the wire; the very object that came in, if nothing has changed
-        self.edits: Sequence[Edit] = ()  # that turn `original` into what is sent
+        self.edits: Sequence[Edit] = ()  # in order; they turn `original` into what is sent
         self.betas: tuple[str, ...] = ()  # to add to the `anthropic-beta` header
         self.route: Route | None = None
         self.request: Request | None = None  # as it came, if it could be read
+        self.conversation = Conversation()
+        self.sent: Decision | None = None  # for a turn, once it is committed
         self._engine = engine
         self._trace = trace
         self._encoding = ""
-        self._sent = b""  # decompressed
-        self._undescribed: tuple[Rewrite, list[Edit]] | None = None
+        self._body: bytes | None = b""  # None until the edits are made
+        self._turn: Turn | None = None
+        self._decision: Decision | None = None
+        self._undescribed: Decision | None = None
         self._lock = threading.RLock()  # `watch` and `finish` may meet
-        self._pending: Pending | None = None
+        self._is_watched = False
         self._refreshes: IdleCache | None = None
         self._idle: IdleCache | None = None
         self._tap: Tap | None = None
-        self._is_at_stake = False  # the next request depends on what even a good reply says
         trace.mode = engine.options.mode
 
-    def optimize(
-        self,
-        body: bytes,
-        route: Route,
-        context: Context,
-        encoding: str = "",
-        reader: RequestReader | None = None,
+    def optimize(self, body: bytes, route: Route, context: Context, encoding: str = "") -> None:
+        """Repeats the recorded forms, and decides new ones. Raises only `TooLarge`.
+
+        A server may take the three steps itself, each where it suits it.
+        """
+        self.read(body, route, context, encoding)
+        self.decide()
+        self.commit()
+
+    def optimize_read(
+        self, request: Request, route: Route, context: Context, conversation: Conversation
     ) -> None:
-        """Repeats the recorded forms, and decides new ones. Raises only `TooLarge`."""
-        self.read(body, route, context, encoding, reader)
-        self.rewrite(context)
+        """As `optimize`, for a caller that has read the request and keeps its conversation.
+
+        No bytes are built unless `body` is asked for.
+        """
+        self._receive(request.body, route, context)
+        self.conversation = conversation
+        with self._attempt():
+            self._look_up(request, route, context)
+        self.decide()
+        with self._attempt():
+            self._commit()
 
     def read(
-        self,
-        body: bytes,
-        route: Route,
-        context: Context,
-        encoding: str = "",
-        reader: RequestReader | None = None,
-    ) -> None:
-        """The first half of `optimize`, after which a server can see how much is new."""
-        trace, self._encoding = self._trace, encoding
-        self.pass_on(body, route, "")
-        trace.user, trace.subscription = context.user, context.subscription
-        trace.encoding = encoding if encoding in ("gzip", "zstd") else None
-        trace.has_text = self._engine.options.keeps_text
-        with self._attempt():
-            plain = encodings.decode(body, encoding, self._engine.options.max_body)
-            trace.bytes_in = trace.bytes_out = len(plain)
-            self.request = (reader or self._engine.reader).read(plain, route.dialect, context.user)
-            trace.model = self.request.model or route.model or None
+        self, body: bytes, route: Route, context: Context, encoding: str = "", most_new: float = inf
+    ) -> bool:
+        """Indexes the body, and finds its conversation. Raises only `TooLarge`.
 
-    def rewrite(self, context: Context, decide_form: Decide | None = None) -> None:
-        """The second half of `optimize`. `decide_form` can do a block's work elsewhere."""
-        if self.request is None:
+        Returns False, having done neither, if more than `most_new` bytes are new.
+        """
+        engine, trace, self._encoding = self._engine, self._trace, encoding
+        self._receive(body, route, context)
+        trace.encoding = encoding if encoding in ("gzip", "zstd") else None
+        with self._attempt():
+            plain = encodings.decode(body, encoding, engine.options.max_body)
+            trace.bytes_in = trace.bytes_out = len(plain)
+            indexer = engine.indexer(plain, route, context.user)
+            if indexer.new_bytes > most_new:
+                return False
+            request, reading = indexer.read()
+            name = self._look_up(request, route, context).past.conversation
+            self.conversation = engine.conversations.advance(context.user, name, reading)
+        return True
+
+    def decide(self, decide_form: Decide | None = None) -> None:
+        """Works out what changes. `decide_form` can do a block's work elsewhere."""
+        if self._turn is None:
             return
         stages = self._engine.stages
         stages = replace(stages, decide_form=decide_form) if decide_form else stages
         with self._attempt():
-            rewrite = self._decide(self.request, context, stages)
-            edits = rewrite.edits()
-            self._sent = splice(self.request.body, edits)
-            self.body = encodings.encode(self._sent, self._encoding) if edits else self.body
-            self.edits = edits
-            self.betas = rewrite.betas
-            self._undescribed, self._trace.bytes_out = (rewrite, edits), len(self._sent)
-            self._is_at_stake = rewrite.depends_on_reply
-            self._restore_files(rewrite)
+            try:
+                self._decision = self._decide(self._turn, stages)
+            except Exception as error:
+                self._decision = self._decide_nothing(self._turn, error)
+
+    def commit(self) -> None:
+        """Stores the decision, and makes `body`."""
+        with self._attempt():
+            self._commit(builds_body=True)
+
+    @property
+    def body(self) -> bytes:
+        """For the wire. It is the very object that came in, if nothing has changed."""
+        if self._body is None:
+            self._body = splice(self.original, self.edits)
+        return self._body
+
+    def is_light(self, characters: int) -> bool:
+        """Whether `decide` has less than this to work on. After an expiry it weighs everything."""
+        turn = self._turn
+        return turn is None or (not turn.cache.is_cold and turn.request.new_characters < characters)
+
+    @property
+    def withholds(self) -> bool:
+        """Whether `commit` stores text for the agent to recall, which may take a file."""
+        return self._decision is not None and any(o.withheld for o in self._decision.originals)
 
     def pass_on(self, body: bytes, route: Route | None, reason: str) -> None:
         """For a body that goes upstream unread."""
-        self.body, self.route, trace = body, route, self._trace
+        self._body, self.route, trace = body, route, self._trace
         trace.reason, trace.bytes_in, trace.bytes_out = reason, len(body), len(body)
         if route:
             trace.dialect, trace.kind = route.dialect.name, "turn" if route.generates else "other"
 
-    def refresh(self, idle: IdleCache, now: float, reader: RequestReader | None = None) -> bool:
+    def refresh(self, idle: IdleCache, now: float) -> bool:
         """Makes this thinwire's own request to keep a cache warm, if that pays."""
-        pending, trace = idle.pending, self._trace
-        if not self._engine.warmth.should_refresh(pending, now):
+        trace, user = self._trace, idle.context.user
+        if not self._engine.warmth.should_refresh(idle, now):
             return False
-        user, reader = pending.context.user, reader or self._engine.reader
-        body = refresh_body(reader.read(idle.body, idle.route.dialect, user))
+        body = refresh_body(self._engine.indexer(idle.body, idle.route, user).read()[0])
         self.pass_on(body, idle.route, "thinwire's own request, to refresh an idle cache")
         trace.kind, trace.user, trace.bytes_in = "keep_warm", user, 0
-        trace.model, trace.conversation = pending.model.name, pending.state.conversation
+        trace.model, trace.conversation = idle.model.name, idle.state.conversation
         self._refreshes = replace(idle, used_at=now)
         return True
 
@@ -204,41 +259,49 @@ class Exchange:
     @property
     def must_watch(self) -> bool:
         """Whether `watch` has to run before the client sees the end of the reply."""
-        return self._tap is not None and (self._is_at_stake or self._trace.status in REFUSALS)
+        is_needed = self.sent is not None and self.sent.depends_on_reply
+        return self._tap is not None and (is_needed or self._trace.status in REFUSALS)
 
     def watch(self) -> None:
         """Notes what the whole reply says about thinwire's changes, for the next request."""
         with self._lock:
-            if self._tap and (pending := self.pending):
-                self._engine.accountant.watch(pending, self._tap.finish())
+            if self._tap:
+                lessons = self._engine.ledger.lessons(self._trace.user)
+                self._watch(self._tap.finish(), lessons)
+                self._engine.ledger.learn(lessons)
 
-    def finish(self, reply: Reply | None = None) -> Trace:
+    def finish(self, reply: Reply | None = None, observers: Sequence[Observer] = ()) -> Trace:
         """Prices the exchange, and learns from it. `reply` stands in for one that was not fed."""
         with self._lock:
-            trace = self.trace
+            engine, trace, sent = self._engine, self.trace, self.sent
             reply = reply or (self._tap.finish() if self._tap else Reply(trace.status))
             trace.reason = trace.reason or trace.error or ""
-            if trace.session and trace.conversation and trace.kind == "turn":
-                note_session(self._engine.ledger, trace.user, trace.conversation, trace.session)
-            if self._refreshes:
-                self._finish_refresh(self._refreshes, reply)
-            elif self._pending:
-                self._engine.accountant.settle(trace, self._pending, reply)
+            lessons = engine.ledger.lessons(trace.user, facts_to_settle(sent) if sent else ())
+            if idle := self._refreshes:
+                engine.accountant.settle_refresh(trace, idle, reply)
+                if engine.warmth.refreshed(idle, idle.used_at, reply.usage):
+                    self._idle = idle
+            elif sent:
+                self._watch(reply, lessons)
+                _note_session(trace, lessons)
+                engine.accountant.settle(trace, sent, reply, lessons)
             else:
-                self._engine.accountant.settle_unread(trace, self.route, reply)
+                engine.accountant.settle_unread(trace, self.route, reply)
+            if sent and self.request:
+                turn = Finished(trace, self.request, sent.context, self.conversation.notes, lessons)
+                for observe in observers:
+                    observe(turn)
+            engine.ledger.learn(lessons)
         return trace
 
     @property
     def trace(self) -> Trace:
         """It is filled in when it is first asked for, which a gateway does off the hot path."""
-        self._describe()
+        with self._lock:
+            undescribed, self._undescribed = self._undescribed, None
+            if undescribed:
+                describe(self._trace, undescribed, self.edits, self._is_brief)
         return self._trace
-
-    @property
-    def pending(self) -> Pending | None:
-        """What the accountant needs. None for a request that was not read, or is no turn."""
-        self._describe()
-        return self._pending
 
     @property
     def original(self) -> bytes:
@@ -248,12 +311,12 @@ class Exchange:
     @property
     def idle_cache(self) -> IdleCache | None:
         """The provider's cache as this exchange has left it, if thinwire may refresh it."""
-        if self._refreshes or not self._engine.options.keep_warm or self._trace.status != 200:
+        if not (self.sent and self.sent.policy.keeps_warm and self.route):
             return self._idle
-        pending = self.pending
-        if pending is None or not pending.can_refresh or self.route is None:
+        if self._trace.status != 200:
             return None
-        return IdleCache(pending, self.route, self._sent, pending.context.now)
+        plain = splice(self.original, self.edits) if self._encoding else self.body
+        return IdleCache.after(self.sent, self.route, plain)
 
     @contextmanager
     def _attempt(self) -> Iterator[None]:
@@ -270,40 +333,68 @@ class Exchange:
             trace.warnings.append(trace.reason)
         trace.engine_ms = round(trace.engine_ms + (time.perf_counter() - start) * 1000, 3)
 
-    def _decide(self, request: Request, context: Context, stages: Stages) -> Rewrite:
-        engine = self._engine
-        model = engine.prices.model(
-            self._trace.model or "",
-            request.dialect.on_bedrock,
-            tier=request.traits.tier,
-            region=request.traits.region or (self.route.region if self.route else ""),
-        )
-        rewrite = Rewrite(request, context, engine.options, engine.ledger, model)
-        if self._trace.kind == "turn":
-            try:
-                rewrite.decide(Stages() if rewrite.why_left_alone else stages)
-            except Exception as error:
-                # The provider has cached the recorded forms, so they are still repeated.
-                self._trace.warnings.append(f"new changes failed with {type(error).__name__}")
-                rewrite = Rewrite(request, context, engine.options, engine.ledger, model)
-                rewrite.decide(Stages())
-        return rewrite
+    def _receive(self, body: bytes, route: Route, context: Context) -> None:
+        self.pass_on(body, route, "")
+        self._trace.user, self._trace.subscription = context.user, context.subscription
+        self._trace.has_text = self._engine.options.keeps_text
 
-    def _restore_files(self, rewrite: Rewrite) -> None:
-        """A marker's file may have been deleted since, and the request holds its text."""
-        if self._engine.restore_files and self._trace.kind == "turn":
+    def _look_up(self, request: Request, route: Route, context: Context) -> Turn:
+        engine, traits, self.request = self._engine, request.traits, request
+        name = request.model or route.model
+        self._trace.model = name or None
+        model = engine.prices.model(
+            name, request.dialect.on_bedrock, tier=traits.tier, region=traits.region or route.region
+        )
+        self._turn = begin_turn(request, context, engine.options, engine.ledger, model)
+        return self._turn
+
+    def _decide(self, turn: Turn, stages: Stages) -> Decision:
+        settled = self.conversation.settle(turn)
+        if self._trace.kind != "turn":
+            return repeat(turn, policy_for(turn), settled)
+        if (restored := with_text_restored(turn, settled)) is not turn:
+            turn, settled = restored, self.conversation.settle(restored)
+        policy = policy_for(turn)
+        stages = Stages() if policy.why_left_alone else stages
+        history = history_of(turn, policy, settled, self._engine.ledger) if stages.history else None
+        return decide(turn, policy, settled, stages, history)
+
+    def _decide_nothing(self, turn: Turn, error: Exception) -> Decision:
+        """The provider has cached the recorded forms, so they are still repeated."""
+        self._trace.warnings.append(f"new changes failed with {type(error).__name__}")
+        return self._decide(turn, Stages())
+
+    def _commit(self, builds_body: bool = False) -> None:
+        decision, ledger, is_turn = self._decision, self._engine.ledger, self._trace.kind == "turn"
+        if decision is None or self._turn is None:
+            return
+        try:
+            sent = commit(decision, ledger) if is_turn else decision
+        except Exception as error:
+            sent = commit(self._decide_nothing(self._turn, error), ledger)
+        edits, size = edits_of(sent), len(self.original)
+        if edits and builds_body:
+            plain = splice(self.original, edits)
+            self._body, size = encodings.encode(plain, self._encoding), len(plain)
+        elif edits:
+            self._body = None
+            size += sum(len(edit.data) - edit.end + edit.start for edit in edits)
+        self.edits, self.betas, self._trace.bytes_out = edits, sent.betas, size
+        self._undescribed, self.sent = sent, sent if is_turn else None
+        # A marker's file may have been deleted since, and the request holds its text.
+        if self._engine.restore_files and is_turn:
             try:
-                self._engine.restore_files(named_files(rewrite.view, self.edits))
+                self._engine.restore_files(named_files(sent.view, edits))
             except OSError as error:
                 self._trace.warnings.append(f"a recall file cannot be restored: {error.strerror}")
 
-    def _describe(self) -> None:
-        with self._lock:
-            undescribed, self._undescribed = self._undescribed, None
-            if undescribed:
-                self._pending = report(self._trace, *undescribed, self._is_brief)
+    def _watch(self, reply: Reply, lessons: Lessons) -> None:
+        if self.sent and not self._is_watched:
+            self._is_watched = True
+            watch(self.trace, self.sent, reply, lessons)
 
-    def _finish_refresh(self, idle: IdleCache, reply: Reply) -> None:
-        self._engine.accountant.settle_refresh(self._trace, idle.pending, reply, idle.used_at)
-        if self._engine.warmth.refreshed(idle.pending, idle.used_at, reply.usage):
-            self._idle = idle
+
+def _note_session(trace: Trace, lessons: Lessons) -> None:
+    if trace.session and trace.conversation:
+        fact = facts.sessions(trace.conversation)
+        lessons.note(fact, Sessions(ids=(lessons.fact(fact) or Sessions()).ids | {trace.session}))

@@ -1,10 +1,32 @@
 """What the engine is told: once by the user's settings, and with each request."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from enum import StrEnum
 
 from ..stages.contract import Mode
 from ..stages.tools.calls import OwnTools
-from .rules import FindingsByModel
+
+
+class Rule(StrEnum):
+    """A rule of the provider's that thinwire leans on, and that a live check can refute."""
+
+    REWRITTEN_HISTORY = "rewritten_history"
+    ADDED_MARKS = "added_marks"
+    LENGTHENED_MARKS = "lengthened_marks"
+    REFRESH = "refresh"
+    FRESH_START = "fresh_start"
+
+
+@dataclass(frozen=True, slots=True)
+class Findings:
+    """For one host and model. A documented rule holds until it is refuted."""
+
+    refuted: frozenset[Rule] = frozenset()
+
+
+FindingsByModel = Mapping[tuple[str, str], Findings]  # by host, and model
+NOTHING_FOUND = Findings()
 
 
 @dataclass(frozen=True, slots=True)

@@ -13,7 +13,8 @@ from ...pipeline.dialects import Route, route_of
 from ...pipeline.dialects.contract import as_object, as_objects
 from ...pipeline.dialects.guess import dialect_of
 from ...pipeline.request.entries import digest
-from ...pipeline.request.request import Request, RequestReader
+from ...pipeline.request.reading import RequestReader
+from ...pipeline.request.request import Request
 from ...pipeline.rewrite.cache_marks import MarkMap
 from ...pipeline.wire.spans import UNKNOWN_SHAPE, Json, Unreadable
 from ...pipeline.wire.splice import encode

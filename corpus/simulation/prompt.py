@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 from ...gateway.recording.capture_format import shared_length
 from ...pipeline.dialects.contract import PartKind, as_count, as_object, as_objects
-from ...pipeline.request.request import Request, RequestReader
+from ...pipeline.request.reading import RequestReader
+from ...pipeline.request.request import Request
 from ...pipeline.wire.splice import Edit, splice
 from .segments import Segment, SizedEntries, field_blocks
 

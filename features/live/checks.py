@@ -13,13 +13,13 @@ from ...gateway.config.verdicts import Verdict
 from ...pipeline.accounting.keep_warm import refresh_body
 from ...pipeline.engine import Exchange
 from ...pipeline.ledger.records import AddedMarks
-from ...pipeline.options import Context, Options
+from ...pipeline.options import Context, Options, Rule
 from ...pipeline.prices import PriceList
-from ...pipeline.request.request import Request, RequestReader
+from ...pipeline.request.reading import RequestReader
+from ...pipeline.request.request import Request
 from ...pipeline.rewrite.cache_marks import STAGE as MARKS_STAGE
 from ...pipeline.rewrite.cache_marks import MarkMap
 from ...pipeline.rewrite.reasoning import DROP_BLOCK_BETA
-from ...pipeline.rules import Rule
 from ...pipeline.wire.splice import splice
 from ...stages.contract import Mode
 from ...stages.history import LONG_MARK

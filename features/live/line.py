@@ -14,10 +14,10 @@ from ...gateway.routing import Destination
 from ...gateway.upstream import Upstream, cause_of
 from ...pipeline.accounting.suspension import REFUSALS
 from ...pipeline.dialects import Route
+from ...pipeline.dialects.tap import Tap
 from ...pipeline.prices import Model
 from ...pipeline.usage import Reply, Usage
 from ...pipeline.wire.spans import Json
-from ...pipeline.wire.tap import Tap
 from .sample import MAX_OUTPUT
 
 BUDGET_USD = 0.75

@@ -6,7 +6,7 @@ from typing import Literal
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
-from ...pipeline.rules import Findings, FindingsByModel, Rule
+from ...pipeline.options import Findings, FindingsByModel, Rule
 from ..errors import UserError
 from .files import write_whole
 from .home import Home

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...pipeline.bounded import Bounded
+from ...pipeline.engine import Finished
 from ...pipeline.options import Context
 from ...pipeline.request.request import Request
 from ...pipeline.trace import Trace
@@ -40,6 +41,12 @@ class Capture:
             raise UserError(f"cannot capture to {folder}: {error.strerror}") from error
         self._folder = folder
         self._last = Bounded[str, _Written](_REMEMBERED)
+
+    def observe(self, turn: Finished) -> None:
+        try:
+            self.write(turn.trace, turn.request, turn.context)
+        except OSError as error:
+            turn.trace.warnings.append(f"the request could not be captured: {error.strerror}")
 
     def write(self, trace: Trace, request: Request, context: Context) -> None:
         """Runs on the recorder's thread."""

@@ -2,7 +2,6 @@
 
 import queue
 import threading
-import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
@@ -68,13 +67,9 @@ class Recorder:
         else:
             self._dropped += 1
 
-    def let_catch_up(self) -> None:
-        """Gives way for 30 ms at most. Busy engine threads would starve this one of the GIL."""
-        for _ in range(10):
-            waiting = self._bytes_submitted - self._bytes_done
-            if self._jobs.qsize() < _BEHIND and waiting < _BEHIND_BYTES:
-                return
-            time.sleep(0.003)
+    def is_behind(self) -> bool:
+        waiting = self._bytes_submitted - self._bytes_done
+        return self._jobs.qsize() >= _BEHIND or waiting >= _BEHIND_BYTES
 
     def flushed(self) -> Future[None]:
         done: Future[None] = Future()

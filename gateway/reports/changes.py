@@ -10,8 +10,7 @@ from itertools import pairwise, zip_longest
 
 from pydantic import BaseModel
 
-from ...pipeline.ledger.ledger import pruned_key
-from ...pipeline.ledger.records import Record
+from ...pipeline.ledger.records import Record, pruned_key
 from ...pipeline.rewrite.pruning import STAGE as PRUNE
 from ...pipeline.trace import Trace
 from ...stages.text.patterns import LINE_NUMBER

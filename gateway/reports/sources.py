@@ -12,24 +12,19 @@ from typing import NamedTuple
 
 from pydantic import BaseModel
 
-from ...pipeline.accounting.keep_warm import can_refresh
-from ...pipeline.bounded import Bounded
 from ...pipeline.dialects.contract import PartKind
+from ...pipeline.engine import Finished
 from ...pipeline.ledger.facts import Fact
-from ...pipeline.ledger.ledger import Ledger
 from ...pipeline.ledger.records import RECALL_ID_LENGTH, parsed
 from ...pipeline.ledger.store import Store
-from ...pipeline.options import Context
 from ...pipeline.request.entries import Block, Entry, Result
-from ...pipeline.request.request import Request
+from ...pipeline.rewrite.policy import can_refresh
 from ...pipeline.survey.pieces import label
 from ...pipeline.tokens import BYTES_PER_TOKEN
-from ...pipeline.trace import Trace
 from ...stages.tools.calls import Call, Role
 from ...stages.tools.commands import steps_of
 from ...stages.tools.effects import file_printed
 
-_REMEMBERED_ENTRIES = 100_000
 _PROGRAM = re.compile(r"[a-z][a-z0-9._+-]{0,23}")
 _ONLY_PREPARE = {"cd", "echo", "printf", "export", "set", "source", "sleep", "for", "if", "while"}
 _KINDS = {
@@ -64,39 +59,32 @@ class _LastSeen(NamedTuple):
     chains: list[str]  # of its entries
 
 
-class SourcesObserver:
-    """Notes each turn's growth, on the recorder's thread."""
+def note_sources(turn: Finished) -> None:
+    """Notes how a turn has grown its conversation."""
+    trace, chains = turn.trace, [entry.chain for entry in turn.request.entries]
+    try:
+        growth = _growth(turn, chains, turn.notes.get(_LastSeen))
+        turn.lessons.note(_fact(trace.conversation or "", trace.id), growth)
+        turn.notes[_LastSeen] = _LastSeen(trace.id, chains)
+    except Exception as error:  # the trace matters more than these names
+        trace.warnings.append(f"naming tools and files failed with {type(error).__name__}")
 
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger = ledger
-        self._latest = Bounded[tuple[str, str], _LastSeen](_REMEMBERED_ENTRIES)
 
-    def observe(self, trace: Trace, request: Request, context: Context) -> None:
-        if trace.kind != "turn" or not trace.conversation:
-            return
-        try:
-            self._note(trace, request, context, trace.conversation)
-        except Exception as error:  # the trace matters more than these names
-            trace.warnings.append(f"naming tools and files failed with {type(error).__name__}")
-
-    def _note(self, trace: Trace, request: Request, context: Context, conversation: str) -> None:
-        latest = self._latest.get((context.user, conversation))
-        earlier, chains = latest.chains if latest else [], [e.chain for e in request.entries]
-        # A chain covers all the entries up to its own, so the equal ones come first.
-        comparable = range(min(len(earlier), len(chains)))
-        shared = bisect_left(comparable, True, key=lambda n: earlier[n] != chains[n])
-        new = takewhile(lambda placed: placed.position >= shared, reversed(request.results))
-        results = [placed.result for placed in new][::-1]
-        added = [_provenance(r, block, trace.has_text) for r in results for block in r.blocks]
-        growth = Growth(
-            after=latest.trace_id if latest else None,
-            kept=len(request.block_keys) - len(added),
-            added=tuple(added),
-            edit=_edit(request.entries, shared, len(earlier)),
-            can_refresh=can_refresh(request, context),
-        )
-        self._ledger.note(context.user, _fact(conversation, trace.id), growth)
-        self._latest.put((context.user, conversation), _LastSeen(trace.id, chains), len(chains))
+def _growth(turn: Finished, chains: list[str], latest: _LastSeen | None) -> Growth:
+    request, earlier = turn.request, latest.chains if latest else []
+    # A chain covers all the entries up to its own, so the equal ones come first.
+    comparable = range(min(len(earlier), len(chains)))
+    shared = bisect_left(comparable, True, key=lambda n: earlier[n] != chains[n])
+    new = takewhile(lambda placed: placed.position >= shared, reversed(request.results))
+    results = [placed.result for placed in new][::-1]
+    added = [_provenance(r, block, turn.trace.has_text) for r in results for block in r.blocks]
+    return Growth(
+        after=latest.trace_id if latest else None,
+        kept=len(request.block_keys) - len(added),
+        added=tuple(added),
+        edit=_edit(request.entries, shared, len(earlier)),
+        can_refresh=can_refresh(request, turn.context),
+    )
 
 
 def growth_of(

@@ -8,7 +8,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -77,6 +77,7 @@ class Database:
         self._idle: list[sqlite3.Connection] = []
         # SQLite makes a second writer sleep and poll; a lock wakes it at once.
         self._writing = threading.RLock()
+        self._reserved: sqlite3.Connection | None = None  # by the holder of `_writing`
         self._inode = 0
         self._was_locked = False
         self._reopen_at = 0.0
@@ -112,6 +113,22 @@ class Database:
         if is_bulk:
             self._has_deleted = True
             time.sleep(min(time.monotonic() - start, _BUSY_SECONDS))
+
+    @contextmanager
+    def reserved(self) -> Iterator[bool]:
+        """Takes the write lock if it is free. This thread's next transaction then can't wait."""
+        with ExitStack() as stack:
+            if not self.problem and self._writing.acquire(blocking=False):
+                stack.callback(self._writing.release)
+                with suppress(sqlite3.Error):
+                    connection = stack.enter_context(self._borrowed())
+                    with _impatient(connection, milliseconds=0):
+                        connection.execute("BEGIN IMMEDIATE")
+                    stack.callback(self._release, connection)
+                    self._reserved = connection
+                yield self._reserved is not None
+            else:
+                yield False
 
     @contextmanager
     def snapshot(self) -> Iterator[sqlite3.Connection]:
@@ -168,11 +185,19 @@ class Database:
         if not self._writing.acquire(timeout=_BUSY_SECONDS):
             raise StoreError(f"{self.path.name} is busy")
         try:
-            with self._translated(), self._borrowed() as connection, connection:
-                self._begin(connection)
+            reserved, self._reserved = self._reserved, None
+            lent = nullcontext(reserved) if reserved else self._borrowed()
+            with self._translated(), lent as connection, connection:
+                if not reserved:
+                    self._begin(connection)
                 yield connection
         finally:
             self._writing.release()
+
+    def _release(self, reserved: sqlite3.Connection) -> None:
+        self._reserved = None
+        with suppress(sqlite3.Error):
+            reserved.rollback()  # if no transaction has used it
 
     def _begin(self, connection: sqlite3.Connection) -> None:
         """While someone holds the file locked, only the first request waits for it."""
@@ -421,8 +446,8 @@ def _report_of(database: Path) -> Path:
 
 
 @contextmanager
-def _impatient(connection: sqlite3.Connection) -> Iterator[None]:
-    connection.execute("PRAGMA busy_timeout=5")
+def _impatient(connection: sqlite3.Connection, milliseconds: int = 5) -> Iterator[None]:
+    connection.execute(f"PRAGMA busy_timeout={milliseconds}")
     try:
         yield
     finally:

@@ -65,10 +65,10 @@ class RedisLedger:
                 atomic.hsetnx(f"{PREFIX}:originals:{scope}", original.key, text)
                 atomic.sadd(_holders(original.key), f"{scope}:{original.key}")
                 size += len(text) + _ROW_OVERHEAD
-            lifetime = None if batch.conversation else self._max_age
-            for name, value in batch.facts.items():
-                atomic.set(_fact(batch.user, name), f"{batch.conversation}:{value}", ex=lifetime)
-                size += len(value) + _ROW_OVERHEAD
+            for conversation, name, value in batch.each_fact():
+                lifetime = None if conversation else self._max_age
+                atomic.set(_fact(batch.user, name), f"{conversation}:{value}", ex=lifetime)
+                size += len(value) + _ROW_OVERHEAD if conversation else 0
             if batch.conversation:
                 if batch.facts:
                     atomic.sadd(f"{PREFIX}:facts:{scope}", *batch.facts)

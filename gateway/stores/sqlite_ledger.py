@@ -97,7 +97,7 @@ class SqliteLedger:
             (*scope, original.key, original.text.encode(errors="surrogatepass"))
             for original in batch.originals
         ]
-        facts = [(batch.user, name, scope[1], value, now) for name, value in batch.facts.items()]
+        facts = [(batch.user, name, owner, value, now) for owner, name, value in batch.each_fact()]
         earlier = []
         with self.database.transaction() as db:
             if batch.conversation:

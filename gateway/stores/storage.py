@@ -8,8 +8,8 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from ...pipeline.ledger.records import parsed
-from ...pipeline.ledger.sessions import Sessions, sessions_of
+from ...pipeline.ledger import facts
+from ...pipeline.ledger.records import Sessions, parsed
 from ...pipeline.ledger.store import StoreError
 from ..config.home import Home
 from ..config.settings import Settings
@@ -90,7 +90,7 @@ class Storage:
         """By the user and the id of each conversation in the ledger."""
         found = {}
         for owner, conversation in self.ledger.conversations(user):
-            name = sessions_of(conversation).name
+            name = facts.sessions(conversation).name
             sessions = parsed(self.ledger.facts(owner, [name]).get(name), Sessions)
             found[owner, conversation] = (sessions or Sessions()).ids
         return found

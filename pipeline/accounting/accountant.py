@@ -1,19 +1,22 @@
 """Finish a trace once the reply is in, and learn from it. This runs off the hot path."""
 
+from typing import Any
+
 from ...stages.habits import Course, Habits
 from ..dialects import Route
+from ..dialects.contract import PartKind
 from ..ledger import facts
-from ..ledger.ledger import Ledger
-from ..ledger.losses import OTHER_FORMS
-from ..ledger.records import Account, Calibration, Lapses, Measured, Mismatch, Size
+from ..ledger.facts import Fact
+from ..ledger.ledger import Lessons
+from ..ledger.records import Account, Calibration, Lapses, Measured, Size
 from ..prices import Model, PriceList
+from ..rewrite.decision import Decision
 from ..tokens import count_tokens
 from ..trace import Trace
 from ..usage import Reply, Usage
 from .bill import Bill, bill_for
 from .direct_cost import direct_usage, tokens_missed, with_tokens
-from .pending import Pending
-from .suspension import refusal_of, shows_other_forms, suspension_for
+from .keep_warm import IdleCache
 
 PLAUSIBLE_RATIOS = (0.7, 2.0)  # of a provider's token count to ours
 
@@ -23,10 +26,9 @@ _DECAY = 0.98
 
 
 class Accountant:
-    """Prices each reply, and keeps in the ledger what later requests can learn from it."""
+    """Prices each reply, and notes what later requests can learn from it."""
 
-    def __init__(self, ledger: Ledger, prices: PriceList) -> None:
-        self._ledger = ledger
+    def __init__(self, prices: PriceList) -> None:
         self._prices = prices
 
     def price(self, trace: Trace, model: Model, reply: Reply, at: float) -> Bill | None:
@@ -50,179 +52,180 @@ class Accountant:
         self.price(trace, model, reply, trace.at)
         trace.direct_cost_usd = trace.cost_usd
 
-    def settle_refresh(self, trace: Trace, pending: Pending, reply: Reply, at: float) -> None:
+    def settle_refresh(self, trace: Trace, idle: IdleCache, reply: Reply) -> None:
         """A refresh is all thinwire's own doing, so its whole cost counts against the saving."""
         if reply.status is None:
             reply.no_usage_reason = "the refresh failed"
-        self.price(trace, pending.model, reply, at)
+        self.price(trace, idle.model, reply, idle.used_at)
         if trace.cost_usd is not None:
             trace.direct_cost_usd, trace.saved_usd_by_stage = 0, {"keep_warm": -trace.cost_usd}
         if reply.usage and reply.usage.cache_read + reply.usage.cache_write:
-            trace.cache_expires_at = at + pending.state.lifetime
-            trace.cold_cost_usd = _cold_cost(pending.model, pending, reply.usage.prompt)
+            lifetime = idle.state.lifetime
+            trace.cache_expires_at = idle.used_at + lifetime
+            is_long = lifetime > idle.model.lifetime
+            trace.cold_cost_usd = _cold_cost(idle.model, is_long, reply.usage.prompt)
 
-    def settle(self, trace: Trace, pending: Pending, reply: Reply) -> None:
+    def settle(self, trace: Trace, sent: Decision, reply: Reply, lessons: Lessons) -> None:
         """Call it for each request in the order in which the replies ended."""
-        bill = self.price(trace, pending.model, reply, pending.context.now)
-        self.watch(pending, reply)
-        if shows_other_forms(pending, reply):
-            trace.warnings.append(OTHER_FORMS)
-        if found := pending.suspension:
-            trace.suspension = found
-            stopped = "prunings or cache marks" if found.marks_rejected else "prunings"
-            trace.warnings.append(f"no new {stopped} for {found.model} for a day: {found.reason}")
+        turn, state, model = sent.turn, sent.state, sent.turn.model
+        bill = self.price(trace, model, reply, turn.context.now)
         if bill is None:
             return
-        user, usage = pending.context.user, bill.usage
-        before = self._ledger.fact(user, facts.measured(pending.parent)) if pending.parent else None
-        ratio = self._calibrate(pending, usage, before)
-        if dropped := _reasoning_dropped(trace, pending, usage, before, ratio):
+        usage, parent = bill.usage, turn.past.parent
+        before = lessons.fact(facts.measured(parent)) if parent else None
+        ratio = _calibrate(sent, usage, before, lessons)
+        if dropped := _reasoning_dropped(trace, sent, usage, before, ratio):
             _count_as_pruned(trace, round(dropped / ratio))
-        self._compare(trace, pending, bill, before, ratio)
-        measured = _measured(pending, usage, before, round(trace.tokens_saved * ratio))
+        _compare(trace, sent, bill, before, ratio)
+        measured = _measured(sent, usage, before, round(trace.tokens_saved * ratio))
         changes = {"awaits_tool": reply.awaits_tool, "reasoning_dropped": dropped}
-        self._ledger.note(user, facts.measured(pending.state), measured.model_copy(update=changes))
-        if measured.cached and pending.state.lifetime and pending.model.has_known_lifetime:
-            trace.cache_expires_at = pending.context.now + pending.state.lifetime
-            trace.cold_cost_usd = _cold_cost(bill.model, pending, usage.prompt)
-        if before and pending.model.kept_at_most and pending.is_same_prefix:
-            self._note_lapse(pending, usage, before)
-        if pending.model.takes_marks:
-            self._learn_habits(trace, pending, usage, before, reply.awaits_tool)
+        lessons.note(facts.measured(state), measured.model_copy(update=changes))
+        if measured.cached and state.lifetime and model.has_known_lifetime:
+            trace.cache_expires_at = turn.context.now + state.lifetime
+            is_long = state.lifetime > model.lifetime
+            trace.cold_cost_usd = _cold_cost(bill.model, is_long, usage.prompt)
+        if before and model.kept_at_most and _is_same_prefix(sent):
+            _note_expiry(sent, usage, before, lessons)
+        if model.takes_marks:
+            _learn_habits(trace, sent, usage, before, reply.awaits_tool, lessons)
 
-    def watch(self, pending: Pending, reply: Reply) -> None:
-        """Notes what the next request must not repeat. Unlike the trace, that can't wait."""
-        if pending.is_watched:
-            return
-        pending.is_watched, user, conversation = (
-            True,
-            pending.context.user,
-            pending.state.conversation,
+
+def facts_to_settle(sent: Decision) -> list[Fact[Any]]:
+    """Those that an ordinary reply needs, which can be read together."""
+    turn, name = sent.turn, sent.state.conversation
+    before = [facts.measured(turn.past.parent)] if turn.past.parent else []
+    own = (facts.account(name), facts.sessions(name))
+    return [*before, *own, facts.calibration(turn.model.name), turn.habits]
+
+
+def _compare(
+    trace: Trace, sent: Decision, bill: Bill, before: Measured | None, ratio: float
+) -> None:
+    model, usage, missed = bill.model, bill.usage, tokens_missed(bill.usage, before)
+    if missed and (model.quote is None or model.quote.read < 1) and sent.turn.request.replies:
+        hit = with_tokens(with_tokens(usage, missed, 0, True), 0, -missed, True)
+        extra = _saving(bill, hit)
+        trace.cache_miss = sent.likely_cause.model_copy(
+            update={"tokens": missed, "cost_usd": extra}
         )
-        if refused := refusal_of(pending, reply):
-            self._ledger.note(user, facts.refused(conversation), refused)
-        if shows_other_forms(pending, reply):
-            self._ledger.note(
-                user, facts.mismatch(conversation), Mismatch(chain=pending.state.chain)
-            )
-        if found := suspension_for(pending, reply):
-            fact = facts.suspension(found.model)
-            earlier = self._ledger.fact(user, fact)
-            if earlier and earlier.until > pending.context.now:
-                flags = ("edit_rejected", "marks_rejected")
-                found = found.model_copy(update={f: True for f in flags if getattr(earlier, f)})
-            self._ledger.note(user, fact, found)
-            pending.suspension = found
+    new = round(_new_tokens_saved(sent) * ratio)
+    old = round(trace.tokens_saved * ratio) - new
+    direct = bill.cost_with(direct_usage(usage, sent, before, old, new))
+    same_text = bill.cost_with(direct_usage(usage, sent, before, 0, 0))
+    trace.direct_cost_usd = direct
+    if direct is not None and same_text is not None and trace.cost:
+        by_cache, by_text = same_text - trace.cost.total, direct - same_text
+        trace.saved_usd_by_stage = _shares(trace, sent, by_cache, by_text)
+    if trace.would_save_tokens is not None:
+        new = round(_new_tokens_saved(sent, observed=True) * ratio)
+        old = round(trace.would_save_tokens * ratio) - new
+        smaller = with_tokens(usage, -old, -new, usage.cache_read > 0 and not missed)
+        trace.would_save_usd = _saving(bill, smaller)
 
-    def _compare(
-        self, trace: Trace, pending: Pending, bill: Bill, before: Measured | None, ratio: float
-    ) -> None:
-        model, usage, missed = bill.model, bill.usage, tokens_missed(bill.usage, before)
-        if missed and (model.quote is None or model.quote.read < 1) and not pending.is_first_turn:
-            hit = with_tokens(with_tokens(usage, missed, 0, True), 0, -missed, True)
-            extra = _saving(bill, hit)
-            trace.cache_miss = pending.suspect.model_copy(
-                update={"tokens": missed, "cost_usd": extra}
-            )
-        new = round(pending.new_tokens_saved * ratio)
-        old = round(trace.tokens_saved * ratio) - new
-        direct = bill.cost_with(direct_usage(usage, pending, before, old, new))
-        same_text = bill.cost_with(direct_usage(usage, pending, before, 0, 0))
-        trace.direct_cost_usd = direct
-        if direct is not None and same_text is not None and trace.cost:
-            by_cache, by_text = same_text - trace.cost.total, direct - same_text
-            trace.saved_usd_by_stage = _shares(trace, pending, by_cache, by_text)
-        if trace.would_save_tokens is not None:
-            new = round(pending.new_observed_tokens * ratio)
-            old = round(trace.would_save_tokens * ratio) - new
-            smaller = with_tokens(usage, -old, -new, usage.cache_read > 0 and not missed)
-            trace.would_save_usd = _saving(bill, smaller)
 
-    def _calibrate(self, pending: Pending, usage: Usage, before: Measured | None) -> float:
-        """On growth between turns: totals hold text that only the provider sees."""
-        user, fact = pending.context.user, facts.calibration(pending.model.name)
-        known = self._ledger.fact(user, fact) or Calibration()
-        texts = pending.new_texts
-        if not (before and pending.is_unbroken and not pending.is_retry and all(texts)):
-            return known.ratio
-        if not _MIN_SAMPLE_TOKENS * 2 <= sum(map(len, texts)) <= _MAX_SAMPLE_CHARACTERS:
-            return known.ratio
-        ours = sum(map(count_tokens, texts)) - max(0, pending.new_tokens_saved)
-        theirs = usage.prompt - before.prompt - before.output
-        # How much of the last reply comes back as input varies, so it must be small beside this.
-        is_large = ours >= max(_MIN_SAMPLE_TOKENS, 4 * before.output)
-        if is_large and PLAUSIBLE_RATIOS[0] <= theirs / ours <= PLAUSIBLE_RATIOS[1]:
-            theirs_so_far, ours_so_far = known.theirs * _DECAY, known.ours * _DECAY
-            known = Calibration(theirs=theirs_so_far + theirs, ours=ours_so_far + ours)
-            self._ledger.note(user, fact, known)
+def _calibrate(sent: Decision, usage: Usage, before: Measured | None, lessons: Lessons) -> float:
+    """On growth between turns: totals hold text that only the provider sees."""
+    request, fact = sent.turn.request, facts.calibration(sent.turn.model.name)
+    known = lessons.fact(fact) or Calibration()
+    parts = (part for entry in request.entries[request.first_new :] for part in entry.parts)
+    texts = [p.text if p.kind is not PartKind.OTHER and p.only_text else "" for p in parts]
+    if not (before and sent.turn.past.is_unbroken and not sent.turn.was_sent and all(texts)):
         return known.ratio
-
-    def _learn_habits(
-        self,
-        trace: Trace,
-        pending: Pending,
-        usage: Usage,
-        before: Measured | None,
-        awaits_tool: bool,
-    ) -> None:
-        user, conversation = pending.context.user, pending.state.conversation
-        account = self._ledger.fact(user, facts.account(conversation)) or Account()
-        size = Size(pending.size, usage.prompt)
-        account = Account(
-            usd=account.usd + (trace.cost_usd or 0) + _unproven_saving(trace),
-            direct_usd=account.direct_usd + (trace.direct_cost_usd or 0),
-            opening=account.opening or size,
-            latest=size,
-        )
-        self._ledger.note(user, facts.account(conversation), account)
-        if (pending.is_first_turn or before) and not pending.is_retry:
-            habits = self._ledger.fact(user, pending.habits) or Habits()
-            reused = min(before.prompt, usage.prompt) if before else 0
-            was_waiting = before is not None and before.awaits_tool
-            habits = habits.after(pending.pause, reused, usage.prompt - reused, was_waiting)
-            course = Course(round(pending.model.in_input_tokens(account.direct_usd)), awaits_tool)
-            self._ledger.note(user, pending.habits, habits.with_course(conversation, course))
-
-    def _note_lapse(self, pending: Pending, usage: Usage, before: Measured) -> None:
-        pause, fact = pending.pause or 0, facts.lapses(pending.model.name)
-        if not before.cached or pause <= pending.state.lifetime:
-            return
-        seen = self._ledger.fact(pending.context.user, fact) or Lapses()
-        if tokens_missed(usage, before):
-            change = {"shortest_miss": min(pause, seen.shortest_miss or pause)}
-        else:
-            change = {"longest_hit": max(pause, seen.longest_hit)}
-        self._ledger.note(pending.context.user, fact, seen.model_copy(update=change))
+    if not _MIN_SAMPLE_TOKENS * 2 <= sum(map(len, texts)) <= _MAX_SAMPLE_CHARACTERS:
+        return known.ratio
+    ours = sum(map(count_tokens, texts)) - max(0, _new_tokens_saved(sent))
+    theirs = usage.prompt - before.prompt - before.output
+    # How much of the last reply comes back as input varies, so it must be small beside this.
+    is_large = ours >= max(_MIN_SAMPLE_TOKENS, 4 * before.output)
+    if is_large and PLAUSIBLE_RATIOS[0] <= theirs / ours <= PLAUSIBLE_RATIOS[1]:
+        theirs_so_far, ours_so_far = known.theirs * _DECAY, known.ours * _DECAY
+        known = Calibration(theirs=theirs_so_far + theirs, ours=ours_so_far + ours)
+        lessons.note(fact, known)
+    return known.ratio
 
 
-def _cold_cost(model: Model, pending: Pending, tokens: int) -> float | None:
+def _learn_habits(
+    trace: Trace,
+    sent: Decision,
+    usage: Usage,
+    before: Measured | None,
+    awaits_tool: bool,
+    lessons: Lessons,
+) -> None:
+    conversation = sent.state.conversation
+    account = lessons.fact(facts.account(conversation)) or Account()
+    size = Size(len(sent.turn.request.body), usage.prompt)
+    account = Account(
+        usd=account.usd + (trace.cost_usd or 0) + _unproven_saving(trace),
+        direct_usd=account.direct_usd + (trace.direct_cost_usd or 0),
+        opening=account.opening or size,
+        latest=size,
+    )
+    lessons.note(facts.account(conversation), account)
+    if (before or not sent.turn.request.replies) and not sent.turn.was_sent:
+        habits = lessons.fact(sent.turn.habits) or Habits()
+        reused = min(before.prompt, usage.prompt) if before else 0
+        was_waiting = before is not None and before.awaits_tool
+        habits = habits.after(sent.turn.cache.idle, reused, usage.prompt - reused, was_waiting)
+        course = Course(round(sent.turn.model.in_input_tokens(account.direct_usd)), awaits_tool)
+        lessons.note(sent.turn.habits, habits.with_course(conversation, course))
+
+
+def _note_expiry(sent: Decision, usage: Usage, before: Measured, lessons: Lessons) -> None:
+    pause, fact = sent.turn.cache.idle or 0, facts.lapses(sent.turn.model.name)
+    if not before.cached or pause <= sent.state.lifetime:
+        return
+    seen = lessons.fact(fact) or Lapses()
+    if tokens_missed(usage, before):
+        change = {"shortest_miss": min(pause, seen.shortest_miss or pause)}
+    else:
+        change = {"longest_hit": max(pause, seen.longest_hit)}
+    lessons.note(fact, seen.model_copy(update=change))
+
+
+def _is_same_prefix(sent: Decision) -> bool:
+    """As its parent's, so that only an expiry can explain a miss."""
+    past, state = sent.turn.past, sent.state
+    if past.parent is None or not past.is_unbroken or sent.newly_pruned or sent.turn.warnings:
+        return False
+    return (past.parent.model, past.parent.prefix) == (state.model, state.prefix)
+
+
+def _new_tokens_saved(sent: Decision, observed: bool = False) -> int:
+    """In the results since the model's last turn."""
+    new = sent.view.since(sent.turn.request.first_new)
+    forms = (item.form for item in new if item.form and item.record.observed == observed)
+    recalled = 0 if observed else sum(item.record.asked_back for item in new)
+    return sum(sum(form.saved.values()) for form in forms) - recalled
+
+
+def _cold_cost(model: Model, is_long: bool, tokens: int) -> float | None:
     """Of writing the whole prompt to the cache again, for the lifetime that is in use."""
-    is_long = pending.state.lifetime > pending.model.lifetime
     cost = model.cost(Usage(cache_write=tokens, cache_write_long=tokens * is_long))
     return cost.total if cost else None
 
 
-def _measured(pending: Pending, usage: Usage, before: Measured | None, saved: int) -> Measured:
-    model = pending.model
+def _measured(sent: Decision, usage: Usage, before: Measured | None, saved: int) -> Measured:
+    model = sent.turn.model
     is_automatic = not model.takes_marks and usage.prompt >= model.minimum_tokens and model.rates
     return Measured(
         prompt=usage.prompt,
         cached=usage.prompt if is_automatic else usage.cache_read + usage.cache_write,
         output=usage.output,
         direct=usage.prompt + saved,
-        shared=before.shared if before else usage.cache_read * pending.is_first_turn,
+        shared=before.shared if before else usage.cache_read * (not sent.turn.request.replies),
         read=usage.cache_read,
-        misses=_misses(pending, usage, before),
+        misses=_misses(sent, usage, before),
     )
 
 
 def _reasoning_dropped(
-    trace: Trace, pending: Pending, usage: Usage, before: Measured | None, ratio: float
+    trace: Trace, sent: Decision, usage: Usage, before: Measured | None, ratio: float
 ) -> int:
     """Reasoning is encrypted, so its size is what the prompt shrank by, beyond the results."""
-    if before is None or pending.state.kept_replies is None:
+    if before is None or sent.state.kept_replies is None:
         return 0
-    if not pending.is_fresh_start:
+    if sent.state.kept_replies or sent.newly_pruned <= 0:  # this turn made no fresh start
         return before.reasoning_dropped
     unexplained = before.direct - usage.prompt - round(trace.tokens_saved * ratio)
     return max(before.reasoning_dropped, unexplained)
@@ -234,28 +237,28 @@ def _count_as_pruned(trace: Trace, tokens: int) -> None:
 
 
 def _unproven_saving(trace: Trace) -> float:
-    """What a cut has saved may yet be spent on a recall, so no bet is paid from it."""
+    """What a cut has saved may yet be spent on a recall, so nothing is risked from it."""
     return max(0, trace.saved_usd_by_stage.get("cut", 0))
 
 
-def _misses(pending: Pending, usage: Usage, before: Measured | None) -> int:
+def _misses(sent: Decision, usage: Usage, before: Measured | None) -> int:
     """How many requests in a row have missed a cache that should have been there."""
     if before is None:
         return 0
-    if not usage.cache_write or not before.cached or pending.suspect.by in ("expiry", "thinwire"):
+    if not usage.cache_write or not before.cached or sent.likely_cause.by in ("expiry", "thinwire"):
         return before.misses
     return before.misses + 1 if tokens_missed(usage, before) else 0
 
 
-def _shares(trace: Trace, pending: Pending, by_cache: float, by_text: float) -> dict[str, float]:
+def _shares(trace: Trace, sent: Decision, by_cache: float, by_text: float) -> dict[str, float]:
     """What shorter text saved is shared out by tokens. The rest is the cache's doing."""
     total = trace.tokens_saved
     shares = {stage: by_text * n / total for stage, n in trace.saved_by_stage.items() if total}
-    if pending.is_only_recall:
+    if sent.is_only_recall:
         cause = "recall"
-    elif pending.was_refreshed:
+    elif sent.turn.cache.was_refreshed:
         cause = "keep_warm"
-    elif pending.marks_changed and pending.suspect.by != "thinwire":
+    elif sent.mark_edits and sent.likely_cause.by != "thinwire":
         cause = "cache_marks"
     else:
         cause = "cache_misses"

@@ -5,8 +5,9 @@ where it would have fallen: pricing them all as fresh input would inflate a savi
 """
 
 from ..ledger.records import Measured
+from ..rewrite.decision import Decision
+from ..rewrite.turn import Turn
 from ..usage import Usage
-from .pending import Pending
 
 _HIT_SHARE = 0.9
 _CACHE_STEP = 2048  # some providers cache in steps of up to this many tokens
@@ -33,36 +34,37 @@ def with_tokens(usage: Usage, old: int, new: int, is_hit: bool) -> Usage:
 
 
 def direct_usage(
-    usage: Usage, pending: Pending, before: Measured | None, old: int, new: int
+    usage: Usage, sent: Decision, before: Measured | None, old: int, new: int
 ) -> Usage:
-    if pending.is_only_recall:  # without thinwire there would have been no such request
+    if sent.is_only_recall:  # without thinwire there would have been no such request
         return Usage(output=usage.output)
+    turn, client_lifetime = sent.turn, sent.turn.state.lifetime
     is_hit = usage.cache_read > 0 and not tokens_missed(usage, before)
     # Where thinwire caused the miss, the client alone would have read its history.
-    if before and not is_hit and pending.suspect.by == "thinwire":
+    if before and not is_hit and sent.likely_cause.by == "thinwire":
         usage, is_hit = _with_reads(usage, before.cached), True
     direct = with_tokens(usage, old, new, is_hit)
-    if pending.marks_changed and not pending.has_client_marks:
+    if sent.mark_edits and turn.marks and not turn.marks.lifetimes:
         return Usage(input=direct.prompt, output=direct.output)
-    if before and _only_direct_is_cached(usage, pending, before):
+    if before and _only_direct_is_cached(usage, turn, before):
         return _with_reads(direct, before.direct)
-    turns = (state for state in (pending.state, pending.parent) if state)
-    lengthened = any(t.long_entries or t.lifetime > pending.client_lifetime for t in turns)
-    if lengthened := lengthened and 0 < pending.client_lifetime <= pending.model.lifetime:
+    turns = (state for state in (sent.state, turn.past.parent) if state)
+    lengthened = any(t.long_entries or t.lifetime > client_lifetime for t in turns)
+    if lengthened := lengthened and 0 < client_lifetime <= turn.model.lifetime:
         direct = direct.model_copy(update={"cache_write_long": 0})
-    lapsed = pending.pause is not None and pending.pause > pending.client_lifetime
-    if before and lapsed and (lengthened or pending.was_refreshed):
+    lapsed = turn.cache.idle is not None and turn.cache.idle > client_lifetime
+    if before and lapsed and (lengthened or turn.cache.was_refreshed):
         direct = _with_reads(direct, min(before.shared, direct.cache_read))
-        if pending.client_lifetime > pending.model.lifetime:
+        if client_lifetime > turn.model.lifetime:
             direct = direct.model_copy(update={"cache_write_long": direct.cache_write})
     return direct
 
 
-def _only_direct_is_cached(usage: Usage, pending: Pending, before: Measured) -> bool:
+def _only_direct_is_cached(usage: Usage, turn: Turn, before: Measured) -> bool:
     """A prompt that thinwire has shrunk below the provider's minimum is not cached at all."""
-    in_time = pending.pause is not None and pending.pause <= pending.client_lifetime
-    fell_below = before.prompt < pending.model.minimum_tokens <= before.direct
-    return fell_below and in_time and pending.is_unbroken and not usage.cache_read
+    in_time = turn.cache.idle is not None and turn.cache.idle <= turn.state.lifetime
+    fell_below = before.prompt < turn.model.minimum_tokens <= before.direct
+    return fell_below and in_time and turn.past.is_unbroken and not usage.cache_read
 
 
 def _with_reads(usage: Usage, read: int) -> Usage:

@@ -6,16 +6,18 @@ from math import inf
 from ...stages.habits import Habits
 from ...stages.history import Quote
 from ..dialects import Route
-from ..dialects.contract import as_object
 from ..ledger import facts
+from ..ledger.facts import Fact
 from ..ledger.ledger import Ledger
-from ..ledger.records import Account, Spending, Warmth
+from ..ledger.records import Account, ConversationState, Spending, Warmth
 from ..options import Context
+from ..prices import Model
 from ..request.request import Request
 from ..rewrite.cache_outlook import stake_of
+from ..rewrite.decision import Decision
+from ..rewrite.pruning import prunable_tokens
 from ..usage import Usage
 from ..wire.splice import Edit, splice
-from .pending import Pending
 
 _EARLY = 10  # seconds before expiry. It covers jitter: both requests take as long to get there.
 _DAY = 86_400
@@ -36,34 +38,29 @@ Outlook = list[tuple[float, float]]  # the lengths that a pause may have, each w
 class IdleCache:
     """A conversation's cache at the provider, and the request that would renew it."""
 
-    pending: Pending
+    context: Context  # of the conversation's last request
+    model: Model
+    state: ConversationState
+    habits: Fact[Habits]
+    prunable_tokens: int  # about what a pruning would take, were the cache left to expire
     route: Route
     body: bytes
     used_at: float
 
+    @classmethod
+    def after(cls, sent: Decision, route: Route, body: bytes) -> "IdleCache":
+        """It takes little of the turn, since it may be kept for hours."""
+        turn, prunable = sent.turn, prunable_tokens(sent.view) if sent.may_prune else 0
+        context = turn.context
+        return cls(context, turn.model, sent.state, turn.habits, prunable, route, body, context.now)
+
     @property
     def name(self) -> str:
-        return f"{self.pending.context.user}/{self.pending.state.conversation}"
+        return f"{self.context.user}/{self.state.conversation}"
 
     @property
     def due(self) -> float:
-        return self.used_at + interval(self.pending.state.lifetime)
-
-
-def can_refresh(request: Request, context: Context) -> bool:
-    """The provider refuses a request for no output along with any of these."""
-    return not (
-        context.subscription
-        or not request.dialect.takes_marks
-        or context.is_through_cloud
-        or request.traits.in_thread
-        or "anthropic_version" in request.fields  # a cloud host's form of the request
-        or "max_tokens" not in request.fields
-        or as_object(request.value("thinking")).get("type") == "enabled"
-        or as_object(request.value("output_config")).get("format")
-        or as_object(request.value("tool_choice")).get("type") in ("any", "tool")
-        or request.value("compaction")
-    )
+        return self.used_at + interval(self.state.lifetime)
 
 
 def refresh_body(sent: Request) -> bytes:
@@ -122,21 +119,21 @@ class WarmthPolicy:
         self._ledger = ledger
         self._cap = daily_cap_usd
 
-    def should_refresh(self, pending: Pending, now: float) -> bool:
-        user, state, model = pending.context.user, pending.state, pending.model
+    def should_refresh(self, cache: IdleCache, now: float) -> bool:
+        user, state, model = cache.context.user, cache.state, cache.model
         warmth = self._ledger.fact(user, facts.warmth(state.conversation))
         measured = self._ledger.fact(user, facts.measured(state))
         # A later request, here or at another gateway, has taken the conversation over.
-        if not warmth or not self._is_ours(warmth, pending) or not measured:
+        if not warmth or not self._is_ours(warmth, cache) or not measured:
             return False
         if not measured.cached or now - max(warmth.sent_at, warmth.refreshed_at) > state.lifetime:
             return False
         cost = model.cost(
             Usage(cache_read=measured.cached, input=measured.prompt - measured.cached)
         )
-        if not cost or not model.quote or self._spent(pending, now).usd + cost.total > self._cap:
+        if not cost or not model.quote or self._spent(cache, now).usd + cost.total > self._cap:
             return False
-        habits, quote = self._ledger.fact(user, pending.habits) or Habits(), model.quote
+        habits, quote = self._ledger.fact(user, cache.habits) or Habits(), model.quote
         account = self._ledger.fact(user, facts.account(state.conversation)) or Account()
         stake, price = (
             stake_of(account, habits, state.conversation, model),
@@ -146,35 +143,35 @@ class WarmthPolicy:
             return False
         write = quote.write_long if state.lifetime > model.lifetime else quote.write
         # An expiry is also the chance to prune, and others keep a shared start warm.
-        spared = measured.shared + pending.prunable_tokens * (not measured.awaits_tool)
+        spared = measured.shared + cache.prunable_tokens * (not measured.awaits_tool)
         rewrite = (write - quote.read) * max(0, 1 - spared / measured.prompt)
         idle = now - warmth.sent_at
         still_open = next(s for until, s in _STAY_OPEN if idle < until) if self._sees_client else 1
         pauses = outlook(habits, state.conversation, measured.awaits_tool, still_open)
         return refresh_pays(pauses, quote, state.lifetime, rewrite, idle)
 
-    def refreshed(self, pending: Pending, now: float, usage: Usage | None) -> bool:
+    def refreshed(self, cache: IdleCache, now: float, usage: Usage | None) -> bool:
         """Notes what a refresh cost. False if it did not find the cache, so more are useless."""
-        cost = pending.model.cost(usage) if usage else None
+        cost = cache.model.cost(usage) if usage else None
         if usage is None or cost is None:
             return False
-        user, conversation = pending.context.user, pending.state.conversation
-        spent = self._spent(pending, now)
+        user, conversation = cache.context.user, cache.state.conversation
+        spent = self._spent(cache, now)
         spending = Spending(day=spent.day, usd=spent.usd + cost.total)
-        self._ledger.note(user, facts.spending(pending.context.caller), spending)
+        self._ledger.note(user, facts.spending(cache.context.caller), spending)
         account = self._ledger.fact(user, facts.account(conversation)) or Account()
         account = account.model_copy(update={"usd": account.usd + cost.total})
         self._ledger.note(user, facts.account(conversation), account)
         warmth = self._ledger.fact(user, facts.warmth(conversation))
-        if warmth and self._is_ours(warmth, pending):
+        if warmth and self._is_ours(warmth, cache):
             refreshed = warmth.model_copy(update={"refreshed_at": now})
             self._ledger.note(user, facts.warmth(conversation), refreshed)
         return usage.cache_read > usage.cache_write
 
-    def _is_ours(self, warmth: Warmth, pending: Pending) -> bool:
-        return (warmth.sent_at, warmth.replica) == (pending.context.now, self._ledger.replica)
+    def _is_ours(self, warmth: Warmth, cache: IdleCache) -> bool:
+        return (warmth.sent_at, warmth.replica) == (cache.context.now, self._ledger.replica)
 
-    def _spent(self, pending: Pending, now: float) -> Spending:
-        context, day = pending.context, int(now // _DAY)
+    def _spent(self, cache: IdleCache, now: float) -> Spending:
+        context, day = cache.context, int(now // _DAY)
         spent = self._ledger.fact(context.user, facts.spending(context.caller))
         return spent if spent and spent.day == day else Spending(day=day)

@@ -3,9 +3,13 @@
 import re
 
 from ...stages.text.wording import counted
-from ..ledger.records import Refused, Suspension
+from ..ledger import facts
+from ..ledger.ledger import Lessons
+from ..ledger.losses import OTHER_FORMS
+from ..ledger.records import Mismatch, Refused, Suspension
+from ..rewrite.decision import Decision
+from ..trace import Trace
 from ..usage import Reply
-from .pending import Pending
 
 _DAY = 86_400
 _BINDING = re.compile(
@@ -17,54 +21,78 @@ _NOT_OURS = re.compile(r"prompt is too long|Invalid `signature`|credit balance")
 REFUSALS = (400, 422)
 
 
-def refusal_of(pending: Pending, reply: Reply) -> Refused | None:
+def watch(trace: Trace, sent: Decision, reply: Reply, lessons: Lessons) -> None:
+    """Notes what the next request must not repeat. Unlike the rest of a trace, that can't wait."""
+    conversation = sent.state.conversation
+    if refused := refusal_of(sent, reply):
+        lessons.note(facts.refused(conversation), refused)
+    if shows_other_forms(sent, reply):
+        lessons.note(facts.mismatch(conversation), Mismatch(chain=sent.state.chain))
+        trace.warnings.append(OTHER_FORMS)
+    if found := suspension_for(sent, reply):
+        fact = facts.suspension(found.model)
+        earlier = lessons.fact(fact)
+        if earlier and earlier.until > sent.context.now:
+            flags = ("edit_rejected", "marks_rejected")
+            found = found.model_copy(update={f: True for f in flags if getattr(earlier, f)})
+        lessons.note(fact, found)
+        trace.suspension = found
+        stopped = "prunings or cache marks" if found.marks_rejected else "prunings"
+        trace.warnings.append(f"no new {stopped} for {found.model} for a day: {found.reason}")
+
+
+def refusal_of(sent: Decision, reply: Reply) -> Refused | None:
     """What to note of a refused request, so that the client's retry goes as the client sent it.
 
     Hosts word their errors as they like, so thinwire's additions are blamed until cleared.
     """
-    if reply.status not in REFUSALS or shows_other_forms(pending, reply):
+    if reply.status not in REFUSALS or shows_other_forms(sent, reply):
         return None
-    if pending.refused:  # it was refused without them too
-        return pending.refused.model_copy(update={"request": pending.identity, "is_cleared": True})
-    if not (pending.marks_changed or pending.has_added_fields):
+    if refused := _earlier_refusal(sent):  # it was refused without them too
+        return refused.model_copy(
+            update={"request": sent.turn.request.identity, "is_cleared": True}
+        )
+    if not (sent.mark_edits or sent.betas):
         return None
     is_cleared = bool(_NOT_OURS.search(reply.error_message))
     return Refused(
-        request=pending.identity, until=pending.context.now + _DAY, is_cleared=is_cleared
+        request=sent.turn.request.identity, until=sent.context.now + _DAY, is_cleared=is_cleared
     )
 
 
-def shows_other_forms(pending: Pending, reply: Reply) -> bool:
+def shows_other_forms(sent: Decision, reply: Reply) -> bool:
     """Whether the provider confirms that a history in doubt is not the one that it saw before."""
     is_refused = reply.status in REFUSALS and _BINDING.search(reply.error_message)
-    return pending.state.is_in_doubt and bool(is_refused or reply.reasoning_dropped)
+    return sent.state.is_in_doubt and bool(is_refused or reply.reasoning_dropped)
 
 
-def suspension_for(pending: Pending, reply: Reply) -> Suspension | None:
+def suspension_for(sent: Decision, reply: Reply) -> Suspension | None:
     """An absent field is no evidence, and neither is a 400 about something else."""
 
     def suspend(reason: str, edit: bool = False, marks: bool = False) -> Suspension:
-        until = pending.context.now + _DAY
+        until = sent.context.now + _DAY
         return Suspension(
-            model=pending.model.name,
+            model=sent.turn.model.name,
             until=until,
             reason=reason,
             edit_rejected=edit,
             marks_rejected=marks,
         )
 
-    if shows_other_forms(pending, reply):
+    if shows_other_forms(sent, reply):
         return None
-    expected, cleared = pending.expected_clearing, reply.results_cleared
+    expected, cleared = sent.expected_clearing, reply.results_cleared
     if reply.status in REFUSALS:
         if _BINDING.search(reply.error_message):
             return suspend("the provider refused reasoning as bound to another history")
         if expected and _OUR_EDIT.search(reply.error_message):
             return suspend("the provider rejected the context edit", edit=True)
-        if pending.marks_changed and _OUR_MARKS.search(reply.error_message):
+        if sent.mark_edits and _OUR_MARKS.search(reply.error_message):
             return suspend("the provider rejected the cache marks", marks=True)
-    refused = pending.refused
-    is_plain_retry = refused and refused.request == pending.identity and not refused.is_cleared
+    refused = _earlier_refusal(sent)
+    is_plain_retry = (
+        refused and refused.request == sent.turn.request.identity and not refused.is_cleared
+    )
     if reply.status == 200 and is_plain_retry:
         return suspend("the provider took a request only without thinwire's additions", True, True)
     if expected and cleared is not None and cleared != expected:
@@ -72,6 +100,11 @@ def suspension_for(pending: Pending, reply: Reply) -> Suspension | None:
             f"the provider cleared {counted(cleared, 'result')}, not {expected}", edit=True
         )
     # After a fresh start, a provider may drop what thinwire had to leave in.
-    if pending.state.pruned and reply.reasoning_dropped and pending.state.kept_replies is None:
+    if sent.state.pruned and reply.reasoning_dropped and sent.state.kept_replies is None:
         return suspend("the provider dropped reasoning from a pruned history")
     return None
+
+
+def _earlier_refusal(sent: Decision) -> Refused | None:
+    """The one for which this request went without thinwire's marks and fields."""
+    return sent.turn.past.refused if sent.turn.was_refused else None

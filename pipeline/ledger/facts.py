@@ -18,6 +18,7 @@ from .records import (
     PrunedKeys,
     Refused,
     Seen,
+    Sessions,
     Spending,
     Stored,
     Suspension,
@@ -60,6 +61,10 @@ def pruned_keys(name: str) -> Fact[PrunedKeys]:
 
 def account(conversation: str) -> Fact[Account]:
     return Fact(f"account:{conversation}", Account, conversation)
+
+
+def sessions(conversation: str) -> Fact[Sessions]:
+    return Fact(f"sessions:{conversation}", Sessions, conversation)
 
 
 def measured(state: ConversationState) -> Fact[Measured]:

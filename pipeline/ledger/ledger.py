@@ -9,19 +9,24 @@ Invariants:
 """
 
 from bisect import bisect_left
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+from pydantic import BaseModel
 
 from ..bounded import Bounded
 from ..request.entries import Result, digest
 from ..request.request import Request
 from . import facts, lineage, tombstones
 from .facts import Fact
-from .lineage import Parent
+from .lineage import Numbers, Parent
 from .records import (
     UNCHANGED,
     Account,
     ConversationState,
+    Measured,
     Original,
     Pruned,
     PrunedKeys,
@@ -30,16 +35,16 @@ from .records import (
     Stored,
     Warmth,
     parsed,
+    pruned_key,
 )
 from .store import Batch, MemoryStore, Store, StoreError
-from .twins import Numbers, number_twins
 
 _RETRY_SECONDS = 300
 _MAX_UNSAVED = 50_000
 _MAX_PRUNED_KEYS = 200_000
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Past:
     """All that the ledger knows of a request."""
 
@@ -47,7 +52,7 @@ class Past:
     conversation: str
     stored: Mapping[str, str]
     records: dict[str, Record] = field(default_factory=dict)
-    twins: Numbers = field(default_factory=dict)
+    repeats: Numbers = field(default_factory=dict)
     found: Parent | None = None
     is_unbroken: bool = False  # the client has changed nothing that the parent held
     warmth: Warmth | None = None
@@ -69,7 +74,12 @@ class Past:
     def refused(self) -> Refused | None:
         return self.fact(facts.refused(self.conversation))
 
-    @property
+    @cached_property
+    def measured(self) -> Measured | None:
+        """The provider's counts for the parent request."""
+        return self.fact(facts.measured(self.parent)) if self.parent else None
+
+    @cached_property
     def account(self) -> Account:
         return self.fact(facts.account(self.conversation)) or Account()
 
@@ -77,8 +87,27 @@ class Past:
         return parsed(self.stored.get(fact.name), fact.shape)
 
 
-def pruned_key(key: str) -> str:
-    return f"{key}-pruned"
+class Lessons:
+    """The facts that one reply teaches, gathered for `Ledger.learn` to write at once.
+
+    `known` holds those that were read ahead, and `read` fetches any other.
+    """
+
+    def __init__(
+        self, user: str, known: dict[str, str | None], read: Callable[[str], str | None]
+    ) -> None:
+        self.user = user
+        self.noted: dict[Fact[Any], BaseModel] = {}
+        self._known, self._read = known, read
+
+    def fact(self, fact: Fact[Stored]) -> Stored | None:
+        if isinstance(noted := self.noted.get(fact), fact.shape):
+            return noted
+        name = fact.name
+        return parsed(self._known[name] if name in self._known else self._read(name), fact.shape)
+
+    def note(self, fact: Fact[Stored], value: Stored) -> None:
+        self.noted[fact] = value
 
 
 class Ledger:
@@ -154,15 +183,33 @@ class Ledger:
         return self._facts(tombstones.OWNER, names)[0].keys()
 
     def note(self, user: str, fact: Fact[Stored], value: Stored) -> None:
-        """For a fact that no form depends on, so a failing store costs nothing but its sharing."""
-        batch = Batch(user, fact.conversation, {fact.name: value.model_dump_json()})
-        try:
-            if self._store:
-                self._store.commit(batch)
-            self._unsaved.pop((user, fact.name))
-        except StoreError:
-            self._unsaved.put((user, fact.name), None)
-        self._recent.commit(batch)
+        lessons = self.lessons(user)
+        lessons.note(fact, value)
+        self.learn(lessons)
+
+    def lessons(self, user: str, wanted: Iterable[Fact[Any]] = ()) -> Lessons:
+        """`wanted` are the facts that will be asked for, to be read in one query."""
+        names = [fact.name for fact in wanted]
+        known = dict.fromkeys(names) | self._facts(user, names)[0] if names else {}
+        return Lessons(user, known, lambda name: self._facts(user, [name])[0].get(name))
+
+    def learn(self, lessons: Lessons) -> None:
+        """No form depends on these facts, so a failing store costs nothing but their sharing."""
+        groups: dict[str, dict[str, str]] = {}
+        for fact, value in lessons.noted.items():
+            groups.setdefault(fact.conversation, {})[fact.name] = value.model_dump_json()
+        user, alone = lessons.user, groups.pop("", {})
+        for conversation, own in (groups or ({"": {}} if alone else {})).items():
+            batch = Batch(user, conversation, own, standalone=alone)
+            try:
+                if self._store:
+                    self._store.commit(batch)
+                for name in (*own, *alone) if self._unsaved else ():
+                    self._unsaved.pop((user, name))
+            except StoreError:
+                for name in (*own, *alone):
+                    self._unsaved.put((user, name), None)
+            self._recent.commit(batch)
 
     def _batch(
         self,
@@ -198,15 +245,17 @@ class Ledger:
         ends = request.earlier_ends()
         latest = [len(request.entries), *ends[:1]]
         names = [name for end in latest for name in lineage.hash_names(request, end)]
-        expected = lineage.by_hash(request, latest, self._recent.facts(user, names))
-        own = _facts_about(expected.state.conversation) if expected else []
+        remembered = self._recent.facts(user, names)
+        expected = lineage.by_hash(request, latest, remembered)
+        own = _facts_about(expected.state) if expected else []
         stored, unsaved = self._facts(user, [*names, *own, *wanted])
-        found = lineage.by_hash(request, latest, stored)
+        is_as_expected = all(stored.get(name) == remembered.get(name) for name in names)
+        found = expected if is_as_expected else lineage.by_hash(request, latest, stored)
         if found is None and ends:
             names = [name for end in ends for name in lineage.names_of(request, end)]
             earlier, unsaved = self._facts(user, names)
             found, stored = lineage.nearest(request, ends, earlier), stored | earlier
-        if found and (needed := _facts_about(found.state.conversation)) != own:
+        if found and (needed := _facts_about(found.state)) != own:
             stored |= self._facts(user, needed)[0]
         return found, found is not None and found.name in unsaved, stored
 
@@ -223,7 +272,8 @@ class Ledger:
         if self._store is None:
             return recent, ()
         try:
-            stored = self._store.facts(user, [n for n in names if (user, n) not in self._unsaved])
+            asked = [n for n in names if (user, n) not in self._unsaved] if self._unsaved else names
+            stored = self._store.facts(user, asked)
         except StoreError:
             stored = {}
         return recent | stored, recent.keys() - stored.keys()
@@ -268,13 +318,15 @@ class Ledger:
 
         trimmed = past.found.end if past.found and not past.found.is_by_hash else None
         inherited = parent.twins if parent else {}
-        request, twins = number_twins(past.request, inherited, trimmed, is_taken)
+        request, repeats = lineage.number_repeats(past.request, inherited, trimmed, is_taken)
         if request is not past.request:
             records = self._records(user, name, _keys(request, pruned))
         is_unsaved = past.is_unsaved or (
             bool(self._uncommitted) and any((name, key) in self._uncommitted for key in records)
         )
-        return replace(past, request=request, records=records, twins=twins, is_unsaved=is_unsaved)
+        return replace(
+            past, request=request, records=records, repeats=repeats, is_unsaved=is_unsaved
+        )
 
     def _records(self, user: str, conversation: str, keys: list[str]) -> dict[str, Record]:
         found = self._recent.records(user, conversation, keys)
@@ -312,11 +364,9 @@ def _is_retry(
     return is_same_job and not has_gone_on and now - first.at <= _RETRY_SECONDS
 
 
-def _facts_about(conversation: str) -> list[str]:
-    return [
-        kind(conversation).name
-        for kind in (facts.warmth, facts.refused, facts.mismatch, facts.account)
-    ]
+def _facts_about(parent: ConversationState) -> list[str]:
+    kinds = (facts.warmth, facts.refused, facts.mismatch, facts.account)
+    return [facts.measured(parent).name, *(kind(parent.conversation).name for kind in kinds)]
 
 
 def _keys(request: Request, pruned: Collection[str]) -> list[str]:

@@ -6,11 +6,12 @@ that followed a form. Only some losses leave evidence, so there are three degree
 
 from dataclasses import dataclass
 from enum import IntEnum
+from operator import countOf
 
 from ..dialects.contract import PartKind
 from . import facts, tombstones
-from .ledger import Ledger, Past, pruned_key
-from .records import UNREADABLE, Pruning
+from .ledger import Ledger, Past
+from .records import UNREADABLE, Pruning, pruned_key
 
 _SHORTEST_CHANGED = 40  # characters. No stage changes a shorter result.
 _DELETED = (
@@ -83,7 +84,7 @@ def _unknown_blocks(past: Past) -> list[str]:
 
 
 def _unreadable(past: Past) -> int:
-    count = sum(record is UNREADABLE for record in past.records.values())
+    count = countOf(map(id, past.records.values()), id(UNREADABLE))
     pruned = past.parent.pruned if past.parent else None
     if pruned is None or pruned.method is not Pruning.MARKER:
         return count

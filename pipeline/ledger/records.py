@@ -91,6 +91,11 @@ UNCHANGED = Record()
 UNREADABLE = Record()  # it acts as `UNCHANGED`, and is told from that by its identity
 
 
+def pruned_key(key: str) -> str:
+    """Of the record that holds a block's marker, once the block is pruned."""
+    return f"{key}-pruned"
+
+
 def _names_form(stored: str | bytes) -> bool:
     return b'"form"' in stored if isinstance(stored, bytes) else '"form"' in stored
 
@@ -167,10 +172,11 @@ class ConversationState(BaseModel, frozen=True):
     at: float = 0
     instructions: str = ""  # a hash of the system prompt, wherever the dialect has it
     tail: tuple[str, ...] = ()  # hashes of the last results, where calls have no ids of their own
+    # The numbers of results that recur, by their identity.
     twins: dict[str, tuple[int, ...]] = Field(default_factory=dict)
     marks: AddedMarks | None = None
     long_entries: int = 0  # how many of its first entries thinwire has cached for an hour
-    has_old_bet: bool = False  # on the 1-hour lifetime, by the first release, which kept no account
+    has_old_bet: bool = False  # the first release lengthened its marks, and kept no account
     # Once reasoning was dropped: how many of the last replies keep theirs. Below 0, so many of
     # the replies to come lose theirs too.
     kept_replies: int | None = None
@@ -210,7 +216,7 @@ class Size(NamedTuple):
 
 
 class Account(BaseModel, frozen=True):
-    """A conversation's running totals, from which its bets on the cache are sized."""
+    """A conversation's running totals, which limit what may be risked on its cache."""
 
     usd: float = 0
     direct_usd: float = 0
@@ -258,6 +264,12 @@ class Suspension(BaseModel, frozen=True):
     reason: str
     edit_rejected: bool = False
     marks_rejected: bool = False
+
+
+class Sessions(BaseModel, frozen=True):
+    """The client's sessions that a conversation belongs to, so that `purge` needs no trace."""
+
+    ids: frozenset[str] = frozenset()  # a client can resume or fork under a new id
 
 
 class Seen(BaseModel, frozen=True):

@@ -1,7 +1,7 @@
 """What the ledger asks of a store, and a store that keeps everything in memory."""
 
 import threading
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
@@ -18,16 +18,19 @@ class StoreError(Exception):
 
 @dataclass(frozen=True, slots=True)
 class Batch:
-    """Written whole or not at all, and evicted with its conversation.
-
-    With the conversation "", each fact stands alone and is evicted by its own last write.
-    """
+    """Written whole or not at all, and evicted with its conversation."""
 
     user: str
     conversation: str
     facts: Mapping[str, str] = field(default_factory=dict)  # the last writer wins
     records: Mapping[str, Record] = field(default_factory=dict)  # the first writer wins
     originals: Sequence[Original] = ()
+    standalone: Mapping[str, str] = field(default_factory=dict)  # facts that expire by themselves
+
+    def each_fact(self) -> Iterator[tuple[str, str, str]]:
+        """Its conversation, which is "" for one that stands alone, its name and its value."""
+        yield from ((self.conversation, name, value) for name, value in self.facts.items())
+        yield from (("", name, value) for name, value in self.standalone.items())
 
 
 class Store(Protocol):
@@ -57,7 +60,9 @@ class MemoryStore:
 
     def facts(self, user: str, names: Collection[str]) -> dict[str, str]:
         found = {name: fact[0] for name in names if (fact := self._facts.get((user, name)))}
-        return found | {name: tombstones.VALUE for name in names if name in self._tombstones}
+        if user == tombstones.OWNER and self._tombstones:
+            found |= {name: tombstones.VALUE for name in names if name in self._tombstones}
+        return found
 
     def records(self, user: str, conversation: str, keys: Collection[str]) -> dict[str, Record]:
         held = self._held.get((user, conversation))
@@ -66,8 +71,8 @@ class MemoryStore:
     def commit(self, batch: Batch, overrule: Collection[str] = ()) -> dict[str, Record]:
         """`overrule` names records that replace those held here."""
         with self._lock:
-            for name, value in batch.facts.items():
-                scope = (batch.user, batch.conversation or name)
+            for conversation, name, value in batch.each_fact():
+                scope = (batch.user, conversation or name)
                 held, size = self._held.get(scope) or _Held(), len(value) + _ROW_OVERHEAD
                 held.size += size - held.fact_sizes.get(name, 0)
                 held.fact_sizes[name] = size

@@ -1,13 +1,12 @@
 """A request body, indexed: its top-level fields, and the entries of its history."""
 
-from dataclasses import dataclass, field, replace
+from bisect import bisect_left
+from dataclasses import dataclass, field, fields
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
-from ...stages.tools.calls import OwnTools
 from ..dialects.contract import (
     Dialect,
-    Part,
     PartKind,
     Traits,
     as_objects,
@@ -15,29 +14,82 @@ from ..dialects.contract import (
     tool_names,
     typed_tool_names,
 )
-from ..wire.spans import (
-    DUPLICATE_KEYS,
-    NOT_JSON,
-    NOT_UTF8,
-    UNKNOWN_SHAPE,
-    Node,
-    Unreadable,
-    read_value,
-    skip_space,
-    walk_array,
-    walk_object,
-)
-from .entries import Asked, Entry, EntryReader, Result, digest
-from .heads import NAMING_ENTRIES, Head, Heads
-from .memo import Memo
-from .outline import Outline
+from ..wire.spans import Node
+from .entries import Asked, Entry, Result, digest
 
-_HEAD_BUDGET = 160 << 20
-_ENTRY_BUDGET = 24 << 20
-_FIELD_BUDGET = 4 << 20
-_WORTH_REMEMBERING = 32
 _TURNS_SEARCHED = 200
-_MAX_VALUES = 2_000_000  # bounds memory. Each is a token, so no model could take such a prompt.
+_MIN_REPEAT_LENGTH = 200  # characters. A shorter result is neither pruned nor referred to.
+
+
+class Placed(NamedTuple):
+    """A result, with the entry that holds it and that entry's place in the history."""
+
+    result: Result
+    entry: Entry
+    position: int
+
+
+@dataclass(eq=False, kw_only=True)
+class Outline:
+    """The entries, and lists of the places in them that later steps ask for."""
+
+    entries: list[Entry] = field(default_factory=list)
+    starts: list[int] = field(default_factory=list)  # of each entry, in the body
+    results: list[Placed] = field(default_factory=list)
+    block_keys: list[str] = field(default_factory=list)
+    replies: list[int] = field(default_factory=list)  # where each of the model's turns starts
+    marked: list[int] = field(default_factory=list)  # the entries that carry a cache mark
+    inline_tools: list[str] = field(default_factory=list)
+    repeated: list[str] = field(default_factory=list)  # identities of long results that recur
+    typed_tools: list[str] = field(default_factory=list)  # inline, with an output schema
+    last_words: int = 0  # the end of the entry in which the user last spoke
+    first_new: int = 0  # only entries after the model's last turn are new
+    first_visible: int = 0
+    user_request: str = ""
+
+    def add(self, entry: Entry, start: int) -> None:
+        index = len(self.entries)
+        self.entries.append(entry)
+        self.starts.append(start)
+        if entry.from_model:
+            if not index or self.first_new < index:
+                self.replies.append(index)
+            self.first_new = index + 1
+            if PartKind.COMPACTION in entry.kinds:
+                self.first_visible = index
+        if entry.is_marked:
+            self.marked.append(index)
+        if PartKind.SYSTEM in entry.kinds:
+            self.inline_tools += (name for part in entry.parts for name in part.tools)
+            self.typed_tools += (name for part in entry.parts for name in part.typed_tools)
+        if PartKind.USER in entry.kinds:
+            if not entry.enclosed:
+                self.user_request = entry.texts_of(PartKind.USER)[-1]
+            self.last_words = index + 1
+        for result in (*entry.results, *entry.enclosed):
+            self.results.append(Placed(result, entry, index))
+            self.block_keys += [block.key for block in result.blocks]
+            if result.number == 2 and len(result.part.text) >= _MIN_REPEAT_LENGTH:
+                self.repeated.append(result.identity)
+
+    @property
+    def new_results(self) -> list[Placed]:
+        start = bisect_left(self.results, self.first_new, key=lambda placed: placed.position)
+        return self.results[start:]
+
+    @property
+    def new_characters(self) -> int:
+        """Of the new results, which is what the stages' work grows with."""
+        return sum(len(placed.result.part.text) for placed in self.new_results)
+
+    def resume(self, other: "Outline") -> None:
+        """Becomes a copy of `other`, to be added to."""
+        for name in _FIELDS:
+            value = getattr(other, name)
+            setattr(self, name, value.copy() if isinstance(value, list) else value)
+
+
+_FIELDS = tuple(item.name for item in fields(Outline))
 
 
 @dataclass(eq=False)
@@ -76,7 +128,7 @@ class Request(Outline):
     dialect: Dialect
     fields: dict[str, Field] = field(default_factory=dict)
     field_starts: dict[str, int] = field(default_factory=dict)
-    head: Head | None = None  # its first entries, as the next turns will share them
+    settled: int = 0  # how many of its first entries an earlier request had too, byte for byte
     closing_brace: int = 0
     root: str = ""
 
@@ -125,6 +177,11 @@ class Request(Outline):
         system_prompt = b"".join([*(f.raw for f in fields), *(entry.raw for entry in opening)])
         return not result.agent.sends(system_prompt, self.tool_names)
 
+    @property
+    def identity(self) -> str:
+        """The same for a request and its plain retry."""
+        return f"{self.chain_at(len(self.entries))}:{len(self.body)}"
+
     def chain_at(self, end: int) -> str:
         return self.entries[end - 1].chain if end else self.root
 
@@ -134,103 +191,14 @@ class Request(Outline):
                 return next(reversed(calls.values()))
         return None
 
+    def call_places(self) -> dict[str, int]:
+        """The entry of each call, or -1 where a reused id leaves it unclear."""
+        places: dict[str, int] = {}
+        for index, entry in enumerate(self.entries):
+            for asked in entry.calls.values():
+                places[asked.key] = -1 if asked.key in places else index
+        return places
+
     def earlier_ends(self) -> list[int]:
         """Where the earlier requests of this conversation ended, latest first."""
         return self.replies[: -_TURNS_SEARCHED - 1 : -1]
-
-
-class RequestReader:
-    """Indexes bodies, and remembers what it has read, so that a turn costs what is new in it."""
-
-    def __init__(self, own_tools: OwnTools | None = None) -> None:
-        self._own_tools = own_tools or OwnTools()
-        self._entries: Memo[Entry] = Memo(_ENTRY_BUDGET)
-        self._heads = Heads(_HEAD_BUDGET)
-        self._fields: Memo[Field] = Memo(_FIELD_BUDGET)
-
-    def read(self, body: bytes, dialect: Dialect, scope: str) -> Request:
-        """Raises `Unreadable` for a body that must go upstream as it came."""
-        if len(body) > _MAX_VALUES and sum(map(body.count, (b",", b"[", b"{"))) > _MAX_VALUES:
-            raise Unreadable("the body has too many values to index")
-        try:
-            return self._read(Request(body, dialect, root=digest(dialect.name, scope)))
-        except Unreadable:
-            try:
-                body.decode()
-            except UnicodeDecodeError as error:
-                raise Unreadable(NOT_UTF8) from error
-            raise
-
-    def _read(self, request: Request) -> Request:
-        text = request.body.decode("latin-1")
-        start = skip_space(text, 0)
-        if text[start : start + 1] != "{":
-            read_value(text, start)
-            raise Unreadable(UNKNOWN_SHAPE)
-        end = self._read_members(request, text, start)
-        if skip_space(text, end) != len(text):
-            raise Unreadable(NOT_JSON)
-        key = request.dialect.history_key
-        if isinstance(prompt := request.value(key), str):
-            request.root = digest(request.root, prompt)
-        elif key in request.fields or key not in request.field_starts:
-            raise Unreadable(UNKNOWN_SHAPE)
-        request.closing_brace = end - 1
-        return request
-
-    def _read_members(self, request: Request, text: str, start: int) -> int:
-        def visit(name: str, at: int) -> int:
-            if name in request.field_starts:
-                raise Unreadable(DUPLICATE_KEYS)
-            request.field_starts[name] = at
-            if name in request.dialect.wrappers and text[at : at + 1] == "{":
-                # Calling itself would make a cycle, which holds the body until a collection.
-                return self._read_members(request, text, at)
-            if name == request.dialect.history_key and text[at : at + 1] == "[":
-                return self._read_history(request, text, at)
-            request.fields[name] = self._read_field(name, request.body, text, at)
-            return at + len(request.fields[name].raw)
-
-        return walk_object(text, start, visit)
-
-    def _read_field(self, name: str, body: bytes, text: str, start: int) -> Field:
-        found = self._fields.find(name, body, start)
-        if found is None:
-            value, raw = read_value(text, start)
-            found = Field(raw, value)
-            if len(raw) >= _WORTH_REMEMBERING and isinstance(value, str | list | dict):
-                self._fields.add(name, found)
-        return found
-
-    def _with_declared_role(self, part: Part) -> Part:
-        if part.call and (role := self._own_tools.role_of(part.call.name)):
-            part.call = replace(part.call, declared=role)
-        return part
-
-    def _read_history(self, request: Request, text: str, start: int) -> int:
-        reader, body, read_up_to = EntryReader(request.root), request.body, 0
-
-        def visit(at: int) -> int:
-            nonlocal reader, read_up_to
-            place = request.entries[-1].place if request.entries else request.root
-            entry = self._entries.find(place, body, at)
-            if entry is None:
-                value, raw = read_value(text, at)
-                if not isinstance(value, dict):
-                    raise Unreadable(UNKNOWN_SHAPE)
-                from_model, parts = request.dialect.read_entry(value)
-                reader.pass_over(request.entries[read_up_to:])
-                parts = list(map(self._with_declared_role, parts))
-                entry = reader.read(raw, from_model, parts, self._own_tools)
-                read_up_to = len(request.entries) + 1
-                self._entries.add(place, entry)
-            request.add(entry, at)
-            if len(request.entries) == NAMING_ENTRIES and (head := self._heads.find(request, body)):
-                request.resume(head)
-                request.head, reader, read_up_to = head, head.reader.copy(), len(head.entries)
-                return head.end
-            return at + len(entry.raw)
-
-        end = walk_array(text, start, visit)
-        request.head = self._heads.advance(request.head, request, body, request.root)
-        return end

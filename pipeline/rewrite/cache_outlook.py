@@ -1,15 +1,22 @@
-"""Gather what the stage `cache_marks` needs to know: what is cached, and what is at stake."""
+"""All that a turn has to do with planning cache marks.
+
+`describe_marks` gathers what the stage `cache_marks` needs to know, and `with_marks` notes its plan
+in the conversation's state. `MarkMap.edits` carries that out.
+"""
 
 from dataclasses import replace
 from functools import partial
 
 from ...stages.habits import Habits
-from ...stages.history import Marks, Prefix, Stake
-from ..ledger.cache_state import CacheState
-from ..ledger.ledger import Past
-from ..ledger.records import Account, ConversationState, Measured
+from ...stages.history import LONG_MARK, Marks, Plan, Prefix, Stake
+from ..ledger import facts
+from ..ledger.ledger import Ledger
+from ..ledger.records import Account, AddedMarks, ConversationState, Measured, Seen
+from ..options import Rule
 from ..prices import Model
+from ..request.entries import digest
 from ..request.request import Request
+from .turn import Turn
 
 _MAX_MISSES = 2  # one may be the provider's bad moment
 _TOKENS_PER_BYTE = 1 / 3
@@ -27,15 +34,67 @@ def stake_of(account: Account, habits: Habits, conversation: str, model: Model) 
     )
 
 
-def with_outlook(
-    marks: Marks,
-    past: Past,
-    state: ConversationState,
-    cache: CacheState,
-    habits: Habits,
-    before: Measured | None,
-) -> Marks:
+def habits_of(turn: Turn) -> Habits:
+    """The caller's pauses. The one that has just ended is evidence too."""
+    habits = turn.past.fact(turn.habits) or Habits()
+    if turn.cache.is_cold and (before := turn.past.measured):
+        return habits.after(turn.cache.idle, before.prompt, 0)
+    return habits
+
+
+def describe_marks(turn: Turn, habits: Habits, ledger: Ledger) -> Marks | None:
+    """None if no mark may be added or changed."""
+    marks, parent = turn.marks, turn.past.parent
+    if not marks or not turn.model.takes_marks or turn.was_refused:
+        return None
+    if turn.suspension and turn.suspension.marks_rejected:
+        return None
+    reused = not marks.lifetimes and _preamble_is_reused(turn, ledger)
+    # The client's own marks, left as they are, need no look at the last reply.
+    is_ours = not marks.lifetimes or (parent and parent.marks) or turn.cache.is_cold
+    before = turn.past.measured if is_ours else None
+    tokens = before.prompt if before and not marks.lifetimes else 0
+    described = replace(
+        marks.describe(turn.past.is_unbroken, reused, parent.lifetime if parent else 0, tokens),
+        may_lengthen=not turn.context.subscription and Rule.LENGTHENED_MARKS not in turn.refuted,
+        may_add=Rule.ADDED_MARKS not in turn.refuted,
+    )
+    return _with_outlook(described, turn, habits, before)
+
+
+def marks_of(plan: Plan) -> AddedMarks | None:
+    if not (plan.lifetime or plan.mark_previous_end or plan.long_ends):
+        return None
+    return AddedMarks(**{name: getattr(plan, name) for name in AddedMarks.model_fields})
+
+
+def with_marks(state: ConversationState, added: AddedMarks | None, turn: Turn) -> ConversationState:
+    if turn.marks is None or added is None:
+        return state
+    changes: dict[str, object] = {"marks": added}
+    if added.lifetime and (added.mark_end or turn.marks.end_lifetime):
+        changes["lifetime"] = added.lifetime
+    if added.lifetime == LONG_MARK:
+        changes["long_entries"] = len(turn.request.entries)
+    elif added.long_ends:
+        changes["long_entries"] = max(added.long_ends)
+    return state.model_copy(update=changes)
+
+
+def _preamble_is_reused(turn: Turn, ledger: Ledger) -> bool:
+    context, prefix = turn.context, turn.state.prefix
+    if turn.past.parent and turn.request.replies:
+        return True
+    preamble = (prefix.get("tools", ""), prefix.get("system", ""))
+    fact = facts.preamble_seen(digest(context.caller, turn.model.name, *preamble))
+    seen = ledger.fact(context.user, fact)
+    ledger.note(context.user, fact, Seen(at=context.now))
+    return seen is not None and context.now - seen.at <= turn.model.lifetime
+
+
+def _with_outlook(marks: Marks, turn: Turn, habits: Habits, before: Measured | None) -> Marks:
     """`marks` as the request has them, with what the earlier requests add."""
+    past, state, cache = turn.past, turn.state, turn.cache
     request, parent, account = past.request, past.parent, past.account
     prefix = partial(_prefix, request, account, habits.opening if parent is None else 0)
     marks = replace(marks, whole=prefix(len(request.entries)))

@@ -13,8 +13,7 @@ from ...stages.tools.effects import only_reads
 from ..ledger.records import RECALL_ID_LENGTH, UNCHANGED, ConversationState, Form, Original, Record
 from ..options import Options
 from ..request.entries import Block, Result
-from ..request.outline import Placed
-from ..request.request import Request
+from ..request.request import Placed, Request
 from ..tokens import count_tokens
 from ..wire.splice import encode
 from .forms import Decide
@@ -40,6 +39,7 @@ class NewBlocks:
         self,
         request: Request,
         state: ConversationState,
+        settled: View,
         options: Options,
         stages: Sequence[BlockStage],
         recall: Recall | None,
@@ -49,7 +49,9 @@ class NewBlocks:
         self.state = state
         self.records: dict[str, Record] = {}
         self.originals: list[Original] = []
-        self.view = View(request, state.pruned)
+        self.view = View(
+            request, state.pruned, settled if settled.pruning == state.pruned else None
+        )
         self._request = request
         self._options = options
         self._stages = stages
@@ -64,19 +66,15 @@ class NewBlocks:
 
         A block of it that has no record went verbatim, as an earlier release did not know it.
         """
-        for placed in self.view.begin(self._request, known):
-            if not placed.result.blocks:
-                self.view.pass_over(placed)
-            for block in placed.result.blocks:
-                record = known.get(block.key)
-                if record is None:
-                    # An old block is recorded too, or a rewind would make it new.
-                    is_new = placed.position >= self._request.first_new and not was_sent
-                    record = (
-                        _placed(self._record(placed, block), placed, block) if is_new else UNCHANGED
-                    )
-                    self.records[block.key] = record
-                self.view.add(placed, block, record)
+        for placed, block in self.view.remaining():
+            record = known.get(block.key)
+            if record is None:
+                # An old block is recorded too, or a rewind would make it new.
+                record = UNCHANGED
+                if placed.position >= self._request.first_new and not was_sent:
+                    record = _placed(self._record(placed, block), placed, block)
+                self.records[block.key] = record
+            self.view.add(placed, block, record)
 
     def _record(self, placed: Placed, block: Block) -> Record:
         call = placed.result.asked.call

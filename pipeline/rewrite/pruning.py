@@ -4,48 +4,21 @@ from bisect import bisect_right
 from collections.abc import Mapping
 from pathlib import PurePosixPath
 
-from ...stages.contract import Mode, Unable
 from ...stages.history import OldResult
 from ...stages.prune import TURNS_KEPT, is_repeatable
 from ...stages.text.markers import pruned_marker
 from ...stages.tools.effects import file_printed
 from ..dialects.contract import PartKind
-from ..ledger.ledger import pruned_key
-from ..ledger.records import ConversationState, Form, Original, Pruning, Record
+from ..ledger.records import Form, Original, Record, pruned_key
 from ..options import Options
-from ..prices import Model
-from ..request.outline import Placed
-from ..request.request import Request
-from ..rules import Findings, Rule
+from ..request.request import Placed, Request
 from ..tokens import BYTES_PER_TOKEN, count_tokens
 from ..wire.splice import encode
 from .new_blocks import is_exempt
-from .reasoning import has_reasoning, may_drop
 from .recall import Recall
 from .view import PlacedBlock, View
 
 STAGE = "prune"
-
-
-def obstacle(
-    request: Request, model: Model, mode: Mode, state: ConversationState, findings: Findings
-) -> Unable | None:
-    """Why the provider or the model allows no pruning, if that is so."""
-    if request.traits.provider_trims:
-        return Unable("the provider trims the history")
-    if state.pruned and state.pruned.method is not Pruning.MARKER:
-        return Unable("it was pruned by other rules")
-    if not model.binds_reasoning or starts_afresh(request, model, mode, findings):
-        return None
-    if request.dialect.carries_reasoning or has_reasoning(request):
-        return Unable("this model binds its reasoning to the history")
-    return None
-
-
-def starts_afresh(request: Request, model: Model, mode: Mode, findings: Findings) -> bool:
-    """Whether a pruning takes the reasoning so far with it."""
-    is_wanted = mode is Mode.MAX and Rule.FRESH_START not in findings.refuted
-    return is_wanted and may_drop(request, model)
 
 
 def old_results(request: Request, view: View, options: Options) -> list[OldResult]:
@@ -55,7 +28,7 @@ def old_results(request: Request, view: View, options: Options) -> list[OldResul
         result = item.placed.result
         items.setdefault(result.key, []).append(item)
         owners[item.block.key] = result.key
-    calls, lately = call_places(request), _said_lately(request)
+    calls, lately = request.call_places(), _said_lately(request)
 
     def describe(placed: Placed) -> OldResult:
         result, own = placed.result, items.get(placed.result.key, [])
@@ -92,15 +65,6 @@ def _said_lately(request: Request) -> str:
 def _sent_tokens(item: PlacedBlock) -> int:
     sent = item.form and not item.record.observed
     return count_tokens(item.form.text if item.form and sent else item.block.text)
-
-
-def call_places(request: Request) -> dict[str, int]:
-    """The entry of each call, or -1 where a reused id leaves it unclear."""
-    places: dict[str, int] = {}
-    for index, entry in enumerate(request.entries):
-        for asked in entry.calls.values():
-            places[asked.key] = -1 if asked.key in places else index
-    return places
 
 
 def record_pruning(

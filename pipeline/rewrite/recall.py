@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from ...stages.text.envelope import open_envelope
@@ -11,6 +11,10 @@ from ..dialects.contract import as_object, as_objects
 from ..ledger.records import RECALL_ID_LENGTH, Form
 from ..request.request import Request
 from ..wire.spans import Json
+from ..wire.splice import Edit
+from .view import View
+
+NamedFile = tuple[str, str, str]  # its folder's name, its id, and the text that belongs in it
 
 _RECALL_TOOL = re.compile(r"thinwire[_.:-]{1,2}recall$")
 _RECALL_CALL = re.compile(r"thinwire[ _.:-]{1,2}recall\b")
@@ -28,6 +32,8 @@ _SHELL_NAME = re.compile(
     re.IGNORECASE,
 )
 _NAME_LENGTH = 64
+_LAST_FOLDER = re.compile(rb"[/\\]([0-9a-z]+)[/\\]+\Z")
+_NEARBY = 40  # bytes before the file's name
 _SCHEMA_KEYS = ("input_schema", "parameters", "parametersJsonSchema", "inputSchema")
 _ELSEWHERE = re.compile(
     r"(?<![a-z])(?:remote|ssh|host|server|container|docker|pod|sandbox|vm\b|device|sql|database)",
@@ -131,3 +137,13 @@ def recall_failed(text: str, is_error: bool) -> bool:
     body = open_envelope(text).body.lstrip("\n")
     suspect = is_error or (len(body) <= _FAILURE_LENGTH and not _NUMBERED.match(body))
     return suspect and bool(_FAILURE.search(body[:_FAILURE_LENGTH]))
+
+
+def named_files(view: View, edits: Sequence[Edit]) -> Iterator[NamedFile]:
+    """The files that a request's markers name, which may have been worded under other settings."""
+    texts = {item.block.key[:RECALL_ID_LENGTH]: item.block.text for item in view.withheld()}
+    for edit in edits if texts else ():
+        if edit.record and (recall_id := edit.record[:RECALL_ID_LENGTH]) in texts:
+            at = edit.data.find(f"{recall_id}.txt".encode())
+            if at > 0 and (folder := _LAST_FOLDER.search(edit.data, max(0, at - _NEARBY), at)):
+                yield folder[1].decode(), recall_id, texts[recall_id]

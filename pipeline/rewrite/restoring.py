@@ -8,8 +8,7 @@ for good, since going back to the markers would change its history once more.
 from collections.abc import Mapping
 
 from ...stages.tools.calls import OwnTools
-from ..ledger.ledger import pruned_key
-from ..ledger.records import UNCHANGED, Form, Record
+from ..ledger.records import UNCHANGED, Form, Record, pruned_key
 from ..request.request import Request
 from ..tokens import BYTES_PER_TOKEN
 from .recall import can_follow

@@ -1,28 +1,23 @@
 """A request's tool results as the model will see them, given their records."""
 
-import re
-from collections import Counter
+from bisect import bisect_left
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
-from weakref import WeakKeyDictionary
 
 from ...stages.contract import Shown
 from ...stages.registry import LINE_KEEPING_STAGES
 from ...stages.text.envelope import open_envelope
 from ...stages.tools.calls import Call
 from ...stages.tools.effects import text_written
-from ..ledger.ledger import pruned_key
-from ..ledger.records import UNCHANGED, Form, Original, Pruned, Pruning, Record
+from ..ledger.records import UNCHANGED, Form, Original, Pruned, Pruning, Record, pruned_key
 from ..request.entries import Block, Result
-from ..request.heads import Head, Kin
-from ..request.outline import Outline, Placed
-from ..request.request import Request
+from ..request.request import Placed, Request
 from ..wire.splice import Edit
+from .older_rules import count_holds
 
 _MAX_EARLIER = 400
-_COUNTS_BACK = re.compile(r"of the (?:previous|(\d+)\w\w-last) `")
 
 
 class PlacedBlock(NamedTuple):
@@ -74,44 +69,82 @@ class _Latest:
 
 
 class View:
-    """Built in the request's order, because a form can depend on what stands before it."""
+    """A request's results, each with its form. `earlier` is a view of its start, to go on from.
 
-    def __init__(self, outline: Outline, pruned: Pruned | None) -> None:
-        self.items: list[PlacedBlock] = []
-        self.fallbacks: list[str] = []
-        self._starts, self._first_visible = outline.starts, outline.first_visible
-        self._pruning = pruned
+    It is built in the request's order, because a form can depend on what stands before it.
+    """
+
+    def __init__(
+        self, request: Request, pruned: Pruned | None, earlier: "View | None" = None
+    ) -> None:
+        self._results, self._starts = request.results, request.starts
+        self._first_visible, self._settled = request.first_visible, request.settled
+        self.pruning = pruned
         self._pruned = pruned.keys if pruned else frozenset()
         self._method = pruned.method if pruned else None
+        self._added = 0  # results
+        self.items: list[PlacedBlock] = []
+        self.fallbacks: list[str] = []
+        self.saved: dict[str, int] = {}  # tokens, by stage
+        self.would_save = 0  # tokens, by the forms that were only observed
+        self._records: list[Record] = []  # of the items
+        self._pruned_items: list[PlacedBlock] = []
+        self._unpruned_edits: list[Edit] = []
         self._visible: dict[str, bool] = {}  # False for text that is present and pruned
         self._calls: dict[str, Call] = {}  # by the keys of their results, and by their own
         self._latest: dict[str, _Latest] = {}  # by the call's label, in order
-        # By the call's purpose. The head's view has its own.
-        self._withheld: dict[tuple[str, str], list[PlacedBlock]] = {}
+        self._withheld: dict[tuple[str, str], tuple[PlacedBlock, ...]] = {}  # by the call's purpose
         self._first_results: dict[Call, Result] = {}
-        self._head: _HeadView | None = None
+        if earlier:
+            self._added, self.would_save = earlier._added, earlier.would_save
+            for name in _COLLECTIONS:
+                setattr(self, name, getattr(earlier, name).copy())
 
     @classmethod
-    def of(cls, request: Request, pruned: Pruned | None, records: Mapping[str, Record]) -> "View":
-        view = cls(request, pruned)
-        view._add_all(view.begin(request, records), records)
+    def of(
+        cls,
+        request: Request,
+        pruned: Pruned | None,
+        records: Mapping[str, Record],
+        earlier: "View | None" = None,
+    ) -> "View":
+        view = cls(request, pruned, earlier)
+        for placed, block in view.remaining():
+            view.add(placed, block, records.get(block.key, UNCHANGED))
         return view
 
-    def begin(self, request: Request, records: Mapping[str, Record]) -> list[Placed]:
-        """Takes in the request's head if all of it is recorded. Returns the results left to add."""
-        head = request.head
-        if head is None:
-            return request.results
-        view, current = _HEAD_VIEWS.get(head.kin), list(map(records.get, head.block_keys))
-        if view and not view.opens(head, self._pruning, current):
-            view = None
-        if view is None or len(view.entries) < len(head.entries):
-            if not all(current):
-                return request.results
-            view = _HEAD_VIEWS[head.kin] = _HeadView(head, self._pruning, records, view)
-        self._head = view
-        self._resume(view)
-        return request.results[len(head.results) :]
+    def opens(self, request: Request, pruned: Pruned | None, records: Mapping[str, Record]) -> bool:
+        """Whether this is the view of the request's start, with this pruning and these records."""
+        results = self._results[: self._added]
+        end = results[-1].position + 1 if results else 0
+        return (
+            0 < end <= request.settled
+            and results == request.results[: self._added]
+            and self._starts[:end] == request.starts[:end]
+            and self.pruning == pruned
+            and self._records == list(map(records.get, request.block_keys[: len(self._records)]))
+        )
+
+    def add_settled(self, records: Mapping[str, Record]) -> None:
+        """Adds the results in the request's settled entries, as far as they have records."""
+        end = self._added
+        for placed in self._results[end:]:
+            is_recorded = all(block.key in records for block in placed.result.blocks)
+            if placed.position >= self._settled or not is_recorded:
+                break
+            end += 1
+        for placed, block in self.remaining(end):
+            self.add(placed, block, records[block.key])
+
+    def remaining(self, end: int | None = None) -> Iterator[tuple[Placed, Block]]:
+        """The blocks that it still lacks. The caller adds each before it takes the next."""
+        for placed in self._results[self._added : end]:
+            if not placed.result.blocks:  # an image, say, which is still the latest of its call
+                empty = Block(placed.result.key, "", (), "")
+                self._note_latest(PlacedBlock(placed, empty, UNCHANGED, None, is_pruned=False))
+            for block in placed.result.blocks:
+                yield placed, block
+            self._added += 1
 
     def add(self, placed: Placed, block: Block, record: Record) -> None:
         result, call = placed.result, placed.result.asked.call
@@ -129,22 +162,25 @@ class View:
         if block is (result.output or result.blocks[-1]):
             self._note_latest(item)
         if is_pruned or (form and record.cut is not None):
-            self._withheld.setdefault(call.purpose, []).append(item)
+            self._withheld[call.purpose] = (*self.withheld_from(call), item)
+        self._records.append(record)
+        if is_pruned:
+            self._pruned_items.append(item)
+        elif form and not record.observed:
+            self._unpruned_edits.append(self._edit(item, block.key, form))
+        self._count(record, form)
 
-    def pass_over(self, placed: Placed) -> None:
-        """Notes a result that has no text, such as an image, as the latest of its call."""
-        empty = Block(placed.result.key, "", (), "")
-        self._note_latest(PlacedBlock(placed, empty, UNCHANGED, None, is_pruned=False))
-
-    def withheld_from(self, call: Call) -> list[PlacedBlock]:
+    def withheld_from(self, call: Call) -> tuple[PlacedBlock, ...]:
         """What was cut or pruned from the results of calls that asked for the same thing."""
-        known = self._head._withheld.get(call.purpose, []) if self._head else []
-        return known + self._withheld.get(call.purpose, [])
+        return self._withheld.get(call.purpose, ())
 
-    def answered(self, but: Result) -> list[Call]:
-        """The calls that have a result, in order. `but` is the result that is being added."""
-        calls = list(self._first_results)
-        return calls[:-1] if self._first_results.get(but.asked.call) is but else calls
+    def withheld(self) -> list[PlacedBlock]:
+        return [item for items in self._withheld.values() for item in items]
+
+    def since(self, position: int) -> list[PlacedBlock]:
+        """The blocks in the entries from this one on."""
+        start = bisect_left(self.items, position, key=lambda item: item.placed.position)
+        return self.items[start:]
 
     def earlier(self, observing: bool) -> list[Shown]:
         """The latest result of each call, in order: all that a new block may point at."""
@@ -154,11 +190,15 @@ class View:
         return [each.as_observed if observing else each.as_sent for each in latest]
 
     def edits(self, records: Mapping[str, Record]) -> list[Edit]:
-        if self._head is None:
-            return list(self._edits(self.items, records))
-        # A marker's record can come after the head's view was made.
-        rest = self._edits(self._head.pruned_items + self._own, records)
-        return [*self._head.unpruned_edits, *rest]
+        """`records` holds the markers of pruned blocks, which can be made after the view."""
+        edits = self._unpruned_edits.copy()
+        for item in self._pruned_items if self._method is not Pruning.WHOLE_PAIRS else ():
+            key, sent = item.block.key, None if item.record.observed else item.form
+            if (marker := records.get(pruned_key(key), UNCHANGED)).form:
+                key, sent = pruned_key(key), marker.form if _fits(marker, item.block) else None
+            if sent:
+                edits.append(self._edit(item, key, sent))
+        return edits
 
     def originals(self, records: Mapping[str, Record]) -> Iterator[Original]:
         """Of the blocks to which these records give a form."""
@@ -169,34 +209,14 @@ class View:
                 withheld = bool(marker or (record.cut and not record.observed))
                 yield Original(item.block.key, item.block.text, withheld)
 
-    def saved(self, observed: bool = False, since: int = 0) -> Counter[str]:
-        """Tokens by stage, in the entries from `since` on."""
-        saved: Counter[str] = Counter()
-        for placed, _, record, form, _ in self.items:
-            if placed.position < since:
-                continue
-            if form and record.observed == observed:
-                for stage, tokens in form.saved.items():
-                    saved[stage] = saved.get(stage, 0) + tokens
-            if record.asked_back and not observed:
-                saved["recall"] -= record.asked_back
-        return saved
-
-    @property
-    def _own(self) -> list[PlacedBlock]:
-        return self.items[len(self._head.items) :] if self._head else self.items
-
-    def _resume(self, view: "View") -> None:
-        self._visible, self._first_results = view._visible.copy(), view._first_results.copy()
-        self._calls, self._latest = view._calls.copy(), view._latest.copy()
-        self.items, self.fallbacks = view.items.copy(), view.fallbacks.copy()
-
-    def _add_all(self, results: list[Placed], records: Mapping[str, Record]) -> None:
-        for placed in results:
-            if not placed.result.blocks:
-                self.pass_over(placed)
-            for block in placed.result.blocks:
-                self.add(placed, block, records.get(block.key, UNCHANGED))
+    def _count(self, record: Record, form: Form | None) -> None:
+        if form and record.observed:
+            self.would_save += sum(form.saved.values())
+        elif form:
+            for stage, tokens in form.saved.items():
+                self.saved[stage] = self.saved.get(stage, 0) + tokens
+        if record.asked_back:
+            self.saved["recall"] = self.saved.get("recall", 0) - record.asked_back
 
     def _holds(self, record: Record, result: Result, is_pruned: bool) -> bool:
         """Whether a reference's words still lead a reader to the text that it was made from."""
@@ -205,7 +225,8 @@ class View:
             if not (key in self._visible if is_pruned else self._visible.get(key)):
                 return False
         if not record.names_latest:
-            return self._count_holds(record, result)
+            answered = [call for call, first in self._first_results.items() if first is not result]
+            return count_holds(record, [self._calls[key] for key in record.targets], answered)
         latest = self._latest.get(self._calls[record.targets[0]].label)
         if latest is None or latest.item.block.key != record.targets[0]:
             return latest is not None and latest.item.placed.result.asked.key == record.targets[0]
@@ -213,17 +234,6 @@ class View:
         if target.form is None or (target.record.observed and not record.observed):
             return True
         return not target.refers and (target.record.cut is None or record.cut is not None)
-
-    def _count_holds(self, record: Record, result: Result) -> bool:
-        """The first release worded a reference as "the 2nd-last" call of some name."""
-        literal = record.form.literal if record.form else ""
-        stated = {int(number or 1) for number in _COUNTS_BACK.findall(literal)}
-        answered = self.answered(but=result)
-        for call in map(self._calls.__getitem__, record.targets):
-            calls = [each for each in answered if each.label == call.label]
-            if stated and call in calls and len(calls) - calls.index(call) not in stated:
-                return False
-        return True
 
     def _note_latest(self, item: PlacedBlock) -> None:
         label = item.placed.result.asked.call.label
@@ -233,56 +243,17 @@ class View:
             latest = before if before.was_repeated else replace(before, was_repeated=True)
         self._latest[label] = latest
 
-    def _edits(self, items: list[PlacedBlock], records: Mapping[str, Record]) -> Iterator[Edit]:
-        for placed, block, record, form, is_pruned in items:
-            key, sent = block.key, None if record.observed else form
-            if is_pruned and self._method is Pruning.WHOLE_PAIRS:
-                continue
-            if is_pruned and (marker := records.get(pruned_key(key), UNCHANGED)).form:
-                key, sent = pruned_key(key), marker.form if _fits(marker, block) else None
-            if sent:
-                start, end = placed.entry.spans[block.path]
-                offset = self._starts[placed.position]
-                yield Edit(start + offset, end + offset, block.in_place(sent.data), "form", key)
+    def _edit(self, item: PlacedBlock, key: str, form: Form) -> Edit:
+        start, end = item.placed.entry.spans[item.block.path]
+        offset = self._starts[item.placed.position]
+        return Edit(start + offset, end + offset, item.block.in_place(form.data), "form", key)
 
 
-class _HeadView(View):
-    """It is complete, and serves many turns. `earlier` is that of a shorter head, to build on."""
-
-    def __init__(
-        self,
-        head: Head,
-        pruned: Pruned | None,
-        records: Mapping[str, Record],
-        earlier: "_HeadView | None",
-    ) -> None:
-        super().__init__(head, pruned)
-        self.entries, self._results = head.entries, len(head.results)
-        if earlier:
-            self._resume(earlier)
-            self._withheld = {purpose: items.copy() for purpose, items in earlier._withheld.items()}
-        known = len(self.items)
-        self._add_all(head.results[earlier._results if earlier else 0 :], records)
-        added = self.items[known:]
-        self.records: list[Record] = [item.record for item in added]
-        self.pruned_items: list[PlacedBlock] = [item for item in added if item.is_pruned]
-        unpruned = [item for item in added if not item.is_pruned]
-        self.unpruned_edits: list[Edit] = list(self._edits(unpruned, {}))
-        if earlier:
-            self.records[:0], self.pruned_items[:0] = earlier.records, earlier.pruned_items
-            self.unpruned_edits[:0] = earlier.unpruned_edits
-
-    def opens(self, head: Head, pruned: Pruned | None, records: list[Record | None]) -> bool:
-        """Whether this is the view of the head's start, with these records and this pruning."""
-        count = len(self.entries)
-        is_start = self.entries is head.entries or (
-            self.entries == head.entries[:count] and self._starts == head.starts[:count]
-        )
-        return is_start and self._pruning == pruned and self.records == records[: len(self.records)]
+_COLLECTIONS = (
+    *("items", "fallbacks", "saved", "_records", "_pruned_items", "_unpruned_edits"),
+    *("_visible", "_calls", "_latest", "_withheld", "_first_results"),
+)
 
 
 def _fits(record: Record, block: Block) -> bool:
     return record.made_for in ("", block.check)
-
-
-_HEAD_VIEWS: WeakKeyDictionary[Kin, _HeadView] = WeakKeyDictionary()

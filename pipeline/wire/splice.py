@@ -21,10 +21,14 @@ class Edit(NamedTuple):
         return self._replace(start=self.start + offset, end=self.end + offset)
 
 
+def in_order(edits: Iterable[Edit]) -> list[Edit]:
+    return sorted(edits, key=itemgetter(0, 1))
+
+
 def splice(body: bytes, edits: Iterable[Edit]) -> bytes:
     view, position = memoryview(body), 0
     pieces: list[bytes | memoryview] = []
-    for edit in sorted(edits, key=itemgetter(0, 1)):
+    for edit in in_order(edits):
         if edit.start < position:
             raise ValueError("edits overlap")
         pieces += (view[position : edit.start], edit.data)

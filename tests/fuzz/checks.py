@@ -11,12 +11,12 @@ from tests.support.agent import PRICES, RECALL_FOLDER
 from tests.support.conversation import DIALECTS as SPOKEN
 from tests.support.conversation import Conversation
 from thinwire.pipeline.dialects import DIALECTS, Route, route_of
+from thinwire.pipeline.dialects.tap import Tap
 from thinwire.pipeline.engine import Engine
 from thinwire.pipeline.ledger.ledger import Ledger
 from thinwire.pipeline.options import Context, Options
-from thinwire.pipeline.request.request import RequestReader
+from thinwire.pipeline.request.reading import RequestReader
 from thinwire.pipeline.wire.spans import NOT_JSON, NOT_UTF8, Node, Unreadable
-from thinwire.pipeline.wire.tap import Tap
 from thinwire.stages.contract import Mode
 
 MODES = (Mode.BALANCED, Mode.MAX, Mode.LOSSLESS, Mode.OBSERVE)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from thinwire.pipeline.dialects import DIALECTS, route_of
 from thinwire.pipeline.dialects.contract import PartKind, Traits
-from thinwire.pipeline.request.request import RequestReader
+from thinwire.pipeline.request.reading import RequestReader
 from thinwire.pipeline.wire.spans import Unreadable
 
 BY_NAME = {dialect.name: dialect for dialect in DIALECTS}

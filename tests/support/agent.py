@@ -37,11 +37,11 @@ class Wire:
 
     def _usage(self, outcome):
         """As from a cache that holds each conversation's last request for its lifetime."""
-        tokens, pending = len(outcome.body) // 4, outcome.pending
-        is_warm = pending and pending.suspect.by != "expiry"
+        tokens, sent = len(outcome.body) // 4, outcome.sent
+        is_warm = sent and sent.likely_cause.by != "expiry"
         read = min(tokens, self._cached.get(outcome.trace.conversation, 0)) if is_warm else 0
         self._cached[outcome.trace.conversation] = tokens
-        long = tokens - read if pending and pending.state.lifetime == 3600 else 0
+        long = tokens - read if sent and sent.state.lifetime == 3600 else 0
         return Usage(cache_read=read, cache_write=tokens - read, cache_write_long=long)
 
 

@@ -9,7 +9,7 @@ from thinwire.features.levers.measure.request import audit_request
 from thinwire.features.levers.token_cost import TokenPrice
 from thinwire.pipeline.dialects.guess import dialect_of
 from thinwire.pipeline.prices import PriceList
-from thinwire.pipeline.request.request import RequestReader
+from thinwire.pipeline.request.reading import RequestReader
 from thinwire.pipeline.survey.survey import survey_of
 from thinwire.pipeline.tokens import count_tokens
 from thinwire.pipeline.wire.splice import encode

@@ -15,7 +15,7 @@ from typing import IO
 
 from ....corpus.stand_in import Arrival, stand_in
 from ....gateway.config.saved_lever import SavedLever
-from ....pipeline.request.request import RequestReader
+from ....pipeline.request.reading import RequestReader
 from ....pipeline.survey.survey import Survey, survey_of
 from ....pipeline.wire.spans import Json, Unreadable
 from ...clients.child import end_with_children

@@ -11,7 +11,7 @@ from ....gateway.errors import UserError
 from ....pipeline.dialects.contract import as_object
 from ....pipeline.dialects.guess import dialect_of
 from ....pipeline.prices import PriceList
-from ....pipeline.request.request import RequestReader
+from ....pipeline.request.reading import RequestReader
 from ....pipeline.survey.pieces import Bucket, Piece, ToolDefinition, server_of
 from ....pipeline.survey.survey import Survey, survey_of
 from ....pipeline.wire.spans import Unreadable

@@ -10,7 +10,7 @@ from tests.support.samples import build_log
 from thinwire.corpus.simulation.cache import Scale, SimulatedCache
 from thinwire.pipeline.dialects import route_of
 from thinwire.pipeline.prices import PriceList
-from thinwire.pipeline.request.request import RequestReader
+from thinwire.pipeline.request.reading import RequestReader
 from thinwire.pipeline.tokens import count_tokens
 
 PRICES = PriceList(date(2026, 12, 25))

@@ -12,7 +12,7 @@ from tests.support.samples import padded_json
 from thinwire.cli.main import main
 from thinwire.features.live.line import BUDGET_USD
 from thinwire.gateway.config.verdicts import load_findings
-from thinwire.pipeline.rules import Rule
+from thinwire.pipeline.options import Rule
 
 KEY = "sk-ant-api03-dummy"
 MODEL = ("127.0.0.1", "claude-opus-5-5")

@@ -280,7 +280,7 @@ def test_a_refresh_moves_the_expiry():
     refresh = wire.engine.begin()
     assert refresh.refresh(idle, idle.due)
     trace = refresh.finish(Reply(200, Usage(cache_read=5000)))
-    assert trace.cache_expires_at == idle.due + idle.pending.state.lifetime
+    assert trace.cache_expires_at == idle.due + idle.state.lifetime
 
 
 def test_no_expiry_is_given_without_a_cache_or_a_known_lifetime():

@@ -12,7 +12,7 @@ from thinwire.features.levers.token_cost import TokenPrice
 from thinwire.pipeline.dialects import OPENAI_RESPONSES, route_of
 from thinwire.pipeline.options import Context
 from thinwire.pipeline.prices import ModelOverride, PriceList
-from thinwire.pipeline.request.request import RequestReader
+from thinwire.pipeline.request.reading import RequestReader
 from thinwire.pipeline.tokens import count_tokens
 from thinwire.pipeline.usage import Reply, Usage
 from thinwire.stages.contract import Mode

@@ -12,6 +12,7 @@ from thinwire.gateway.stores.sqlite_ledger import SqliteLedger
 from thinwire.pipeline.dialects import ANTHROPIC
 from thinwire.pipeline.ledger.records import Form, Record
 from thinwire.pipeline.ledger.store import Batch, MemoryStore
+from thinwire.pipeline.request.reading import RequestReader
 from thinwire.stages.contract import Mode
 
 BEGIN, CHAT = [("user", "Begin.")], (("assistant", "Done."), ("user", "Go on."))
@@ -207,7 +208,7 @@ def test_a_reference_that_counts_back_holds_only_while_the_count_does(dropped):
     for output in outputs[:3]:
         outcome = wire.send(conversation.run("make", output))
     conversation.run("make", outputs[3])
-    keys = wire.engine.reader.read(conversation.body(), ANTHROPIC, "").block_keys
+    keys = RequestReader().read(conversation.body(), ANTHROPIC, "").block_keys
     words = "[Identical to the output of the 2nd-last `make` call.]"
     record = Record(form=Form(literal=json.dumps(words)), targets=(keys[1],))
     store.commit(Batch("", outcome.trace.conversation, records={keys[3]: record}))

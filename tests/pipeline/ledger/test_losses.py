@@ -129,7 +129,7 @@ async def test_a_damaged_ledger(agent, home, is_through_cloud):
     with open_storage(home, Settings()) as storage:
         await agent.work(Wire(storage.ledger))
     home.ledger.write_bytes(b"not a database" * 999)
-    with open_storage(home, Settings()) as storage:
+    with open_storage(home, Settings(), mends=True) as storage:
         sent = await agent.work(Wire(storage.ledger), is_through_cloud=is_through_cloud)
     assert "damaged" in sent[0].trace.warnings[0] and not sent[2].trace.warnings
     assert thoughts(sent[2]) == (2 if is_through_cloud else 1)

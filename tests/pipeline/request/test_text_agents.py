@@ -184,8 +184,11 @@ def test_a_conversation_from_before_these_were_results_goes_on_unchanged(monkeyp
     following = wire.send(MINI.history(outputs=[LOG] * 3))
 
     assert retry.body == last.body == history.body()
-    assert retry.pending.state.chain == last.pending.state.chain
-    assert following.pending.is_unbroken and following.trace.conversation == last.trace.conversation
+    assert retry.sent.state.chain == last.sent.state.chain
+    assert (
+        following.sent.turn.past.is_unbroken
+        and following.trace.conversation == last.trace.conversation
+    )
     assert sent_history(following)[:-2] == sent_history(last)
     assert len(last_text(following)) < 300
 

@@ -10,7 +10,7 @@ from tests.support.conversation import Conversation
 from thinwire.corpus.simulation.cache import Scale, SimulatedCache
 from thinwire.pipeline.dialects import route_of
 from thinwire.pipeline.options import Context
-from thinwire.pipeline.request.request import RequestReader
+from thinwire.pipeline.request.reading import RequestReader
 from thinwire.pipeline.usage import Reply
 from thinwire.stages.contract import Mode
 from thinwire.stages.history import MAX_LOSS

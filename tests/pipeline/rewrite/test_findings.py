@@ -5,7 +5,7 @@ import pytest
 from tests.support.agent import RECALL_FOLDER, Wire, lifetimes, taught
 from tests.support.conversation import Conversation
 from tests.support.samples import source
-from thinwire.pipeline.rules import Findings, Rule
+from thinwire.pipeline.options import Findings, Rule
 from thinwire.stages.contract import Mode
 
 COLD = 2 * 3600

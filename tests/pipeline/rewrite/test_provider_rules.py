@@ -28,7 +28,7 @@ def test_a_history_that_the_provider_holds_gets_only_its_earlier_forms(dialect, 
     outcome = wire.send(conversation.run("curl 2", padded_json(9)), after=30 * MINUTE)
 
     assert results_in(outcome.body) == [form, padded_json(9)] and form != padded_json()
-    assert lifetimes(outcome.body) == ["5m"] and not outcome.pending.can_refresh
+    assert lifetimes(outcome.body) == ["5m"] and not outcome.sent.policy.keeps_warm
 
 
 def by_program(conversation):

@@ -14,6 +14,7 @@ from thinwire.pipeline.dialects import ANTHROPIC
 from thinwire.pipeline.ledger import facts
 from thinwire.pipeline.ledger.records import KeepCount, Pruned
 from thinwire.pipeline.ledger.store import MemoryStore
+from thinwire.pipeline.request.reading import RequestReader
 from thinwire.pipeline.usage import Reply, Usage
 from thinwire.stages.contract import Mode
 
@@ -104,8 +105,8 @@ def test_the_provider_is_not_asked_to_clear():
 def already_cleared(keep=None, **fields):
     """A conversation to which the first release gave a context edit, for seven reads."""
     wire, conversation = worked(steps=[KEPT["an edit"]], **fields)
-    turn = wire.send(conversation.chat()).pending.state
-    results = wire.engine.reader.read(conversation.body(), ANTHROPIC, "").results
+    turn = wire.send(conversation.chat()).sent.state
+    results = RequestReader().read(conversation.body(), ANTHROPIC, "").results
     pruned = Pruned(
         method="provider", keep=keep, keys={placed.result.key for placed in results[1:8]}
     )

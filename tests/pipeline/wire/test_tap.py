@@ -13,10 +13,10 @@ from hypothesis import strategies as st
 
 from tests.support.provider import event_stream
 from thinwire.pipeline.dialects import DIALECTS
+from thinwire.pipeline.dialects.tap import Tap
 from thinwire.pipeline.usage import Usage
 from thinwire.pipeline.wire.encodings import zstd
 from thinwire.pipeline.wire.framing import LIMIT
-from thinwire.pipeline.wire.tap import Tap
 
 JSON, SSE, AMAZON = "application/json", "text/event-stream", "application/vnd.amazon.eventstream"
 WRITTEN = Usage(input=10, cache_read=900, cache_write=90, output=5)

@@ -1,29 +1,47 @@
-"""Repeat the prunings that leave no marker, in the stored conversations that have one.
+"""Repeat what earlier releases decided, in the stored conversations that have it.
 
-None is begun: they leave no way back. Withdrawing one would change a history, though.
+No new conversation gets any of this. Withdrawing it would change a history, though.
 """
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator, Mapping
 
-from ..ledger.records import KeepCount, Pruned, Pruning
+from ...stages.tools.calls import Call
+from ..ledger.records import ConversationState, KeepCount, Pruned, Pruning, Record
 from ..request.request import Request
 from ..wire.spans import Json
 from ..wire.splice import Edit, append, encode, set_member
-from .pruning import STAGE, call_places
-from .view import View
+from .reasoning import STAGE
 
 CONTEXT_EDITING_BETA = "context-management-2025-06-27"
 _SHORT_RESULT = 48  # characters
+_COUNTS_BACK = re.compile(r"of the (?:previous|(\d+)\w\w-last) `")
 
 
-def pruning_edits(request: Request, view: View, pruned: Pruned) -> Iterator[Edit]:
-    """Markers are forms like any other, so they need no edits here."""
+def count_holds(record: Record, targets: Iterable[Call], answered: list[Call]) -> bool:
+    """Whether a reference that is worded as "the 2nd-last" call of some name is still true."""
+    literal = record.form.literal if record.form else ""
+    stated = {int(number or 1) for number in _COUNTS_BACK.findall(literal)}
+    for call in targets:
+        calls = [each for each in answered if each.label == call.label]
+        if stated and call in calls and len(calls) - calls.index(call) not in stated:
+            return False
+    return True
+
+
+def has_uncounted_hour(state: ConversationState, client_lifetime: int) -> bool:
+    """Whether the first release, which kept no account of the cost, lengthened its marks."""
+    return state.has_old_bet or (not state.instructions and state.lifetime > client_lifetime)
+
+
+def pruning_edits(request: Request, growth: Mapping[str, int], pruned: Pruned) -> Iterator[Edit]:
+    """For a pruning that leaves no marker. `growth` is what forms add to results, in characters."""
     gone = [placed for placed in request.results if placed.result.key in pruned.keys]
     if pruned.method is Pruning.BY_PROVIDER:
         if expected_clearing(request, pruned):
-            yield _ask_provider(request, _clearing(request, view, pruned))
+            yield _ask_provider(request, _clearing(request, growth, pruned))
     elif pruned.method is Pruning.WHOLE_PAIRS:
-        calls = call_places(request)
+        calls = request.call_places()
         indexes = {p.position for p in gone} | {calls.get(p.result.asked.key, -1) for p in gone}
         for index in indexes - {-1, len(request.entries) - 1}:
             yield Edit(request.starts[index], request.starts[index + 1], b"", STAGE)
@@ -35,12 +53,12 @@ def expected_clearing(request: Request, pruned: Pruned) -> int:
     return sum(placed.result.key in pruned.keys for placed in request.results)
 
 
-def _clearing(request: Request, view: View, pruned: Pruned) -> Json:
+def _clearing(request: Request, growth: Mapping[str, int], pruned: Pruned) -> Json:
     """`keep` grows with the conversation, which pins the boundary."""
     results, rule = request.results, pruned.keep or KeepCount()
     gone = [placed for placed in results if placed.result.key in pruned.keys]
     cleared = {placed.result.asked.call.name for placed in gone}
-    short = set() if rule.short_results else _short_results(request, view)
+    short = set() if rule.short_results else _short_results(request, growth)
     later = (placed.result for placed in results if placed.position > gone[-1].position)
     keep = sum(rule.counts(r.asked.call.name not in cleared, r.key in short) for r in later)
     trigger = {"type": "input_tokens", "value": 1}
@@ -68,12 +86,7 @@ def _ask_provider(request: Request, clearing: Json) -> Edit:
     return edit.shifted(request.field_starts["context_management"])
 
 
-def _short_results(request: Request, view: View) -> set[str]:
+def _short_results(request: Request, growth: Mapping[str, int]) -> set[str]:
     """As they are sent."""
-    sizes = {
-        p.result.key: len(p.result.part.text) for p in request.results if p.result.part.only_text
-    }
-    for item in view.items:
-        if item.form and not item.record.observed and item.placed.result.key in sizes:
-            sizes[item.placed.result.key] += len(item.form.text) - len(item.block.text)
-    return {key for key, size in sizes.items() if size < _SHORT_RESULT}
+    results = (placed.result for placed in request.results if placed.result.part.only_text)
+    return {r.key for r in results if len(r.part.text) + growth.get(r.key, 0) < _SHORT_RESULT}

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
+from ..ledger import facts
+from ..ledger.ledger import Past
+from ..ledger.records import ConversationState, Lapses
 from ..prices import Model
 from ..request.request import Request
 from ..trace import CacheMiss
-from . import facts
-from .ledger import Past
-from .records import ConversationState, Lapses
 
 
 @dataclass(frozen=True, slots=True)

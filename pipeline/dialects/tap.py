@@ -3,11 +3,11 @@
 import json
 from base64 import b64decode
 
-from ..dialects.contract import Dialect, as_count, as_object, as_objects
 from ..usage import Reply
-from .encodings import stream_decoder
-from .framing import LIMIT, Framing, Whole, framing_of
-from .spans import Json, Unreadable
+from ..wire.encodings import stream_decoder
+from ..wire.framing import LIMIT, Framing, Whole, framing_of
+from ..wire.spans import Json, Unreadable
+from .contract import Dialect, as_count, as_object, as_objects
 
 _MAX_KEPT_DOCUMENTS = 8
 _DECODER = json.JSONDecoder()
