@@ -30,10 +30,13 @@ TARGETS = {  # times the relay's figure
     "start_ms": 3,
     "peak_mb": 4,
 }
-CONVERSATIONS, TURNS = 2, 100
-LONG_HISTORY, LONG_TURNS = 500, 60
-UNSEEN_HISTORIES = 5
+CONVERSATIONS, TURNS = 2, 200  # the median request has about 300 kB
+LONG_HISTORY, LONG_TURNS = 700, 60  # about 2 MB
+UNSEEN_HISTORIES, UNSEEN_HISTORY = 5, 100
 CROWD, CROWD_TURNS = 50, 10
+
+# As in public logs of Claude Code, most results are short, and their mean is about 2 kB.
+agent = partial(Agent, brief=12)
 
 
 async def time_in_turn(session, servers, exchanges):
@@ -49,7 +52,7 @@ async def time_crowd(session, server):
     """Conversations that the gateway has followed all send their next turn at one moment."""
     bodies = []
     for number in range(CROWD):
-        *earlier, (last, _) = Agent(f"crowd-{number}").exchanges(CROWD_TURNS)
+        *earlier, (last, _) = agent(f"crowd-{number}").exchanges(CROWD_TURNS)
         for exchange in earlier:
             await ask(session, server.url, *exchange)
         bodies.append(last)
@@ -66,7 +69,7 @@ async def percent_sent_on(session, server, provider):
         async with session.get(f"{provider.url}/received") as reply:
             return await reply.json()
 
-    exchanges, before = list(Agent("bytes").exchanges(TURNS)), await received()
+    exchanges, before = list(agent("bytes").exchanges(TURNS)), await received()
     await time_in_turn(session, [server], exchanges)
     return 100 * (await received() - before) / sum(len(body) for body, _ in exchanges)
 
@@ -80,12 +83,14 @@ async def one_round(commands, provider):
             await servers[-1].settle()
         session = await stack.enter_async_context(new_session())
         timed = partial(time_in_turn, session, servers)
-        await timed(Agent("warm-up").exchanges(20))
-        agents = (Agent(f"turns-{number}") for number in range(CONVERSATIONS))
-        turns = await timed(exchange for agent in agents for exchange in agent.exchanges(TURNS))
-        agents = (Agent(f"unseen-{number}").after(TURNS) for number in range(UNSEEN_HISTORIES))
-        unseen = await timed((agent.body(),) for agent in agents)
-        late = Agent("long").after(LONG_HISTORY).exchanges(1 + LONG_TURNS)
+        await timed(agent("warm-up").exchanges(20))
+        agents = (agent(f"turns-{number}") for number in range(CONVERSATIONS))
+        turns = await timed(exchange for one in agents for exchange in one.exchanges(TURNS))
+        agents = (
+            agent(f"unseen-{number}").after(UNSEEN_HISTORY) for number in range(UNSEEN_HISTORIES)
+        )
+        unseen = await timed((one.body(),) for one in agents)
+        late = agent("long").after(LONG_HISTORY).exchanges(1 + LONG_TURNS)
         await timed(islice(late, 1))  # that one is an unseen history
         long = await timed(late)
         return [

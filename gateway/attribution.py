@@ -38,7 +38,8 @@ def attribute(trace: Trace, headers: Mapping[str, str], project: str | None = No
     """
     agent = headers.get("user-agent", "").lower()
     trace.client = _label(headers.get(CLIENT_HEADER, "")) or _client_of(agent)
-    trace.session = next(filter(None, (_label(headers.get(name, "")) for name in _SESSIONS)), None)
+    sessions = (_label(headers[name]) for name in _SESSIONS if name in headers)
+    trace.session = next(filter(None, sessions), None)
     trace.project = _label(headers.get(PROJECT_HEADER, "")) or project
     trace.is_subagent = is_subagent(headers)
 
@@ -49,7 +50,8 @@ def limits_of(headers: Mapping[str, str]) -> dict[str, float] | None:
     A plan's window gives `5h_used_percent` and `5h_resets_at`, or the same for `7d`. An API key's
     limit gives `tokens_limit` and `tokens_remaining`, or the same for `requests`.
     """
-    numbers = _numbers(headers)
+    if not (numbers := _numbers(headers)):
+        return None
     limits = _codex_windows(numbers)
     for name, number in numbers.items():
         if plan := _PLAN.fullmatch(name):

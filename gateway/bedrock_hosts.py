@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import lru_cache
 from ipaddress import ip_address
 from typing import NamedTuple
 from urllib.parse import urlsplit
@@ -37,6 +38,7 @@ def runtime_origin(region: str) -> str:
     return f"https://bedrock-runtime.{region}.amazonaws.com"
 
 
+@lru_cache(maxsize=256)
 def is_bedrock(url: str, is_declared: bool = True) -> bool:
     """Whether a signature may go there.
 

@@ -33,6 +33,7 @@ _ISSUERS = (
 
 _CLOUD = re.compile(r"/anthropic/|\.(?:azure\.com|amazonaws\.com|api\.aws|googleapis\.com)/")
 _HIDDEN = "***"
+_ONLY_WORDS = re.compile(r"(?:/(?:v\d|[a-z]{2,19}))+")  # as most paths are, and no key is
 _PLAIN_PATH = re.compile(r"(?:[\w./:@~-]|%2[Ff]|%3[Aa]|%40)*")  # the rest may be a mangled query
 _RANDOM = re.compile(r"^sk-|:.*@|(?=[A-Za-z]{0,19}\d)[A-Za-z\d]{20}")  # or a user and password
 
@@ -55,6 +56,8 @@ def has_azure_key(headers: Mapping[str, str], query: str) -> bool:
 
 def without_keys(path: str) -> str:
     """A path for the log, without the parts that may be a key, a token or a password."""
+    if _ONLY_WORDS.fullmatch(path):
+        return path
     plain = found[0] if (found := _PLAIN_PATH.match(path)) else ""
     parts = plain.split("/")
 

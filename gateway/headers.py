@@ -32,22 +32,22 @@ _SUBAGENT = ("x-claude-code-agent-id", "x-openai-subagent", "x-parent-session-id
 
 
 def end_to_end(headers: MultiMapping[str]) -> CIMultiDict[str]:
-    named = {
-        name.strip().lower() for v in headers.getall("connection", ()) for name in v.split(",")
-    }
-    return CIMultiDict(
-        (name, value)
-        for name, value in headers.items()
-        if name.lower() not in named and name.lower() not in _PER_HOP
-    )
+    kept = CIMultiDict(headers)
+    named = ",".join(headers.getall("connection", ())).split(",")
+    for name in (*_PER_HOP, *map(str.strip, named)):
+        kept.popall(name, None)
+    return kept
 
 
 def for_upstream(headers: MultiMapping[str]) -> CIMultiDict[str]:
     forwarded = end_to_end(headers)
-    for name in {name.lower() for name in forwarded}:
-        if name in _SET_AGAIN or name.startswith("x-thinwire-"):
-            del forwarded[name]
+    for name in (*_SET_AGAIN, *filter(is_own_header, forwarded)):
+        forwarded.popall(name, None)
     return forwarded
+
+
+def is_own_header(name: str) -> bool:
+    return name.lower().startswith("x-thinwire-")
 
 
 def add_betas(headers: CIMultiDict[str], betas: tuple[str, ...]) -> None:

@@ -175,12 +175,17 @@ class Relay:
         is_over = False
         while not is_over:
             chunk = await _next_chunk(reply, request, exchange)
-            exchange.feed(chunk)
             is_over = not chunk or reply.content.at_eof()
             if is_over and exchange.must_watch:
                 # Before the reply ends, so that the client's next request finds what it has shown.
+                exchange.feed(chunk)
                 await asyncio.shield(watch())
-            await response.write(chunk)
+                await response.write(chunk)
+            else:
+                try:
+                    await response.write(chunk)  # first, so that the client need not wait for us
+                finally:
+                    exchange.feed(chunk)
         return response
 
     def _start_watching(self, call: Call, url: URL, sent: CIMultiDict[str]) -> Awaitable[None]:

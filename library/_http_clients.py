@@ -19,7 +19,7 @@ from multidict import CIMultiDict
 
 from ._calls import NewCall, ProgramCall
 from .gateway.errors import UserError
-from .gateway.headers import TRACE_HEADER, add_betas
+from .gateway.headers import TRACE_HEADER, add_betas, is_own_header
 from .pipeline.dialects import route_of
 
 Result = TypeVar("Result")
@@ -49,10 +49,6 @@ def optimize_in_place(http_client: Any, request: Any) -> None:
         call, prepared = http_client._optimized(request)
         vars(request).update(vars(prepared))
         request.extensions[_BEGUN] = call
-
-
-def is_own_header(name: str) -> bool:
-    return name.lower().startswith("x-thinwire-")
 
 
 @cache

@@ -10,12 +10,13 @@ from inspect import iscoroutinefunction
 from typing import Any, TypeVar
 
 from ._calls import NewCall
-from ._http_clients import hooked, is_own_header, off_the_loop, optimize_in_place
+from ._http_clients import hooked, off_the_loop, optimize_in_place
 from ._optimizer import Optimizer
 from ._recall_handler import RecallHandler
 from .gateway.config.home import Home
 from .gateway.config.sources import load_config
 from .gateway.errors import UserError
+from .gateway.headers import is_own_header
 
 Client = TypeVar("Client")
 

@@ -42,7 +42,9 @@ def _preamble():
 class Agent:
     """Keeps its history serialised, so that making a request costs the benchmark little."""
 
-    def __init__(self, seed):
+    def __init__(self, seed, brief=0):
+        """`brief` is the number of commands with a short output, to every 20 other calls."""
+        self._brief = brief
         self._seed = seed
         self._random = random.Random(seed)
         self._reads = []
@@ -84,7 +86,13 @@ class Agent:
 
     def any_call(self):
         kinds = (self.edit, self.read, self.reread, self.search, self.test, self.query)
-        return self._random.choices(kinds, weights=(7, 5, 1, 3, 3, 1))[0]()
+        weights = (7, 5, 1, 3, 3, 1, self._brief)
+        return self._random.choices((*kinds, self.status), weights)[0]()
+
+    def status(self):
+        changed = self._random.sample(_library(), self._random.randint(3, 20))
+        output = "\n".join(f" M {name}" for name, _ in changed)
+        return "Bash", {"command": "git status --short"}, output
 
     def edit(self):
         path = f"/project/{self._random.choice(_library())[0]}"
