@@ -20,7 +20,7 @@ def command(state: Path | None) -> None:
     """
     config = load_config()
     config = replace(config, home=config.home._replace(state=state or config.home.state))
-    from ..features.mcp.server import serve  # the SDK is slow to import
+    from ..features.mcp import serve  # the SDK is slow to import
 
     with suppress(KeyboardInterrupt):
         asyncio.run(serve(config))

@@ -14,7 +14,7 @@ from pydantic import TypeAdapter, ValidationError
 from ..gateway.config.settings import Label
 from ..gateway.config.sources import Config, load_config
 from ..gateway.errors import UserError
-from ..gateway.team.roster import (
+from ..gateway.roster import (
     Roster,
     UserToken,
     digest_of,

@@ -1,11 +1,11 @@
 """Who may use the gateway."""
 
-import ipaddress
 import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from ipaddress import ip_address
 from itertools import pairwise
 from pathlib import Path
 from urllib.parse import parse_qsl, unquote, urlsplit
@@ -15,11 +15,12 @@ from aiohttp import web
 from .config.settings import RELAY_TOKEN_PREFIX, RUN_TOKEN_PREFIX, Settings
 from .errors import UserError
 from .headers import TOKEN_HEADER
-from .team.roster import Roster, UserToken, digest_of
+from .network import is_loopback
+from .roster import Roster, UserToken, digest_of
 
 REVOKED = "this token was revoked"
 
-_NO_WORD = 16  # a shorter token could also be a word that belongs in a path
+_SHORTEST_TOKEN = 16  # a shorter one could also be a word that belongs in a path
 _RUN_DIGITS = 16
 
 
@@ -136,7 +137,7 @@ class Gate:
             return False
         parts = unquote(visitor.path).split("/")
         words = {*parts, *(value for _, value in parse_qsl(visitor.query[1:]))}
-        suspects = {word for word in words if len(word) >= _NO_WORD}
+        suspects = {word for word in words if len(word) >= _SHORTEST_TOKEN}
         suspects |= {part for before, part in pairwise(parts) if before == "t"}
         return any(digest_of(word) in self._tokens for word in suspects)
 
@@ -172,13 +173,6 @@ def _administrators(token: str) -> UserToken:
     return UserToken("", digest_of(token), None, False)
 
 
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host.strip("[]")).is_loopback
-    except ValueError:
-        return host == "localhost"
-
-
 def is_from_another_user(request: web.BaseRequest) -> bool:
     """Whether someone else on this machine, other than root, sent it. Only Linux tells."""
     if sys.platform == "linux":
@@ -197,7 +191,7 @@ def is_from_another_user(request: web.BaseRequest) -> bool:
 
 def _as_linux_lists(host: str, port: int) -> str:
     """Only an address's last four bytes, which are the same for IPv4 within IPv6."""
-    last = ipaddress.ip_address(host).packed[-4:]
+    last = ip_address(host).packed[-4:]
     return f"{int.from_bytes(last, sys.byteorder):08X}:{port:04X}"
 
 

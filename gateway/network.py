@@ -7,6 +7,8 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import lru_cache
+from ipaddress import ip_address
 from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
@@ -36,10 +38,6 @@ class Network:
     obstacles: Mapping[str, str] = field(default_factory=dict)
 
     def obstacle_to(self, url: str) -> str | None:
-        if not self.obstacles:
-            return None
-        from .access import is_loopback  # it loads aiohttp
-
         parts = urlsplit(url)
         is_local = parts.scheme == "http" and is_loopback(parts.hostname or "")
         return None if is_local else self.obstacles.get(parts.scheme)
@@ -99,3 +97,11 @@ def _reading(what: str, if_malformed: str) -> Iterator[None]:
         is_malformed = isinstance(error, ssl.SSLError) or not isinstance(error, OSError)
         cause = if_malformed if is_malformed else getattr(error, "strerror", "")
         raise UserError(f"cannot use {what}: {cause}") from None
+
+
+@lru_cache(maxsize=64)
+def is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        return host == "localhost"

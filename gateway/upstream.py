@@ -12,11 +12,11 @@ import aiohttp
 from multidict import CIMultiDict
 from yarl import URL
 
-from .access import Refusal, is_loopback
+from .access import Refusal
 from .aiohttp_internals import WholeBody, keep_header_bytes, never_retry
 from .config.settings import Settings
 from .errors import UserError
-from .network import Network, proxy_url
+from .network import Network, is_loopback, proxy_url
 from .signing import Signer
 
 MAX_HEADER_BYTES = 64 << 10

@@ -114,7 +114,7 @@ def obstacle_of(client: Client, settings: Settings) -> str | None:
     if obstacle := client.obstacle():
         return obstacle
     if settings.url:
-        from ...gateway.access import is_loopback  # it loads aiohttp
+        from ...gateway.network import is_loopback
 
         if not is_loopback(urlsplit(settings.url).hostname or ""):
             return None

@@ -11,10 +11,9 @@ from typing import IO
 from multidict import CIMultiDict
 from yarl import URL
 
-from ...gateway.access import is_loopback
 from ...gateway.config.settings import Settings
 from ...gateway.errors import UserError
-from ...gateway.network import Network
+from ...gateway.network import Network, is_loopback
 from ...gateway.upstream import Upstream
 from ..clients.child import end_with_children
 from ..clients.contract import Chosen, Client, Endpoint, Probe

@@ -10,7 +10,7 @@ from ..access import Gate
 from ..config.home import Home
 from ..errors import UserError
 from ..recording.log import Logger
-from .roster import Roster
+from ..roster import Roster
 from .roster_stores import RosterStore, roster_stores
 
 POLL_SECONDS = 1.0

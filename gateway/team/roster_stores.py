@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any
 from ...pipeline.ledger.store import StoreError
 from ..config.home import Home, make_private_folder, open_private
 from ..config.settings import Settings
+from ..roster import Roster
 from ..stores.contract import NewerSchema
 from ..stores.sessions import traces_path
-from .roster import Roster
 
 if TYPE_CHECKING:
     from ..stores.redis_link import RedisLink

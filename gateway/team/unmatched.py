@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
 
 from ..config.settings import Settings
-from .roster import UserToken
+from ..roster import UserToken
 
 
 def unmatched_budgets(settings: Settings, tokens: Iterable[UserToken]) -> Iterator[str]:

@@ -139,7 +139,7 @@ async def in_chunks(data, cuts):
 
 async def test_a_character_split_across_chunks_arrives_intact(gateway, provider):
     await gateway.client.post(gateway.url + "/v1/messages", data=in_chunks(BODY, range(len(BODY))))
-    assert results_in(provider.last.body)[0].count("注文") == 12
+    assert results_in(provider.last.body)[0].count(json.dumps("注文")[1:-1]) == 12
     assert '"content": "注文"'.encode() in provider.last.body
 
 

@@ -18,7 +18,7 @@ from tests.support.conversation import Conversation
 from tests.support.gateway import THINWIRE, require, thinwire, until
 from tests.support.samples import padded_json
 from thinwire.gateway.dashboard import api
-from thinwire.gateway.team.roster import Roster, revoking
+from thinwire.gateway.roster import Roster, revoking
 
 LISTS = ("status", "stats", "overview", "spend", "spend.csv", "conversations", "trials")
 PRIVATE = ("quince", "private-program")

@@ -1,1 +1,0 @@
-"""`thinwire mcp`: recall, optimize, stats and traces as MCP tools."""
