@@ -4,8 +4,7 @@ import sys
 
 import click
 
-from ..features.recall.excerpt import excerpt
-from ..features.recall.fetch import recall
+from ..features.recall import excerpt, recall
 from ..gateway.config.sources import load_config
 
 

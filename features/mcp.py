@@ -18,8 +18,7 @@ from ..gateway.config.sources import Config
 from ..gateway.errors import UserError
 from ..gateway.stores.trace_filter import EVERY_TRACE
 from ..pipeline.wire.spans import Json
-from .recall.excerpt import excerpt, page_of
-from .recall.fetch import recall
+from .recall import excerpt, page_of, recall
 from .traffic import open_traffic
 
 SERVER_NAME = "thinwire"  # the gateway looks for this name in a request's tools

@@ -15,7 +15,7 @@ from multidict import CIMultiDict, MultiMapping
 from pydantic import BaseModel, ValidationError
 
 from ._calls import Blocking, ProgramCall, in_engine
-from .features.recall.fetch import look_up
+from .features.recall import look_up
 from .gateway.assembly import assemble
 from .gateway.call import Services, observers_for
 from .gateway.config.settings import Settings

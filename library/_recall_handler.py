@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from .features.recall.excerpt import excerpt, page_of
+from .features.recall import excerpt, page_of
 from .gateway.errors import UserError
 
 _NAME = "thinwire_recall"

@@ -14,7 +14,7 @@ from ...gateway.config.settings import RELAY_TOKEN_PREFIX, RUN_TOKEN_PREFIX, Set
 from ...gateway.config.sources import Config
 from ...gateway.errors import UserError
 from ...gateway.headers import PROJECT_HEADER
-from ...gateway.network import Network
+from ...gateway.network import Network, is_loopback
 from ...gateway.stores.sessions import traces_path
 from .bedrock import UNSIGNED, program_endpoints, signed_route
 from .contract import Chosen, Client, McpServer, Wiring
@@ -114,8 +114,6 @@ def obstacle_of(client: Client, settings: Settings) -> str | None:
     if obstacle := client.obstacle():
         return obstacle
     if settings.url:
-        from ...gateway.network import is_loopback
-
         if not is_loopback(urlsplit(settings.url).hostname or ""):
             return None
     return client.loopback_obstacle()

@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from thinwire.features.recall import excerpt as module
-from thinwire.features.recall.excerpt import PAGE_BYTES, excerpt, page_of
+from thinwire.features import recall as module
+from thinwire.features.recall import PAGE_BYTES, excerpt, page_of
 from thinwire.gateway.errors import UserError
 from thinwire.pipeline.rewrite.recall import recall_failed
 

@@ -1,1 +1,0 @@
-"""`thinwire recall`: fetch text that was withheld."""
