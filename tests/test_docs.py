@@ -37,6 +37,13 @@ def test_pages_that_other_files_name_exist():
     assert [page for page in named if not (ROOT / page).exists()] == []
 
 
+@pytest.mark.parametrize("page", ["docs/architecture.md", "CONTRIBUTING.md"])
+def test_source_files_that_a_page_names_exist(page):
+    paths = re.findall(r"`(\w+/[\w/]*(?:\.py)?)`", text_of(page))
+    assert paths
+    assert [path for path in paths if not (ROOT / path).exists()] == []
+
+
 def test_the_reference_is_up_to_date():
     page = runpy.run_path(str(ROOT / "docs" / "make_reference.py"))["page"]()
     assert text_of("docs/reference.md") == page, "run `make docs`"
