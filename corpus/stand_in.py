@@ -8,7 +8,7 @@ from aiohttp import web
 
 from ..gateway.config.settings import Settings
 from ..gateway.headers import content_encoding
-from ..gateway.server import listening
+from ..gateway.listening import listening
 from ..pipeline.dialects import Route, route_of
 from ..pipeline.wire import encodings
 from ..pipeline.wire.spans import Json, Unreadable

@@ -2,7 +2,6 @@
 
 import asyncio
 import gc
-import os
 import socket
 import ssl
 import sys
@@ -23,8 +22,9 @@ from .config.settings import Settings
 from .dashboard.door import door
 from .dashboard.routes import HEALTH, READY, OwnRoutes, is_own
 from .errors import UserError
+from .listening import listening
 from .network import Network
-from .recording.log import Logger, make_logger, take_over_logging
+from .recording.log import Logger, make_logger
 from .recording.recorder import Recorder
 from .refresher import CacheRefresher
 from .relay import Relay, drop_default_headers, refuse
@@ -33,14 +33,11 @@ from .stores.sqlite_ledger import SqliteLedger
 from .stores.storage import Storage, open_storage
 from .team.budgets import Budgets
 from .team.follower import following_users
-from .upstream import MAX_HEADER_BYTES, Upstream
+from .upstream import Upstream
 from .websocket.peer import wants_websocket
 from .worker import Worker
 
-_BACKLOG = 1024
 _HOUSEKEEPING_SECONDS = 60
-_READ_BUFFER = 1 << 20  # a body is collected whole anyway, so pausing its socket gains nothing
-_SHUTDOWN_SECONDS = 600  # for open streams to finish
 
 
 @dataclass(frozen=True, slots=True)
@@ -186,45 +183,6 @@ def _application(gate: Gate, relay: Relay, own: OwnRoutes, logger: Logger) -> we
     app.on_shutdown.append(lambda _: relay.stop())  # or an idle WebSocket would hold it up
     app.on_shutdown.append(lambda _: own.close())
     return app
-
-
-@asynccontextmanager
-async def listening(
-    app: web.Application,
-    settings: Settings,
-    logger: Logger | None = None,
-    listener: socket.socket | None = None,
-    tls: ssl.SSLContext | None = None,
-) -> AsyncIterator[str]:
-    """Every server of thinwire's starts here, so none leaves aiohttp's own log on."""
-    take_over_logging(logger or make_logger())
-    runner = web.AppRunner(
-        app,
-        access_log=None,
-        auto_decompress=False,
-        handler_cancellation=True,
-        shutdown_timeout=_SHUTDOWN_SECONDS,
-        read_bufsize=_READ_BUFFER,
-        max_line_size=MAX_HEADER_BYTES,
-        max_field_size=MAX_HEADER_BYTES,
-    )
-    await runner.setup()
-    try:
-        try:
-            if listener:
-                await web.SockSite(runner, listener, ssl_context=tls, backlog=_BACKLOG).start()
-            else:
-                await web.TCPSite(runner, settings.host, settings.port, backlog=_BACKLOG).start()
-        except OSError as error:
-            cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
-            raise UserError(
-                f"cannot listen on {settings.host}:{settings.port}: {cause}."
-                " Choose another --port or --host."
-            ) from error
-        host = f"[{settings.host}]" if ":" in settings.host else settings.host
-        yield f"http{'s' if tls else ''}://{host}:{runner.addresses[0][1]}"
-    finally:
-        await runner.cleanup()
 
 
 @asynccontextmanager

@@ -113,9 +113,8 @@ def obstacle_of(client: Client, settings: Settings) -> str | None:
     """What rules out the gateway that these settings choose, with the fix."""
     if obstacle := client.obstacle():
         return obstacle
-    if settings.url:
-        if not is_loopback(urlsplit(settings.url).hostname or ""):
-            return None
+    if settings.url and not is_loopback(urlsplit(settings.url).hostname or ""):
+        return None
     return client.loopback_obstacle()
 
 

@@ -11,8 +11,8 @@ from ..access import Gate, is_from_another_user, unauthorized
 from ..config.home import Home
 from ..config.settings import Settings
 from ..errors import UserError
+from ..listening import listening
 from ..recording.log import make_logger
-from ..server import listening
 from ..stores.storage import open_storage
 from ..team.follower import following_users
 from .door import door, to_dashboard
