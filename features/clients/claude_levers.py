@@ -78,5 +78,6 @@ CLAUDE_LEVERS = ClientLevers(
     ),
     dialect="anthropic",
     typical_tools=frozenset(("Bash", "Read", "Edit")),
+    login_variables=("CLAUDE_CODE_OAUTH_TOKEN",),
     subscribers_cache_longer=True,
 )

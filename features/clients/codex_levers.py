@@ -38,4 +38,5 @@ CODEX_LEVERS = ClientLevers(
     ),
     dialect="openai-responses",
     typical_tools=frozenset(("exec_command", "apply_patch", "shell_command")),
+    key_variables=("CODEX_API_KEY",),
 )

@@ -95,6 +95,8 @@ class ClientLevers:
     # Where a recording does not name its client, a call of such a tool in this dialect does.
     dialect: str
     typical_tools: frozenset[str]
+    key_variables: tuple[str, ...] = ()  # of its own, that can hold its provider's API key
+    login_variables: tuple[str, ...] = ()  # that hold any other credential of its own
     subscribers_cache_longer: bool = False  # for an hour, and users of a key for five minutes
 
 

@@ -75,7 +75,7 @@ class Uncounted(Exception):
     """One count could not be had. The message is the reason that the report gives."""
 
 
-class Counter(Protocol):
+class TokenCounter(Protocol):
     @property
     def is_exact(self) -> bool: ...
 

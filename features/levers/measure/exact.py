@@ -18,6 +18,7 @@ from ....gateway.routing import destination
 from ....gateway.upstream import Upstream, cause_of
 from ....pipeline.dialects.contract import Dialect, as_object
 from ....pipeline.wire.spans import Json
+from ..catalogue import CLIENT_LEVERS
 from .counting import Uncounted
 
 _SECONDS = 60
@@ -29,6 +30,15 @@ class _Endpoint:
     fields: str  # that it accepts, of a request's
     keys: Mapping[str, tuple[str, str]]  # by variable: the header, and what precedes the key
     answer: str = "input_tokens"
+
+
+def _clients_keys(dialect: str) -> Iterator[str]:
+    return (
+        name
+        for its in CLIENT_LEVERS.values()
+        if its.dialect == dialect
+        for name in its.key_variables
+    )
 
 
 _ENDPOINTS = {
@@ -43,7 +53,9 @@ _ENDPOINTS = {
     "openai-responses": _Endpoint(
         "/v1/responses/input_tokens",
         "instructions input tools tool_choice previous_response_id conversation reasoning text",
-        dict.fromkeys(("OPENAI_API_KEY", "CODEX_API_KEY"), ("authorization", "Bearer ")),
+        dict.fromkeys(
+            ("OPENAI_API_KEY", *_clients_keys("openai-responses")), ("authorization", "Bearer ")
+        ),
     ),
     "gemini": _Endpoint(
         "/v1beta/models/{model}:countTokens",

@@ -21,14 +21,15 @@ from ....pipeline.wire.spans import Json, Unreadable
 from ...clients.child import end_with_children
 from ...clients.contract import Client
 from ...clients.launch import Launch, pointed_at, with_levers
+from ..catalogue import CLIENT_LEVERS
 
 _PROMPT = b"Say hello."
 _START_SECONDS = 90
 _EXIT_SECONDS = 5
-_DUMMY_KEYS = dict.fromkeys(
-    ("ANTHROPIC_API_KEY", "OPENAI_API_KEY", "CODEX_API_KEY", "GEMINI_API_KEY"), "dummy"
-)
-_OTHER_CREDENTIALS = ("ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN", "GOOGLE_API_KEY")
+_KEYS = ["ANTHROPIC_API_KEY", "OPENAI_API_KEY", "GEMINI_API_KEY"]
+_KEYS += (name for levers in CLIENT_LEVERS.values() for name in levers.key_variables)
+_OTHER_CREDENTIALS = ["ANTHROPIC_AUTH_TOKEN", "GOOGLE_API_KEY"]
+_OTHER_CREDENTIALS += (name for levers in CLIENT_LEVERS.values() for name in levers.login_variables)
 
 
 class NoRequest(Exception):
@@ -77,7 +78,8 @@ async def first_request(client: Client, levers: Sequence[SavedLever] = ()) -> Re
 def _headless(client: Client) -> Client:
     given = client.invocation
     env = {name: value for name, value in given.env.items() if name not in _OTHER_CREDENTIALS}
-    return type(client)(replace(given, args=client.headless_args(), env=env | _DUMMY_KEYS))
+    env |= dict.fromkeys(_KEYS, "dummy")
+    return type(client)(replace(given, args=client.headless_args(), env=env))
 
 
 async def _run(

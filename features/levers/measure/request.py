@@ -17,7 +17,7 @@ from ....pipeline.survey.survey import Survey, survey_of
 from ....pipeline.wire.spans import Unreadable
 from ..catalogue import matches_any
 from ..token_cost import ASSUMED_TURNS, TokenPrice
-from .counting import Counter, LocalCounter, ProviderCounter, Uncounted, Variation
+from .counting import LocalCounter, ProviderCounter, TokenCounter, Uncounted, Variation
 from .exact import asking
 from .report import (
     Additivity,
@@ -35,7 +35,7 @@ from .report import (
 
 ESTIMATE = (
     "Token counts are local estimates in o200k_base. The provider's tokenizer and framing differ,"
-    " and Claude models count considerably more."
+    " and Anthropic's models count considerably more."
 )
 HOSTED = "the provider holds its definition"
 UNDEFINED = "the request names deferred tools without defining them"
@@ -48,7 +48,11 @@ MAX_CALLS = 60
 
 
 def audit_request(
-    survey: Survey, counter: Counter, price: TokenPrice, source: str, skip: Collection[str] = ()
+    survey: Survey,
+    counter: TokenCounter,
+    price: TokenPrice,
+    source: str,
+    skip: Collection[str] = (),
 ) -> AuditReport:
     """Raises `Uncounted` if the request itself can't be counted."""
     return _Audit(survey, counter, price, skip, counter.count(Variation())).report(source)
@@ -57,7 +61,7 @@ def audit_request(
 @dataclass(slots=True)
 class _Audit:
     survey: Survey
-    counter: Counter
+    counter: TokenCounter
     price: TokenPrice
     skip: Collection[str]
     total: int
