@@ -39,7 +39,7 @@ def test_pages_that_other_files_name_exist():
 
 @pytest.mark.parametrize("page", ["docs/architecture.md", "CONTRIBUTING.md"])
 def test_source_files_that_a_page_names_exist(page):
-    paths = re.findall(r"`(\w+/[\w/]*(?:\.py)?)`", text_of(page))
+    paths = re.findall(r"`((?:\w+/)+(?:\w+\.py)?)`", text_of(page))
     assert paths
     assert [path for path in paths if not (ROOT / path).exists()] == []
 
