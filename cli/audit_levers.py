@@ -40,9 +40,9 @@ from ..gateway.config.sources import Config, load_config
 from ..gateway.errors import UserError
 from ..gateway.stores.storage import Storage, open_storage
 from .consent import require_consent, yes_option
-from .output import harmless, json_option, print_json, print_table
+from .output import json_option, print_json, print_table
 from .tune_output import print_followed
-from .wording import number
+from .wording import harmless, number
 
 
 class WithClient(click.Command):

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 import click
 
 from ..features.levers.measure.report import Additivity, AuditReport, Figure, LeverRow, ToolRow
-from .output import harmless, money, print_table
-from .wording import number
+from .output import print_table
+from .wording import harmless, money, number
 
 _ITEMS_SHOWN = 8
 _TOOLS_SHOWN = 40

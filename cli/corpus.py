@@ -14,7 +14,8 @@ from ..features.files.corpus import bucket_for, check_files
 from ..pipeline.options import Options
 from ..stages.contract import Mode
 from ..stages.text.wording import counted
-from .output import harmless, json_option, print_json
+from .output import json_option, print_json
+from .wording import harmless
 
 _CHECKED = [Options(Mode.LOSSLESS), Options(Mode.BALANCED), Options(Mode.MAX, keep_warm=True)]
 

@@ -11,7 +11,7 @@ import click
 
 from ..gateway.access import Gate
 from ..gateway.config.sources import Config, load_config
-from ..gateway.dashboard.routes import PREFIX
+from ..gateway.dashboard.pages import PREFIX
 from ..gateway.dashboard.standalone import Ticket, running_dashboard, running_for_member
 
 

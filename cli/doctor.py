@@ -17,7 +17,8 @@ from ..gateway.config.settings import Settings
 from ..gateway.config.sources import load_config
 from ..gateway.errors import UserError
 from .doctor_live import check_live
-from .output import harmless, json_option, print_json
+from .output import json_option, print_json
+from .wording import harmless
 
 _COLOURS = {"ok": "green", "failed": "red", "not checked": "yellow", "note": "cyan"}
 _STATUS_WIDTH, _NAME_WIDTH = 13, 20

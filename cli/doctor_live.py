@@ -15,7 +15,8 @@ from ..gateway.config.verdicts import Verdict, load_verdicts, save_verdicts
 from ..gateway.upstream import Upstream
 from ..pipeline.options import Rule
 from .consent import require_consent
-from .output import harmless, money, print_json
+from .output import print_json
+from .wording import harmless, money
 
 _COLOURS = {"confirmed": "green", "refuted": "red", "not checked": "yellow"}
 _SWITCHED_OFF: dict[str, str] = {

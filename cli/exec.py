@@ -14,7 +14,8 @@ from ..gateway.config.sources import load_config
 from ..gateway.errors import UserError
 from .config import describe, print_settings, without_tokens
 from .exec_notes import as_typed, execute, say, warnings
-from .output import harmless, json_option, print_json, print_table
+from .output import json_option, print_json, print_table
+from .wording import harmless
 
 _NOT_SHOWN = {
     INLINE_CONFIG: "(yours, merged with the above)",

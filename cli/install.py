@@ -11,7 +11,7 @@ from ..features.install.profile import Change, marked
 from ..features.install.shells import NAMES, SHELLS
 from ..gateway.errors import UserError
 from .consent import NoAnswer, asking, require_consent, yes_option
-from .output import harmless
+from .wording import harmless
 
 shell_option = click.option(
     "--shell",

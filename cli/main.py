@@ -65,7 +65,7 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except UserError as error:
-            from .output import harmless  # it imports rich, which `serve` has no need of
+            from .wording import harmless
 
             click.echo(f"thinwire: {harmless(str(error))}", err=True)
             sys.exit(2)

@@ -16,7 +16,8 @@ from ..features.files.storing import optimize
 from ..gateway.config.sources import load_config
 from ..gateway.errors import UserError
 from ..gateway.reports.changes import diff_lines
-from .output import harmless, json_option, print_json
+from .output import json_option, print_json
+from .wording import harmless
 
 _NAMES_SHOWN = 3
 _TRACE_START = re.compile(r'\{\s+"mode": "\w+",\s+"tokens_in"')

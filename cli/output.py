@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from .wording import harmless as harmless
-from .wording import money as money
+from .wording import harmless
 
 if TYPE_CHECKING:  # rich is slow to load, and `exec` prints no table
     from rich.console import Console

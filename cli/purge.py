@@ -18,8 +18,9 @@ from ..gateway.stores.storage import Storage, open_storage
 from ..gateway.stores.trace_filter import SHOWN_DIGITS
 from ..stages.text.wording import counted
 from .consent import require_consent, yes_option
-from .output import harmless, json_option, print_json
+from .output import json_option, print_json
 from .traces import typed_id
+from .wording import harmless
 
 _STORE = re.compile(r"(ledger|traces|traces-[0-9a-f]{8})\.db")
 

@@ -11,8 +11,8 @@ import click
 from ..gateway.config.sources import Config, load_config
 from ..gateway.recording.log import Logger, make_logger
 from ..gateway.server import Gateway, running, tune_interpreter
+from ..gateway.team.budgets import unmatched_budgets
 from ..gateway.team.reload import Reloader
-from ..gateway.team.unmatched import unmatched_budgets
 
 
 @click.command("serve")

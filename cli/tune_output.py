@@ -10,8 +10,8 @@ from ..features.levers.choose import TuneReport
 from ..features.levers.follow_up import Followed
 from ..gateway.reports.advice import PricedLever
 from .audit_output import print_listed, print_wrapped
-from .output import harmless, money, print_table
-from .wording import number, percent
+from .output import print_table
+from .wording import harmless, money, number, percent
 
 _TITLES = {kind.name: kind.title for kind in CLIENTS} | {"": "Other programs"}
 _STATES = {"recommended": "yes", "applied": "on", "not recommended": "no"}

@@ -19,7 +19,7 @@ from .call import Services, observers_for
 from .clock import Clock, ReplayClock
 from .config.home import Home
 from .config.settings import Settings
-from .dashboard.door import door
+from .dashboard.pages import page_for_browser
 from .dashboard.routes import HEALTH, READY, OwnRoutes, is_own
 from .errors import UserError
 from .listening import listening
@@ -160,7 +160,7 @@ def _application(gate: Gate, relay: Relay, own: OwnRoutes, logger: Logger) -> we
         visitor = gate.identify(request)
         if problem := gate.foreign_page(request, visitor):
             return refuse(request, visitor.path, Refusal(403, problem))
-        if (page := door(request, visitor)) is not None:
+        if (page := page_for_browser(request, visitor)) is not None:
             return page
         if not visitor.is_admitted and visitor.path not in (HEALTH, READY):
             if token := visitor.token:

@@ -27,8 +27,8 @@ from ...gateway.recording.log import make_logger
 from ...gateway.routing import PROVIDERS
 from ...gateway.server import running
 from ...gateway.stores.storage import open_storage
+from ...gateway.team.budgets import unmatched_budgets
 from ...gateway.team.roster_stores import roster_stores
-from ...gateway.team.unmatched import unmatched_budgets
 from ...gateway.upstream import Upstream, cause_of
 from ...pipeline.ledger.store import Batch, StoreError
 from ...pipeline.tokens import count_tokens

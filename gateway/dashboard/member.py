@@ -20,8 +20,8 @@ from ..headers import TOKEN_HEADER
 from ..reports.titles import titles_of
 from ..stores.trial_runs import last_written, trial_reports
 from ..upstream import Upstream, cause_of
-from .pages import page
-from .routes import GUARDS, PREFIX, error_response, outside_the_folder
+from .pages import GUARDS, PREFIX, page
+from .routes import error_response, outside_the_folder
 
 _SECONDS = 30
 _ROUTE = re.compile(r"api(?:/[0-9A-Za-z][0-9A-Za-z_.-]*)+")

@@ -18,29 +18,16 @@ from ..config.settings import Settings
 from ..recording.recorder import Recorder
 from ..stores.storage import Storage
 from ..team.readiness import Readiness
+from .pages import GUARDS, PREFIX, page
 
 if TYPE_CHECKING:
     from .metrics import Metrics
 
-PREFIX = "/thinwire"
 HEALTH = f"{PREFIX}/health"
 READY = f"{PREFIX}/ready"
 
 # A browser asks for these by itself. Relayed, they would take its cookies to a provider.
 _BROWSERS_ASK = ("/favicon.ico", "/apple-touch-icon", "/.well-known/appspecific/")
-# The path can hold the token, and an answer can hold tool output, so neither may leave the page.
-GUARDS = {
-    "Content-Security-Policy": (
-        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self';"
-        " connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none';"
-        " require-trusted-types-for 'script'"
-    ),
-    "Cross-Origin-Opener-Policy": "same-origin",
-    "Cross-Origin-Resource-Policy": "same-origin",
-    "Referrer-Policy": "same-origin",
-    "X-Content-Type-Options": "nosniff",
-    "Cache-Control": "no-store",
-}
 
 
 def is_own(path: str) -> bool:
@@ -91,7 +78,6 @@ class OwnRoutes:
 
     def _answer(self, request: web.Request, visitor: Visitor) -> web.Response:
         from .api import Api, ApiError
-        from .pages import page
 
         path = visitor.path.removeprefix(f"{PREFIX}/")
         if path == "metrics" and self._is_gateway:

@@ -15,9 +15,9 @@ from ..listening import listening
 from ..recording.log import make_logger
 from ..stores.storage import open_storage
 from ..team.follower import following_users
-from .door import door, to_dashboard
 from .member import MemberRoutes
-from .routes import GUARDS, PREFIX, OwnRoutes, error_response, is_own
+from .pages import GUARDS, PREFIX, page_for_browser, to_dashboard
+from .routes import OwnRoutes, error_response, is_own
 
 _UNKNOWN = "this page has no valid token. Open the address that `thinwire dashboard` printed"
 _SPENT = "thinwire: this link works once. Open the address that `thinwire dashboard` printed."
@@ -79,7 +79,7 @@ def _serving(
             raise web.HTTPForbidden(text=f"thinwire: {problem}")
         if ticket and visitor.path == ticket.path:
             return ticket.redeem(request)
-        if (page := door(request, visitor)) is not None:
+        if (page := page_for_browser(request, visitor)) is not None:
             return page
         if not visitor.is_admitted:
             return error_response(401, str(unauthorized(visitor)) if visitor.token else _UNKNOWN)

@@ -9,9 +9,10 @@ import json
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import date, datetime
+from difflib import get_close_matches
 from typing import NamedTuple
 
 from ...pipeline.dialects import Route
@@ -21,6 +22,7 @@ from ...stages.text.wording import money
 from ..access import Refusal
 from ..config.settings import Settings
 from ..recording.recorder import Recorder
+from ..roster import UserToken
 from ..stores import totals
 from ..stores.database import IN_LIST
 from ..stores.sessions import BUDGET_SPENT
@@ -175,3 +177,15 @@ class _Today:
 def _status_for(route: Route | None) -> int:
     """SDKs retry a 429. Codex also retries a 402, and Claude Code a 400."""
     return 402 if route and route.dialect.name.startswith(("anthropic", "bedrock")) else 400
+
+
+def unmatched_budgets(settings: Settings, tokens: Iterable[UserToken]) -> Iterator[str]:
+    """Names each budget that limits nobody, since no user has its name, with a remedy."""
+    users = {token.user for token in tokens if not token.is_revoked}
+    by_lower_case = {user.lower(): user for user in users}
+    for name in settings.budgets:
+        if name not in users:
+            close = get_close_matches(name.lower(), by_lower_case, n=1)
+            advice = f"Correct its name, or run `thinwire users add {name}`."
+            advice = f'Did you mean "{by_lower_case[close[0]]}"?' if close else advice
+            yield f'the budget for "{name}" matches no user, so it limits nobody. {advice}'
