@@ -36,6 +36,7 @@ from ..features.levers.save import (
     undo,
 )
 from ..gateway.config.home import Home
+from ..gateway.config.saved_lever import THINWIRE
 from ..gateway.config.sources import Config, load_config
 from ..gateway.errors import UserError
 from ..gateway.stores.storage import Storage, open_storage
@@ -120,12 +121,15 @@ def _apply(
         _undo_named(names, client, yes, as_json)
         return
     config = load_config()
-    owner = client_for(client).name if client else client_with(names)
-    applied = config.settings.levers.get(owner, {})
-    levers = [look_up(owner, name) for name in dict.fromkeys(names) if name not in applied]
+    owners = {name: THINWIRE for name in names if find_lever(THINWIRE, name)}
+    of_client = tuple(name for name in names if name not in owners)
+    owner = client_for(client).name if client else client_with(of_client or names)
+    owners |= dict.fromkeys(of_client, owner)
+    applied = [name for name in owners if name in config.settings.levers.get(owners[name], {})]
+    levers = [look_up(owners[name], name) for name in owners if name not in applied]
     check_writable(config, *levers)
     measured = [lever for lever in levers if lever.measured_by == "audit"]
-    others = [Prediction(owner, lever) for lever in levers if lever not in measured]
+    others = [Prediction(owners[lever.name], lever) for lever in levers if lever not in measured]
     result = Applied(client=owner)
     if measured:
         chosen = client_for(client or [owner])
@@ -133,7 +137,7 @@ def _apply(
     elif others:
         save(config, others, partial(confirm, yes))
     result.not_measured = [other.lever.name for other in others]
-    result.already_applied = [name for name in names if name in applied]
+    result.already_applied = applied
     if as_json:
         print_json(result.model_dump(mode="json"))
     else:
@@ -216,7 +220,7 @@ def _print_applied(result: Applied) -> None:
     for name in result.already_applied:
         click.echo(harmless(f"{name} is applied already; nothing changed."))
     for name in result.not_measured:
-        command = look_up(result.client, name).measured_by
+        command = (find_lever(THINWIRE, name) or look_up(result.client, name)).measured_by
         click.echo(f"{name} is applied. `thinwire {command}` can tell what it saves.")
     if not result.levers:
         return

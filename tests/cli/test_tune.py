@@ -174,7 +174,8 @@ def test_a_saved_flex_is_no_longer_passed_on_and_can_be_undone(user, home):
 def test_either_command_shows_and_undoes_what_the_other_saved(user, home):
     claude_logs(user)
     tune("--yes")
-    run("audit", "apply", "terse", "--yes")
+    run("audit", "apply", "mode:max", "terse", "--yes")
+    assert saved("thinwire") == {"mode:max"}
 
     assert latest_tuning(home) is None
     assert "1,333" in run("audit", "levers") and "terse" in {
