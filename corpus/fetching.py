@@ -35,10 +35,11 @@ class Fetcher:
         self._terms: dict[int, frozenset[str]] = {}  # of the original, by the form's identity
         self._fetched: set[int] = set()
 
-    def needed(self, direct: Prompt, sent: Prompt, reply: Sequence[Segment]) -> Fetched:
+    def needed(self, direct: list[Segment], sent: Prompt, reply: Sequence[Segment]) -> Fetched:
+        """`direct` holds the results as the client sent them."""
         if not self._fetched and not any(map(attrgetter("has_marker"), sent.results)):
             return Fetched()
-        pairs = zip(direct.results, sent.results, strict=False)
+        pairs = zip(direct, sent.results, strict=False)
         changed = [(old, new) for old, new in pairs if old.identity != new.identity]
         held = [old for old, _ in changed if old.identity in self._fetched]
         withheld = [(old, terms) for old, new in changed if (terms := self._withheld(old, new))]

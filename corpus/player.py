@@ -4,7 +4,7 @@ A request is read once, its direct side is simulated once, and a block stage run
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from math import inf
@@ -18,8 +18,6 @@ from ..pipeline.engine import Engine, Exchange
 from ..pipeline.ledger.facts import Fact
 from ..pipeline.ledger.ledger import Ledger, Lessons
 from ..pipeline.ledger.records import Calibration, Lapses, Spending
-from ..pipeline.request.reading import RequestReader
-from ..pipeline.request.request import Request
 from ..pipeline.usage import Usage
 from ..pipeline.wire.splice import Edit
 from ..stages.contract import BlockInput, BlockStage, Proposal, Unable
@@ -124,8 +122,7 @@ class _Player:
         self._engine = engine
         self._accounts = Accounts()
         self._hashes_bytes = hashes_bytes
-        self._idle: dict[str, tuple[IdleCache, ClientRequest]] = {}
-        self._refreshes = RequestReader()
+        self._idle: dict[str, tuple[IdleCache, ClientRequest, Sequence[Edit]]] = {}
 
     def send(self, request: ClientRequest) -> None:
         self._refresh_until(request.at)
@@ -133,7 +130,7 @@ class _Player:
         conversation = request.sides[self._accounts.provider].conversation
         context = request.context(self.assumed)
         exchange.optimize_read(request.parsed, request.route, context, conversation)
-        usage = self._answer(exchange, request, request.parsed, exchange.edits, request.at)
+        usage = self._answer(exchange, request, exchange.edits, request.at)
         self._accounts.add_turn(request, usage, exchange.trace)
 
     def finish(self) -> list[Replayed]:
@@ -142,27 +139,26 @@ class _Player:
 
     def _refresh_until(self, now: float) -> None:
         while due := [
-            (idle.due, name) for name, (idle, _) in self._idle.items() if idle.due <= now
+            (idle.due, name) for name, (idle, *_) in self._idle.items() if idle.due <= now
         ]:
-            idle, request = self._idle.pop(min(due)[1])
+            idle, request, edits = self._idle.pop(min(due)[1])
             exchange = self._engine.begin()
             if exchange.refresh(idle, idle.due):
-                sent = self._refreshes.read(exchange.body, request.route.dialect, "")
-                usage = self._answer(exchange, request, sent, (), idle.due)
+                usage = self._answer(exchange, request, edits, idle.due, is_refresh=True)
                 self._accounts.add_refresh(request, usage)
 
     def _answer(
         self,
         exchange: Exchange,
         request: ClientRequest,
-        sent: Request,
-        edits: Iterable[Edit],
+        edits: Sequence[Edit],
         now: float,
+        is_refresh: bool = False,
     ) -> Usage:
         if self._hashes_bytes:
             self._accounts.add_bytes(request, exchange.body)
-        reply = self._accounts.provider.answer(request, sent, edits, now)
+        reply = self._accounts.provider.answer(request, request.parsed, edits, now, is_refresh)
         exchange.finish(reply)
         if idle := exchange.idle_cache:
-            self._idle[idle.name] = (idle, request)
+            self._idle[idle.name] = (idle, request, edits)
         return reply.usage or Usage()

@@ -4,6 +4,7 @@ import heapq
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from itertools import islice
 
 from ..pipeline.accounting.bill import Bill, bill_for
 from ..pipeline.conversation import Conversation
@@ -26,6 +27,7 @@ from .simulation.prompt import PromptReader
 from .simulation.segments import STAND_IN, Segment, SizedEntries
 from .sizing import FittedSize, Observations, sizes_of
 
+_READ_AHEAD = 16  # requests. One kind of work at a time stays in the processor's cache.
 _FILLER = " the"  # one token, and as many bytes as an average one
 _EARLY_COUNT = "the log counted the output before the reply had ended, so it is estimated"
 _NO_CACHE_COUNTS = (
@@ -73,7 +75,7 @@ class ClientRequest:
     is_logged: bool  # `recorded` is the direct bill
     doubts: list[str]
     direct: Usage = field(init=False)  # simulated, had it gone straight to the provider
-    direct_side: Side = field(init=False)
+    direct_results: list[Segment] = field(init=False)  # that the model would then see
 
     @property
     def model(self) -> Model:
@@ -96,12 +98,17 @@ class Provider:
         self._cache = SimulatedCache()
 
     def answer(
-        self, request: ClientRequest, sent: Request, edits: Iterable[Edit], now: float
+        self,
+        request: ClientRequest,
+        sent: Request,
+        edits: Iterable[Edit],
+        now: float,
+        is_refresh: bool = False,
     ) -> Reply:
         """What arrives is `sent` with these edits: the request itself, or a refresh of it."""
         reader, model, size = request.sides[self].reader, request.model, request.size
         reader.read(sent, edits, model.instructions_come_last)
-        observed, is_refresh = request.observed, reader.frame.value("max_tokens") == 0
+        observed, is_refresh = request.observed, is_refresh or reader.frame.value("max_tokens") == 0
         if is_refresh and not observed.is_absent:
             observed = BY_THE_RULES
         output = 0 if is_refresh else size.output
@@ -114,17 +121,25 @@ def script(
     headers: list[Header], assumed: Assumptions, prepare: Callable[[Header], Prepared] = Prepared
 ) -> Iterator[ClientRequest]:
     """Each request, with its direct usage. A recording is in memory only while it is played."""
-    direct = Provider()
+    direct, requests = Provider(), _in_time(headers, assumed, prepare)
+    while ahead := list(islice(requests, _READ_AHEAD)):
+        for request in ahead:
+            request.direct = direct.answer(request, request.parsed, (), request.at).usage or Usage()
+            request.direct_results = request.sides[direct].reader.prompt.results.copy()
+        yield from ahead
+
+
+def _in_time(
+    headers: list[Header], assumed: Assumptions, prepare: Callable[[Header], Prepared]
+) -> Iterator[ClientRequest]:
     waiting: list[tuple[float, int, ClientRequest | None, Iterator[ClientRequest]]] = [
         (header.start, number, None, _requests(header, assumed, prepare))
         for number, header in enumerate(headers)
     ]
     heapq.heapify(waiting)
     while waiting:
-        at, number, request, rest = heapq.heappop(waiting)
+        _, number, request, rest = heapq.heappop(waiting)
         if request:
-            request.direct = direct.answer(request, request.parsed, (), at).usage or Usage()
-            request.direct_side = request.sides[direct]
             yield request
         if following := next(rest, None):
             heapq.heappush(waiting, (following.at, number, following, rest))

@@ -88,8 +88,7 @@ class Accounts:
     def add_turn(self, request: ClientRequest, usage: Usage, trace: Trace) -> None:
         """`usage` is the provider's answer to what thinwire sent."""
         bill, side, direct = self._bill(request), request.sides[self.provider], request.direct
-        prompts = request.direct_side.reader.prompt, side.reader.prompt
-        fetched = side.fetcher.needed(*prompts, request.reply)
+        fetched = side.fetcher.needed(request.direct_results, side.reader.prompt, request.reply)
         before, side.saved = side.saved, _saved(request, trace, usage)
         if request.is_copy:
             return

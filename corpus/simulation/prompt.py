@@ -102,7 +102,7 @@ class PromptReader:
         self._sized = sized
         self._frames = RequestReader()
         self._preamble: list[Segment] = []
-        self._instructions_come_last = False
+        self._outside: object = None  # what `frame` was made from
         self._request = self.frame
         self._edits: list[Edit] = []  # those inside its history
 
@@ -113,9 +113,12 @@ class PromptReader:
         if request.entries:
             end = request.starts[-1] + len(request.entries[-1].raw)
         first, last = (bisect_left(edits, at, key=_START) for at in (start, end))
-        frame = splice(body[:start], edits[:first]) + _spliced(body[end:], end, edits[last:])
-        if frame != self.frame.body or instructions_come_last != self._instructions_come_last:
+        head, tail = edits[:first], [edit.shifted(-end) for edit in edits[last:]]
+        fields = [(name, field.raw) for name, field in request.fields.items()]
+        if (outside := (fields, head, tail, instructions_come_last)) != self._outside:
+            frame = splice(body[:start], head) + splice(body[end:], tail)
             self._read_frame(frame, instructions_come_last)
+            self._outside = outside
         kept = self._entries_kept(request, edits[first:last])
         self._request, self._edits = request, edits[first:last]
         added = [self._blocks_of(index) for index in range(kept, len(request.entries))]
@@ -141,13 +144,13 @@ class PromptReader:
         last = bisect_left(self._edits, start + len(entry.raw), first, key=_START)
         if first == last:
             return self._sized.of(entry)
-        raw = _spliced(entry.raw, start, self._edits[first:last])
+        raw = splice(entry.raw, [edit.shifted(-start) for edit in self._edits[first:last]])
         return self._sized[raw] if raw else []  # an edit can take a whole entry out
 
     def _read_frame(self, body: bytes, instructions_come_last: bool) -> None:
         dialect = self._sized.dialect
         self.frame = frame = self._frames.read(body, dialect, "")
-        self._instructions_come_last, self.uncached_tokens = instructions_come_last, 0
+        self.uncached_tokens = 0
         self._preamble = [_settings(frame, dialect.cache_settings)]
         for name in (name for name in dialect.preamble_fields if name in frame.fields):
             blocks = field_blocks(name, frame.value(name))
@@ -156,11 +159,6 @@ class PromptReader:
             else:
                 self._preamble += blocks
         self._preamble.append(_settings(frame, dialect.history_settings))
-
-
-def _spliced(piece: bytes, start: int, edits: list[Edit]) -> bytes:
-    """`piece` stands at `start` in the body that the edits are for."""
-    return splice(piece, [edit.shifted(-start) for edit in edits])
 
 
 def _settings(request: Request, names: Sequence[str]) -> Segment:
