@@ -59,7 +59,10 @@ def _cut(text: str, block: BlockInput, first: int | None) -> tuple[Cut, Kind]:
     gaps = _uneventful_gaps(lines, block)
     if block.mode is not Mode.MAX or (kind := kind_of(text)) in (Kind.CODE, Kind.PROSE):
         return without(lines, gaps, first), Kind.LOG
-    terms, has_objects = terms_asked_for(block, is_data=True), block.call.answers_in_json
+    terms, has_objects = (
+        terms_asked_for(block.text, block.call, block.user_request, is_data=True),
+        block.call.answers_in_json,
+    )
     redundant, ties = find_redundant(lines, terms, has_objects)
     taken = {row for gap in gaps for row in gap.rows}
     gaps += [Gap(rows, "lines") for rows in redundant if taken.isdisjoint(rows)]
@@ -77,7 +80,9 @@ def _uneventful_gaps(lines: list[str], block: BlockInput) -> list[Gap]:
     found = find_uneventful(lines, call.runs_tests, is_partial)
     if not found:
         return []
-    for row in pointed_at(lines, terms_asked_for(block, is_data=False)):
+    for row in pointed_at(
+        lines, terms_asked_for(block.text, block.call, block.user_request, is_data=False)
+    ):
         found.pop(row, None)
     reported = runs([found.get(row) for row in range(len(lines))])
     gaps = (Gap(rows[1:-1], what) for what, rows in reported if what)

@@ -2,6 +2,8 @@
 
 import ast
 import tomllib
+from collections import defaultdict
+from graphlib import TopologicalSorter
 from importlib.util import resolve_name
 from pathlib import Path
 
@@ -35,10 +37,10 @@ def nodes(path):
     return ast.walk(ast.parse((ROOT / path).read_bytes()))
 
 
-def imported(path):
-    """The full name of everything that a file imports."""
+def imported(path, at_top=False):
+    """The full name of everything that a file imports, or only of what it needs to load."""
     package = ".".join(("thinwire", *path.parent.parts))
-    for node in nodes(path):
+    for node in next(nodes(path)).body if at_top else nodes(path):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
@@ -55,6 +57,23 @@ def test_imports_point_down(folder):
     above = [f"thinwire.{name}" for name in FOLDERS[: FOLDERS.index(folder)]]
     found = [(p, name) for p in sources(folder) for name in imported(p) if is_within(name, above)]
     assert found == []
+
+
+@pytest.mark.parametrize("folder", FOLDERS)
+def test_imports_point_one_way_inside(folder):
+    """Among each package's members. Only files that lie side by side may defer an import."""
+    modules = {("thinwire", *path.with_suffix("").parts): path for path in sources(folder)}
+    uses = defaultdict(set)
+    for own, path in modules.items():
+        needed = set(imported(path, at_top=True))
+        for name in imported(path):
+            parts = tuple(name.split("."))
+            known = (parts, (*parts, "__init__"), parts[:-1], (*parts[:-1], "__init__"))
+            other = next((module for module in known if module in modules), own)
+            if other != own and (name in needed or other[:-1] != own[:-1]):
+                depth = next(n for n in range(1, 9) if own[:n] != other[:n])
+                uses[own[:depth]].add(other[:depth])
+    TopologicalSorter(uses).prepare()  # raises, and names the cycle
 
 
 @pytest.mark.parametrize("folder", ["pipeline", "stages"])

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from ..contract import BlockInput
+from ..tools.calls import Call
 
 _TERM = re.compile(r"\w(?:[\w./-]{0,80}\w)?", re.ASCII)
 _WORD = re.compile(r"\w{1,80}")
@@ -20,18 +20,18 @@ class Terms(NamedTuple):
     hints: Sequence[str] = ()  # the lines that hold one stay if they are few
 
 
-def terms_asked_for(block: BlockInput, is_data: bool) -> Terms:
+def terms_asked_for(text: str, call: Call, user_request: str, is_data: bool) -> Terms:
     """In data, any word of the user's may be a value. In a report, only a name can be a test's."""
-    request = block.user_request[-_READ:]
+    request = user_request[-_READ:]
     words = _TERM.findall(request)
     specific = [word for word in words if _SPECIFIC_NAME.search(word)]
-    asked = " ".join(text[:_READ] for text in (block.call.command, *block.call.texts))
+    asked = " ".join(each[:_READ] for each in (call.command, *call.texts))
     hints = [term for term in _TERM.findall(asked) if len(term) > 2]
     if is_data:
         named = specific + _WORD.findall(request)
     else:
         named, hints = [word for word in specific if not word.isdigit()], specific + hints
-    return Terms(_held(named, block.text), _held(hints, block.text))
+    return Terms(_held(named, text), _held(hints, text))
 
 
 def _held(terms: Iterable[str], text: str) -> list[str]:
