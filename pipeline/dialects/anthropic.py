@@ -79,7 +79,8 @@ def _read_block(kind: PartKind, block: Json, path: Path) -> Part:
             part = Part(PartKind.OTHER, canonical(block))
     if block.get("type") in _MARKABLE or (is_text(block) and block["text"].strip()):
         part.mark_at = path
-    part.marks = tuple(marks_in(block, path))
+    if "cache_control" in block or "source" in block or isinstance(block.get("content"), list):
+        part.marks = tuple(marks_in(block, path))
     return part
 
 

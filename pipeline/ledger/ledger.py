@@ -254,7 +254,8 @@ class Ledger:
         if found is None and ends:
             names = [name for end in ends for name in lineage.names_of(request, end)]
             earlier, unsaved = self._facts(user, names)
-            found, stored = lineage.nearest(request, ends, earlier), stored | earlier
+            found = lineage.nearest(request, ends, earlier) if earlier else None
+            stored |= earlier
         if found and (needed := _facts_about(found.state)) != own:
             stored |= self._facts(user, needed)[0]
         return found, found is not None and found.name in unsaved, stored

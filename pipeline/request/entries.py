@@ -17,11 +17,15 @@ _MAX_PARALLEL = 256
 _MEASURED = (PartKind.SYSTEM, PartKind.USER, PartKind.ASSISTANT, PartKind.CALL, PartKind.RESULT)
 # Clients change or drop these between turns of one conversation.
 _NOT_IN_CHAIN = (PartKind.SYSTEM, PartKind.REASONING)
+_KIND_NAMES = {kind: kind.name for kind in PartKind}
 
 
 def digest(*texts: str) -> str:
-    data = b"\xff".join([*(text.encode(errors="surrogatepass") for text in texts), b""])
-    return hashlib.sha256(data).hexdigest()[:24]
+    hashed = hashlib.sha256()
+    for text in texts:
+        hashed.update(text.encode("utf-8", "surrogatepass"))
+        hashed.update(b"\xff")
+    return hashed.hexdigest()[:24]
 
 
 @dataclass(eq=False)
@@ -171,9 +175,10 @@ class EntryReader:
         if from_model and not self._reply:
             self._waiting = []
         for part in parts:
+            entry.is_marked |= bool(part.marks)
             if part.kind in _NOT_IN_CHAIN:
                 continue
-            identity = digest(part.kind.name, part.call_id, part.text)
+            identity = digest(_KIND_NAMES[part.kind], part.call_id, part.text)
             self.chain = entry.chain = digest(self.chain, identity)
             if part.call:
                 asked = Asked(identity, part.call, part.for_program)
@@ -189,8 +194,7 @@ class EntryReader:
         entry.waiting = tuple(self._waiting[:_MAX_PARALLEL])
         self._reply = entry if from_model else None
         entry.place = f"{self.chain}:{len(self._waiting)}:{from_model:d}"
-        entry.kinds = frozenset(part.kind for part in parts)
-        entry.is_marked = any(part.marks for part in parts)
+        entry.kinds = frozenset([part.kind for part in parts])
         return entry
 
     def _result(self, entry: Entry, part: Part, identity: str) -> Result:

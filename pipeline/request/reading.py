@@ -9,7 +9,7 @@ from itertools import chain, pairwise
 from operator import indexOf
 
 from ...stages.tools.calls import OwnTools
-from ..dialects.contract import Dialect, Part
+from ..dialects.contract import Dialect
 from ..wire.spans import (
     DUPLICATE_KEYS,
     NOT_JSON,
@@ -230,9 +230,8 @@ class Indexer:
         if not isinstance(value, dict):
             raise Unreadable(UNKNOWN_SHAPE)
         from_model, parts = self._request.dialect.read_entry(value)
-        return reader.read(raw, from_model, list(map(self._with_role, parts)), self._own_tools)
-
-    def _with_role(self, part: Part) -> Part:
-        if part.call and (role := self._own_tools.role_of(part.call.name)):
-            part.call = replace(part.call, declared=role)
-        return part
+        own, parts = self._own_tools, list(parts)
+        for part in parts if own.shell or own.read else ():
+            if part.call and (role := own.role_of(part.call.name)):
+                part.call = replace(part.call, declared=role)
+        return reader.read(raw, from_model, parts, own)

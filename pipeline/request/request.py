@@ -1,6 +1,7 @@
 """A request body, indexed: its top-level fields, and the entries of its history."""
 
 from bisect import bisect_left
+from collections.abc import Hashable
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -98,6 +99,7 @@ class Field:
 
     raw: bytes
     value: Any
+    derived: dict[Hashable, Any] = field(default_factory=dict)  # by later steps, for later turns
 
     @cached_property
     def node(self) -> Node:

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 from ...stages.text.envelope import open_envelope
 from ...stages.tools.calls import Call, OwnTools, Role, holds_command, role_of
@@ -81,6 +82,16 @@ def _tool_named(form: Form, key: str) -> str | None:
 
 
 def _can_read_this_machine(request: Request, own: OwnTools) -> bool:
+    """The answer is kept with the list of tools, which seldom changes."""
+    tools = request.fields.get("tools")
+    if tools is None or request.inline_tools or request.traits.callable_tools is not None:
+        return _has_local_reader(request, own)
+    if own not in tools.derived:
+        tools.derived[own] = _has_local_reader(request, own)
+    return bool(tools.derived[own])
+
+
+def _has_local_reader(request: Request, own: OwnTools) -> bool:
     """An MCP server may run anywhere, so its tools count only if the user declares them."""
     if any(map(own.role_of, filter(request.may_call, request.tool_names))):
         return True
@@ -116,20 +127,23 @@ def _is_local_shell(tool: Json) -> bool:
 
 def recalled_ids(call: Call, folder: str | None) -> set[str] | None:
     """The ids that a call asks back, or None if it is no recall."""
+    if call.role in (Role.EDIT, Role.REPORT):
+        return None
     texts = [text[:4000] for text in (call.command, *call.texts)]
-    if call.role not in (Role.EDIT, Role.REPORT) and (
+    if (
         _RECALL_TOOL.search(call.name)
         or _RECALL_CALL.search(call.command)
-        or (folder and any(_names_folder(text, folder) for text in texts))
+        or (folder and any(name in text for name in _spellings(folder) for text in texts))
     ):
         return {found for text in texts for found in _RECALL_ID.findall(text)}
     return None
 
 
-def _names_folder(text: str, folder: str) -> bool:
-    """By its last two components, since an agent may write the start as `~`, or escape it."""
+@cache
+def _spellings(folder: str) -> list[str]:
+    """Of its last two components, since an agent may write the start as `~`, or escape it."""
     *_, parent, name = ["", *re.split(r"[/\\]", folder)]
-    return any(f"{parent}{separator}{name}" in text for separator in ("/", "\\", "\\\\"))
+    return [f"{parent}{separator}{name}" for separator in ("/", "\\", "\\\\")]
 
 
 def recall_failed(text: str, is_error: bool) -> bool:

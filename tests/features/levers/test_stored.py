@@ -10,7 +10,7 @@ from tests.support.conversation import DIALECTS, Conversation
 from tests.support.gateway import thinwire
 from thinwire.features.levers.measure.stored import audit_stored
 from thinwire.gateway.recording import summaries as observer
-from thinwire.pipeline.ledger.ledger import Ledger
+from thinwire.pipeline.ledger.ledger import Lessons
 
 TOOLS = [tool("Bash", 400), tool("Edit", 300), tool("mcp__docs__find", 200)]
 
@@ -78,13 +78,13 @@ async def test_a_tool_that_joins_late_costs_only_from_then(gateway):
 
 
 async def test_an_ordinary_turn_counts_and_writes_nothing(gateway, monkeypatch):
-    work, note, survey_of = [], Ledger.note, observer.survey_of
+    work, note, survey_of = [], Lessons.note, observer.survey_of
 
-    def noting(self, user, fact, value):
+    def noting(self, fact, value):
         work.extend(["write"] * fact.name.startswith("audit:"))
-        note(self, user, fact, value)
+        note(self, fact, value)
 
-    monkeypatch.setattr(Ledger, "note", noting)
+    monkeypatch.setattr(Lessons, "note", noting)
     monkeypatch.setattr(observer, "survey_of", lambda r: work.append("count") or survey_of(r))
     chat = Conversation(mark="5m", tools=TOOLS, system="Be brief.")
 
