@@ -18,14 +18,12 @@ from ..stages.history import HistoryStage
 from ..stages.registry import BLOCK_STAGES, HISTORY_STAGES
 from .accounting.accountant import Accountant, facts_to_settle
 from .accounting.describe import describe
-from .accounting.keep_warm import IdleCache, WarmthPolicy, refresh_body
+from .accounting.keep_warm import IdleCache, RefreshPolicy, refresh_body
 from .accounting.suspension import REFUSALS, watch
 from .conversation import Conversation, Conversations
 from .dialects import Route
 from .dialects.tap import Tap
-from .ledger import facts
 from .ledger.ledger import Ledger, Lessons
-from .ledger.records import Sessions
 from .options import Context, Options
 from .prices import PriceList
 from .request.reading import Indexer
@@ -74,7 +72,9 @@ class Engine:
         self.prices = prices
         self.restore_files: Callable[[Iterable[NamedFile]], None] | None = None
         self.accountant = Accountant(prices)
-        self.warmth = WarmthPolicy(ledger, options.keep_warm_usd_per_day, options.ends_with_client)
+        self.refreshes = RefreshPolicy(
+            ledger, options.keep_warm_usd_per_day, options.ends_with_client
+        )
         self.conversations = Conversations()
         mode = Mode.BALANCED if options.mode is Mode.OBSERVE else options.mode
 
@@ -204,9 +204,15 @@ class Exchange:
         return self._body
 
     def is_light(self, characters: int) -> bool:
-        """Whether `decide` has less than this to work on. After an expiry it weighs everything."""
-        turn = self._turn
-        return turn is None or (not turn.cache.is_cold and turn.request.new_characters < characters)
+        """Whether `decide` writes nothing, and has less than this to work on.
+
+        A conversation's first turn is noted in the ledger, and an expiry has every result weighed.
+        """
+        if (turn := self._turn) is None:
+            return True
+        is_usual = turn.past.parent and turn.request.replies and not turn.past.is_unsaved
+        is_small = turn.request.new_characters < characters
+        return bool(is_usual) and is_small and not turn.cache.is_cold
 
     @property
     def withholds(self) -> bool:
@@ -223,7 +229,7 @@ class Exchange:
     def refresh(self, idle: IdleCache, now: float) -> bool:
         """Makes this thinwire's own request to keep a cache warm, if that pays."""
         trace, user = self._trace, idle.context.user
-        if not self._engine.warmth.should_refresh(idle, now):
+        if not self._engine.refreshes.should_refresh(idle, now):
             return False
         body = refresh_body(self._engine.indexer(idle.body, idle.route, user).read()[0])
         self.pass_on(body, idle.route, "thinwire's own request, to refresh an idle cache")
@@ -277,21 +283,14 @@ class Exchange:
             reply = reply or (self._tap.finish() if self._tap else Reply(trace.status))
             trace.reason = trace.reason or trace.error or ""
             lessons = engine.ledger.lessons(trace.user, facts_to_settle(sent) if sent else ())
-            if idle := self._refreshes:
-                engine.accountant.settle_refresh(trace, idle, reply)
-                if engine.warmth.refreshed(idle, idle.used_at, reply.usage):
-                    self._idle = idle
-            elif sent:
-                self._watch(reply, lessons)
-                _note_session(trace, lessons)
-                engine.accountant.settle(trace, sent, reply, lessons)
-            else:
-                engine.accountant.settle_unread(trace, self.route, reply)
-            if sent and self.request:
-                turn = Finished(trace, self.request, sent.context, self.conversation.notes, lessons)
-                for observe in observers:
-                    observe(turn)
-            engine.ledger.learn(lessons)
+            try:
+                self._settle(reply, lessons)
+                if sent and self.request:
+                    notes = self.conversation.notes
+                    for observe in observers:
+                        observe(Finished(trace, self.request, sent.context, notes, lessons))
+            finally:
+                engine.ledger.learn(lessons)
         return trace
 
     @property
@@ -388,13 +387,19 @@ class Exchange:
             except OSError as error:
                 self._trace.warnings.append(f"a recall file cannot be restored: {error.strerror}")
 
+    def _settle(self, reply: Reply, lessons: Lessons) -> None:
+        engine, trace = self._engine, self._trace
+        if idle := self._refreshes:
+            engine.accountant.settle_refresh(trace, idle, reply)
+            if engine.refreshes.refreshed(idle, idle.used_at, reply.usage):
+                self._idle = idle
+        elif self.sent:
+            self._watch(reply, lessons)
+            engine.accountant.settle(trace, self.sent, reply, lessons)
+        else:
+            engine.accountant.settle_unread(trace, self.route, reply)
+
     def _watch(self, reply: Reply, lessons: Lessons) -> None:
         if self.sent and not self._is_watched:
             self._is_watched = True
             watch(self.trace, self.sent, reply, lessons)
-
-
-def _note_session(trace: Trace, lessons: Lessons) -> None:
-    if trace.session and trace.conversation:
-        fact = facts.sessions(trace.conversation)
-        lessons.note(fact, Sessions(ids=(lessons.fact(fact) or Sessions()).ids | {trace.session}))

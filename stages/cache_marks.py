@@ -1,7 +1,7 @@
 """Plan Anthropic's cache marks: add them, mend a look-back, and choose their lifetime.
 
-The 1-hour lifetime is a bet that the conversation will pause. Each conversation has a stake, which
-bounds what it can lose, and as much of the prompt is cached for an hour as that stake covers.
+The 1-hour lifetime is a bet that the conversation will pause. Each conversation has a budget for
+what it can lose, and as much of the prompt is cached for an hour as that covers.
 """
 
 from .contract import Unable
@@ -94,12 +94,12 @@ def _long_ends(history: History, marks: Marks) -> tuple[int, ...]:
 
 
 def _covered(history: History, marks: Marks) -> float:
-    """How many tokens from the start the stake lets us hold for an hour."""
+    """How many tokens from the start the loss budget lets us hold for an hour."""
     quote, tokens = history.quote, marks.whole.tokens
     held = min(tokens, marks.held_long.tokens) if marks.held_long else 0
     ours = held * quote.read + (tokens - held) * quote.write
     has_lapsed = history.idle is None or history.idle > SHORT_MARK
-    room = history.stake.room(direct=tokens * quote.write if has_lapsed else ours, ours=ours)
+    room = history.loss_budget.room(direct=tokens * quote.write if has_lapsed else ours, ours=ours)
     premium = quote.write_long - quote.write
     return held + max(0, room) / premium if premium > 0 else tokens
 

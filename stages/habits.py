@@ -10,7 +10,7 @@ _CONVERSATIONS_KEPT = 10
 _SHORT, _LONG = 300, 3600
 
 
-class Course(NamedTuple):
+class ConversationCost(NamedTuple):
     """How far a conversation has come."""
 
     bill: float  # without thinwire, in uncached input tokens
@@ -26,7 +26,7 @@ class Habits(BaseModel, frozen=True):
     pauses: tuple[float | None, ...] = ()  # seconds, over five minutes; None is an ending
     waits: tuple[float, ...] = ()  # those of the pauses in which a tool call was unanswered
     opening: int = 0  # the tokens of the latest first request
-    recent: dict[str, Course] = {}  # by conversation
+    recent: dict[str, ConversationCost] = {}  # by conversation
 
     def after(
         self, pause: float | None, reused: int, added: int, was_waiting: bool = False
@@ -47,9 +47,9 @@ class Habits(BaseModel, frozen=True):
             recent=self.recent,
         )
 
-    def with_course(self, conversation: str, course: Course) -> "Habits":
-        recent = [*self.others(conversation).items(), (conversation, course)]
+    def with_cost(self, conversation: str, cost: ConversationCost) -> "Habits":
+        recent = [*self.others(conversation).items(), (conversation, cost)]
         return self.model_copy(update={"recent": dict(recent[-_CONVERSATIONS_KEPT:])})
 
-    def others(self, conversation: str) -> dict[str, Course]:
-        return {name: course for name, course in self.recent.items() if name != conversation}
+    def others(self, conversation: str) -> dict[str, ConversationCost]:
+        return {name: cost for name, cost in self.recent.items() if name != conversation}

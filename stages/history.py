@@ -34,7 +34,7 @@ class Prefix(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Stake:
+class LossBudget:
     """What a conversation may still lose on bets. Amounts are in uncached input tokens."""
 
     bill: float = 0  # so far, without thinwire
@@ -61,7 +61,7 @@ class Marks:
     history_can_hit: bool = True
     keeps_missing: bool = False  # what was written lately was never read
     end_lifetime: int = 0  # of the client's last mark in the history
-    has_old_bet: bool = False  # it has no stake, and goes on until the cache expires
+    has_old_bet: bool = False  # the first release lengthened its marks, with no loss budget
     may_add: bool = True
     may_lengthen: bool = True
     is_expired: bool = False  # the end of the previous request is no longer cached
@@ -100,7 +100,7 @@ class History:
     kept_warm: bool
     obstacle_to_pruning: Unable | None
     results: Callable[[], Sequence[OldResult]]  # on demand, since it counts their tokens
-    stake: Stake = field(default_factory=Stake)
+    loss_budget: LossBudget = field(default_factory=LossBudget)
 
 
 @dataclass(frozen=True, slots=True)

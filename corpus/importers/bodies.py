@@ -9,9 +9,8 @@ from collections import OrderedDict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from ...pipeline.dialects import Route, route_of
+from ...pipeline.dialects import Route, dialect_of, route_of
 from ...pipeline.dialects.contract import as_object, as_objects
-from ...pipeline.dialects.guess import dialect_of
 from ...pipeline.request.entries import digest
 from ...pipeline.request.reading import RequestReader
 from ...pipeline.request.request import Request

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from ...stages.habits import Course, Habits
+from ...stages.habits import ConversationCost, Habits
 from ..dialects import Route
 from ..dialects.contract import PartKind
 from ..ledger import facts
 from ..ledger.facts import Fact
 from ..ledger.ledger import Lessons
-from ..ledger.records import Account, Calibration, Lapses, Measured, Size
+from ..ledger.records import Account, Calibration, Lapses, Measured, Sessions, Size
 from ..prices import Model, PriceList
 from ..rewrite.decision import Decision
 from ..tokens import count_tokens
@@ -68,6 +68,10 @@ class Accountant:
     def settle(self, trace: Trace, sent: Decision, reply: Reply, lessons: Lessons) -> None:
         """Call it for each request in the order in which the replies ended."""
         turn, state, model = sent.turn, sent.state, sent.turn.model
+        if trace.session:
+            fact = facts.sessions(state.conversation)
+            known = lessons.fact(fact) or Sessions()
+            lessons.note(fact, Sessions(ids=known.ids | {trace.session}))
         bill = self.price(trace, model, reply, turn.context.now)
         if bill is None:
             return
@@ -167,12 +171,14 @@ def _learn_habits(
         reused = min(before.prompt, usage.prompt) if before else 0
         was_waiting = before is not None and before.awaits_tool
         habits = habits.after(sent.turn.cache.idle, reused, usage.prompt - reused, was_waiting)
-        course = Course(round(sent.turn.model.in_input_tokens(account.direct_usd)), awaits_tool)
-        lessons.note(sent.turn.habits, habits.with_course(conversation, course))
+        cost = ConversationCost(
+            round(sent.turn.model.in_input_tokens(account.direct_usd)), awaits_tool
+        )
+        lessons.note(sent.turn.habits, habits.with_cost(conversation, cost))
 
 
 def _note_expiry(sent: Decision, usage: Usage, before: Measured, lessons: Lessons) -> None:
-    pause, fact = sent.turn.cache.idle or 0, facts.lapses(sent.turn.model.name)
+    pause, fact = sent.turn.cache.idle or 0, facts.observed_expiry(sent.turn.model.name)
     if not before.cached or pause <= sent.state.lifetime:
         return
     seen = lessons.fact(fact) or Lapses()

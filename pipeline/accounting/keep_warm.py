@@ -9,11 +9,11 @@ from ..dialects import Route
 from ..ledger import facts
 from ..ledger.facts import Fact
 from ..ledger.ledger import Ledger
-from ..ledger.records import Account, ConversationState, Spending, Warmth
+from ..ledger.records import Account, ConversationState, LastUse, Spending
 from ..options import Context
 from ..prices import Model
 from ..request.request import Request
-from ..rewrite.cache_outlook import stake_of
+from ..rewrite.cache_outlook import loss_budget_of
 from ..rewrite.decision import Decision
 from ..rewrite.pruning import prunable_tokens
 from ..usage import Usage
@@ -83,8 +83,8 @@ def outlook(habits: Habits, conversation: str, awaits_tool: bool, still_open: fl
 
     `still_open` is the chance that a conversation which has ended would still be watched.
     """
-    courses = habits.others(conversation).values()
-    in_a_call = (sum(c.awaits_tool for c in courses) + _ENDINGS_IN_A_CALL) / (len(courses) + 1)
+    costs = habits.others(conversation).values()
+    in_a_call = (sum(c.awaits_tool for c in costs) + _ENDINGS_IN_A_CALL) / (len(costs) + 1)
     seen = [pause for pause in habits.pauses if pause is not None]
     waiting = (len(habits.waits) + 1) / (len(seen) + 2)
     # Too few pauses are seen to keep the lengths of the two kinds apart.
@@ -110,7 +110,7 @@ def refresh_pays(pauses: Outlook, quote: Quote, lifetime: int, rewrite: float, i
     return False
 
 
-class WarmthPolicy:
+class RefreshPolicy:
     """Decides on each refresh that comes due, from the ledger as it stands."""
 
     def __init__(self, ledger: Ledger, daily_cap_usd: float, sees_client: bool = False) -> None:
@@ -121,12 +121,15 @@ class WarmthPolicy:
 
     def should_refresh(self, cache: IdleCache, now: float) -> bool:
         user, state, model = cache.context.user, cache.state, cache.model
-        warmth = self._ledger.fact(user, facts.warmth(state.conversation))
+        last_use = self._ledger.fact(user, facts.last_use(state.conversation))
         measured = self._ledger.fact(user, facts.measured(state))
         # A later request, here or at another gateway, has taken the conversation over.
-        if not warmth or not self._is_ours(warmth, cache) or not measured:
+        if not last_use or not self._is_ours(last_use, cache) or not measured:
             return False
-        if not measured.cached or now - max(warmth.sent_at, warmth.refreshed_at) > state.lifetime:
+        if (
+            not measured.cached
+            or now - max(last_use.sent_at, last_use.refreshed_at) > state.lifetime
+        ):
             return False
         cost = model.cost(
             Usage(cache_read=measured.cached, input=measured.prompt - measured.cached)
@@ -135,17 +138,17 @@ class WarmthPolicy:
             return False
         habits, quote = self._ledger.fact(user, cache.habits) or Habits(), model.quote
         account = self._ledger.fact(user, facts.account(state.conversation)) or Account()
-        stake, price = (
-            stake_of(account, habits, state.conversation, model),
+        loss_budget, price = (
+            loss_budget_of(account, habits, state.conversation, model),
             model.in_input_tokens(cost.total),
         )
-        if max(stake.room(), _FIRST_REFRESHES * price - stake.lost) < price:
+        if max(loss_budget.room(), _FIRST_REFRESHES * price - loss_budget.lost) < price:
             return False
         write = quote.write_long if state.lifetime > model.lifetime else quote.write
         # An expiry is also the chance to prune, and others keep a shared start warm.
         spared = measured.shared + cache.prunable_tokens * (not measured.awaits_tool)
         rewrite = (write - quote.read) * max(0, 1 - spared / measured.prompt)
-        idle = now - warmth.sent_at
+        idle = now - last_use.sent_at
         still_open = next(s for until, s in _STAY_OPEN if idle < until) if self._sees_client else 1
         pauses = outlook(habits, state.conversation, measured.awaits_tool, still_open)
         return refresh_pays(pauses, quote, state.lifetime, rewrite, idle)
@@ -162,14 +165,14 @@ class WarmthPolicy:
         account = self._ledger.fact(user, facts.account(conversation)) or Account()
         account = account.model_copy(update={"usd": account.usd + cost.total})
         self._ledger.note(user, facts.account(conversation), account)
-        warmth = self._ledger.fact(user, facts.warmth(conversation))
-        if warmth and self._is_ours(warmth, cache):
-            refreshed = warmth.model_copy(update={"refreshed_at": now})
-            self._ledger.note(user, facts.warmth(conversation), refreshed)
+        last_use = self._ledger.fact(user, facts.last_use(conversation))
+        if last_use and self._is_ours(last_use, cache):
+            refreshed = last_use.model_copy(update={"refreshed_at": now})
+            self._ledger.note(user, facts.last_use(conversation), refreshed)
         return usage.cache_read > usage.cache_write
 
-    def _is_ours(self, warmth: Warmth, cache: IdleCache) -> bool:
-        return (warmth.sent_at, warmth.replica) == (cache.context.now, self._ledger.replica)
+    def _is_ours(self, last_use: LastUse, cache: IdleCache) -> bool:
+        return (last_use.sent_at, last_use.replica) == (cache.context.now, self._ledger.replica)
 
     def _spent(self, cache: IdleCache, now: float) -> Spending:
         context, day = cache.context, int(now // _DAY)

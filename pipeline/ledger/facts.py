@@ -13,6 +13,7 @@ from .records import (
     Calibration,
     ConversationState,
     Lapses,
+    LastUse,
     Measured,
     Mismatch,
     PrunedKeys,
@@ -22,7 +23,6 @@ from .records import (
     Spending,
     Stored,
     Suspension,
-    Warmth,
 )
 
 
@@ -43,8 +43,8 @@ def state_at_call(key: str) -> Fact[ConversationState]:
     return Fact(f"call:{key}", ConversationState)
 
 
-def warmth(conversation: str) -> Fact[Warmth]:
-    return Fact(f"warmth:{conversation}", Warmth, conversation)
+def last_use(conversation: str) -> Fact[LastUse]:
+    return Fact(f"warmth:{conversation}", LastUse, conversation)
 
 
 def refused(conversation: str) -> Fact[Refused]:
@@ -89,7 +89,7 @@ def calibration(model: str) -> Fact[Calibration]:
     return Fact(f"calibration:{model}", Calibration)
 
 
-def lapses(model: str) -> Fact[Lapses]:
+def observed_expiry(model: str) -> Fact[Lapses]:
     return Fact(f"lapses:{model}", Lapses)
 
 

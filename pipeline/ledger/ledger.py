@@ -26,6 +26,7 @@ from .records import (
     UNCHANGED,
     Account,
     ConversationState,
+    LastUse,
     Measured,
     Original,
     Pruned,
@@ -33,7 +34,6 @@ from .records import (
     Record,
     Refused,
     Stored,
-    Warmth,
     parsed,
     pruned_key,
 )
@@ -55,7 +55,7 @@ class Past:
     repeats: Numbers = field(default_factory=dict)
     found: Parent | None = None
     is_unbroken: bool = False  # the client has changed nothing that the parent held
-    warmth: Warmth | None = None
+    last_use: LastUse | None = None
     is_unsaved: bool = False  # known in part from memory alone, so it must be stored again
     has_lost_pruning: bool = False  # the parent names one that the store no longer has
 
@@ -126,8 +126,8 @@ class Ledger:
         """`wanted` names more facts, so that an ordinary turn asks the store for them all once."""
         chain = request.chain_at(len(request.entries))
         found, is_unsaved, stored = self._parent(user, request, wanted)
-        warmth = self._warmth(user, found.state.conversation, stored) if found else None
-        if not request.replies and not (found and _is_retry(request, found.state, warmth, now)):
+        last_use = self._last_use(user, found.state.conversation, stored) if found else None
+        if not request.replies and not (found and _is_retry(request, found.state, last_use, now)):
             return Past(request, digest(chain, request.instructions, f"{now:.3f}")[:16], stored)
         if found is None:
             # Joined late. It is named by the user's last words, which a rewind to a call keeps.
@@ -140,7 +140,7 @@ class Ledger:
             stored,
             found=found,
             is_unbroken=found.state.chain in (chain, previous),
-            warmth=warmth,
+            last_use=last_use,
             is_unsaved=is_unsaved,
         )
         return self._with_records(user, self._with_pruning(user, past))
@@ -226,7 +226,7 @@ class Ledger:
             pruned, stored = _to_store(state.pruned, past)
             state = state.model_copy(update={"pruned": pruned})
         stored |= dict.fromkeys(lineage.names_of(request, len(request.entries)), _dump(state))
-        pruned_at = past.warmth.pruned_at if past.warmth else 0
+        pruned_at = past.last_use.pruned_at if past.last_use else 0
         if found and is_newly_pruned:
             pruned_at = state.at
             # If this request is interrupted or edited, the next one builds on its parent.
@@ -234,8 +234,8 @@ class Ledger:
             if state.kept_replies is not None:
                 changes["kept_replies"] = state.kept_replies - past.replies_since
             stored.setdefault(found.name, _dump(found.state.model_copy(update=changes)))
-        warmth = Warmth(sent_at=state.at, replica=self.replica, pruned_at=pruned_at)
-        stored[facts.warmth(state.conversation).name] = warmth.model_dump_json()
+        last_use = LastUse(sent_at=state.at, replica=self.replica, pruned_at=pruned_at)
+        stored[facts.last_use(state.conversation).name] = last_use.model_dump_json()
         return Batch(user, state.conversation, stored, records, originals)
 
     def _parent(
@@ -260,12 +260,14 @@ class Ledger:
             stored |= self._facts(user, needed)[0]
         return found, found is not None and found.name in unsaved, stored
 
-    def _warmth(self, user: str, conversation: str, stored: Mapping[str, str]) -> Warmth | None:
+    def _last_use(self, user: str, conversation: str, stored: Mapping[str, str]) -> LastUse | None:
         """The later of the store's and ours, since either may have missed requests."""
-        name = facts.warmth(conversation).name
+        name = facts.last_use(conversation).name
         values = {stored.get(name), self._recent.facts(user, [name]).get(name)}
-        known = (warmth for value in values if (warmth := parsed(value, Warmth)))
-        return max(known, key=lambda warmth: (warmth.sent_at, warmth.refreshed_at), default=None)
+        known = (last_use for value in values if (last_use := parsed(value, LastUse)))
+        return max(
+            known, key=lambda last_use: (last_use.sent_at, last_use.refreshed_at), default=None
+        )
 
     def _facts(self, user: str, names: Collection[str]) -> tuple[dict[str, str], Collection[str]]:
         """The facts of these names, and the names of those that the store did not give."""
@@ -357,16 +359,16 @@ def _dump(state: ConversationState) -> str:
 
 
 def _is_retry(
-    request: Request, first: ConversationState, warmth: Warmth | None, now: float
+    request: Request, first: ConversationState, last_use: LastUse | None, now: float
 ) -> bool:
     """Any other request with the same opening words begins another conversation."""
-    has_gone_on = warmth is None or warmth.sent_at != first.at
+    has_gone_on = last_use is None or last_use.sent_at != first.at
     is_same_job = first.instructions == request.instructions
     return is_same_job and not has_gone_on and now - first.at <= _RETRY_SECONDS
 
 
 def _facts_about(parent: ConversationState) -> list[str]:
-    kinds = (facts.warmth, facts.refused, facts.mismatch, facts.account)
+    kinds = (facts.last_use, facts.refused, facts.mismatch, facts.account)
     return [facts.measured(parent).name, *(kind(parent.conversation).name for kind in kinds)]
 
 

@@ -100,7 +100,7 @@ def _has_missing_turns(past: Past) -> bool:
     request, found = past.request, past.found
     if found is None or past.replies_since < 2:
         return False
-    if past.warmth and past.warmth.sent_at > found.state.at:
+    if past.last_use and past.last_use.sent_at > found.state.at:
         return False  # it has seen later turns, which the client has changed since
     answered = [
         r for entry in request.entries[found.end : request.first_new] for r in entry.results

@@ -187,7 +187,7 @@ class ConversationState(BaseModel, frozen=True):
     unreadable: int = 0  # records that were found damaged
 
 
-class Warmth(BaseModel, frozen=True):
+class LastUse(BaseModel, frozen=True):
     """When any branch of a conversation last used the provider's cache."""
 
     sent_at: float

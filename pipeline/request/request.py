@@ -185,7 +185,14 @@ class Request(Outline):
         return f"{self.chain_at(len(self.entries))}:{len(self.body)}"
 
     def chain_at(self, end: int) -> str:
+        """A hash of so many entries, less their marks, system messages and reasoning."""
         return self.entries[end - 1].chain if end else self.root
+
+    def size_at(self, end: int) -> int:
+        """The body's bytes, had its history ended after so many entries."""
+        if end >= len(self.entries):
+            return len(self.body)
+        return len(self.body) - (self.starts[-1] + len(self.entries[-1].raw) - self.starts[end])
 
     def last_call_before(self, end: int) -> Asked | None:
         for index in range(end - 1, max(-1, end - _TURNS_SEARCHED), -1):

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 
 from ...stages.habits import Habits
-from ...stages.history import LONG_MARK, Marks, Plan, Prefix, Stake
+from ...stages.history import LONG_MARK, LossBudget, Marks, Plan, Prefix
 from ..ledger import facts
 from ..ledger.ledger import Ledger
 from ..ledger.records import Account, AddedMarks, ConversationState, Measured, Seen
@@ -24,10 +24,10 @@ _PLAUSIBLE_TOKENS_PER_BYTE = (0.1, 1.0)
 _CONVERSATIONS_DOUBTED = 2  # a caller's record counts as if so many more had been tiny
 
 
-def stake_of(account: Account, habits: Habits, conversation: str, model: Model) -> Stake:
-    bills = [course.bill for course in habits.others(conversation).values()]
+def loss_budget_of(account: Account, habits: Habits, conversation: str, model: Model) -> LossBudget:
+    bills = [cost.bill for cost in habits.others(conversation).values()]
     least = min(bills, default=0) * len(bills) / (len(bills) + _CONVERSATIONS_DOUBTED)
-    return Stake(
+    return LossBudget(
         bill=model.in_input_tokens(account.direct_usd),
         lost=model.in_input_tokens(account.usd - account.direct_usd),
         least_bill=least,
@@ -126,9 +126,7 @@ def _with_outlook(marks: Marks, turn: Turn, habits: Habits, before: Measured | N
 
 def _prefix(request: Request, account: Account, usual_tokens: int, entries: int) -> Prefix:
     """Sized from the provider's own counts, which hold much that the body doesn't show."""
-    size, starts = len(request.body), request.starts
-    if entries < len(starts):
-        size -= starts[-1] + len(request.entries[-1].raw) - starts[entries]
+    size = request.size_at(entries)
     if account.latest is None or account.opening is None:
         return Prefix(entries, max(usual_tokens, round(size * _TOKENS_PER_BYTE)))
     latest, opening, (low, high) = account.latest, account.opening, _PLAUSIBLE_TOKENS_PER_BYTE

@@ -27,26 +27,26 @@ def prefix_of(request: Request) -> dict[str, str]:
 
 
 def cache_state(past: Past, model: Model, now: float) -> CacheState:
-    if past.parent is None or past.warmth is None:
+    if past.parent is None or past.last_use is None:
         return CacheState(None, is_cold=False, was_refreshed=False)
-    used_at = max(past.warmth.sent_at, past.warmth.refreshed_at)
+    used_at = max(past.last_use.sent_at, past.last_use.refreshed_at)
     expired = now - used_at > max(past.parent.lifetime, model.lifetime)
     long_entries = past.parent.long_entries if now - used_at <= model.long_lifetime else 0
-    is_gone = expired and not long_entries and _has_lapsed(past, model, now - used_at)
+    is_gone = expired and not long_entries and _has_expired(past, model, now - used_at)
     # A pruning since this branch was last sent has left no cache of it either.
-    is_stale = past.warmth.pruned_at > past.parent.at > 0
+    is_stale = past.last_use.pruned_at > past.parent.at > 0
     return CacheState(
-        idle=max(0, now - past.warmth.sent_at),
+        idle=max(0, now - past.last_use.sent_at),
         is_cold=expired or is_stale,
         is_gone=is_gone or is_stale,
         long_entries=0 if is_stale else long_entries,
-        was_refreshed=past.warmth.refreshed_at > past.warmth.sent_at,
+        was_refreshed=past.last_use.refreshed_at > past.last_use.sent_at,
     )
 
 
-def _has_lapsed(past: Past, model: Model, idle: float) -> bool:
+def _has_expired(past: Past, model: Model, idle: float) -> bool:
     """Some providers keep a cache longer than they promise, so it takes a miss to know."""
-    seen = past.fact(facts.lapses(model.name)) or Lapses()
+    seen = past.fact(facts.observed_expiry(model.name)) or Lapses()
     has_missed = seen.shortest_miss is not None and idle >= seen.shortest_miss
     return idle > seen.longest_hit and (has_missed or idle > model.kept_at_most)
 
@@ -55,7 +55,7 @@ def likely_cause(past: Past, cache: CacheState, state: ConversationState) -> Cac
     parent = past.parent
     if parent is None:
         return CacheMiss(cause="no earlier request of this conversation was seen", by="unknown")
-    if cache.is_cold and past.warmth and past.warmth.pruned_at > parent.at > 0:
+    if cache.is_cold and past.last_use and past.last_use.pruned_at > parent.at > 0:
         return CacheMiss(cause="the client went back to a branch that had expired", by="expiry")
     if cache.is_cold:
         minutes = (cache.idle or 0) / 60

@@ -14,7 +14,7 @@ from ..options import Context
 from ..trace import CacheMiss
 from ..wire.splice import Edit, in_order
 from . import cache_marks, forms, older_rules, pruning, reasoning, restoring
-from .cache_outlook import describe_marks, habits_of, marks_of, stake_of, with_marks
+from .cache_outlook import describe_marks, habits_of, loss_budget_of, marks_of, with_marks
 from .cache_state import likely_cause
 from .new_blocks import NewBlocks
 from .policy import Policy
@@ -111,7 +111,7 @@ def history_of(turn: Turn, policy: Policy, settled: View, ledger: Ledger) -> His
         kept_warm=policy.keeps_warm,
         obstacle_to_pruning=Unable(why) if why else None,
         results=lambda: pruning.old_results(request, _as_before(turn, settled), turn.options),
-        stake=stake_of(turn.past.account, habits, turn.state.conversation, turn.model),
+        loss_budget=loss_budget_of(turn.past.account, habits, turn.state.conversation, turn.model),
     )
 
 

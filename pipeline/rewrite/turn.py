@@ -82,7 +82,11 @@ def begin_turn(
 ) -> Turn:
     """Finds the request's conversation in the ledger, and inherits its state."""
     habits = facts.habits(context, has_tools=bool(request.tool_names))
-    wanted = (habits.name, facts.suspension(model.name).name, facts.lapses(model.name).name)
+    wanted = (
+        habits.name,
+        facts.suspension(model.name).name,
+        facts.observed_expiry(model.name).name,
+    )
     past = ledger.past(context.user, request, context.now, wanted)
     request, refused = past.request, past.refused
     suspension = past.fact(facts.suspension(model.name))

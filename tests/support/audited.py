@@ -7,7 +7,7 @@ from thinwire.features.levers.measure.counting import LocalCounter, ProviderCoun
 from thinwire.features.levers.measure.report import conclude
 from thinwire.features.levers.measure.request import audit_request
 from thinwire.features.levers.token_cost import TokenPrice
-from thinwire.pipeline.dialects.guess import dialect_of
+from thinwire.pipeline.dialects import dialect_of
 from thinwire.pipeline.prices import PriceList
 from thinwire.pipeline.request.reading import RequestReader
 from thinwire.pipeline.survey.survey import survey_of

@@ -8,8 +8,8 @@ from functools import cached_property
 
 from ....gateway.config.settings import Settings
 from ....gateway.errors import UserError
+from ....pipeline.dialects import dialect_of
 from ....pipeline.dialects.contract import as_object
-from ....pipeline.dialects.guess import dialect_of
 from ....pipeline.prices import PriceList
 from ....pipeline.request.reading import RequestReader
 from ....pipeline.survey.pieces import Bucket, Piece, ToolDefinition, server_of

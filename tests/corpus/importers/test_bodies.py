@@ -6,7 +6,7 @@ from tests.support.conversation import DIALECTS, Conversation
 from tests.support.logs import histories, read, replayed, write_lines
 from tests.support.samples import source
 from thinwire.corpus.errors import BadInput
-from thinwire.pipeline.dialects.guess import dialect_of
+from thinwire.pipeline.dialects import dialect_of
 
 
 def requests_of(conversation):

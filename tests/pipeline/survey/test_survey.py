@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from tests.support.audited import SCHEMA, audit, message, named, size, surveyed, tool, words
 from tests.support.conversation import DIALECTS, Conversation
 from thinwire.features.levers.measure.counting import Variation
-from thinwire.pipeline.dialects.guess import dialect_of
+from thinwire.pipeline.dialects import dialect_of
 from thinwire.pipeline.wire.spans import Unreadable
 
 RULES = words(200)
