@@ -1,0 +1,1 @@
+../../../library/_http_clients.py

@@ -1,0 +1,1 @@
+../../../library/_recall_handler.py
