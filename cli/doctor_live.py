@@ -9,7 +9,7 @@ import click
 
 from ..features.live.account import LiveAccount, find_account
 from ..features.live.checks import LiveChecks, verdict
-from ..features.live.line import BUDGET_USD, Line
+from ..features.live.sender import BUDGET_USD, Sender
 from ..gateway.config.sources import Config, load_config
 from ..gateway.config.verdicts import Verdict, load_verdicts, save_verdicts
 from ..gateway.upstream import Upstream
@@ -68,16 +68,16 @@ async def _run(
     """Saves each verdict as it comes, since it has been paid for."""
     upstream, route = Upstream(config.settings), account.target.route
     assert route
-    line = Line(upstream, account.target, route, account.headers, account.model)
+    sender = Sender(upstream, account.target, route, account.headers, account.model)
     try:
-        async for each in LiveChecks(line, config.settings.prices()).verdicts():
+        async for each in LiveChecks(sender, config.settings.prices()).verdicts():
             verdicts.append(each)
             if not is_quiet:
                 _print(each)
             save_verdicts(config.home, account.host, account.model.name, [each])
     finally:
         await upstream.close()
-    return line.spent_usd, line.requests
+    return sender.spent_usd, sender.requests
 
 
 def _print(each: Verdict) -> None:

@@ -23,8 +23,8 @@ from ...pipeline.rewrite.reasoning import DROP_BLOCK_BETA
 from ...pipeline.wire.splice import splice
 from ...stages.contract import Mode
 from ...stages.history import LONG_MARK
-from .line import Answer, Line, NotChecked, Refused
 from .sample import READ, ResponsesSample, Sample, stock_list
+from .sender import Answer, NotChecked, Refused, Sender
 
 # What Claude Code 2.1.358 sends beside its prompt.
 CLIENT_BETAS = (
@@ -61,22 +61,22 @@ class _Gateway:
     """The engine, with a ledger in memory and a clock that a check may move on."""
 
     def __init__(
-        self, line: Line, prices: PriceList, options: Options, betas: tuple[str, ...]
+        self, sender: Sender, prices: PriceList, options: Options, betas: tuple[str, ...]
     ) -> None:
         self.now = 1.0
         self.last: Exchange | None = None
-        self._line, self._betas = line, betas
+        self._sender, self._betas = sender, betas
         self._engine = assemble(options, prices)
 
     def see(self, sample: Sample) -> Exchange:
         """Has the engine decide on a turn that the provider need not be paid for."""
         self.now += 1
-        self.last = self._engine.optimize(sample.body(), self._line.route, Context(now=self.now))
+        self.last = self._engine.optimize(sample.body(), self._sender.route, Context(now=self.now))
         return self.last
 
     async def send(self, sample: Sample) -> Answer:
         exchange = self.see(sample)
-        answer = await self._line.ask(exchange.body, self._betas)
+        answer = await self._sender.ask(exchange.body, self._betas)
         exchange.finish(answer.reply)
         return answer
 
@@ -84,9 +84,9 @@ class _Gateway:
 class LiveChecks:
     """Checks every rule on one host and model."""
 
-    def __init__(self, line: Line, prices: PriceList) -> None:
-        self._line, self._prices, self._model = line, prices, line.model
-        self._is_anthropic = line.route.dialect.takes_marks
+    def __init__(self, sender: Sender, prices: PriceList) -> None:
+        self._sender, self._prices, self._model = sender, prices, sender.model
+        self._is_anthropic = sender.route.dialect.takes_marks
         self._thinks = self._model.binds_reasoning
         self._betas = (DROP_BLOCK_BETA,) if self._is_anthropic and self._thinks else ()
         self._unread: int | None = None  # what the control left unread; None if it read no cache
@@ -161,7 +161,7 @@ class LiveChecks:
         async def send(sample: Sample) -> Answer:
             request = self._read(sample)
             edits = MarkMap(request).edits(AddedMarks(lifetime=LONG_MARK))
-            return await self._line.ask(splice(request.body, list(edits)))
+            return await self._sender.ask(splice(request.body, list(edits)))
 
         sample = self._sample().with_question()
         first = await send(sample)
@@ -175,11 +175,11 @@ class LiveChecks:
         sample = self._sample().with_question()
         sample.fields |= CLIENT_FIELDS
         try:
-            first = await self._line.ask(sample.body(), CLIENT_BETAS)
+            first = await self._sender.ask(sample.body(), CLIENT_BETAS)
         except Refused as refusal:
             raise NotChecked(f"{refusal} to Claude Code's own fields and betas") from None
         for _ in range(2):
-            answer = await self._line.ask(refresh_body(self._read(sample)), CLIENT_BETAS)
+            answer = await self._sender.ask(refresh_body(self._read(sample)), CLIENT_BETAS)
             if answer.usage.output > 1:
                 raise _Refuted(f"it was billed {answer.usage.output:,} tokens of output")
             if self._has_read(first, answer):
@@ -235,13 +235,13 @@ class LiveChecks:
         """Cache marks have checks of their own, and must not decide another."""
         idle = frozenset(() if plans_cache else [MARKS_STAGE])
         options = Options(mode=Mode.MAX, disabled_stages=idle, recall_folder="/recall")
-        return _Gateway(self._line, self._prices, options, self._betas)
+        return _Gateway(self._sender, self._prices, options, self._betas)
 
     def _read(self, sample: Sample) -> Request:
-        return RequestReader().read(sample.body(), self._line.route.dialect, "")
+        return RequestReader().read(sample.body(), self._sender.route.dialect, "")
 
     async def _direct(self, sample: Sample) -> Answer:
-        return await self._line.ask(sample.body(), self._betas)
+        return await self._sender.ask(sample.body(), self._betas)
 
 
 def _read(before: Answer, after: Answer) -> str:

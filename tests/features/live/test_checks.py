@@ -10,7 +10,7 @@ from tests.support.conversation import Conversation
 from tests.support.rule_provider import ACCOUNT, RuleProvider
 from tests.support.samples import padded_json
 from thinwire.cli.main import main
-from thinwire.features.live.line import BUDGET_USD
+from thinwire.features.live.sender import BUDGET_USD
 from thinwire.gateway.config.verdicts import load_findings
 from thinwire.pipeline.options import Rule
 

@@ -1,4 +1,4 @@
-"""The line to a real provider: it sends a check's requests, and keeps them within a budget."""
+"""Send a live check's requests to a real provider, and keep them within a budget."""
 
 import asyncio
 import json
@@ -44,7 +44,7 @@ class Answer:
 
 
 @dataclass(slots=True)
-class Line:
+class Sender:
     upstream: Upstream
     target: Destination
     route: Route
