@@ -181,7 +181,7 @@ def test_either_command_shows_and_undoes_what_the_other_saved(user, home):
     assert "1,333" in run("audit", "levers") and "terse" in {
         r["name"] for r in priced()[0]["applied"]
     }
-    home.config.write_text(f'mode = "wrong"\n{home.config.read_text()}')
+    home.config.write_text(f'port = "wrong"\n{home.config.read_text()}')
     run("audit", "undo", "deny:Workflow", "--yes")
     assert "Workflow" not in home.config.read_text() and latest_tuning(home) is None
 
