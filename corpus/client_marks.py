@@ -16,7 +16,11 @@ def put_marks_back(recording: Recording) -> None:
     """With the lifetime that the usage shows, and the short one where it shows none."""
     usages = [turn.usage for turn in recording.turns if turn.usage]
     lifetime = LONG_MARK if recording.long_writes > 0 else SHORT_MARK
-    if usages and not recording.client and not any(u.cache_read or u.cache_write for u in usages):
+    if (
+        usages
+        and not recording.about.client
+        and not any(u.cache_read or u.cache_write for u in usages)
+    ):
         lifetime = 0  # a program may well send none, where a coding agent always does
     for turn in recording.turns:
         turn.mark = lifetime

@@ -45,14 +45,14 @@ class Turn:
     billing: Billing | None = None  # what else the reply said about its price
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class About:
     """What is known of a conversation apart from its bill. None is where the log doesn't say."""
 
     client: str = ""  # "claude" or "codex", for a client's own log
     project: str = ""  # the name of the folder in which it ran
     is_subagent: bool = False
-    is_dated: bool = False
+    is_dated: bool = False  # its times are on one clock with those of other recordings
     subscription: bool | None = None
     calls: frozenset[str] = frozenset()  # the names of the tools that it called
     ratio: float = 1  # the provider's tokens for each o200k token. Only a replay finds it.
@@ -60,17 +60,14 @@ class About:
 
 @dataclass(slots=True)
 class Recording:
+    """One conversation of a log, as the requests that its client made."""
+
     name: str
     dialect_name: str
-    is_dated: bool = False  # its times are on one clock with those of other recordings
+    about: About = field(default_factory=About)
     caller: str = ""
-    is_subagent: bool = False
-    subscription: bool | None = None
-    client: str = ""
-    project: str = ""
     turns: list[Turn] = field(default_factory=list)
     _latest: list[bytes] = field(default_factory=list)
-    _calls: frozenset[str] = frozenset()
 
     @property
     def dialect(self) -> Dialect:
@@ -88,17 +85,6 @@ class Recording:
         self.turns.append(turn)
 
     @property
-    def about(self) -> About:
-        return About(
-            client=self.client,
-            project=self.project,
-            is_subagent=self.is_subagent,
-            is_dated=self.is_dated,
-            subscription=self.subscription,
-            calls=self._calls,
-        )
-
-    @property
     def long_writes(self) -> int:
         """The tokens that its log wrote to the long cache, less those to the short one."""
         usages = (turn.usage for turn in self.turns if turn.usage)
@@ -109,11 +95,11 @@ class Recording:
         dialect = self.dialect
         for fields in {id(turn.fields): turn.fields for turn in self.turns}.values():
             read_value(encode(fields).decode("latin-1"), 0)
-        entries = (
-            Entry(raw, *dialect.read_entry(read_value(raw.decode("latin-1"), 0)[0]), "")
-            for raw in {raw for turn in self.turns for raw in (*turn.added, *turn.reply)}
-        )
-        self._calls = frozenset(called_in(entries))
+        entries = []
+        for raw in {raw for turn in self.turns for raw in (*turn.added, *turn.reply)}:
+            from_model, parts = dialect.read_entry(read_value(raw.decode("latin-1"), 0)[0])
+            entries += [Entry(raw, True, list(parts), "")] if from_model else []
+        self.about.calls = frozenset(called_in(entries))
 
     def next_time(self, recorded: float | None) -> float:
         if recorded is not None:

@@ -153,8 +153,8 @@ def _requests(
     dialect, offset = recording.dialect, header.start - recording.turns[0].at
     caller = Context(
         caller=recording.caller,
-        is_subagent=recording.is_subagent,
-        subscription=bool(recording.subscription),
+        is_subagent=recording.about.is_subagent,
+        subscription=bool(recording.about.subscription),
     )
     reader = RequestReader(assumed.options.own_tools)
     sides = defaultdict[Provider, Side](lambda: Side(PromptReader(sized)))

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 
 from .contract import Mode, Unable
 from .history import History, OldResult, Plan
@@ -53,11 +54,16 @@ def _is_information(call: Call) -> bool:
 
 
 def is_repeatable(call: Call) -> bool:
-    if _INSTRUCTIONS.search(call.path or call.command):  # reading one is loading a skill
+    return _is_repeatable(call.role, call.path, call.command)
+
+
+@lru_cache(maxsize=1024)  # keep-warm asks about every call of a history, on every turn
+def _is_repeatable(role: Role, path: str, command: str) -> bool:
+    if _INSTRUCTIONS.search(path or command):  # reading one is loading a skill
         return False
-    if call.role is Role.SHELL:
-        return not (_EDITS.search(call.command) or _SCRIPTED_TOOL.search(call.command))
-    return call.role in (Role.READ, Role.SEARCH)
+    if role is Role.SHELL:
+        return not (_EDITS.search(command) or _SCRIPTED_TOOL.search(command))
+    return role in (Role.READ, Role.SEARCH)
 
 
 def _without_orphans(results: Sequence[OldResult], keys: set[str]) -> set[str]:

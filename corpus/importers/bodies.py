@@ -17,7 +17,7 @@ from ...pipeline.request.request import Request
 from ...pipeline.rewrite.cache_marks import MarkMap
 from ...pipeline.wire.spans import UNKNOWN_SHAPE, Json, Unreadable
 from ...pipeline.wire.splice import encode
-from ..recording import ASSUMED_PAUSE, Recording, Turn, split_body
+from ..recording import ASSUMED_PAUSE, About, Recording, Turn, split_body
 from .lines import Line, LogFile, moment, priced_in
 
 _BODY_KEYS = ("body", "request", "request_body", "params")
@@ -98,7 +98,8 @@ class _Reader:
 
     def _conversation(self, request: Request, known_end: int | None) -> _Open:
         if known_end is None:
-            conversation = _Open(Recording(self._source.name, request.dialect.name, is_dated=True))
+            about = About(is_dated=True)
+            conversation = _Open(Recording(self._source.name, request.dialect.name, about))
         else:
             conversation = self._owners[request.chain_at(known_end)]
             last = conversation.recording.turns[-1]

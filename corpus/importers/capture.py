@@ -12,7 +12,7 @@ from ...pipeline.bounded import Bounded
 from ...pipeline.dialects import dialect_named
 from ...pipeline.wire.spans import Json, Unreadable
 from ...pipeline.wire.splice import encode
-from ..recording import Recording, Turn, split_body
+from ..recording import About, Recording, Turn, split_body
 from .lines import Line, LogFile, moment
 
 _BASES_KEPT = 16  # gateways that share a folder can interleave their lines
@@ -78,11 +78,5 @@ def _checked(record: Line, source: LogFile) -> Captured | None:
 
 
 def _recording(first: Captured, source: LogFile) -> Recording:
-    return Recording(
-        source.name,
-        first.dialect,
-        is_dated=True,
-        caller=first.caller,
-        is_subagent=first.subagent,
-        subscription=first.subscription,
-    )
+    about = About(is_subagent=first.subagent, is_dated=True, subscription=first.subscription)
+    return Recording(source.name, first.dialect, about, first.caller)

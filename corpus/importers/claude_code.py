@@ -16,7 +16,7 @@ from ...pipeline.usage import Usage
 from ...pipeline.wire.spans import Json
 from ...pipeline.wire.splice import encode
 from ..client_marks import put_marks_back
-from ..recording import Recording, Turn
+from ..recording import About, Recording, Turn
 from .lines import Line, LogFile, priced_in, project_of, usage_in
 
 _MESSAGES = ("user", "assistant")
@@ -89,7 +89,7 @@ def read(records: Iterable[Line], source: LogFile) -> Iterator[Recording]:
         threads.setdefault(reply.first.thread, []).append(reply)
     for thread, replies in threads.items():
         recording = _recording(source.name, replies, is_subagent=bool(thread))
-        recording.project = tree.project
+        recording.about.project = tree.project
         yield recording
 
 
@@ -251,9 +251,8 @@ def _recording(name: str, replies: list[_Reply], is_subagent: bool) -> Recording
     calls = (block for reply in replies for block in reply.blocks if "input" in block)
     names = sorted({*_ALWAYS_OFFERED, *(str(call.get("name")) for call in calls)})
     tools = [{"name": tool, "input_schema": {"type": "object"}} for tool in names]
-    is_dated = replies[0].at is not None
-    recording = Recording(name, ANTHROPIC.name, is_dated, "claude-code", is_subagent)
-    recording.client = "claude"
+    about = About("claude", is_subagent=is_subagent, is_dated=replies[0].at is not None)
+    recording = Recording(name, ANTHROPIC.name, about, "claude-code")
     for reply in replies:
         fields = {"model": reply.model, "max_tokens": 32_000, "system": "An agent.", "tools": tools}
         usage, billing = priced_in(reply.counted, ANTHROPIC)

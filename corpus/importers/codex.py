@@ -12,7 +12,7 @@ from ...pipeline.usage import Billing, Usage
 from ...pipeline.wire.spans import Json
 from ...pipeline.wire.splice import encode
 from ..errors import BadInput
-from ..recording import Recording, Turn
+from ..recording import About, Recording, Turn
 from .lines import Line, LogFile, moment, project_of, whole
 
 _KINDS = (
@@ -42,8 +42,7 @@ class _Rollout:
         self.user_turns: list[int] = []  # where the user's own messages stand in the history
         self._source = source
         self._forks = forks
-        self._recording = Recording(source.name, OPENAI_RESPONSES.name, caller="codex")
-        self._recording.client = "codex"
+        self._recording = Recording(source.name, OPENAI_RESPONSES.name, About("codex"), "codex")
         self._meta: Json | None = None
         self._model = ""
         self._tier = ""
@@ -93,8 +92,8 @@ class _Rollout:
             turn.fields = fields.setdefault(turn.model, {"model": turn.model} | preamble)
             if turn.usage:
                 turn.id = digest(*(raw.decode() for raw in turn.reply), repr(turn.usage))
-        self._recording.is_subagent = "subagent" in as_object(meta.get("source"))
-        self._recording.project = project_of(meta.get("cwd"))
+        self._recording.about.is_subagent = "subagent" in as_object(meta.get("source"))
+        self._recording.about.project = project_of(meta.get("cwd"))
         return self._recording
 
     def _start(self, line: int, meta: Json) -> None:
@@ -145,7 +144,7 @@ class _Rollout:
         while self._unanswered:  # the client answers an interrupted call itself, and logs nothing
             call_id, kind = self._unanswered.popitem()
             self.history.append(encode({"type": kind, "call_id": call_id, "output": "aborted"}))
-        recording.is_dated = recording.is_dated if recording.turns else at is not None
+        recording.about.is_dated = recording.about.is_dated if recording.turns else at is not None
         self._reply, self._input_at = [], None
         usage, self._early_usage = self._early_usage, None
         turn = Turn(recording.next_time(at), self._model, {}, usage, self._reply)
@@ -157,7 +156,7 @@ class _Rollout:
         """The event repeats whenever the rate limits change, with the same total."""
         info = as_object(event.get("info"))
         if as_object(event.get("rate_limits")).get("plan_type"):
-            self._recording.subscription = True
+            self._recording.about.subscription = True
         if info and not self._has_usage_records and info.get("total_token_usage") != self._total:
             self._total = info.get("total_token_usage")
             if is_own:

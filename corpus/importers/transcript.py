@@ -37,7 +37,7 @@ def _recording(value: Json, name: str) -> Recording:
     model = str(fields.get("model") or value.get("model") or "")
     caller = value.get("caller") or as_object(value.get("source")).get("repo") or ""
     recording = Recording(name, dialect.name, caller=str(caller))
-    recording.project = project_of(as_object(value.get("source")).get("repo"))
+    recording.about.project = project_of(as_object(value.get("source")).get("repo"))
     for number, stated in enumerate(as_objects(value["turns"]), 1):
         end, at = whole(stated.get("upto")), moment(stated.get("at"))
         if type(end) is not int or not 1 <= end <= len(history):

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -49,7 +49,7 @@ class SizedEntries(dict[bytes, list[Segment]]):
         return self[entry.raw]
 
 
-def _entry_blocks(raw: bytes, from_model: bool, parts: list[Part]) -> list[Segment]:
+def _entry_blocks(raw: bytes, from_model: bool, parts: Iterable[Part]) -> list[Segment]:
     blocks = [_block(part, from_model) for part in parts]
     kinds = [block.kind for block in blocks]
     if PartKind.REASONING in kinds:  # a part leaves its reasoning out, and the bill does not

@@ -48,7 +48,7 @@ def test_a_folder_counts_a_forks_copies_once_and_a_sub_agent_apart():
         "fork.jsonl": 7,
         "session/subagents/agent.jsonl": 2,
     }
-    assert read(LOGS / "session/subagents/agent.jsonl")[0][0].is_subagent
+    assert read(LOGS / "session/subagents/agent.jsonl")[0][0].about.is_subagent
 
 
 def test_both_sides_of_a_rewind_were_paid_for(tmp_path):
@@ -77,7 +77,7 @@ def test_sub_agents_inside_the_main_log_are_conversations_of_their_own(tmp_path)
         assistant("a1", "u1", "done"),
     ]
     recordings, _ = read(write_lines(tmp_path / "log.jsonl", log))
-    found = {texts(histories(r)[0])[0]: r.is_subagent for r in recordings}
+    found = {texts(histories(r)[0])[0]: r.about.is_subagent for r in recordings}
     assert found == {"main": False, "one": True, "two": True}
 
 

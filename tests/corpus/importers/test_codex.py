@@ -33,7 +33,7 @@ def test_each_history_is_as_long_as_the_one_that_the_client_sent():
 
 def test_a_sub_agent_does_not_pay_for_the_history_that_it_inherits():
     (recording,), _ = read(SUB_AGENT)
-    assert recording.is_subagent
+    assert recording.about.is_subagent
     assert [len(history) for history in histories(recording)] == [21]
 
 
