@@ -24,8 +24,8 @@ from harness.processes import PROVIDER, exit_with, started
 from traces import generated_traces
 
 from thinwire.features.install.shells import Bash
-from thinwire.gateway.config.home import Home
-from thinwire.gateway.stores.sqlite_traces import SqliteTraces
+from thinwire.store.config.home import Home
+from thinwire.store.sqlite_traces import SqliteTraces
 
 THINWIRE = (sys.executable, "-P", "-m", "thinwire.cli")
 BARE = (sys.executable, "-c", "import aiohttp.web")
@@ -89,7 +89,7 @@ def launches(env, upstream, runs):
 
 def statuses(env, total, runs):
     """Of the longest session, which has 2,000 turns."""
-    asking = "from thinwire.gateway.config.home import Home; print(Home.find().state)"
+    asking = "from thinwire.store.config.home import Home; print(Home.find().state)"
     state = subprocess.check_output((sys.executable, "-c", asking), env=env, text=True).strip()
     (home := Home.at(Path(state))).create()
     store, traces = SqliteTraces(home.traces), islice(generated_traces(total), total)

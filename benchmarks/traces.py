@@ -30,12 +30,12 @@ from aiohttp import web
 from harness.traffic import Agent
 from playwright.async_api import async_playwright
 
-from thinwire.gateway.config.home import Home
-from thinwire.gateway.stores.sqlite_traces import SqliteTraces
 from thinwire.pipeline.prices import Model, Rates
 from thinwire.pipeline.trace import CacheMiss, Span, StageTrace, Trace
 from thinwire.pipeline.usage import Usage
 from thinwire.stages.registry import STAGE_NAMES
+from thinwire.store.config.home import Home
+from thinwire.store.sqlite_traces import SqliteTraces
 
 THINWIRE = (sys.executable, "-P", "-m", "thinwire.cli")
 VIEW_LIMIT_MS = 1000

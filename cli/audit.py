@@ -12,10 +12,10 @@ from ..features.levers.measure.client import audit_client
 from ..features.levers.measure.report import AuditReport
 from ..features.levers.measure.request import MAX_CALLS, Auditor, audit_file
 from ..features.levers.measure.stored import audit_stored
-from ..gateway.config.sources import Config, load_config
-from ..gateway.errors import UserError
 from ..gateway.reports.stats import DAY
-from ..gateway.stores.storage import open_storage
+from ..store.config.sources import Config, load_config
+from ..store.errors import UserError
+from ..store.storage import open_storage
 from .audit_levers import SUBCOMMANDS, WithClient, tell
 from .audit_output import print_report
 from .output import json_option, print_json

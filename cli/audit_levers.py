@@ -35,11 +35,11 @@ from ..features.levers.save import (
     saved_in,
     undo,
 )
-from ..gateway.config.home import Home
-from ..gateway.config.saved_lever import THINWIRE
-from ..gateway.config.sources import Config, load_config
-from ..gateway.errors import UserError
-from ..gateway.stores.storage import Storage, open_storage
+from ..store.config.home import Home
+from ..store.config.saved_lever import THINWIRE
+from ..store.config.sources import Config, load_config
+from ..store.errors import UserError
+from ..store.storage import Storage, open_storage
 from .consent import require_consent, yes_option
 from .output import json_option, print_json, print_table
 from .tune_output import print_followed

@@ -5,7 +5,7 @@ import re
 
 import click
 
-from ..gateway.config.sources import Config, load_config
+from ..store.config.sources import Config, load_config
 from .output import json_option, print_json, print_table
 
 _PATH_TOKEN = re.compile(r"(://[^/\s\"]+(?:/[^\s\"]*?)?/t/)[^/\s\"]+")

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 
 import click
 
-from ..gateway.errors import UserError
+from ..store.errors import UserError
 
 yes_option = click.option("--yes", "-y", is_flag=True, help="Don't ask first.")
 

@@ -10,9 +10,9 @@ from contextlib import suppress
 import click
 
 from ..gateway.access import Gate
-from ..gateway.config.sources import Config, load_config
 from ..gateway.dashboard.pages import PREFIX
 from ..gateway.dashboard.standalone import Ticket, running_dashboard, running_for_member
+from ..store.config.sources import Config, load_config
 
 
 # Its address is its own: on the gateway's, it would catch clients and keep `serve` from starting.

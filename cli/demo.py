@@ -15,13 +15,13 @@ from ..corpus.manifest import BUNDLED, open_corpus
 from ..corpus.playback import play_over_http, recall_folder
 from ..corpus.recordings import read_recordings
 from ..corpus.report import report_of
-from ..gateway.config.home import Home
-from ..gateway.errors import UserError
-from ..gateway.stores.database import files_of
-from ..gateway.stores.recall_files import delete_recall_files
 from ..pipeline.options import Options
 from ..pipeline.trace import Trace
 from ..stages.contract import Mode
+from ..store.config.home import Home
+from ..store.database import files_of
+from ..store.errors import UserError
+from ..store.recall_files import delete_recall_files
 from .output import json_option, print_json, print_table
 from .replay_output import heading, print_rows, print_stages, print_summary, progress_bar
 

@@ -13,9 +13,9 @@ from ..features.doctor import checks as doctor
 from ..features.doctor.checks import Check
 from ..features.doctor.clients import check_client
 from ..features.install.checks import check_installation
-from ..gateway.config.settings import Settings
-from ..gateway.config.sources import load_config
-from ..gateway.errors import UserError
+from ..store.config.settings import Settings
+from ..store.config.sources import load_config
+from ..store.errors import UserError
 from .doctor_live import check_live
 from .output import json_option, print_json
 from .wording import harmless

@@ -10,10 +10,10 @@ import click
 from ..features.live.account import LiveAccount, find_account
 from ..features.live.checks import LiveChecks, verdict
 from ..features.live.sender import BUDGET_USD, Sender
-from ..gateway.config.sources import Config, load_config
-from ..gateway.config.verdicts import Verdict, load_verdicts, save_verdicts
 from ..gateway.upstream import Upstream
 from ..pipeline.options import Rule
+from ..store.config.sources import Config, load_config
+from ..store.config.verdicts import Verdict, load_verdicts, save_verdicts
 from .consent import require_consent
 from .output import print_json
 from .wording import harmless, money

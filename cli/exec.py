@@ -10,8 +10,8 @@ from ..features.clients.opencode import INLINE_CONFIG
 from ..features.clients.own_variables import OWN_VARIABLES
 from ..features.clients.plan import LaunchPlan, make_plan
 from ..features.clients.scratch import runs_folder
-from ..gateway.config.sources import load_config
-from ..gateway.errors import UserError
+from ..store.config.sources import load_config
+from ..store.errors import UserError
 from .config import describe, print_settings, without_tokens
 from .exec_notes import as_typed, execute, say, warnings
 from .output import json_option, print_json, print_table

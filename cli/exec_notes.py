@@ -15,9 +15,9 @@ from ..features.clients.plan import LaunchPlan, protect_budget
 from ..features.clients.sdk import SdkProgram
 from ..features.clients.session import run_session
 from ..features.clients.totals import RunTotals
-from ..gateway.config.home import make_private_folder
-from ..gateway.config.settings import Settings
-from ..gateway.errors import UserError
+from ..store.config.home import make_private_folder
+from ..store.config.settings import Settings
+from ..store.errors import UserError
 from .config import without_tokens
 from .wording import counted, harmless, money, percent
 from .wrapper import directly

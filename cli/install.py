@@ -9,7 +9,7 @@ import click
 from ..features.install import changes as planned
 from ..features.install.profile import Change, marked
 from ..features.install.shells import NAMES, SHELLS
-from ..gateway.errors import UserError
+from ..store.errors import UserError
 from .consent import NoAnswer, asking, require_consent, yes_option
 from .wording import harmless
 

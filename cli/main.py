@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from ..gateway.errors import UserError
+from ..store.errors import UserError
 
 SECTIONS = {
     "Everyday": {

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from ..gateway.config.sources import load_config
+from ..store.config.sources import load_config
 
 
 @click.command("mcp")

@@ -13,9 +13,9 @@ from ..features.files.documents import Goal
 from ..features.files.optimize import Optimized
 from ..features.files.sources import STDIN, Skipped, read_sources
 from ..features.files.storing import optimize
-from ..gateway.config.sources import load_config
-from ..gateway.errors import UserError
 from ..gateway.reports.changes import diff_lines
+from ..store.config.sources import load_config
+from ..store.errors import UserError
 from .output import json_option, print_json
 from .wording import harmless
 

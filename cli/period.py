@@ -8,8 +8,8 @@ from typing import TypeVar
 
 import click
 
-from ..gateway.errors import UserError
 from ..gateway.reports.stats import DAY
+from ..store.errors import UserError
 
 Bounds = tuple[float, float]  # in Unix time; the end is not part of it
 

@@ -7,16 +7,16 @@ from pathlib import Path
 import click
 
 from ..features.trial.workspace import clear_dead_workspaces
-from ..gateway.config.home import Home
-from ..gateway.config.settings import Settings
-from ..gateway.config.sources import Config, load_config
-from ..gateway.errors import UserError
-from ..gateway.stores import trial_runs
-from ..gateway.stores.backlog import waiting_files
-from ..gateway.stores.database import files_of, files_set_aside
-from ..gateway.stores.storage import Storage, open_storage
-from ..gateway.stores.trace_filter import SHOWN_DIGITS
 from ..stages.text.wording import counted
+from ..store import trial_runs
+from ..store.backlog import waiting_files
+from ..store.config.home import Home
+from ..store.config.settings import Settings
+from ..store.config.sources import Config, load_config
+from ..store.database import files_of, files_set_aside
+from ..store.errors import UserError
+from ..store.storage import Storage, open_storage
+from ..store.trace_filter import SHOWN_DIGITS
 from .consent import require_consent, yes_option
 from .output import json_option, print_json
 from .traces import typed_id

@@ -5,7 +5,7 @@ import sys
 import click
 
 from ..features.recall import excerpt, recall
-from ..gateway.config.sources import load_config
+from ..store.config.sources import load_config
 
 
 @click.command("recall")

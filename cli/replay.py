@@ -20,15 +20,15 @@ from ..corpus.recordings import Recordings, read_recordings
 from ..corpus.replay import replay
 from ..corpus.report import report_of
 from ..features.files.corpus import file_rows
-from ..gateway.config.home import Home
-from ..gateway.config.settings import Settings
-from ..gateway.config.sources import load_config
-from ..gateway.errors import UserError
 from ..pipeline.dialects import DIALECTS
 from ..pipeline.options import Options
 from ..stages.contract import Mode
 from ..stages.history import LONG_MARK, SHORT_MARK
 from ..stages.text.wording import counted
+from ..store.config.home import Home
+from ..store.config.settings import Settings
+from ..store.config.sources import load_config
+from ..store.errors import UserError
 from . import replay_output as show
 from .output import json_option, print_json
 

@@ -8,11 +8,11 @@ from functools import partial
 
 import click
 
-from ..gateway.config.sources import Config, load_config
 from ..gateway.recording.log import Logger, make_logger
 from ..gateway.server import Gateway, running, tune_interpreter
 from ..gateway.team.budgets import unmatched_budgets
 from ..gateway.team.reload import Reloader
+from ..store.config.sources import Config, load_config
 
 
 @click.command("serve")

@@ -8,7 +8,7 @@ import atexit
 import gc
 import sys
 
-from ..gateway.errors import UserError
+from ..store.errors import UserError
 
 
 def main() -> None:

@@ -7,13 +7,13 @@ from typing import get_args
 import click
 
 from ..features.traffic import open_traffic
-from ..gateway.config.sources import load_config
-from ..gateway.errors import UserError
 from ..gateway.reports.holdout import Difference, Holdout
 from ..gateway.reports.stats import Grouping, SpendRow, Stats
 from ..gateway.reports.trace_csv import spend_lines
-from ..gateway.stores.trace_filter import EVERY_TRACE, TraceFilter
 from ..pipeline.charges import Totals
+from ..store.config.sources import load_config
+from ..store.errors import UserError
+from ..store.trace_filter import EVERY_TRACE, TraceFilter
 from .output import json_option, print_json, print_table
 from .period import Bounds, period, period_options
 from .traces import csv_option, no_requests, print_csv, user_option

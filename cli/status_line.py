@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from ..features.install.status import find_figures, session_on_stdin
-from ..gateway.errors import UserError
+from ..store.errors import UserError
 from .wording import harmless, money
 
 _ALWAYS = ("session", "cost_usd", "saved_usd", "context_tokens", "cache_expires_at", "limits")

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import click
 
 from ..features.traffic import open_traffic
-from ..gateway.config.sources import load_config
 from ..gateway.reports.changes import Change, diff_lines
 from ..gateway.reports.conversations import LOOP_CALLS
 from ..pipeline.trace import Trace
+from ..store.config.sources import load_config
 from .output import json_option, moment, print_json, print_table
 from .traces import typed_id
 from .wording import harmless, money

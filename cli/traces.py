@@ -12,11 +12,11 @@ from typing import Any
 import click
 
 from ..features.traffic import Traffic, open_traffic
-from ..gateway.config.sources import Config, load_config
-from ..gateway.errors import UserError
 from ..gateway.reports.trace_csv import COLUMNS, csv_line, trace_line
-from ..gateway.stores.trace_filter import EVERY_TRACE, TraceFilter
 from ..pipeline.trace import Trace
+from ..store.config.sources import Config, load_config
+from ..store.errors import UserError
+from ..store.trace_filter import EVERY_TRACE, TraceFilter
 from .output import json_option, moment, print_json, print_table
 from .period import Bounds, period, period_options
 from .period import days_option as days_option

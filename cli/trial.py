@@ -19,8 +19,8 @@ from ..features.trial.meter import Run
 from ..features.trial.plan import Trial
 from ..features.trial.report import ArmTotals, TrialReport, make_report
 from ..features.trial.tasks import EXAMPLE, EXAMPLE_COMMANDS, MAX_RUNS, Step, read_tasks
-from ..gateway.config.sources import load_config
-from ..gateway.errors import UserError
+from ..store.config.sources import load_config
+from ..store.errors import UserError
 from .consent import require_consent, yes_option
 from .output import json_option, print_json, print_table
 from .wording import UNKNOWN, counted, harmless, money

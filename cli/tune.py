@@ -22,11 +22,11 @@ from ..features.levers.price.logs import log_folders, sample_of_logs
 from ..features.levers.price.traces import sample_of_traces
 from ..features.levers.price.traffic import Sample
 from ..features.levers.save import Prediction, check_writable, publish, save, saved_in
-from ..gateway.config.home import Home
-from ..gateway.config.saved_lever import TUNE
-from ..gateway.config.sources import Config, load_config
-from ..gateway.errors import UserError
 from ..gateway.reports.stats import DAY
+from ..store.config.home import Home
+from ..store.config.saved_lever import TUNE
+from ..store.config.sources import Config, load_config
+from ..store.errors import UserError
 from .audit_levers import stored_traffic, take_back, tell
 from .consent import NoAnswer, asking, yes_option
 from .output import json_option, print_json

@@ -4,7 +4,7 @@ import click
 
 from ..features.install.changes import chosen_shells, to_uninstall
 from ..features.install.shells import SHELLS
-from ..gateway.errors import UserError
+from ..store.errors import UserError
 from .consent import yes_option
 from .install import carry_out, shell_option
 

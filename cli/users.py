@@ -11,9 +11,6 @@ from operator import attrgetter
 import click
 from pydantic import TypeAdapter, ValidationError
 
-from ..gateway.config.settings import Label
-from ..gateway.config.sources import Config, load_config
-from ..gateway.errors import UserError
 from ..gateway.roster import (
     Roster,
     UserToken,
@@ -25,6 +22,9 @@ from ..gateway.roster import (
 from ..gateway.team.roster_stores import RosterFile, RosterStore, roster_stores
 from ..pipeline.ledger.store import StoreError
 from ..stages.text.wording import counted
+from ..store.config.settings import Label
+from ..store.config.sources import Config, load_config
+from ..store.errors import UserError
 from .output import json_option, moment, print_json, print_table
 
 _store_option = click.option(

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from ..features.clients.claude import Claude
 from ..features.clients.plan import make_plan
-from ..gateway.config.sources import load_config
-from ..gateway.errors import UserError
+from ..store.config.sources import load_config
+from ..store.errors import UserError
 from .exec_notes import execute, say
 
 

@@ -49,7 +49,7 @@ def _through_gateway(words: list[str]) -> int | None:
 
     from ..features.clients.plan import make_plan
     from ..features.clients.project import ProjectChooses
-    from ..gateway.config.sources import load_config
+    from ..store.config.sources import load_config
     from .exec_notes import announce_direct, check_unrouted, execute
 
     config = load_config()
@@ -71,7 +71,7 @@ def directly(words: list[str], env: Mapping[str, str] = os.environ) -> int:
             import subprocess
 
             from ..features.clients.launch import command_line
-            from ..gateway.errors import UserError
+            from ..store.errors import UserError
 
             signal.signal(signal.SIGINT, lambda *_: None)
             try:

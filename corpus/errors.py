@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from ..gateway.errors import UserError
+from ..store.errors import UserError
 
 
 class BadInput(UserError):

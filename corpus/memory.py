@@ -17,8 +17,8 @@ from typing import Generic, TypeVar
 
 from pydantic import TypeAdapter
 
-from ..gateway.config.home import make_private_folder, open_private
 from ..pipeline.request.entries import digest
+from ..store.config.home import make_private_folder, open_private
 
 FILE = "replay.db"
 

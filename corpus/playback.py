@@ -12,9 +12,6 @@ from urllib.parse import quote
 import aiohttp
 
 from ..gateway.clock import REPLAY_HEADER
-from ..gateway.config.home import Home
-from ..gateway.config.settings import Settings
-from ..gateway.errors import UserError
 from ..gateway.headers import CLIENT_HEADER, PROJECT_HEADER, TRACE_HEADER
 from ..gateway.recording.log import make_logger
 from ..gateway.server import running
@@ -25,6 +22,9 @@ from ..pipeline.request.reading import RequestReader
 from ..pipeline.trace import Trace
 from ..pipeline.usage import Usage
 from ..pipeline.wire.spans import Json
+from ..store.config.home import Home
+from ..store.config.settings import Settings
+from ..store.errors import UserError
 from .assumptions import Assumptions
 from .manifest import Agreement
 from .player import play

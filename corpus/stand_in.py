@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 from aiohttp import web
 
-from ..gateway.config.settings import Settings
 from ..gateway.headers import content_encoding
 from ..gateway.listening import listening
 from ..pipeline.dialects import Route, route_of
 from ..pipeline.wire import encodings
 from ..pipeline.wire.spans import Json, Unreadable
+from ..store.config.settings import Settings
 
 _MAX_BODY = 1 << 30
 

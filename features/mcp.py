@@ -14,10 +14,10 @@ from mcp.server import Server
 from mcp.server.stdio import stdio_server
 from pydantic import BaseModel, Field, ValidationError
 
-from ..gateway.config.sources import Config
-from ..gateway.errors import UserError
-from ..gateway.stores.trace_filter import EVERY_TRACE
 from ..pipeline.wire.spans import Json
+from ..store.config.sources import Config
+from ..store.errors import UserError
+from ..store.trace_filter import EVERY_TRACE
 from .recall import excerpt, page_of, recall
 from .traffic import open_traffic
 

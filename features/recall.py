@@ -8,14 +8,14 @@ from functools import partial
 
 import regex  # type: ignore[import-untyped]
 
-from ..gateway.config.settings import Settings
-from ..gateway.config.sources import Config
-from ..gateway.errors import UserError
-from ..gateway.stores.storage import open_storage
-from ..gateway.stores.trace_filter import SHOWN_DIGITS
 from ..pipeline.ledger.records import RECALL_ID_LENGTH
 from ..pipeline.ledger.store import StoreError
 from ..stages.text.wording import counted
+from ..store.config.settings import Settings
+from ..store.config.sources import Config
+from ..store.errors import UserError
+from ..store.storage import open_storage
+from ..store.trace_filter import SHOWN_DIGITS
 
 _ID = re.compile(rf"(?:^|[/\\])([0-9a-f]{{{SHOWN_DIGITS},24}})(?:\.txt|-pruned)?$")
 

@@ -12,11 +12,11 @@ from pydantic import TypeAdapter
 from yarl import URL
 
 from ..gateway.access import Refusal
-from ..gateway.config.settings import Settings
-from ..gateway.errors import UserError
 from ..gateway.headers import TOKEN_HEADER
 from ..gateway.upstream import Upstream, cause_of
 from ..pipeline.wire.spans import Json
+from ..store.config.settings import Settings
+from ..store.errors import UserError
 
 _SECONDS = 30
 

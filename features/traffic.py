@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING
 
 from pydantic import BaseModel
 
-from ..gateway.config.sources import Config
-from ..gateway.errors import UserError
 from ..gateway.reports.changes import Change, changes_of
 from ..gateway.reports.stats import Grouping, SpendRow, Stats, compute_stats, spend_by
-from ..gateway.stores.storage import Storage, open_storage
-from ..gateway.stores.trace_filter import TraceFilter
 from ..pipeline.trace import Trace
+from ..store.config.sources import Config
+from ..store.errors import UserError
+from ..store.storage import Storage, open_storage
+from ..store.trace_filter import TraceFilter
 
 if TYPE_CHECKING:
     from .remote import Remote

@@ -12,8 +12,8 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 from aiohttp import web
 
-from .config.settings import RELAY_TOKEN_PREFIX, RUN_TOKEN_PREFIX, Settings
-from .errors import UserError
+from ..store.config.settings import RELAY_TOKEN_PREFIX, RUN_TOKEN_PREFIX, Settings
+from ..store.errors import UserError
 from .headers import TOKEN_HEADER
 from .network import is_loopback
 from .roster import Roster, UserToken, digest_of

@@ -11,9 +11,9 @@ from ..pipeline.ledger.ledger import Ledger
 from ..pipeline.ledger.store import Store
 from ..pipeline.options import Options
 from ..pipeline.prices import PriceList
-from .config.home import Home
-from .config.verdicts import load_findings
-from .stores.recall_files import WithRecallFiles, restore_recall_files
+from ..store.config.home import Home
+from ..store.config.verdicts import load_findings
+from ..store.recall_files import WithRecallFiles, restore_recall_files
 
 MakeEngine = Callable[[Options, Ledger, PriceList], Engine]
 

@@ -16,9 +16,9 @@ from ..pipeline.dialects import Route
 from ..pipeline.engine import Engine, Exchange, Observer
 from ..pipeline.options import Context
 from ..pipeline.trace import Trace
+from ..store.config.settings import Settings
 from . import headers
 from .attribution import attribute, limits_of
-from .config.settings import Settings
 from .credentials import is_cloud, without_keys
 from .recording.capture import Capture
 from .recording.summaries import note_summary

@@ -8,8 +8,8 @@ from contextlib import asynccontextmanager
 
 from aiohttp import web
 
-from .config.settings import Settings
-from .errors import UserError
+from ..store.config.settings import Settings
+from ..store.errors import UserError
 from .recording.log import Logger, make_logger, take_over_logging
 from .upstream import MAX_HEADER_BYTES
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
-from .errors import UserError
+from ..store.errors import UserError
 
 if TYPE_CHECKING:
     import ssl

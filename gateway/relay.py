@@ -15,12 +15,12 @@ from yarl import URL
 from ..pipeline.dialects import OPENAI_RESPONSES
 from ..pipeline.engine import Exchange
 from ..pipeline.wire.encodings import TooLarge
+from ..store.config.settings import Settings
 from . import headers
 from .access import Refusal, Visitor
 from .bedrock_hosts import Scope, is_bedrock_operation, scope_of
 from .call import Call, Head, Services, Target
 from .clock import REPLAY_HEADER, Clock
-from .config.settings import Settings
 from .recording.recorder import Hop, Recorder
 from .refresher import CacheRefresher
 from .routing import Destination, destination, error_dialect

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from pydantic import BaseModel, ValidationError
 
-from .config.settings import Settings
+from ..store.config.settings import Settings
 
 # The id of a token in the setting `users`. It may be weak, so its hash is stored only to revoke it.
 IN_SETTINGS = "settings"

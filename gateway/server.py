@@ -13,24 +13,24 @@ from aiohttp import web
 
 from ..pipeline.engine import Engine
 from ..pipeline.ledger.store import StoreError
+from ..store.config.home import Home
+from ..store.config.settings import Settings
+from ..store.contract import NewerSchema
+from ..store.errors import UserError
+from ..store.sqlite_ledger import SqliteLedger
+from ..store.storage import Storage, open_storage
 from .access import Gate, Refusal, unauthorized
 from .assembly import MakeEngine, assemble
 from .call import Services, observers_for
 from .clock import Clock, ReplayClock
-from .config.home import Home
-from .config.settings import Settings
 from .dashboard.pages import page_for_browser
 from .dashboard.routes import HEALTH, READY, OwnRoutes, is_own
-from .errors import UserError
 from .listening import listening
 from .network import Network
 from .recording.log import Logger, make_logger
 from .recording.recorder import Recorder
 from .refresher import CacheRefresher
 from .relay import Relay, drop_default_headers, refuse
-from .stores.contract import NewerSchema
-from .stores.sqlite_ledger import SqliteLedger
-from .stores.storage import Storage, open_storage
 from .team.budgets import Budgets
 from .team.follower import following_users
 from .upstream import Upstream

@@ -19,10 +19,10 @@ from typing import TYPE_CHECKING
 from multidict import CIMultiDict
 from yarl import URL
 
+from ..store.config.settings import Settings
+from ..store.errors import UserError
 from .access import Refusal
 from .bedrock_hosts import BEDROCK, Scope
-from .config.settings import Settings
-from .errors import UserError
 from .headers import BODY_HASH, SIGNATURE, without_signature
 
 if TYPE_CHECKING:

@@ -12,10 +12,10 @@ import aiohttp
 from multidict import CIMultiDict
 from yarl import URL
 
+from ..store.config.settings import Settings
+from ..store.errors import UserError
 from .access import Refusal
 from .aiohttp_internals import WholeBody, keep_header_bytes, never_retry
-from .config.settings import Settings
-from .errors import UserError
 from .network import Network, is_loopback, proxy_url
 from .signing import Signer
 

@@ -11,8 +11,8 @@ from ..pipeline.dialects import Route
 from ..pipeline.engine import Engine, Exchange
 from ..pipeline.options import Context
 from ..pipeline.tokens import encoding as load_tokenizer
+from ..store.database import Database
 from .large_results import LARGE, decide_apart
-from .stores.database import Database
 
 _THREADS = 4  # so that one large body, or a store that waits, does not hold up the rest
 _LARGE_THREADS = max(1, min(4, (os.cpu_count() or 1) - 1))  # a core is left for the small turns

@@ -29,12 +29,12 @@ if TYPE_CHECKING:
     from ._optimizer import OptimizedRequest, Optimizer
     from ._recall_handler import RecallHandler
     from ._wrap import recall_tool, wrap
-    from .gateway.errors import UserError
     from .pipeline.ledger.records import Suspension
     from .pipeline.prices import Cost
     from .pipeline.trace import CacheMiss, Span, StageTrace, Trace
     from .pipeline.usage import Usage
     from .stages.contract import Mode
+    from .store.errors import UserError
 else:
     _MODULES = {
         "CacheMiss": ".pipeline.trace",
@@ -48,7 +48,7 @@ else:
         "Suspension": ".pipeline.ledger.records",
         "Trace": ".pipeline.trace",
         "Usage": ".pipeline.usage",
-        "UserError": ".gateway.errors",
+        "UserError": ".store.errors",
         "recall_tool": "._wrap",
         "wrap": "._wrap",
     }

@@ -18,9 +18,9 @@ from typing import Any, TypeVar
 from multidict import CIMultiDict
 
 from ._calls import NewCall, ProgramCall
-from .gateway.errors import UserError
 from .gateway.headers import TRACE_HEADER, add_betas, is_own_header
 from .pipeline.dialects import route_of
+from .store.errors import UserError
 
 Result = TypeVar("Result")
 Headers = dict[str, str]

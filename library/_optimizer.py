@@ -18,14 +18,14 @@ from ._calls import Blocking, ProgramCall, in_engine
 from .features.recall import look_up
 from .gateway.assembly import assemble
 from .gateway.call import Services, observers_for
-from .gateway.config.settings import Settings
-from .gateway.config.sources import Config, load_config
-from .gateway.errors import UserError
-from .gateway.stores.storage import Storage, open_storage
 from .pipeline.dialects import Route, route_of
 from .pipeline.trace import Trace
 from .pipeline.wire.splice import encode
 from .stages.contract import Mode
+from .store.config.settings import Settings
+from .store.config.sources import Config, load_config
+from .store.errors import UserError
+from .store.storage import Storage, open_storage
 
 Body = TypeVar("Body", bytes, bytearray, str, dict[str, Any])
 Written = TypeVar("Written", bytes, bytearray, str)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from .features.recall import excerpt, page_of
-from .gateway.errors import UserError
+from .store.errors import UserError
 
 _NAME = "thinwire_recall"
 _DESCRIPTION = "Get output that a marker says was omitted."

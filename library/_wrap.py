@@ -13,10 +13,10 @@ from ._calls import NewCall
 from ._http_clients import hooked, off_the_loop, optimize_in_place
 from ._optimizer import Optimizer
 from ._recall_handler import RecallHandler
-from .gateway.config.home import Home
-from .gateway.config.sources import load_config
-from .gateway.errors import UserError
 from .gateway.headers import is_own_header
+from .store.config.home import Home
+from .store.config.sources import load_config
+from .store.errors import UserError
 
 Client = TypeVar("Client")
 

@@ -8,11 +8,11 @@ from hypothesis import HealthCheck, settings
 
 from tests.support.gateway import Running
 from tests.support.provider import Provider
-from thinwire.gateway.config.home import Home
-from thinwire.gateway.config.settings import Settings
 from thinwire.gateway.recording.log import make_logger
 from thinwire.gateway.server import running
 from thinwire.pipeline.engine import Engine
+from thinwire.store.config.home import Home
+from thinwire.store.config.settings import Settings
 
 settings.register_profile(
     "seeded",

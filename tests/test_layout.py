@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-FOLDERS = ["cli", "features", "corpus", "gateway", "pipeline", "stages"]
+FOLDERS = ["cli", "features", "corpus", "gateway", "store", "pipeline", "stages"]
 
 # All that `pipeline/` and `stages/` may import. A module that is named whole only computes.
 COMPUTES = """

@@ -10,7 +10,7 @@ from dataclasses import replace
 from importlib.util import find_spec
 
 from ...gateway.bedrock_hosts import BEDROCK, REGION, is_bedrock, runtime_origin
-from ...gateway.config.sources import Config
+from ...store.config.sources import Config
 from .contract import Chosen, Endpoint, from_variables, value_of
 from .routes import DEFAULT, Redirect, own_route
 from .settings_files import Table, table_at

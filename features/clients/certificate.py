@@ -8,8 +8,8 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from ipaddress import ip_address
 
-from ...gateway.config.files import write_whole
-from ...gateway.config.home import Home
+from ...store.config.files import write_whole
+from ...store.config.home import Home
 from .launch import LOOPBACK
 
 KEY_FILE = "gateway.pem"  # the key, then its certificate

@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
-from ...gateway.errors import UserError
+from ...store.errors import UserError
 from .launch import Launch
 
 _LEAVING_SECONDS = 5

@@ -10,8 +10,8 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path, PurePath
 
-from ...gateway.errors import UserError
 from ...gateway.network import Network
+from ...store.errors import UserError
 from .arguments import has_option, last_value, take_option
 from .bedrock import CLAUDE_KEY, bedrock_endpoint, claude_obstacle
 from .claude_commands import gateway_hooks, shell_line, stop_before_respawn

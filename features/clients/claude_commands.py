@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from ...gateway.errors import UserError
+from ...store.errors import UserError
 from .arguments import last_value
 from .contract import Invocation
 from .launch import command_line, find_program

@@ -9,9 +9,9 @@ from functools import cached_property
 from itertools import chain
 from pathlib import Path
 
-from ...gateway.errors import UserError
 from ...gateway.headers import TOKEN_HEADER
 from ...gateway.network import Network
+from ...store.errors import UserError
 from .arguments import has_option, last_value, take_option
 from .codex_levers import CODEX_LEVERS
 from .contract import MCP_NAME, Changes, Chosen, Client, Endpoint, McpServer, Probe, Wiring

@@ -13,7 +13,7 @@ import time
 from contextlib import AsyncExitStack, ExitStack, suppress
 from pathlib import Path
 
-from ...gateway.errors import UserError
+from ...store.errors import UserError
 from .certificate import KEY_FILE
 from .plan import LaunchPlan
 from .processes import (

@@ -8,8 +8,8 @@ from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
-from ...gateway.errors import UserError
 from ...gateway.network import Network
+from ...store.errors import UserError
 from .arguments import has_option
 from .contract import (
     Changes,

@@ -11,9 +11,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ...gateway.config.home import open_private
-from ...gateway.config.saved_lever import SavedLever
-from ...gateway.errors import UserError
+from ...store.config.home import open_private
+from ...store.config.saved_lever import SavedLever
+from ...store.errors import UserError
 from .contract import Client, Wiring
 
 # The line of a shim from npm, pnpm or Yarn that starts a file, by its path from the shim's folder.

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ...gateway.errors import UserError
 from ...gateway.network import Network, proxy_url
+from ...store.errors import UserError
 
 if TYPE_CHECKING:
     from .contract import Chosen

@@ -10,12 +10,12 @@ from urllib.parse import quote, urlsplit
 
 from pydantic import SecretStr
 
-from ...gateway.config.settings import RELAY_TOKEN_PREFIX, RUN_TOKEN_PREFIX, Settings
-from ...gateway.config.sources import Config
-from ...gateway.errors import UserError
 from ...gateway.headers import PROJECT_HEADER
 from ...gateway.network import Network, is_loopback
-from ...gateway.stores.sessions import traces_path
+from ...store.config.settings import RELAY_TOKEN_PREFIX, RUN_TOKEN_PREFIX, Settings
+from ...store.config.sources import Config
+from ...store.errors import UserError
+from ...store.sessions import traces_path
 from .bedrock import UNSIGNED, program_endpoints, signed_route
 from .contract import Chosen, Client, McpServer, Wiring
 from .launch import LOOPBACK, Launch, prepare, require_program, with_levers

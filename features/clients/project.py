@@ -4,7 +4,7 @@ import hashlib
 import os
 from pathlib import Path
 
-from ...gateway.errors import UserError
+from ...store.errors import UserError
 from .contract import Client
 
 _MAX_LABEL = 200

@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path, PureWindowsPath
 
-from ...gateway.errors import UserError
+from ...store.errors import UserError
 from .claude import Claude
 from .codex import Codex
 from .contract import Client, Invocation

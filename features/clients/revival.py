@@ -9,11 +9,11 @@ from typing import Any
 
 from pydantic import SecretStr
 
-from ...gateway.config.files import write_whole
-from ...gateway.config.home import Home
-from ...gateway.config.settings import Settings
-from ...gateway.config.sources import Config, load_config
-from ...gateway.errors import UserError
+from ...store.config.files import write_whole
+from ...store.config.home import Home
+from ...store.config.settings import Settings
+from ...store.config.sources import Config, load_config
+from ...store.errors import UserError
 from .claude import Claude
 from .contract import Invocation
 from .detached import DetachedGateway

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from pydantic import TypeAdapter, ValidationError
 
-from ...gateway.config.settings import BaseUrl
-from ...gateway.config.sources import Config
-from ...gateway.errors import UserError
 from ...gateway.network import GUESSED, Network
+from ...store.config.settings import BaseUrl
+from ...store.config.sources import Config
+from ...store.errors import UserError
 from .contract import Chosen, Endpoint
 
 DEFAULT = "default"

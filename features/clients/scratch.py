@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from ...gateway.config.home import Home, make_private_folder, open_private
+from ...store.config.home import Home, make_private_folder, open_private
 from .processes import CLIENTS, GATEWAYS, is_any_running
 
 if sys.platform != "win32":

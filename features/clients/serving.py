@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from ...gateway.errors import UserError
+from ...store.errors import UserError
 from .launch import LOOPBACK
 from .plan import LaunchPlan
 from .totals import RunTotals

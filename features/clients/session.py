@@ -13,9 +13,9 @@ from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 
-from ...gateway.config.home import Home, make_private_folder
-from ...gateway.config.sources import Config
-from ...gateway.errors import UserError
+from ...store.config.home import Home, make_private_folder
+from ...store.config.sources import Config
+from ...store.errors import UserError
 from .certificate import KEY_FILE, certificate_in, key_and_certificate
 from .child import Child
 from .detached import DetachedGateway

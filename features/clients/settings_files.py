@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from ...gateway.errors import UserError
+from ...store.errors import UserError
 
 Table = dict[str, Any]
 

@@ -18,15 +18,10 @@ from yarl import URL
 
 from ...corpus.stand_in import stand_in
 from ...gateway.access import Refusal
-from ...gateway.config.home import Home
-from ...gateway.config.settings import Settings
-from ...gateway.config.sources import Config
-from ...gateway.errors import UserError
 from ...gateway.headers import TOKEN_HEADER
 from ...gateway.recording.log import make_logger
 from ...gateway.routing import PROVIDERS
 from ...gateway.server import running
-from ...gateway.stores.storage import open_storage
 from ...gateway.team.budgets import unmatched_budgets
 from ...gateway.team.roster_stores import roster_stores
 from ...gateway.upstream import Upstream, cause_of
@@ -34,6 +29,11 @@ from ...pipeline.ledger.store import Batch, StoreError
 from ...pipeline.tokens import count_tokens
 from ...pipeline.trace import Trace
 from ...pipeline.wire.spans import Json
+from ...store.config.home import Home
+from ...store.config.settings import Settings
+from ...store.config.sources import Config
+from ...store.errors import UserError
+from ...store.storage import open_storage
 from ..remote import Remote
 
 _SECONDS = 20

@@ -11,10 +11,10 @@ from typing import IO
 from multidict import CIMultiDict
 from yarl import URL
 
-from ...gateway.config.settings import Settings
-from ...gateway.errors import UserError
 from ...gateway.network import Network, is_loopback
 from ...gateway.upstream import Upstream
+from ...store.config.settings import Settings
+from ...store.errors import UserError
 from ..clients.child import end_with_children
 from ..clients.contract import Chosen, Client, Endpoint, Probe
 from ..clients.launch import Launch, find_program, pointed_at

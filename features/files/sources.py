@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from ...gateway.errors import UserError
+from ...store.errors import UserError
 from .documents import MAX_FILE_MB, MAX_TOTAL_MB, Document
 from .folders import Rules, walk
 

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from difflib import get_close_matches
 
-from ...gateway.config.sources import Config
-from ...gateway.errors import UserError
-from ...gateway.stores.storage import open_storage
 from ...pipeline.ledger.records import UNCHANGED, Original
 from ...pipeline.ledger.store import Batch
 from ...pipeline.request.entries import digest
 from ...stages.contract import Mode
+from ...store.config.sources import Config
+from ...store.errors import UserError
+from ...store.storage import open_storage
 from .detect import CHOICES, language_named
 from .documents import MAX_FILE_MB, Document, Goal
 from .optimize import Optimized, optimize_documents

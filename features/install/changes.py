@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from ...gateway.errors import UserError
+from ...store.errors import UserError
 from .profile import Change, Profile
 from .shells import CAN_START, NAMES, RUNNER, SHELLS, Shell
 

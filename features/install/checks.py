@@ -2,7 +2,7 @@
 
 import re
 
-from ...gateway.errors import UserError
+from ...store.errors import UserError
 from ..doctor.checks import Check, failure
 from .changes import chosen_shells, installed, own_definition_advice
 from .shells import NAMES, RUNNER, Shell

@@ -6,8 +6,8 @@ The block says all that is needed to undo it, so nothing is kept elsewhere.
 import re
 from dataclasses import dataclass
 
-from ...gateway.config.files import UserFile
-from ...gateway.errors import UserError
+from ...store.config.files import UserFile
+from ...store.errors import UserError
 from .shells import Shell
 
 _OPENING, _CLOSING = "# >>> thinwire >>>", "# <<< thinwire <<<"

@@ -13,8 +13,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from ...gateway.errors import UserError
-from ...gateway.stores.sessions import read_session, traces_path
+from ...store.errors import UserError
+from ...store.sessions import read_session, traces_path
 
 _MAX_INPUT = 1 << 20
 _OTHER_STORE = re.compile(rb"""\b(?:url|store)["']?\s*=""")
@@ -24,12 +24,12 @@ def find_figures(session: str | None, traces: str | None = None) -> dict[str, An
     """Of the latest session, if none is named. `traces` is a file to read in any case."""
     if traces:
         return _read(Path(traces), session)
-    from ...gateway.config.home import Home
+    from ...store.config.home import Home
 
     home = Home.find()
     if not _may_name_another_store(home.config):
         return _read(home.traces, session)
-    from ...gateway.config.sources import load_config
+    from ...store.config.sources import load_config
 
     settings = load_config().settings
     if settings.url:

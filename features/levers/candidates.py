@@ -2,11 +2,11 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
-from ...gateway.config.saved_lever import THINWIRE
-from ...gateway.config.sources import Config
 from ...gateway.reports.adviser import modes_beside
 from ...stages.contract import Mode
 from ...stages.history import LONG_MARK, SHORT_MARK
+from ...store.config.saved_lever import THINWIRE
+from ...store.config.sources import Config
 from ..clients.levers import COMPACT, OptionalTool
 from .catalogue import (
     CLIENT_LEVERS,

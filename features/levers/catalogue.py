@@ -5,9 +5,9 @@ from collections.abc import Collection, Iterable
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
 
-from ...gateway.config.saved_lever import THINWIRE, SavedLever
-from ...gateway.errors import UserError
 from ...pipeline.survey.pieces import server_of
+from ...store.config.saved_lever import THINWIRE, SavedLever
+from ...store.errors import UserError
 from ..clients.levers import COMPACT, DROP, Lever
 from ..clients.registry import CLIENTS, client_for
 

@@ -8,10 +8,10 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from pydantic import BaseModel, Field
 
-from ...gateway.config.sources import Config
 from ...gateway.reports.advice import LeverState, PricedLever, Tuning
 from ...gateway.reports.adviser import recommend
 from ...stages.contract import Mode
+from ...store.config.sources import Config
 from ..clients.levers import OptionalTool, Part
 from .candidates import candidates_for
 from .catalogue import CATALOGUE, CLIENT_LEVERS, ENOUGH_CONVERSATIONS, matches_any

@@ -16,11 +16,11 @@ import tomlkit
 from pydantic import ValidationError
 from tomlkit.items import InlineTable
 
-from ...gateway.config.files import UserFile
-from ...gateway.config.saved_lever import SavedLever
-from ...gateway.config.statements import Statement, meaning_of, statements_of
-from ...gateway.errors import UserError
 from ...pipeline.wire.spans import Json
+from ...store.config.files import UserFile
+from ...store.config.saved_lever import SavedLever
+from ...store.config.statements import Statement, meaning_of, statements_of
+from ...store.errors import UserError
 
 
 class _Uneditable(Exception):

@@ -9,9 +9,9 @@ from functools import cache, partial
 
 from pydantic import BaseModel
 
-from ...gateway.config.sources import Config
-from ...gateway.stores.storage import Storage
 from ...stages.contract import Mode
+from ...store.config.sources import Config
+from ...store.storage import Storage
 from ..clients.levers import Lever
 from .catalogue import CLIENT_LEVERS, KEEP_WARM, find_lever, removes_any
 from .price.compaction import Compacting

@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 from pydantic import BaseModel
 
-from ...gateway.config.files import write_whole
-from ...gateway.config.home import Home
-from ...gateway.config.saved_lever import SavedLever
-from ...gateway.config.sources import Config, load_config, read_config
-from ...gateway.errors import UserError
 from ...gateway.reports.advice import Tuning, tuning_file
+from ...store.config.files import write_whole
+from ...store.config.home import Home
+from ...store.config.saved_lever import SavedLever
+from ...store.config.sources import Config, load_config, read_config
+from ...store.errors import UserError
 from ..clients.levers import DENY, Lever
 from .catalogue import as_saved
 from .config_edit import ConfigEdit, saved_levers

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from multidict import CIMultiDict
 
 from ...gateway.access import Refusal
-from ...gateway.config.settings import Settings
 from ...gateway.credentials import owner_of
-from ...gateway.errors import UserError
 from ...gateway.headers import is_subscription
 from ...gateway.routing import Destination, destination
 from ...pipeline.prices import Model
 from ...pipeline.usage import Usage
+from ...store.config.settings import Settings
+from ...store.errors import UserError
 
 _CLAUDE, _GPT = "claude-opus-5-5", "gpt-6.2-sol"
 _LOGINS = ("CLAUDE_CODE_OAUTH_TOKEN", "ANTHROPIC_AUTH_TOKEN")

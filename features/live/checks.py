@@ -9,7 +9,6 @@ from datetime import date
 from typing import Literal
 
 from ...gateway.assembly import assemble
-from ...gateway.config.verdicts import Verdict
 from ...pipeline.accounting.keep_warm import refresh_body
 from ...pipeline.engine import Exchange
 from ...pipeline.ledger.records import AddedMarks
@@ -23,6 +22,7 @@ from ...pipeline.rewrite.reasoning import DROP_BLOCK_BETA
 from ...pipeline.wire.splice import splice
 from ...stages.contract import Mode
 from ...stages.history import LONG_MARK
+from ...store.config.verdicts import Verdict
 from .sample import READ, ResponsesSample, Sample, stock_list
 from .sender import Answer, NotChecked, Refused, Sender
 

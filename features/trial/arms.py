@@ -6,10 +6,10 @@ from typing import Literal, get_args
 
 from pydantic import BaseModel
 
-from ...gateway.config.saved_lever import SavedLever
-from ...gateway.config.sources import Config
-from ...gateway.errors import UserError
 from ...stages.contract import Mode
+from ...store.config.saved_lever import SavedLever
+from ...store.config.sources import Config
+from ...store.errors import UserError
 from ..clients.contract import Client
 from ..levers.catalogue import CATALOGUE, find_lever
 

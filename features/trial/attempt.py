@@ -9,9 +9,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ...gateway.config.home import open_private
-from ...gateway.errors import UserError
 from ...pipeline.trace import Trace
+from ...store.config.home import open_private
+from ...store.errors import UserError
 from ..clients.child import end_with_children
 from ..clients.serving import own_gateway
 from ..clients.session import launched

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from ...gateway.errors import UserError
+from ...store.errors import UserError
 from .tasks import Task
 
 # Set under a git hook, these would point every git command at the user's own repository.

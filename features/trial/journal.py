@@ -11,9 +11,9 @@ from typing import TypeVar
 
 from pydantic import BaseModel, Field, ValidationError
 
-from ...gateway.config.files import write_whole
-from ...gateway.config.home import Home, make_private_folder
-from ...gateway.errors import UserError
+from ...store.config.files import write_whole
+from ...store.config.home import Home, make_private_folder
+from ...store.errors import UserError
 from .meter import Run
 
 _Stored = TypeVar("_Stored", bound=BaseModel)

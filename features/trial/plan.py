@@ -10,9 +10,9 @@ from dataclasses import astuple, dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from ...gateway.config.home import Home
-from ...gateway.config.sources import Config
-from ...gateway.errors import UserError
+from ...store.config.home import Home
+from ...store.config.sources import Config
+from ...store.errors import UserError
 from ..clients.contract import Client
 from ..clients.plan import LaunchPlan, make_plan
 from ..clients.registry import client_for

@@ -10,9 +10,9 @@ from typing import Annotated
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, ValidationError
 
-from ...gateway.config.settings import Label
-from ...gateway.config.sources import read_config_text
-from ...gateway.errors import UserError
+from ...store.config.settings import Label
+from ...store.config.sources import read_config_text
+from ...store.errors import UserError
 from .arms import BUILT_IN, Arm
 
 EXAMPLE = Path(__file__).parent / "data" / "tasks.toml"

@@ -11,9 +11,13 @@ from pydantic_core import to_json
 
 from ...pipeline.ledger.store import StoreError
 from ...pipeline.trace import Trace
+from ...store.config.home import Home
+from ...store.config.settings import Settings
+from ...store.sessions import find_session
+from ...store.storage import Storage
+from ...store.trace_filter import SHOWN_DIGITS, TraceFilter
+from ...store.trial_runs import last_written, trial_reports
 from ..access import Visitor
-from ..config.home import Home
-from ..config.settings import Settings
 from ..reports import context, conversations, trace_csv
 from ..reports.advice import latest_tuning
 from ..reports.changes import change_of, changed_keys, changes_of, side_by_side
@@ -21,10 +25,6 @@ from ..reports.misses import explained
 from ..reports.overview import overview
 from ..reports.stats import SpendRow, compute_stats, spend_by
 from ..reports.titles import titles_of
-from ..stores.sessions import find_session
-from ..stores.storage import Storage
-from ..stores.trace_filter import SHOWN_DIGITS, TraceFilter
-from ..stores.trial_runs import last_written, trial_reports
 from .query import ApiError, Query
 
 __all__ = ["Api", "ApiError", "Query"]

@@ -13,12 +13,12 @@ from aiohttp import web
 from multidict import CIMultiDict
 from yarl import URL
 
+from ...store.config.home import Home
+from ...store.config.settings import Settings
+from ...store.trial_runs import last_written, trial_reports
 from ..access import REVOKED, Refusal, Visitor
-from ..config.home import Home
-from ..config.settings import Settings
 from ..headers import TOKEN_HEADER
 from ..reports.titles import titles_of
-from ..stores.trial_runs import last_written, trial_reports
 from ..upstream import Upstream, cause_of
 from .pages import GUARDS, PREFIX, page
 from .routes import error_response, outside_the_folder

@@ -8,7 +8,7 @@ from prometheus_client.metrics_core import Metric
 
 from ...pipeline.charges import TIERS
 from ...pipeline.trace import Trace
-from ..stores.trace_tables import savings
+from ...store.trace_tables import savings
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 

@@ -10,9 +10,9 @@ from zoneinfo import ZoneInfo
 
 from pydantic import BaseModel, Field, ValidationError
 
+from ...store.trace_filter import TraceFilter
 from ..reports.conversations import Order
 from ..reports.stats import DAY, Grouping
-from ..stores.trace_filter import TraceFilter
 
 _MAX_INTEGER = 2**53
 _LAST_MOMENT = 2**37  # in the year 6325, so that it can still be made a date

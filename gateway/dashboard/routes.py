@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING
 from aiohttp import web
 
 from ...pipeline.trace import Trace
+from ...store.config.home import Home
+from ...store.config.settings import Settings
+from ...store.storage import Storage
 from ..access import Visitor
-from ..config.home import Home
-from ..config.settings import Settings
 from ..recording.recorder import Recorder
-from ..stores.storage import Storage
 from ..team.readiness import Readiness
 from .pages import GUARDS, PREFIX, page
 

@@ -7,13 +7,13 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from aiohttp import web
 from pydantic import SecretStr
 
+from ...store.config.home import Home
+from ...store.config.settings import Settings
+from ...store.errors import UserError
+from ...store.storage import open_storage
 from ..access import Gate, is_from_another_user, unauthorized
-from ..config.home import Home
-from ..config.settings import Settings
-from ..errors import UserError
 from ..listening import listening
 from ..recording.log import make_logger
-from ..stores.storage import open_storage
 from ..team.follower import following_users
 from .member import MemberRoutes
 from .pages import GUARDS, PREFIX, page_for_browser, to_dashboard

@@ -14,8 +14,8 @@ from ...pipeline.options import Context
 from ...pipeline.request.request import Request
 from ...pipeline.trace import Trace
 from ...pipeline.wire.splice import encode
-from ..config.home import make_private_folder, open_private
-from ..errors import UserError
+from ...store.config.home import make_private_folder, open_private
+from ...store.errors import UserError
 from .capture_filter import is_kept, safe_entry, safe_field
 from .capture_format import VERSION, Captured, shared_length
 

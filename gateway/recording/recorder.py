@@ -11,7 +11,7 @@ from typing import NamedTuple
 from yarl import URL
 
 from ...pipeline.trace import Trace
-from ..stores.sqlite_traces import SqliteTraces
+from ...store.sqlite_traces import SqliteTraces
 from .log import Logger, log_request
 
 _MAX_WAITING = 5000

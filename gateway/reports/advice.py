@@ -11,10 +11,10 @@ from pydantic import BaseModel, ValidationError
 from ...pipeline.accounting.keep_warm import interval
 from ...stages.history import LONG_MARK, SHORT_MARK
 from ...stages.registry import STAGE_NAMES
-from ..config.home import Home
-from ..config.settings import Settings
-from ..stores.sqlite_traces import SqliteTraces
-from ..stores.trace_filter import TraceFilter
+from ...store.config.home import Home
+from ...store.config.settings import Settings
+from ...store.sqlite_traces import SqliteTraces
+from ...store.trace_filter import TraceFilter
 from .adviser import Offer, recommend
 from .stats import Stats
 

@@ -14,7 +14,7 @@ from ...pipeline.ledger.records import Record, pruned_key
 from ...pipeline.rewrite.pruning import STAGE as PRUNE
 from ...pipeline.trace import Trace
 from ...stages.text.patterns import LINE_NUMBER
-from ..stores.contract import LedgerStore
+from ...store.contract import LedgerStore
 
 _CONTEXT = 2
 _MAX_LINES = 20_000

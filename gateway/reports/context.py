@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from ...pipeline.trace import Trace
-from ..stores.storage import Storage
+from ...store.storage import Storage
 from .sources import Growth, Provenance, blocks_in, growth_of
 
 _NAMED = 7

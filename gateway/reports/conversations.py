@@ -3,8 +3,8 @@
 from dataclasses import replace
 from typing import Any, Literal
 
-from ..stores.sqlite_traces import SqliteTraces
-from ..stores.trace_filter import TraceFilter, starting
+from ...store.sqlite_traces import SqliteTraces
+from ...store.trace_filter import TraceFilter, starting
 
 LOOP_CALLS = 3  # the same call with the same result, this many times in a row
 

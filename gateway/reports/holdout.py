@@ -9,8 +9,8 @@ from typing import Literal, NamedTuple
 
 from pydantic import BaseModel
 
-from ..stores.sqlite_traces import SqliteTraces
-from ..stores.totals import END_OF_TIME
+from ...store.sqlite_traces import SqliteTraces
+from ...store.totals import END_OF_TIME
 
 MIN_CONVERSATIONS = 30  # in each group
 _ALPHA = 0.05

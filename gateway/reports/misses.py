@@ -12,8 +12,8 @@ from ...pipeline.ledger.records import parsed
 from ...pipeline.survey.pieces import Bucket
 from ...pipeline.survey.summary import Phase, summary_fact
 from ...stages.history import LONG_MARK, SHORT_MARK
-from ..config.settings import Settings
-from ..stores.storage import Storage
+from ...store.config.settings import Settings
+from ...store.storage import Storage
 from .sources import Growth, growth_of
 
 _NAMED = 4

@@ -4,10 +4,10 @@ from dataclasses import replace
 from typing import Any
 
 from ...pipeline.charges import TIERS
-from ..config.settings import Settings
-from ..stores.sqlite_traces import SqliteTraces
-from ..stores.storage import Storage
-from ..stores.trace_filter import TraceFilter
+from ...store.config.settings import Settings
+from ...store.sqlite_traces import SqliteTraces
+from ...store.storage import Storage
+from ...store.trace_filter import TraceFilter
 from . import conversations
 from .advice import best_setting
 from .misses import explained

@@ -6,8 +6,8 @@ from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
-from ..stores.sqlite_traces import SqliteTraces
-from ..stores.trace_filter import TraceFilter
+from ...store.sqlite_traces import SqliteTraces
+from ...store.trace_filter import TraceFilter
 
 _USED = "_used_percent"
 _WEEK = 7 * 86_400

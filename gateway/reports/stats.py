@@ -11,8 +11,8 @@ from pydantic import BaseModel
 
 from ...pipeline.charges import Figures, Totals, add_up
 from ...pipeline.ledger.records import Suspension
-from ..stores.sqlite_traces import SqliteTraces
-from ..stores.totals import END_OF_TIME, ENDED_CONVERSATIONS
+from ...store.sqlite_traces import SqliteTraces
+from ...store.totals import END_OF_TIME, ENDED_CONVERSATIONS
 from .holdout import Holdout, compare_groups
 
 DAY = 86_400

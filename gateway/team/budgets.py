@@ -19,14 +19,14 @@ from ...pipeline.dialects import Route
 from ...pipeline.ledger.store import StoreError
 from ...pipeline.trace import Trace
 from ...stages.text.wording import money
+from ...store import totals
+from ...store.config.settings import Settings
+from ...store.database import IN_LIST
+from ...store.sessions import BUDGET_SPENT
+from ...store.sqlite_traces import SqliteTraces
 from ..access import Refusal
-from ..config.settings import Settings
 from ..recording.recorder import Recorder
 from ..roster import UserToken
-from ..stores import totals
-from ..stores.database import IN_LIST
-from ..stores.sessions import BUDGET_SPENT
-from ..stores.sqlite_traces import SqliteTraces
 
 WARNING_SHARE = 0.8
 

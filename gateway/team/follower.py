@@ -6,9 +6,9 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, closing
 
 from ...pipeline.ledger.store import StoreError
+from ...store.config.home import Home
+from ...store.errors import UserError
 from ..access import Gate
-from ..config.home import Home
-from ..errors import UserError
 from ..recording.log import Logger
 from ..roster import Roster
 from .roster_stores import RosterStore, roster_stores

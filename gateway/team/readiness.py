@@ -7,8 +7,8 @@ import time
 from aiohttp import web
 
 from ...pipeline.ledger.store import Batch, StoreError
+from ...store.storage import Storage
 from ..access import Visitor
-from ..stores.storage import Storage
 
 FRESH_SECONDS = 1.0
 

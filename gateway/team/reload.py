@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from ..config.settings import Settings
-from ..config.sources import Config
-from ..errors import UserError
+from ...store.config.settings import Settings
+from ...store.config.sources import Config
+from ...store.errors import UserError
 from ..recording.log import Logger
 
 # These decide only who may send. The others shape what is sent, or hold a socket or a store.

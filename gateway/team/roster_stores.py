@@ -9,14 +9,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ...pipeline.ledger.store import StoreError
-from ..config.home import Home, make_private_folder, open_private
-from ..config.settings import Settings
+from ...store.config.home import Home, make_private_folder, open_private
+from ...store.config.settings import Settings
+from ...store.contract import NewerSchema
+from ...store.sessions import traces_path
 from ..roster import Roster
-from ..stores.contract import NewerSchema
-from ..stores.sessions import traces_path
 
 if TYPE_CHECKING:
-    from ..stores.redis_link import RedisLink
+    from ...store.redis_link import RedisLink
 
 _KEY = "thinwire:users"
 _BUSY_SECONDS = 2
@@ -102,7 +102,7 @@ class RedisRoster:
 
     @contextmanager
     def _client(self) -> Iterator[Any]:
-        from ..stores.redis_link import RedisLink  # a gateway on SQLite starts without redis-py
+        from ...store.redis_link import RedisLink  # a gateway on SQLite starts without redis-py
 
         try:
             self._link = self._link or RedisLink(self._url)

@@ -3,8 +3,8 @@ import pytest
 from tests.support.desk import write
 from tests.support.gateway import thinwire
 from thinwire.features.doctor.checks import check_budgets
-from thinwire.gateway.config.settings import Settings
-from thinwire.gateway.config.sources import load_config
+from thinwire.store.config.settings import Settings
+from thinwire.store.config.sources import load_config
 
 
 async def test_every_setting_is_printed_with_its_source(home):

@@ -11,7 +11,7 @@ from tests.support.desk import write
 from tests.support.gateway import thinwire
 from tests.support.samples import build_log
 from tests.support.traces import turn
-from thinwire.gateway.config.settings import Settings
+from thinwire.store.config.settings import Settings
 
 
 async def test_purge_leaves_no_text_behind_and_recall_says_that_it_is_gone(start_gateway, home):

@@ -7,9 +7,9 @@ import pytest
 
 from tests.support.gateway import thinwire
 from thinwire.gateway import server
-from thinwire.gateway.config.sources import load_config
-from thinwire.gateway.errors import UserError
-from thinwire.gateway.stores.storage import Storage
+from thinwire.store.config.sources import load_config
+from thinwire.store.errors import UserError
+from thinwire.store.storage import Storage
 
 UPSTREAM = ("--upstream", "http://127.0.0.1:9")
 

@@ -15,7 +15,7 @@ from tests.support.gateway import thinwire
 from tests.support.samples import padded_json
 from tests.support.traces import store_traces, turn
 from thinwire.cli.main import main
-from thinwire.gateway.stores.sqlite_traces import SqliteTraces
+from thinwire.store.sqlite_traces import SqliteTraces
 
 ZONE = ZoneInfo("America/New_York")  # its 2 November 2025 had 25 hours
 SESSION = "7F3A9c1e-0000-4000-8000-000000000001"

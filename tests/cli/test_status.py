@@ -11,7 +11,7 @@ from tests.support.desk import write
 from tests.support.gateway import THINWIRE, thinwire
 from tests.support.traces import store_traces, turn
 from thinwire.cli.status_line import status_line
-from thinwire.gateway.stores.sessions import read_session
+from thinwire.store.sessions import read_session
 
 NOW = 1_800_000_000
 FIGURES = {

@@ -12,10 +12,10 @@ from tests.support.user import user_home  # noqa: F401
 from thinwire.cli.main import main
 from thinwire.features.clients.launch import with_levers
 from thinwire.features.clients.registry import client_for
-from thinwire.gateway.config.sources import load_config
 from thinwire.gateway.reports.advice import latest_tuning
 from thinwire.pipeline.trace import CacheMiss
 from thinwire.pipeline.usage import Usage
+from thinwire.store.config.sources import load_config
 
 MINE = '# mine\ntrace_days = 7  # a week\n\n[levers.claude.own]\nargs = ["--verbose"]\n'
 TOOLS = {"deny:Workflow", "deny:ScheduleWakeup", "deny:ReportFindings", "deny:ListAgents"}

@@ -12,7 +12,7 @@ import pytest
 import yaml
 
 from tests.support.gateway import require, serving
-from thinwire.gateway.config.sources import load_config
+from thinwire.store.config.sources import load_config
 
 ROOT = Path(__file__).parents[2]
 SECRETS = {"THINWIRE_TOKEN": "admin-token", "VALKEY_PASSWORD": "store-password"}

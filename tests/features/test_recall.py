@@ -4,8 +4,8 @@ from hypothesis import strategies as st
 
 from thinwire.features import recall as module
 from thinwire.features.recall import PAGE_BYTES, excerpt, page_of
-from thinwire.gateway.errors import UserError
 from thinwire.pipeline.rewrite.recall import recall_failed
+from thinwire.store.errors import UserError
 
 TEXT = "one\r\ntwo \x0c 2\n\nfour \nfive"
 

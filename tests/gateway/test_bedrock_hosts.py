@@ -4,8 +4,8 @@ import pytest
 
 from thinwire.gateway.access import Refusal
 from thinwire.gateway.bedrock_hosts import is_bedrock_operation, scope_of
-from thinwire.gateway.config.settings import Settings
 from thinwire.gateway.routing import destination
+from thinwire.store.config.settings import Settings
 
 INVOKE = "/model/m/invoke"
 OWN = "https://bedrock-runtime.us-east-1.amazonaws.com"

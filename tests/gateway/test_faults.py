@@ -17,7 +17,7 @@ from tests.support.conversation import DIALECTS, Conversation, results_in
 from tests.support.gateway import serving, thinwire
 from tests.support.samples import numbered, padded_json, source
 from thinwire.gateway import relay
-from thinwire.gateway.stores.database import Database, Migration
+from thinwire.store.database import Database, Migration
 
 posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals and limits")
 

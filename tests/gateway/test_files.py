@@ -8,8 +8,8 @@ from functools import partial
 
 import pytest
 
-from thinwire.gateway.config.files import UserFile
-from thinwire.gateway.errors import UserError
+from thinwire.store.config.files import UserFile
+from thinwire.store.errors import UserError
 
 pytestmark = [
     pytest.mark.skipif(sys.platform == "win32", reason="owners, modes and fork are POSIX's"),

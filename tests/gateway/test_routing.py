@@ -4,8 +4,8 @@ import pytest
 from multidict import CIMultiDict
 
 from thinwire.gateway.access import Refusal
-from thinwire.gateway.config.settings import Settings
 from thinwire.gateway.routing import destination, error_dialect
+from thinwire.store.config.settings import Settings
 
 CLAUDE = {"x-api-key": "sk-ant-api03-secret", "anthropic-version": "2023-06-01"}
 GOOGLE = {"x-goog-api-key": "AIzaSecret"}

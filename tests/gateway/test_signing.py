@@ -19,8 +19,8 @@ from tests.support.namespace import private_network
 from thinwire.gateway import signing
 from thinwire.gateway.access import Refusal
 from thinwire.gateway.bedrock_hosts import Scope
-from thinwire.gateway.config.settings import Settings
-from thinwire.gateway.errors import UserError
+from thinwire.store.config.settings import Settings
+from thinwire.store.errors import UserError
 
 
 def credentials(key_id, secret):

@@ -15,9 +15,9 @@ from yarl import URL
 from tests.support.gateway import until
 from tests.support.provider import Provider
 from thinwire.gateway.access import Refusal
-from thinwire.gateway.errors import UserError
 from thinwire.gateway.network import Network
 from thinwire.gateway.upstream import Proxies
+from thinwire.store.errors import UserError
 
 OK = b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n"
 

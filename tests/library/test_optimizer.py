@@ -13,9 +13,9 @@ from tests.support.conversation import DIALECTS, Conversation, results_in
 from tests.support.programs import program
 from tests.support.samples import build_log, numbered, padded_json
 from thinwire import Optimizer, UserError
-from thinwire.gateway.config.home import Home
-from thinwire.gateway.config.settings import Settings
-from thinwire.gateway.stores.storage import open_storage
+from thinwire.store.config.home import Home
+from thinwire.store.config.settings import Settings
+from thinwire.store.storage import open_storage
 
 
 def results(optimizer, conversation, **options):

@@ -16,11 +16,11 @@ import thinwire
 from tests.support import gateway as commands
 from tests.support.conversation import Conversation
 from tests.support.samples import build_log, numbered, padded_json, source
-from thinwire.gateway.config.home import Home
-from thinwire.gateway.config.settings import Settings
 from thinwire.gateway.recording.log import make_logger
 from thinwire.gateway.server import running
-from thinwire.gateway.stores.storage import open_storage
+from thinwire.store.config.home import Home
+from thinwire.store.config.settings import Settings
+from thinwire.store.storage import open_storage
 
 NOW, USER, TOKEN = int(time.time()), "alice", "a-token-for-alice-0123456789"
 HEADERS = {"x-thinwire-token": TOKEN, "x-replay-seconds": str(NOW)}

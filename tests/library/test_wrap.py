@@ -23,9 +23,9 @@ from tests.support.conversation import Conversation, results_in
 from tests.support.provider import ANSWER, event_stream
 from tests.support.samples import build_log, padded_json
 from thinwire._calls import in_engine
-from thinwire.gateway.config.home import Home
-from thinwire.gateway.config.settings import Settings
-from thinwire.gateway.stores.storage import open_storage
+from thinwire.store.config.home import Home
+from thinwire.store.config.settings import Settings
+from thinwire.store.storage import open_storage
 
 GEMINI = "gemini-3.8-flash"
 GEMINI_USAGE = {"promptTokenCount": 1000, "candidatesTokenCount": 5}

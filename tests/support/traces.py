@@ -5,10 +5,10 @@ import time
 
 from tests.support.conversation import Conversation
 from tests.support.samples import padded_json
-from thinwire.gateway.stores.sqlite_traces import SqliteTraces
 from thinwire.pipeline.prices import Model, Rates
 from thinwire.pipeline.trace import Trace
 from thinwire.pipeline.usage import Usage
+from thinwire.store.sqlite_traces import SqliteTraces
 
 MODEL = Model("claude-opus-5-5", Rates(4, 20, 0.2, 5, 8))
 

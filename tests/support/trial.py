@@ -16,7 +16,7 @@ from thinwire.features.trial.conduct import conduct, prepared
 from thinwire.features.trial.journal import Journal
 from thinwire.features.trial.plan import Trial
 from thinwire.features.trial.tasks import read_tasks
-from thinwire.gateway.config.sources import load_config
+from thinwire.store.config.sources import load_config
 
 # It reads a long log, calls the model twice, and then runs its argument as Python.
 AGENT = """

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from ....gateway.config.saved_lever import TUNE
-from ....gateway.config.settings import Settings
-from ....gateway.errors import UserError
 from ....gateway.reports.adviser import Offer, recommend
 from ....pipeline.survey.pieces import Bucket
+from ....store.config.saved_lever import TUNE
+from ....store.config.settings import Settings
+from ....store.errors import UserError
 from ...clients.contract import Client
 from ...clients.levers import DENY, DROP, Lever, OptionalTool
 from ...clients.registry import client_for

@@ -12,12 +12,12 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from ....gateway.access import Refusal
-from ....gateway.config.settings import Settings
-from ....gateway.errors import UserError
 from ....gateway.routing import destination
 from ....gateway.upstream import Upstream, cause_of
 from ....pipeline.dialects.contract import Dialect, as_object
 from ....pipeline.wire.spans import Json
+from ....store.config.settings import Settings
+from ....store.errors import UserError
 from ..catalogue import CLIENT_LEVERS
 from .counting import Uncounted
 

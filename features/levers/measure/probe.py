@@ -14,10 +14,10 @@ from pathlib import Path
 from typing import IO
 
 from ....corpus.stand_in import Arrival, stand_in
-from ....gateway.config.saved_lever import SavedLever
 from ....pipeline.request.reading import RequestReader
 from ....pipeline.survey.survey import Survey, survey_of
 from ....pipeline.wire.spans import Json, Unreadable
+from ....store.config.saved_lever import SavedLever
 from ...clients.child import end_with_children
 from ...clients.contract import Client
 from ...clients.launch import Launch, pointed_at, with_levers

@@ -6,8 +6,6 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from ....gateway.config.settings import Settings
-from ....gateway.errors import UserError
 from ....pipeline.dialects import dialect_of
 from ....pipeline.dialects.contract import as_object
 from ....pipeline.prices import PriceList
@@ -15,6 +13,8 @@ from ....pipeline.request.reading import RequestReader
 from ....pipeline.survey.pieces import Bucket, Piece, ToolDefinition, server_of
 from ....pipeline.survey.survey import Survey, survey_of
 from ....pipeline.wire.spans import Unreadable
+from ....store.config.settings import Settings
+from ....store.errors import UserError
 from ..catalogue import matches_any
 from ..token_cost import ASSUMED_TURNS, TokenPrice
 from .counting import LocalCounter, ProviderCounter, TokenCounter, Uncounted, Variation

@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
-from ....gateway.config.saved_lever import SavedLever
-from ....gateway.errors import UserError
 from ....pipeline.survey.survey import Survey
+from ....store.config.saved_lever import SavedLever
+from ....store.errors import UserError
 from ...clients.contract import Client
 from ...clients.launch import says
 from ...clients.levers import Lever

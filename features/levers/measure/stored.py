@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 from datetime import date
 from typing import NamedTuple
 
-from ....gateway.stores.storage import Storage
 from ....pipeline.ledger.ledger import Ledger
 from ....pipeline.prices import PriceList
 from ....pipeline.survey.pieces import Bucket, server_of
 from ....pipeline.survey.summary import Declared, Phase, Share, Summary, summary_fact
+from ....store.storage import Storage
 from ..catalogue import matches_any
 from ..token_cost import PromptCost
 from .report import (

@@ -10,9 +10,9 @@ from ....corpus.assumptions import RECALL_FOLDER, Assumptions
 from ....corpus.recordings import Header, Progress, Recordings
 from ....corpus.replay import replay
 from ....corpus.totals import CACHE, FETCHING, Replayed
-from ....gateway.config.sources import Config
 from ....pipeline.prices import PriceList
 from ....stages.contract import Mode
+from ....store.config.sources import Config
 from ...clients.registry import client_for
 from ..catalogue import CLIENT_LEVERS, lifetime_levers
 from .traffic import (

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from ....gateway.config.saved_lever import THINWIRE
 from ....gateway.reports.adviser import Offer, mode_of
+from ....store.config.saved_lever import THINWIRE
 from ...clients.levers import Lever, Part
 from ..catalogue import CLIENT_LEVERS, KEEP_WARM
 from ..token_cost import PromptCost

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import chain
 
-from ....gateway.config.sources import Config
 from ....gateway.reports.advice import idle_caches, keep_warm_saving
 from ....gateway.reports.sources import growth_of
-from ....gateway.stores.storage import Storage
-from ....gateway.stores.trace_filter import TraceFilter
 from ....pipeline.charges import Charge
 from ....pipeline.ledger.ledger import Ledger
 from ....pipeline.survey.summary import summary_fact
+from ....store.config.sources import Config
+from ....store.storage import Storage
+from ....store.trace_filter import TraceFilter
 from .traffic import (
     DIRECT,
     REFRESHABLE,

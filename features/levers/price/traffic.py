@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from pydantic import BaseModel
 
-from ....gateway.config.sources import Config
 from ....gateway.reports.adviser import modes_beside
 from ....pipeline.accounting.bill import model_of
 from ....pipeline.charges import Charge
@@ -14,6 +13,7 @@ from ....pipeline.prices import Model, PriceList
 from ....pipeline.usage import Usage
 from ....stages.contract import Mode
 from ....stages.history import LONG_MARK
+from ....store.config.sources import Config
 from ..catalogue import CLIENT_LEVERS, lifetime_levers, own_value
 
 REFRESHABLE = "anthropic"  # the dialect whose caches thinwire can keep warm

@@ -7,7 +7,7 @@ import pytest
 from tests.support.desk import write
 from thinwire.features.clients.claude import Claude
 from thinwire.features.clients.plan import make_plan
-from thinwire.gateway.config.sources import load_config
+from thinwire.store.config.sources import load_config
 
 KEY = "ANTHROPIC_BEDROCK_BASE_URL"
 BOTO_KEY = "AWS_ENDPOINT_URL_BEDROCK_RUNTIME"

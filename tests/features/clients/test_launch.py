@@ -15,8 +15,8 @@ from thinwire.features.clients.project import check_project, project_name
 from thinwire.features.clients.registry import client_for
 from thinwire.features.clients.routes import team_route
 from thinwire.features.clients.settings_files import parse_json
-from thinwire.gateway.config.settings import Settings
-from thinwire.gateway.errors import UserError
+from thinwire.store.config.settings import Settings
+from thinwire.store.errors import UserError
 
 GATEWAY = "http://127.0.0.1:1"
 

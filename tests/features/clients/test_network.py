@@ -11,9 +11,9 @@ from thinwire.features.clients.gemini import Gemini
 from thinwire.features.clients.opencode import Opencode
 from thinwire.features.clients.plan import make_plan
 from thinwire.gateway.access import Refusal
-from thinwire.gateway.config.sources import load_config
-from thinwire.gateway.errors import UserError
 from thinwire.gateway.routing import destination
+from thinwire.store.config.sources import load_config
+from thinwire.store.errors import UserError
 
 SOCKS = {"HTTPS_PROXY": "socks5://me:hunter2@127.0.0.1:1080"}
 OPENAI, ANTHROPIC = "OPENAI_BASE_URL", "ANTHROPIC_BASE_URL"

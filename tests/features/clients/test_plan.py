@@ -12,7 +12,7 @@ from tests.support.desk import write
 from thinwire.cli.exec_notes import brief_summary, first_run_notes, summary, warnings
 from thinwire.features.clients.plan import make_plan
 from thinwire.features.clients.totals import RunTotals
-from thinwire.gateway.config.sources import load_config
+from thinwire.store.config.sources import load_config
 
 GATEWAY = "http://127.0.0.1:1"
 OWN_LINE = {"statusLine": {"type": "command", "command": "mine"}}

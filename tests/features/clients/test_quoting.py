@@ -11,7 +11,7 @@ from thinwire.features.clients.contract import Wiring
 from thinwire.features.clients.launch import without_cmd
 from thinwire.features.clients.project import check_project
 from thinwire.features.clients.registry import client_for
-from thinwire.gateway.errors import UserError
+from thinwire.store.errors import UserError
 
 URL, PROMPT = "http://127.0.0.1:1", 'why does "make && deploy" fail at %PATH%'
 

@@ -7,8 +7,8 @@ from tests.support.desk import write
 from tests.support.user import user_home  # noqa: F401 - used by every test
 from thinwire.features.clients.plan import make_plan
 from thinwire.features.clients.revival import RECORD, Record
-from thinwire.gateway.config.sources import load_config
-from thinwire.gateway.errors import UserError
+from thinwire.store.config.sources import load_config
+from thinwire.store.errors import UserError
 
 CONFIG = """
 mode = "max"

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from thinwire.features.files.sources import read_sources
-from thinwire.gateway.errors import UserError
+from thinwire.store.errors import UserError
 
 
 @pytest.fixture

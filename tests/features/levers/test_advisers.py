@@ -15,16 +15,16 @@ from thinwire.cli.main import main
 from thinwire.features.levers.measure.client import mark_recommended
 from thinwire.features.levers.measure.report import LeverRow
 from thinwire.features.levers.measure.stored import audit_stored
-from thinwire.gateway.config.settings import Settings
 from thinwire.gateway.headers import CLIENT_HEADER
 from thinwire.gateway.reports.advice import best_setting
 from thinwire.gateway.reports.adviser import Offer, mode_of, modes_beside, recommend
 from thinwire.gateway.reports.stats import compute_stats
-from thinwire.gateway.stores.storage import open_storage
-from thinwire.gateway.stores.trace_filter import EVERY_TRACE
 from thinwire.pipeline.trace import CacheMiss
 from thinwire.pipeline.usage import Usage
 from thinwire.stages.contract import Mode
+from thinwire.store.config.settings import Settings
+from thinwire.store.storage import open_storage
+from thinwire.store.trace_filter import EVERY_TRACE
 
 
 def report_of(*args):

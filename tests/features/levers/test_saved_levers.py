@@ -5,9 +5,9 @@ import pytest
 from tests.support.gateway import thinwire
 from thinwire.features.levers.catalogue import as_saved, find_lever
 from thinwire.features.levers.config_edit import ConfigEdit
-from thinwire.gateway.config.saved_lever import SavedLever
-from thinwire.gateway.config.sources import load_config
-from thinwire.gateway.errors import UserError
+from thinwire.store.config.saved_lever import SavedLever
+from thinwire.store.config.sources import load_config
+from thinwire.store.errors import UserError
 
 KEY = ("claude", "deny:Workflow")
 LEVER = SavedLever(args=('--settings={"a":"b"}',), env={"A": "1"}, predicted_tokens=0)

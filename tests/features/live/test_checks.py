@@ -11,8 +11,8 @@ from tests.support.rule_provider import ACCOUNT, RuleProvider
 from tests.support.samples import padded_json
 from thinwire.cli.main import main
 from thinwire.features.live.sender import BUDGET_USD
-from thinwire.gateway.config.verdicts import load_findings
 from thinwire.pipeline.options import Rule
+from thinwire.store.config.verdicts import load_findings
 
 KEY = "sk-ant-api03-dummy"
 MODEL = ("127.0.0.1", "claude-opus-5-5")

@@ -18,7 +18,7 @@ from tests.support.gateway import THINWIRE, thinwire, until
 from tests.support.trial import HANG, SOLVE, agent
 from thinwire.features.trial.conduct import BUDGET_REACHED, INTERRUPTED
 from thinwire.features.trial.journal import Journal
-from thinwire.gateway.errors import UserError
+from thinwire.store.errors import UserError
 
 
 def git(folder, *words):

@@ -8,7 +8,7 @@ import pytest
 from tests.support.desk import write
 from thinwire.features.trial.arms import Arm, choose_arms
 from thinwire.features.trial.tasks import EXAMPLE, EXAMPLE_COMMANDS, read_tasks
-from thinwire.gateway.errors import UserError
+from thinwire.store.errors import UserError
 
 TOP = 'folder = "."\ncheck = "true"\ncommand = "agent"\n'
 TASK = '[[tasks]]\nname = "a"\n'

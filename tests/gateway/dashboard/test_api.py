@@ -14,8 +14,8 @@ from tests.support.traces import play_miss_and_loop, turn, with_json
 from thinwire.gateway.dashboard import api
 from thinwire.gateway.reports.advice import Tuning, tuning_file
 from thinwire.gateway.reports.stats import Stats
-from thinwire.gateway.stores.sqlite_traces import SqliteTraces
 from thinwire.pipeline.ledger.store import StoreError
+from thinwire.store.sqlite_traces import SqliteTraces
 
 
 async def get(gateway, path, token=None, status=200):

@@ -7,8 +7,8 @@ from aiohttp import web
 from tests.support.conversation import DIALECTS, Conversation
 from tests.support.logs import histories, read, replayed
 from tests.support.samples import build_log, source
-from thinwire.gateway.errors import UserError
 from thinwire.pipeline.tokens import count_tokens
+from thinwire.store.errors import UserError
 
 
 @pytest.fixture

@@ -20,13 +20,13 @@ from tests.support.conversation import DIALECTS, Conversation
 from tests.support.gateway import Running, thinwire
 from tests.support.provider import Provider
 from tests.support.samples import padded_json
-from thinwire.gateway.config.settings import Settings
-from thinwire.gateway.errors import UserError
 from thinwire.gateway.recording import otel
 from thinwire.gateway.recording.log import make_logger
 from thinwire.gateway.recording.recorder import Hop
 from thinwire.gateway.server import running
 from thinwire.pipeline.trace import Trace
+from thinwire.store.config.settings import Settings
+from thinwire.store.errors import UserError
 
 
 class Collector(Provider):

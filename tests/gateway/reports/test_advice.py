@@ -1,13 +1,13 @@
 import pytest
 
 from tests.support.traces import store_traces, turn, with_json
-from thinwire.gateway.config.settings import Settings
 from thinwire.gateway.reports.advice import best_setting
 from thinwire.gateway.reports.stats import compute_stats
-from thinwire.gateway.stores.storage import open_storage
-from thinwire.gateway.stores.trace_filter import EVERY_TRACE
 from thinwire.pipeline.trace import CacheMiss
 from thinwire.pipeline.usage import Usage
+from thinwire.store.config.settings import Settings
+from thinwire.store.storage import open_storage
+from thinwire.store.trace_filter import EVERY_TRACE
 
 READ_USD, MISS_USD = 0.02, 0.48  # of 100,000 tokens
 

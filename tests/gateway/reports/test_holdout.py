@@ -6,10 +6,10 @@ import pytest
 
 from tests.support.conversation import Conversation
 from tests.support.traces import store_traces, turn
-from thinwire.gateway.config.settings import Settings
 from thinwire.gateway.reports.holdout import Sample, compare_groups, difference
 from thinwire.gateway.reports.stats import compute_stats
-from thinwire.gateway.stores.storage import open_storage
+from thinwire.store.config.settings import Settings
+from thinwire.store.storage import open_storage
 
 
 def sample(values):

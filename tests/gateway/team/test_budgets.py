@@ -13,13 +13,13 @@ from google import genai
 from tests.support.conversation import Conversation
 from tests.support.traces import store_traces, turn
 from thinwire.gateway.access import Refusal
-from thinwire.gateway.config.home import Home
-from thinwire.gateway.config.settings import Settings
 from thinwire.gateway.server import running
-from thinwire.gateway.stores.storage import open_storage
 from thinwire.gateway.team.budgets import Budgets
 from thinwire.pipeline.ledger.store import StoreError
 from thinwire.pipeline.trace import Trace
+from thinwire.store.config.home import Home
+from thinwire.store.config.settings import Settings
+from thinwire.store.storage import open_storage
 
 USAGE = {"input_tokens": 0, "output_tokens": 5000}
 PRICES = {"claude-opus-5-5": {"input": 4, "output": 20}}  # so each reply costs $0.10

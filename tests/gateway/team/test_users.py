@@ -18,13 +18,13 @@ from tests.support.gateway import Running, serving, status_of, thinwire, until
 from tests.support.samples import padded_json
 from thinwire.cli.main import main
 from thinwire.gateway.access import Gate
-from thinwire.gateway.config.home import Home
-from thinwire.gateway.config.settings import Settings
 from thinwire.gateway.dashboard.standalone import running_dashboard
-from thinwire.gateway.errors import UserError
 from thinwire.gateway.recording.log import make_logger
 from thinwire.gateway.server import running
 from thinwire.gateway.team import follower
+from thinwire.store.config.home import Home
+from thinwire.store.config.settings import Settings
+from thinwire.store.errors import UserError
 
 
 def users(*arguments, status=0, **env):

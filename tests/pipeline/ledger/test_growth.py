@@ -5,8 +5,8 @@ import pytest
 from tests.support.agent import RECALL_FOLDER, Wire, extends
 from tests.support.conversation import Conversation
 from tests.support.samples import source
-from thinwire.gateway.stores.sqlite_ledger import SqliteLedger
 from thinwire.stages.contract import Mode
+from thinwire.store.sqlite_ledger import SqliteLedger
 
 
 @pytest.mark.parametrize("mode", Mode)

@@ -8,12 +8,12 @@ from tests.support.agent import RECALL_FOLDER, FlakyStore, Wire, extends
 from tests.support.conversation import Conversation, results_in
 from tests.support.dialects import History, Step, outputs_in
 from tests.support.samples import build_log, numbered, padded_json, source
-from thinwire.gateway.stores.sqlite_ledger import SqliteLedger
 from thinwire.pipeline.dialects import ANTHROPIC
 from thinwire.pipeline.ledger.records import Form, Record
 from thinwire.pipeline.ledger.store import Batch, MemoryStore
 from thinwire.pipeline.request.reading import RequestReader
 from thinwire.stages.contract import Mode
+from thinwire.store.sqlite_ledger import SqliteLedger
 
 BEGIN, CHAT = [("user", "Begin.")], (("assistant", "Done."), ("user", "Go on."))
 FAILS, PASSES = (Step("Bash", {"command": "make"}, text) for text in (build_log(60), "All pass."))

@@ -14,14 +14,14 @@ from tests.support.agent import RECALL_FOLDER, FlakyStore, Wire, extends
 from tests.support.conversation import Conversation, results_in
 from tests.support.rule_provider import RuleProvider
 from tests.support.samples import padded_json, source
-from thinwire.gateway.config.settings import Settings
-from thinwire.gateway.stores.storage import open_storage
 from thinwire.pipeline.dialects import route_of
 from thinwire.pipeline.ledger import tombstones
 from thinwire.pipeline.ledger.store import MemoryStore
 from thinwire.pipeline.options import Context
 from thinwire.pipeline.usage import Reply
 from thinwire.stages.contract import Mode
+from thinwire.store.config.settings import Settings
+from thinwire.store.storage import open_storage
 
 THINKING = {"type": "adaptive"}
 BINDING = "Invalid `signature` in `thinking` block: it is bound to a different conversation"

@@ -3,9 +3,9 @@
 import pytest
 
 from tests.support.traces import store_traces, turn
-from thinwire.gateway.config.home import Home
-from thinwire.gateway.stores.sqlite_traces import SqliteTraces
 from thinwire.pipeline.usage import Usage
+from thinwire.store.config.home import Home
+from thinwire.store.sqlite_traces import SqliteTraces
 
 pytestmark = pytest.mark.slow
 

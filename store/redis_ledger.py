@@ -17,9 +17,9 @@ the right.
 import time
 from collections.abc import Collection
 
-from ...pipeline.ledger import tombstones
-from ...pipeline.ledger.records import RECALL_ID_LENGTH, Record
-from ...pipeline.ledger.store import Batch
+from ..pipeline.ledger import tombstones
+from ..pipeline.ledger.records import RECALL_ID_LENGTH, Record
+from ..pipeline.ledger.store import Batch
 from .redis_link import PREFIX, RedisLink
 
 _USED, _SIZES = f"{PREFIX}:used", f"{PREFIX}:sizes"

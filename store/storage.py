@@ -8,14 +8,14 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from ...pipeline.ledger import facts
-from ...pipeline.ledger.records import Sessions, parsed
-from ...pipeline.ledger.store import StoreError
-from ..config.home import Home
-from ..config.settings import Settings
-from ..errors import UserError
+from ..pipeline.ledger import facts
+from ..pipeline.ledger.records import Sessions, parsed
+from ..pipeline.ledger.store import StoreError
+from .config.home import Home
+from .config.settings import Settings
 from .contract import LedgerStore, NewerSchema
 from .database import files_set_aside
+from .errors import UserError
 from .recall_files import sweep_recall_files
 from .sessions import traces_path
 from .sqlite_ledger import SqliteLedger

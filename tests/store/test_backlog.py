@@ -15,13 +15,13 @@ from tests.support.conversation import Conversation
 from tests.support.gateway import thinwire, until
 from tests.support.traces import turn
 from thinwire.gateway.access import Refusal
-from thinwire.gateway.config.home import Home
-from thinwire.gateway.config.settings import Settings
 from thinwire.gateway.reports.stats import compute_stats
-from thinwire.gateway.stores.sqlite_traces import SqliteTraces
-from thinwire.gateway.stores.storage import open_storage
 from thinwire.gateway.team.budgets import Budgets
 from thinwire.pipeline.trace import Trace
+from thinwire.store.config.home import Home
+from thinwire.store.config.settings import Settings
+from thinwire.store.sqlite_traces import SqliteTraces
+from thinwire.store.storage import open_storage
 
 # Its argument says whether the disk has room again before the program ends.
 ON_A_FULL_DISK = """

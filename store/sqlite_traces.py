@@ -8,8 +8,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
-from ...pipeline.charges import Charge, Figures
-from ...pipeline.trace import Trace
+from ..pipeline.charges import Charge, Figures
+from ..pipeline.trace import Trace
 from . import packing, totals, trace_tables
 from .backlog import Backlog
 from .database import IN_LIST, Database

@@ -7,9 +7,9 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from ...pipeline.ledger.records import RECALL_ID_LENGTH, Record
-from ...pipeline.ledger.store import Batch, Store, StoreError
-from ..config.files import write_whole
+from ..pipeline.ledger.records import RECALL_ID_LENGTH, Record
+from ..pipeline.ledger.store import Batch, Store, StoreError
+from .config.files import write_whole
 
 _GRACE_SECONDS = 600  # a file is written just before its original is committed
 # A project's digest, or the name that `serve`, the library or a replay uses.

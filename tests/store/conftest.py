@@ -2,9 +2,9 @@ from contextlib import ExitStack
 
 import pytest
 
-from thinwire.gateway.config.home import Home
-from thinwire.gateway.config.settings import Settings
-from thinwire.gateway.stores.storage import open_storage
+from thinwire.store.config.home import Home
+from thinwire.store.config.settings import Settings
+from thinwire.store.storage import open_storage
 
 
 @pytest.fixture(params=["sqlite", "redis"])

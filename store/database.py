@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Any
 from weakref import WeakSet
 
-from ...pipeline.ledger.store import StoreError
-from ..config.home import open_private
+from ..pipeline.ledger.store import StoreError
+from .config.home import open_private
 from .contract import NewerSchema
 from .salvage import copy_readable
 

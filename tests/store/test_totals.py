@@ -12,15 +12,15 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from tests.support.traces import turn
-from thinwire.gateway.config.home import Home
-from thinwire.gateway.config.settings import Settings
 from thinwire.gateway.reports.stats import PERIODS, Grouping, compute_stats, spend_by
-from thinwire.gateway.stores.sessions import traces_path
-from thinwire.gateway.stores.storage import open_storage
-from thinwire.gateway.stores.trace_filter import TraceFilter
 from thinwire.pipeline.charges import Totals
 from thinwire.pipeline.trace import CacheMiss, Trace
 from thinwire.pipeline.usage import Usage
+from thinwire.store.config.home import Home
+from thinwire.store.config.settings import Settings
+from thinwire.store.sessions import traces_path
+from thinwire.store.storage import open_storage
+from thinwire.store.trace_filter import TraceFilter
 
 BERLIN, CHATHAM = ZoneInfo("Europe/Berlin"), ZoneInfo("Pacific/Chatham")
 # Berlin's clocks went forward on 30 March 2025. Chatham's, at +13:45, went back on 6 April.

@@ -8,11 +8,11 @@ import pytest
 
 from tests.support.gateway import thinwire
 from tests.support.traces import turn
-from thinwire.gateway.config.settings import Settings
 from thinwire.gateway.reports.stats import compute_stats
-from thinwire.gateway.stores.storage import open_storage
 from thinwire.pipeline.ledger.records import UNCHANGED, Original
 from thinwire.pipeline.ledger.store import Batch
+from thinwire.store.config.settings import Settings
+from thinwire.store.storage import open_storage
 
 COUNT = 300
 

@@ -7,8 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ..config.home import Home
 from .backlog import waiting_files
+from .config.home import Home
 from .database import files_beside, files_of
 from .recall_files import delete_recall_files
 

@@ -13,8 +13,8 @@ from tests.gateway.test_faults import Turns
 from tests.support.conversation import Conversation
 from tests.support.gateway import THINWIRE, require
 from tests.support.user import user_home  # noqa: F401 - a fixture
-from thinwire.gateway.config.settings import Settings
 from thinwire.gateway.server import running
+from thinwire.store.config.settings import Settings
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs a mount namespace")
 

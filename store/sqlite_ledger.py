@@ -7,9 +7,9 @@ import time
 from collections.abc import Collection
 from pathlib import Path
 
-from ...pipeline.ledger import tombstones
-from ...pipeline.ledger.records import Record
-from ...pipeline.ledger.store import Batch, StoreError
+from ..pipeline.ledger import tombstones
+from ..pipeline.ledger.records import Record
+from ..pipeline.ledger.store import Batch, StoreError
 from .database import IN_LIST, Database, Migration
 
 MIGRATIONS = (

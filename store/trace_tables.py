@@ -7,8 +7,8 @@ Figures stand apart from the full traces, so that adding them up reads little. `
 import json
 import sqlite3
 
-from ...pipeline.prices import Terms
-from ...pipeline.trace import Trace
+from ..pipeline.prices import Terms
+from ..pipeline.trace import Trace
 from . import totals
 from .database import Migration
 

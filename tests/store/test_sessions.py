@@ -1,8 +1,8 @@
 import pytest
 
 from tests.support.traces import store_traces, turn
-from thinwire.gateway.stores.sessions import read_session
 from thinwire.pipeline.usage import Usage
+from thinwire.store.sessions import read_session
 
 MAIN = {"session": "Ses_1", "conversation": "aa11", "project": "shop", "context": {"tools": 900}}
 

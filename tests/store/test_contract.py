@@ -5,14 +5,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from thinwire.gateway.config.home import Home
-from thinwire.gateway.config.settings import Settings
-from thinwire.gateway.errors import UserError
-from thinwire.gateway.stores.recall_files import write_recall_file
-from thinwire.gateway.stores.storage import open_storage
 from thinwire.pipeline.ledger.records import UNCHANGED, Form, Original, Record
 from thinwire.pipeline.ledger.store import Batch
 from thinwire.pipeline.trace import Trace
+from thinwire.store.config.home import Home
+from thinwire.store.config.settings import Settings
+from thinwire.store.errors import UserError
+from thinwire.store.recall_files import write_recall_file
+from thinwire.store.storage import open_storage
 
 KEY = "0123456789abcdef01234567"
 TEXT = "naïve \ud83d \x00\r\n"

@@ -2,7 +2,7 @@
 
 from typing import Protocol
 
-from ...pipeline.ledger.store import Store
+from ..pipeline.ledger.store import Store
 
 
 class NewerSchema(Exception):

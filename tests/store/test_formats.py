@@ -8,11 +8,11 @@ from pathlib import Path
 import pytest
 
 from thinwire.gateway.reports.stats import compute_stats
-from thinwire.gateway.stores import redis_link, sqlite_ledger, trace_tables
-from thinwire.gateway.stores.database import Database
-from thinwire.gateway.stores.sqlite_traces import SqliteTraces
+from thinwire.store import redis_link, sqlite_ledger, trace_tables
+from thinwire.store.database import Database
+from thinwire.store.sqlite_traces import SqliteTraces
 
-FORMATS = Path(__file__).parents[2] / "release" / "stores" / "formats"
+FORMATS = Path(__file__).parents[1] / "release" / "stores" / "formats"
 
 
 def test_there_is_a_store_of_the_current_format():

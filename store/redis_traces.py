@@ -14,9 +14,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from ...pipeline.charges import add_up
-from ...pipeline.ledger.store import StoreError
-from ...pipeline.trace import Trace
+from ..pipeline.charges import add_up
+from ..pipeline.ledger.store import StoreError
+from ..pipeline.trace import Trace
 from . import packing, totals, trace_tables
 from .redis_checkpoint import Checkpoint, Horizon
 from .redis_link import PREFIX, RedisLink

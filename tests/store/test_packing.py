@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support.traces import turn
-from thinwire.gateway.stores.packing import pack, unpack
-from thinwire.gateway.stores.trace_tables import bodies
 from thinwire.pipeline.trace import Span
+from thinwire.store.packing import pack, unpack
+from thinwire.store.trace_tables import bodies
 
 SPANS = st.builds(
     Span,

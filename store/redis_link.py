@@ -10,7 +10,7 @@ import redis
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
-from ...pipeline.ledger.store import StoreError
+from ..pipeline.ledger.store import StoreError
 from .contract import NewerSchema
 
 PREFIX = "thinwire"

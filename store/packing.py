@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from pydantic_core import to_json
 
-from ...pipeline.trace import Span, Trace
+from ..pipeline.trace import Span, Trace
 from .trace_tables import SUMMARY
 
 # Below both, a trace is stored as plain JSON, which is quicker.

@@ -14,9 +14,9 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from ...pipeline.ledger.store import StoreError
-from ...pipeline.trace import Trace
-from ..config.home import open_private
+from ..pipeline.ledger.store import StoreError
+from ..pipeline.trace import Trace
+from .config.home import open_private
 from .database import files_beside
 
 _MAX_IN_MEMORY = 5000

@@ -7,8 +7,8 @@ from tests.support.conversation import Conversation
 from tests.support.desk import write
 from tests.support.gateway import thinwire
 from tests.support.samples import build_log
-from thinwire.gateway.config.settings import Settings
-from thinwire.gateway.stores.storage import open_storage
+from thinwire.store.config.settings import Settings
+from thinwire.store.storage import open_storage
 
 
 @pytest.mark.parametrize("later", [{"recall": "file"}, {"mode": "observe", "recall": "none"}])

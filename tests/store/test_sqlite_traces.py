@@ -6,10 +6,10 @@ import pytest
 from tests.support.traces import turn
 from thinwire.gateway.reports.conversations import listed
 from thinwire.gateway.reports.stats import compute_stats
-from thinwire.gateway.stores.sqlite_traces import SqliteTraces
-from thinwire.gateway.stores.trace_filter import TraceFilter
 from thinwire.pipeline.trace import CacheMiss, Trace
 from thinwire.pipeline.usage import Usage
+from thinwire.store.sqlite_traces import SqliteTraces
+from thinwire.store.trace_filter import TraceFilter
 
 START = 1_800_000_000
 HOUR = 3600

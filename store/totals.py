@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from math import ceil
 from typing import Any, NamedTuple
 
-from ...pipeline.charges import TIERS, CacheMiss, Charge, Figures, add_up
+from ..pipeline.charges import TIERS, CacheMiss, Charge, Figures, add_up
 
 QUARTER = 900
 END_OF_TIME = 2.0**40

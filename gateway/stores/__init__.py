@@ -1,1 +1,0 @@
-"""Where records, originals and traces are kept."""

@@ -1,0 +1,1 @@
+"""What thinwire keeps: settings, the ledger and traces, in SQLite or Redis."""
