@@ -4,8 +4,8 @@
 
 In COMMAND, {port} is where the gateway must listen, and {upstream} is the provider's URL.
 Each request goes to every server in turn, so that a busy spell falls on all of them, and is timed
-to its first byte. A ratio is the median of the rounds' ratios to the relay. Exits 1 if one of
-thinwire's is above its target.
+to its first byte. The provider only decodes it. A ratio is the median of the rounds' ratios to the
+relay. Exits 1 if one of thinwire's is above its target.
 """
 
 import argparse
@@ -33,7 +33,7 @@ TARGETS = {  # times the relay's figure
 CONVERSATIONS, TURNS = 2, 200  # the median request has about 300 kB
 LONG_HISTORY, LONG_TURNS = 700, 60  # about 2 MB
 UNSEEN_HISTORIES, UNSEEN_HISTORY = 5, 100
-CROWD, CROWD_TURNS = 50, 10
+CROWD, CROWD_HISTORY = 50, 100
 
 # As in public logs of Claude Code, most results are short, and their mean is about 2 kB.
 agent = partial(Agent, brief=12)
@@ -52,9 +52,8 @@ async def time_crowd(session, server):
     """Conversations that the gateway has followed all send their next turn at one moment."""
     bodies = []
     for number in range(CROWD):
-        *earlier, (last, _) = agent(f"crowd-{number}").exchanges(CROWD_TURNS)
-        for exchange in earlier:
-            await ask(session, server.url, *exchange)
+        earlier, (last, _) = agent(f"crowd-{number}").after(CROWD_HISTORY).exchanges(2)
+        await ask(session, server.url, *earlier)
         bodies.append(last)
     await server.settle()
     one_second = Script(events=20, pause=0.05)
@@ -125,7 +124,7 @@ def show(results, ratios):
 
 async def compare(options):
     commands = {"relay": RELAY, "thinwire": THINWIRE} | dict(options.gateway)
-    async with started(PROVIDER) as provider:
+    async with started(f"{PROVIDER} --parse") as provider:
         found = [await one_round(commands.values(), provider) for _ in range(options.rounds)]
     rounds = [dict(zip(commands, figures, strict=True)) for figures in found]
     results = {name: medians([one[name] for one in rounds]) for name in commands}

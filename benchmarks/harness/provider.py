@@ -1,8 +1,9 @@
 """A provider that does as little as it can, so that what is timed is the gateway.
 
-    python provider.py PORT
+    python provider.py PORT [--parse]
 
 It streams the `Script` in a request's `x-bench` header. `GET /received` counts request bytes.
+With `--parse` it decodes each request's JSON before it answers, as any real provider must.
 """
 
 import asyncio
@@ -71,7 +72,8 @@ def _event(kind, **fields):
 
 
 class Provider:
-    def __init__(self):
+    def __init__(self, parses=False):
+        self._parses = parses
         self._received = 0
         self._begun = Counter()
         self._gathered = defaultdict(asyncio.Event)
@@ -88,8 +90,13 @@ class Provider:
     async def _play(self, request):
         script = Script(**json.loads(request.headers.get(SCRIPT_HEADER, "{}")))
         await _stall_if(script.stall == "reading")
+        chunks = []
         async for chunk in request.content.iter_any():
             self._received += len(chunk)
+            if self._parses:
+                chunks.append(chunk)
+        if chunks:
+            json.loads(b"".join(chunks))
         await _stall_if(script.stall == "answering")
         response = web.StreamResponse(headers={"content-type": "text/event-stream"})
         await response.prepare(request)
@@ -116,7 +123,7 @@ async def _stall_if(condition):
 
 if __name__ == "__main__":
     web.run_app(
-        Provider().application(),
+        Provider(parses="--parse" in sys.argv).application(),
         host="127.0.0.1",
         port=int(sys.argv[1]),
         backlog=1024,
