@@ -29,7 +29,9 @@ for line in sys.stdin.buffer:
 SPY = """
 import sys
 def report(event, arguments):
-    if event in ("open", "os.listdir", "os.scandir"):
+    # rmtree opens names within the folder that it removes, and not in the working directory.
+    is_opening = event in ("open", "os.listdir", "os.scandir")
+    if is_opening and not sys._getframe(1).f_code.co_name.startswith("_rmtree"):
         print("opened", arguments[0], file=sys.stderr)
 sys.addaudithook(report)
 from thinwire.cli.main import main
