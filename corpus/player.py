@@ -17,7 +17,7 @@ from ..pipeline.accounting.keep_warm import IdleCache
 from ..pipeline.engine import Engine, Exchange
 from ..pipeline.ledger.facts import Fact
 from ..pipeline.ledger.ledger import Ledger, Lessons
-from ..pipeline.ledger.records import Calibration, Lapses, Spending
+from ..pipeline.ledger.records import Calibration, ObservedExpiry, Spending
 from ..pipeline.usage import Usage
 from ..pipeline.wire.splice import Edit
 from ..stages.contract import BlockInput, BlockStage, Proposal, Unable
@@ -31,7 +31,7 @@ from .totals import Accounts, Replayed
 Learnt = Mapping[str, tuple[str, str]]  # by a fact's name: its kind, and its value as JSON
 
 _LASTING: dict[str, type[BaseModel]] = {
-    shape.__name__: shape for shape in (Habits, Calibration, Lapses, Spending)
+    shape.__name__: shape for shape in (Habits, Calibration, ObservedExpiry, Spending)
 }
 _BLOCK = attrgetter("original", "plain", "is_exact", "is_cut", "call.name", "call.arguments")
 _SHOWN = attrgetter("key", "text", "exact", "is_cut", "is_input", "was_repeated")

@@ -8,7 +8,7 @@ from ..dialects.contract import PartKind
 from ..ledger import facts
 from ..ledger.facts import Fact
 from ..ledger.ledger import Lessons
-from ..ledger.records import Account, Calibration, Lapses, Measured, Sessions, Size
+from ..ledger.records import Account, Calibration, Measured, ObservedExpiry, Sessions, Size
 from ..prices import Model, PriceList
 from ..rewrite.decision import Decision
 from ..tokens import count_tokens
@@ -181,7 +181,7 @@ def _note_expiry(sent: Decision, usage: Usage, before: Measured, lessons: Lesson
     pause, fact = sent.turn.cache.idle or 0, facts.observed_expiry(sent.turn.model.name)
     if not before.cached or pause <= sent.state.lifetime:
         return
-    seen = lessons.fact(fact) or Lapses()
+    seen = lessons.fact(fact) or ObservedExpiry()
     if tokens_missed(usage, before):
         change = {"shortest_miss": min(pause, seen.shortest_miss or pause)}
     else:

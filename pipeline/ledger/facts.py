@@ -12,10 +12,10 @@ from .records import (
     Account,
     Calibration,
     ConversationState,
-    Lapses,
     LastUse,
     Measured,
     Mismatch,
+    ObservedExpiry,
     PrunedKeys,
     Refused,
     Seen,
@@ -89,8 +89,8 @@ def calibration(model: str) -> Fact[Calibration]:
     return Fact(f"calibration:{model}", Calibration)
 
 
-def observed_expiry(model: str) -> Fact[Lapses]:
-    return Fact(f"lapses:{model}", Lapses)
+def observed_expiry(model: str) -> Fact[ObservedExpiry]:
+    return Fact(f"lapses:{model}", ObservedExpiry)
 
 
 def suspension(model: str) -> Fact[Suspension]:

@@ -224,7 +224,7 @@ class Account(BaseModel, frozen=True):
     latest: Size | None = None
 
 
-class Lapses(BaseModel, frozen=True):
+class ObservedExpiry(BaseModel, frozen=True):
     """How long a provider was seen to keep its cache, past the time that it promises."""
 
     longest_hit: float = 0

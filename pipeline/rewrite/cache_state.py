@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from ..ledger import facts
 from ..ledger.ledger import Past
-from ..ledger.records import ConversationState, Lapses
+from ..ledger.records import ConversationState, ObservedExpiry
 from ..prices import Model
 from ..request.request import Request
 from ..trace import CacheMiss
@@ -46,7 +46,7 @@ def cache_state(past: Past, model: Model, now: float) -> CacheState:
 
 def _has_expired(past: Past, model: Model, idle: float) -> bool:
     """Some providers keep a cache longer than they promise, so it takes a miss to know."""
-    seen = past.fact(facts.observed_expiry(model.name)) or Lapses()
+    seen = past.fact(facts.observed_expiry(model.name)) or ObservedExpiry()
     has_missed = seen.shortest_miss is not None and idle >= seen.shortest_miss
     return idle > seen.longest_hit and (has_missed or idle > model.kept_at_most)
 
