@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pydantic import BaseModel, Field
 
 from ...gateway.reports.advice import LeverState, PricedLever, Tuning
-from ...gateway.reports.adviser import recommend
+from ...gateway.reports.adviser import MARGIN, recommend
 from ...stages.contract import Mode
 from ...store.config.sources import Config
 from ..clients.levers import OptionalTool, Part
@@ -109,14 +109,16 @@ def propose(
 
 
 def _played(sample: Sample, candidates: list[Candidate]) -> list[Candidate]:
-    """Plays all variants in one pass. A milder mode is left out unless withholding lost money."""
+    """Plays all variants in one pass. A milder mode is left out unless it could win."""
     base, *others = candidates
     usual = [base, *(candidate for candidate in others if candidate.mode is not Mode.LOSSLESS)]
     if sample.play:
         applied = [candidate for candidate in usual if candidate.is_on and not candidate.unpriced]
         alone = ([base, candidate] for candidate in usual if not candidate.unpriced)
         sample.play([variant_of(levers) for levers in (*alone, applied)])
-    return candidates if sum(each.withholding_usd for each in sample.conversations) < 0 else usual
+    lost = -sum(each.withholding_usd for each in sample.conversations)
+    direct = sum(each.direct_usd for each in sample.conversations)
+    return candidates if 100 * lost > MARGIN * direct else usual
 
 
 def _objections(pricer: Pricer, priced: Levers, skip: Sequence[str]) -> dict[Candidate, str | None]:

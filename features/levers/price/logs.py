@@ -109,4 +109,5 @@ def _add_run(
         saved = defaultdict(float, bill.sent.saved_usd_by_stage)
         # A loss in the cache is put down to withholding, to be safe.
         gains = (saved[stage] for stage in (*bill.withheld, FETCHING))
+        conversation.direct_usd = bill.direct.cost_usd or 0
         conversation.withholding_usd = sum(gains) + min(0, saved[CACHE])

@@ -63,7 +63,8 @@ class Conversation:
     offered: frozenset[str] | None = None  # the tools on the wire, if they are known
     ratio: float = 1  # the provider's tokens for each o200k token
     long_writes: int = 0  # tokens that it cached for an hour, less those for five minutes
-    withholding_usd: float = 0  # what `balanced` gains over `lossless` at least, once played
+    direct_usd: float = 0  # once played, like the next
+    withholding_usd: float = 0  # what `balanced` gains over `lossless`, at least
     runs: dict[Variant, Callable[[], Sequence[Step]]] = field(default_factory=dict)
 
     def nearest(self, variant: Variant) -> Variant:
