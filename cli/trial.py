@@ -14,6 +14,7 @@ from ..features.trial.arms import choose_arms
 from ..features.trial.comparison import Measure
 from ..features.trial.conduct import conduct, prepared, slots_left
 from ..features.trial.copies import Snapshot
+from ..features.trial.draft import Draft
 from ..features.trial.journal import Journal
 from ..features.trial.meter import Run
 from ..features.trial.plan import Trial
@@ -25,6 +26,7 @@ from .consent import require_consent, yes_option
 from .output import json_option, print_json, print_table
 from .wording import UNKNOWN, counted, harmless, money
 
+_DRAFTED_TASKS = 10
 _LINKS_SHOWN = 10
 _UNITS = {"percent": "%", "points": " points", "per run": ""}
 
@@ -44,6 +46,7 @@ Snapshots = dict[str, Snapshot]
     metavar="NAME",
     multiple=True,
     help="direct, lossless, balanced, max or an arm from the file, with any levers after +."
+    ' "A then B" runs B where A fails the check.'
     " Repeat it; the first is the baseline. [default: the file's, or direct and balanced]",
 )
 @click.option(
@@ -58,6 +61,20 @@ Snapshots = dict[str, Snapshot]
 @click.option("--command", "agent", metavar="TEXT", help="Run this in place of each task's own.")
 @click.option("--upstream", metavar="URL", help="Send everything here, whatever its provider.")
 @click.option("--fresh", is_flag=True, help="Start again, and do not go on with an earlier trial.")
+@click.option(
+    "--draft",
+    metavar="TEST_COMMAND",
+    help="Write TASKS.toml from this repository's recent commits, and spend nothing."
+    " {tests} stands for the test files that a commit changed.",
+)
+@click.option("--setup", metavar="TEXT", help="With --draft: what a fresh copy needs first.")
+@click.option(
+    "--tasks",
+    "wanted",
+    metavar="N",
+    type=click.IntRange(min=1),
+    help=f"With --draft: the most tasks to keep. [default: {_DRAFTED_TASKS}]",
+)
 @yes_option
 @json_option
 def command(
@@ -69,6 +86,9 @@ def command(
     agent: str | None,
     upstream: str | None,
     fresh: bool,
+    draft: str | None,
+    setup: str | None,
+    wanted: int | None,
     yes: bool,
     as_json: bool,
 ) -> None:
@@ -77,6 +97,16 @@ def command(
     This calls your provider and spends real money, so it shows the commands and asks first. Each
     run works in a fresh copy. To go on after an interruption, run the same command again.
     """
+    if draft is not None:
+        if path is None or example or arms or runs or budget_usd or as_json:
+            raise UserError("--draft takes a file to write, and --setup, --tasks and --command")
+        drafting = Draft(Path.cwd(), draft, setup, agent)
+        kept = asyncio.run(drafting.write(path, wanted or _DRAFTED_TASKS, _say))
+        click.echo(f"Drafted {counted(kept, 'task')}. Read the prompts and the command, then run:")
+        click.echo(f"  thinwire trial {shlex.quote(str(path))}")
+        return
+    if setup or wanted:
+        raise UserError("--setup and --tasks go with --draft")
     if (path is None) == (example is None):
         raise UserError("name a tasks file, or try `thinwire trial --example claude`, but not both")
     if budget_usd is not None and not budget_usd > 0:
@@ -133,13 +163,17 @@ def _tasks(trial: Trial, journal: Journal, snapshots: Snapshots) -> Iterator[str
 
 def _arms(trial: Trial, journal: Journal, snapshots: Snapshots) -> Iterator[str]:
     """A file's levers, arguments and variables are commands too, so all of them are shown."""
-    for name, arm in trial.arms.items():
+    tries = (
+        ("  If the check fails, again" if number else f"Arm {name}", arm)
+        for name, first in trial.arms.items()
+        for number, arm in enumerate(first.tries)
+    )
+    for heading, arm in tries:
         effect = "thinwire only measures" if arm.mode == "direct" else f"mode {arm.mode}"
-        yield f"Arm {name}: {effect}"
+        yield f"{heading}: {effect}"
         lines: dict[str, None] = {}
         for task in trial.tasks.tasks:
-            root, within, _ = snapshots[task.name]
-            plan = trial.preview(task, name, root / within, journal.folder)
+            plan = trial.preview(task, arm, snapshots[task.name].folder, journal.folder)
             levers = plan.config.settings.levers[plan.client.name].values()
             for env, args in (*((lever.env, lever.args) for lever in levers), (arm.env, arm.args)):
                 if words := (*(f"{key}={value}" for key, value in env.items()), *args):
@@ -174,6 +208,8 @@ class Progress:
             result = run.outcome
         elif run.exit_status:
             result += f" (exit status {run.exit_status})"
+        if run.tries > 1:
+            result += f" in {run.tries} tries"
         _say(
             f"{result}, {counted(run.turns, 'turn')}, {run.seconds:.0f} s,"
             f" {'cost unknown' if run.cost_usd is None else money(run.billed_usd)};"

@@ -23,6 +23,22 @@ class Arm(BaseModel, frozen=True, extra="forbid"):
     levers: tuple[str, ...] = ()
     args: tuple[str, ...] = ()  # for what no lever does, such as another model
     env: dict[str, str] = {}
+    then: "Arm | None" = None  # takes the task from its start again, if the check fails
+
+    @property
+    def tries(self) -> tuple["Arm", ...]:
+        return (self, *(self.then.tries if self.then else ()))
+
+    def levers_beyond(self, baseline: "Arm") -> tuple[str, ...]:
+        """The levers that make up the whole difference, or none if anything else differs."""
+        own, other = (
+            (*arm.levers, *([] if arm.mode == DIRECT else [f"mode:{arm.mode}"]))
+            for arm in (self, baseline)
+        )
+        is_alike = (self.args, self.env) == (baseline.args, baseline.env)
+        if not is_alike or self.then or baseline.then or not set(other) <= set(own):
+            return ()
+        return tuple(lever for lever in own if lever not in other)
 
 
 def choose_arms(names: Sequence[str], defined: Mapping[str, Arm]) -> dict[str, Arm]:
@@ -39,13 +55,15 @@ def choose_arms(names: Sequence[str], defined: Mapping[str, Arm]) -> dict[str, A
 
 def _named(name: str, defined: Mapping[str, Arm]) -> Arm:
     known = {mode: Arm(mode=mode) for mode in BUILT_IN} | dict(defined)
-    base, *levers = name.split("+")
+    first, _, rest = name.partition(" then ")
+    base, *levers = first.strip().split("+")
     if base not in known:
         raise UserError(
             f'unknown arm "{base}". Choose from {", ".join(known)}, and add levers with +,'
             " as in balanced+core-tools."
         )
-    return known[base].model_copy(update={"levers": (*known[base].levers, *levers)})
+    arm = known[base].model_copy(update={"levers": (*known[base].levers, *levers)})
+    return arm.model_copy(update={"then": _named(rest, defined)}) if rest else arm
 
 
 def config_for(arm: Arm, client: Client, config: Config) -> Config:

@@ -6,7 +6,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ...pipeline.trace import Trace
@@ -16,7 +16,9 @@ from ..clients.child import end_with_children
 from ..clients.serving import own_gateway
 from ..clients.session import launched
 from ..clients.totals import RunTotals
+from .arms import Arm
 from .copies import Snapshot, copy_files, environment
+from .hidden_tests import put_tests, untracked
 from .journal import Journal
 from .meter import Meter, Run
 from .plan import Trial
@@ -46,21 +48,32 @@ class Steps:
     workspace: Workspace
     logs: Path  # the folder for their output
     halt: Halt
+    keeps_logs: bool = False  # those of an earlier try
+    made_by_setup: set[Path] = field(default_factory=set)
 
-    async def set_up(self, folder: Path) -> None:
+    async def set_up(self, copy: Snapshot) -> None:
         if self.task.setup is None:
             return
-        status = await self.execute(self.task.setup, folder, "setup.log")
+        status = await self.execute(self.task.setup, copy.folder, "setup.log")
         if status != 0 and not self.halt.reason:
             raise UserError(
-                f'the setup of task "{self.task.name}" {"failed" if status else "timed out"}.'
-                f" Its output is in {self.logs / 'setup.log'}."
+                f'the setup of task "{self.task.name}" {"failed" if status else "timed out"}:'
+                f" {self.last_line('setup.log')}\nIts output is in {self.logs / 'setup.log'}."
             )
+        if self.task.check_commit:
+            self.made_by_setup.update(untracked(copy.root))
 
-    async def check(self, folder: Path) -> int | None:
+    def last_line(self, log_name: str) -> str:
+        text = (self.logs / log_name).read_text(errors="replace")
+        return text.strip().rpartition("\n")[2][:300]
+
+    async def check(self, copy: Snapshot) -> int | None:
         """The exit status, or None if there is none."""
-        if not folder.is_dir():  # the agent has removed it
+        folder = copy.folder
+        if not folder.is_dir() or copy.root.is_symlink():  # the agent has removed it
             return None
+        if self.task.check_commit:
+            await asyncio.to_thread(put_tests, self.task, copy.root, self.made_by_setup)
         if self.task.check_files:
             await asyncio.to_thread(copy_files, self.task.check_files, folder)
         return await self.execute(self.task.check, folder, "check.log")
@@ -81,7 +94,8 @@ class Steps:
         *stops: asyncio.Event,
     ) -> int | None:
         """The exit status, or None if it had to be ended. Its children end with it."""
-        with os.fdopen(open_private(self.logs / log_name, os.O_WRONLY | os.O_TRUNC), "wb") as log:
+        flags = os.O_WRONLY | (os.O_APPEND if self.keeps_logs else os.O_TRUNC)
+        with os.fdopen(open_private(self.logs / log_name, flags), "wb") as log:
             try:
                 child = subprocess.Popen(
                     step,
@@ -116,20 +130,20 @@ class Steps:
 
 
 async def try_without_agent(
-    task: Task, snapshot: Snapshot, workspace: Workspace, logs: Path, halt: Halt
+    task: Task, snapshot: Snapshot | None, workspace: Workspace, logs: Path, halt: Halt
 ) -> None:
     """Runs a task without its agent, and raises if no run could ever pass the check."""
     steps = Steps(task, workspace, logs, halt)
-    async with workspace.copy_of(snapshot) as folder:
-        await steps.set_up(folder)
+    async with workspace.copy_of(task, snapshot) as copy:
+        await steps.set_up(copy)
         if halt.reason:
             return
         brief = replace(task, timeout_seconds=min(task.timeout_seconds, _TRYING_SECONDS))
         steps = replace(steps, task=brief)
-        if not await steps.check_parses(folder) or await steps.check(folder) in CANNOT_RUN:
-            said = (logs / "check.log").read_text(errors="replace").strip().rpartition("\n")[2]
+        if not await steps.check_parses(copy.folder) or await steps.check(copy) in CANNOT_RUN:
+            said = steps.last_line("check.log")
             raise UserError(
-                f'the check of task "{task.name}" cannot run, so no run was made: {said[:300]}\n'
+                f'the check of task "{task.name}" cannot run, so no run was made: {said}\n'
                 "If it is the agent that makes it able to run, write the check as a line for the"
                 ' shell that ends in "|| exit 1".'
             )
@@ -144,20 +158,26 @@ class Attempt:
     halt: Halt
     workspace: Workspace
 
-    async def make(self, snapshot: Snapshot) -> None:
+    async def make(self, snapshot: Snapshot | None) -> None:
         """Fills in the run. It stays `interrupted` if it says nothing about its arm."""
-        meter = Meter(self.run)
-        async with self.workspace.copy_of(snapshot) as folder:
-            await self._steps.set_up(folder)
-            if self.halt.reason:
-                return
-            self.run.exit_status = await self._work(folder, meter)
-            if self.run.exit_status is not None:
-                self.run.solved = await self._steps.check(folder) == 0
+        run, meter = self.run, Meter(self.run)
+        for number, arm in enumerate(self.trial.arms[run.arm].tries, 1):
+            run.tries, run.exit_status, steps = number, None, self._steps
+            if self._is_over_budget:
+                break
+            async with self.workspace.copy_of(self.task, snapshot) as copy:
+                await steps.set_up(copy)
+                if self.halt.reason:
+                    return
+                run.exit_status = await self._work(arm, copy.folder, meter)
+                if run.exit_status is not None:
+                    run.solved = await steps.check(copy) == 0
+            if run.solved or self.halt.reason or self._is_refused(meter):
+                break
         self._conclude(meter)
-        self.journal.save(self.run)
+        self.journal.save(run)
 
-    async def _work(self, folder: Path, meter: Meter) -> int | None:
+    async def _work(self, arm: Arm, folder: Path, meter: Meter) -> int | None:
         loop = asyncio.get_running_loop()
 
         def count(trace: Trace) -> None:
@@ -167,7 +187,7 @@ class Attempt:
                 loop.call_soon_threadsafe(spent.set)
 
         spent = asyncio.Event()
-        plan = self.trial.launch_plan(self.task, self.run.arm, folder, self._state)
+        plan = self.trial.launch_plan(self.task, arm, folder, self._state)
         async with own_gateway(plan, RunTotals()) as gateway:
             gateway.recorder.listeners.append(count)
             with launched(plan, gateway.url) as launch:
@@ -175,14 +195,13 @@ class Attempt:
                 status = await self._steps.execute(
                     launch.command, folder, "output.log", launch.env, spent
                 )
-                self.run.seconds = round(time.monotonic() - start, 3)
+                self.run.seconds = round(self.run.seconds + time.monotonic() - start, 3)
         return status
 
     def _conclude(self, meter: Meter) -> None:
         run = self.run
         meter.close()
-        is_refused = meter.refusal in _ACCOUNT_REFUSALS or (meter.refusal and not run.turns)
-        if is_refused and not run.solved:
+        if self._is_refused(meter) and not run.solved:
             self.halt.call(
                 f"A request failed with status {meter.refusal}, which says nothing about the arm."
                 f" See {self._state / 'output.log'}."
@@ -191,9 +210,12 @@ class Attempt:
         if not (self.halt.reason or is_cut_short):
             run.outcome = "timed out" if run.exit_status is None else "exited"
 
+    def _is_refused(self, meter: Meter) -> bool:
+        return meter.refusal in _ACCOUNT_REFUSALS or bool(meter.refusal and not self.run.turns)
+
     @property
     def _steps(self) -> Steps:
-        return Steps(self.task, self.workspace, self._state, self.halt)
+        return Steps(self.task, self.workspace, self._state, self.halt, keeps_logs=True)
 
     @property
     def _is_over_budget(self) -> bool:

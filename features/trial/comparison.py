@@ -63,6 +63,7 @@ class Comparison(BaseModel):
     pairs: int
     summary: str
     measures: list[Measure]
+    levers: tuple[str, ...] = ()  # that the arm adds to the baseline, if nothing else differs
 
 
 def compare(runs: Sequence[Run], baseline: str, arm: str, comparisons: int = 1) -> Comparison:

@@ -10,13 +10,13 @@ from typing import NamedTuple
 
 from ..clients.launch import require_program
 from .attempt import Attempt, Halt, try_without_agent
-from .copies import Snapshot, environment, resolve_commit, take_snapshot
+from .copies import Snapshot, environment, refuse_editable_install, resolve_commit, take_snapshot
 from .journal import Journal
 from .meter import Run
 from .plan import Slot, Trial, is_path
 from .report import TrialReport, make_report
 from .tasks import Task
-from .workspace import Workspace, open_workspace
+from .workspace import Workspace, delete_folder, open_workspace
 
 BUDGET_REACHED = "The budget is spent. To go on, run the same command with a higher --budget-usd."
 INTERRUPTED = "The trial was interrupted. To go on, run the same command again."
@@ -44,20 +44,22 @@ def prepared(trial: Trial, journal: Journal) -> Iterator[Prepared]:
             task = _pinned(task, journal)
             if (start := (task.folder, task.commit)) not in taken:
                 taken[start] = take_snapshot(task, workspace.folder / f"start-{len(taken)}")
-            root, within, _ = snapshots[task.name] = taken[start]
+            snapshots[task.name] = taken[start]
+            refuse_editable_install(task)
             # A program that is given by its path may be one that the setup or the agent makes.
             if isinstance(task.check, tuple) and not is_path(task.check[0]):
                 require_program(task.check[0], environment())
-            for arm in trial.arms:
-                trial.preview(task, arm, root / within, journal.folder)
+            for arm in (one for arm in trial.arms.values() for one in arm.tries):
+                trial.preview(task, arm, taken[start].folder, journal.folder)
         yield Prepared(workspace, snapshots)
 
 
 def _pinned(task: Task, journal: Journal) -> Task:
     commits = journal.opening.commits
     if task.commit and task.name not in commits:
-        commits[task.name] = resolve_commit(task)
-    return replace(task, commit=commits.get(task.name))
+        commits[task.name] = resolve_commit(task, task.commit)
+    later = task.check_commit and resolve_commit(task, task.check_commit)
+    return replace(task, commit=commits.get(task.name), check_commit=later)
 
 
 async def conduct(
@@ -67,13 +69,18 @@ async def conduct(
     on_begin: Callable[[Run], None],
     on_end: Callable[[Run], None],
 ) -> TrialReport:
-    halt, tasks = Halt(), {task.name: task for task in trial.tasks.tasks}
-    with journal.held(), _halting_on_signals(halt):
+    halt, tasks = Halt(), {task.name: _pinned(task, journal) for task in trial.tasks.tasks}
+    snapshots = dict(ready.snapshots)
+    if any(task.check_commit for task in tasks.values()):
+        # One task's start holds an earlier one's answer, so each is fetched only for its run.
+        for name in (name for name, task in tasks.items() if task.commit):
+            delete_folder(snapshots.pop(name).root)
+    with journal.held(), halting_on_signals(halt):
         left, workspace = slots_left(trial, journal), ready.workspace
         for name in dict.fromkeys(slot.task for slot in left):
             if not halt.reason and journal.spent_usd < trial.budget_usd:
                 await try_without_agent(
-                    tasks[name], ready.snapshots[name], workspace, journal.folder, halt
+                    tasks[name], snapshots.get(name), workspace, journal.folder, halt
                 )
         for slot in left:
             if halt.reason or journal.spent_usd >= trial.budget_usd:
@@ -81,7 +88,7 @@ async def conduct(
                 break
             on_begin(run := journal.begin(*slot))
             attempt = Attempt(trial, tasks[slot.task], run, journal, halt, workspace)
-            await attempt.make(ready.snapshots[slot.task])
+            await attempt.make(snapshots.get(slot.task))
             on_end(run)
             if run.outcome == "interrupted":
                 halt.call(BUDGET_REACHED)  # any other cause has been given already
@@ -96,7 +103,7 @@ async def conduct(
 
 
 @contextmanager
-def _halting_on_signals(halt: Halt) -> Iterator[None]:
+def halting_on_signals(halt: Halt) -> Iterator[None]:
     """The agent has a session of its own, so no signal from the terminal reaches it."""
     loop = asyncio.get_running_loop()
 

@@ -1,6 +1,7 @@
 """Fresh copies of a task's starting point. Nothing in one leads back to the user's checkout."""
 
 import os
+import re
 import shutil
 import subprocess
 from dataclasses import dataclass, field
@@ -19,6 +20,14 @@ _GIT_OPTIONS = (
     "core.fsmonitor=false", "user.name=thinwire", "user.email=trial@thinwire.invalid",
 )  # fmt: skip
 
+# The files of a Python environment that hold absolute paths: editable installs, and its programs.
+_INSTALLS = [
+    f"{packages}/site-packages/{name}"
+    for packages in ("lib/*", "Lib")
+    for name in ("*.pth", "*.egg-link", "__editable__*.py", "_editable_*.py")
+]
+_PROGRAMS = ["bin/*", "Scripts/*"]
+
 _MAX_LINKED_BYTES = 1 << 30
 _BYTES_PER_FILE = 4096  # so that very many small files count too
 
@@ -28,18 +37,49 @@ class Snapshot(NamedTuple):
     within: Path  # the task's folder in it
     outward: dict[Path, Path]  # links that led out, and what was copied in their place
 
+    @property
+    def folder(self) -> Path:
+        return self.root / self.within
+
 
 def environment() -> dict[str, str]:
-    return {name: value for name, value in os.environ.items() if name not in _GIT_PLACES}
+    return {k: value for k, value in os.environ.items() if k not in (*_GIT_PLACES, "OLDPWD")}
 
 
-def resolve_commit(task: Task) -> str:
+def refuse_editable_install(task: Task) -> None:
+    """Tests would import the user's checkout, so no change by the agent would count."""
+    checkout = Path(
+        git(task.folder, "rev-parse", "--show-toplevel") if task.commit else task.folder
+    )
+    steps = (step for step in (task.command, task.setup, task.check) if step)
+    words = (word for step in steps for word in (step.split() if isinstance(step, str) else step))
+    programs = filter(None, (*map(shutil.which, ("python", "python3")), *words))
+    for prefix in {Path(word).parent.parent for word in programs if os.path.isfile(word)}:
+        for path in _matching(prefix, _INSTALLS) if prefix.is_absolute() else ():
+            if _mention_of(checkout).search(path.read_bytes()):
+                raise UserError(
+                    f"the Python environment {prefix} has an editable install of {checkout}, so"
+                    " runs would use your checkout and not their copy. Deactivate it, and name"
+                    " one in the copy, as in .venv/bin/pytest. The setup can make it."
+                )
+
+
+def _matching(prefix: Path, patterns: list[str]) -> list[Path]:
+    found = (path for pattern in patterns for path in prefix.glob(pattern))
+    return [path for path in found if path.is_file() and not path.is_symlink()]
+
+
+def _mention_of(folder: Path) -> re.Pattern[bytes]:
+    return re.compile(re.escape(os.fsencode(folder)) + rb"(?![\w.-])")
+
+
+def resolve_commit(task: Task, commit: str) -> str:
     try:
-        name = f"{task.commit}^{{commit}}"
-        return _git(task.folder, "rev-parse", "--verify", "--end-of-options", name)
+        name = f"{commit}^{{commit}}"
+        return git(task.folder, "rev-parse", "--verify", "--end-of-options", name)
     except UserError as error:
         raise UserError(
-            f'task "{task.name}": cannot find the commit "{task.commit}" in {task.folder}: {error}'
+            f'task "{task.name}": cannot find the commit "{commit}" in {task.folder}: {error}'
         ) from error
 
 
@@ -48,20 +88,20 @@ def take_snapshot(task: Task, target: Path) -> Snapshot:
     if task.commit is None:
         outward = copy_files(task.folder, target)
         if shutil.which("git"):  # Codex asks for a repository, and agents lean on `git diff`
-            _git(target, "init", "--quiet")
-            _git(target, "add", "--all")
-            _git(target, "commit", "--quiet", "--allow-empty", "--message=Start")
+            git(target, "init", "--quiet")
+            git(target, "add", "--all")
+            git(target, "commit", "--quiet", "--allow-empty", "--message=Start")
         return Snapshot(target, Path(), outward)
     # A clone would bring a remote to push to, and the later commits that hold the solution.
-    source = _git(task.folder, "rev-parse", "--path-format=absolute", "--git-common-dir")
+    source = git(task.folder, "rev-parse", "--path-format=absolute", "--git-common-dir")
     target.mkdir()
-    _git(target, "init", "--quiet")
-    _git(target, "fetch", "--quiet", "--depth=1", "--no-write-fetch-head", source, task.commit)
-    _git(target, "checkout", "--quiet", "-B", "main", task.commit)
-    within = Path(_git(task.folder, "rev-parse", "--show-prefix"))
+    git(target, "init", "--quiet")
+    git(target, "fetch", "--quiet", "--depth=1", "--no-write-fetch-head", source, task.commit)
+    git(target, "checkout", "--quiet", "-B", "main", task.commit)
+    within = Path(git(task.folder, "rev-parse", "--show-prefix"))
     if not (target / within).is_dir():
         raise UserError(f'task "{task.name}": its commit has no folder {within}')
-    checkout = Path(_git(task.folder, "rev-parse", "--show-toplevel")).resolve()
+    checkout = Path(git(task.folder, "rev-parse", "--show-toplevel")).resolve()
     return Snapshot(target, within, _contain_links(target, checkout))
 
 
@@ -69,16 +109,24 @@ def copy_files(source: Path, target: Path, with_git: bool = False) -> dict[Path,
     """Replaces what `target` has under the same names, and never writes through a link.
 
     A link out of `source` becomes a copy of what it leads to. Returns those links and their ends.
+    A virtual environment is pointed at the copy.
     """
     copier = _Copier(target, {source.resolve(): target}, with_git)
     copier.run(source, target)
+    for prefix in copier.environments:
+        for path in _matching(prefix, _INSTALLS + _PROGRAMS):
+            if b"\0" not in (text := path.read_bytes()):
+                moved = os.fsencode(target).join(_mention_of(source.resolve()).split(text))
+                if moved != text:
+                    path.chmod(path.stat().st_mode | 0o200)
+                    path.write_bytes(moved)
     return copier.outward
 
 
 def _contain_links(repository: Path, checkout: Path) -> dict[Path, Path]:
     """The same for the links of a commit, which mean what they would mean in the checkout."""
     copier, is_changed = _Copier(repository, {checkout: repository}), False
-    for entry in _git(repository, "ls-files", "--stage", "-z").split("\0"):
+    for entry in git(repository, "ls-files", "--stage", "-z").split("\0"):
         name = entry.partition("\t")[2]
         if entry.startswith("120000") and (link := repository / name).is_symlink():
             end = Path(os.path.normpath((checkout / name).parent / link.readlink()))
@@ -87,8 +135,8 @@ def _contain_links(repository: Path, checkout: Path) -> dict[Path, Path]:
                 copier.run(checkout / name, link, end=Path(os.path.realpath(end)))
                 is_changed = True
     if is_changed:  # or `git checkout` would bring the links back
-        _git(repository, "add", "--all")
-        _git(repository, "commit", "--quiet", "--amend", "--allow-empty", "--no-edit")
+        git(repository, "add", "--all")
+        git(repository, "commit", "--quiet", "--amend", "--allow-empty", "--no-edit")
     return copier.outward
 
 
@@ -98,6 +146,7 @@ class _Copier:
     places: dict[Path, Path]  # where each folder or file that links may point into is copied to
     with_git: bool = False  # a `.git` file points at a repository elsewhere
     outward: dict[Path, Path] = field(default_factory=dict)
+    environments: list[Path] = field(default_factory=list)  # the virtual ones, in the copy
     linked_bytes: int = 0
 
     def run(self, source: Path, target: Path, end: Path | None = None) -> None:
@@ -129,6 +178,8 @@ class _Copier:
                     self._copy(child, target / child.name, link)
         elif source.is_file():  # a socket or a pipe can't be copied
             shutil.copy2(source, target)
+            if source.name == "pyvenv.cfg":
+                self.environments.append(target.parent)
 
     def _link(self, link: Path, end: Path, target: Path) -> None:
         if known := next((old for old in self.places if end.is_relative_to(old)), None):
@@ -155,7 +206,7 @@ def _is_interpreter(link: Path) -> bool:
     return link.name.startswith(("python", "pypy")) and (link.parents[1] / "pyvenv.cfg").exists()
 
 
-def _git(folder: Path, *words: str) -> str:
+def git(folder: Path, *words: str) -> str:
     options = (word for option in _GIT_OPTIONS for word in ("-c", option))
     try:
         done = subprocess.run(

@@ -21,6 +21,7 @@ class Run(BaseModel):
     outcome: Literal["exited", "timed out", "interrupted"] = "interrupted"
     exit_status: int | None = None
     solved: bool = False
+    tries: int = 1  # more where the arm has another setting for a check that failed
     billed_usd: float = 0  # what the provider's usage comes to, which the budget counts
     cost_usd: float | None = 0  # the same, without the gain from other runs' caches
     cost_reason: str | None = None

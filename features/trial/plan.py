@@ -40,8 +40,9 @@ class Trial:
     @property
     def id(self) -> str:
         """The same tasks, arms and upstream go on with the same trial, at any runs and budget."""
-        tasks = [astuple(task) for task in self.tasks.tasks]
-        arms = sorted((name, arm.model_dump_json()) for name, arm in self.arms.items())
+        # Keys that are not set stay out, so that stored trials keep their ids.
+        tasks = [astuple(task)[: None if task.check_commit else -1] for task in self.tasks.tasks]
+        arms = sorted((n, arm.model_dump_json(exclude_none=True)) for n, arm in self.arms.items())
         identity = ascii((tasks, arms, self.config.settings.upstream))
         stem = re.sub(r"[^A-Za-z0-9]+", "-", self.tasks.path.stem)[:40]
         return f"{stem}-{hashlib.blake2b(identity.encode(), digest_size=4).hexdigest()}"
@@ -55,21 +56,21 @@ class Trial:
                 slots += (Slot(task.name, arm, repeat) for arm in chance.sample(arms, len(arms)))
         return slots
 
-    def preview(self, task: Task, arm_name: str, folder: Path, state: Path) -> LaunchPlan:
+    def preview(self, task: Task, arm: Arm, folder: Path, state: Path) -> LaunchPlan:
         """The same as `launch_plan`, before the setup has had its chance to make the program."""
         program, *args = task.command
         if not (task.setup and is_path(program)):
-            return self.launch_plan(task, arm_name, folder, state)
+            return self.launch_plan(task, arm, folder, state)
         kind = type(client_for(task.command))
         return self.launch_plan(
-            replace(task, command=(sys.executable, *args)), arm_name, folder, state, kind
+            replace(task, command=(sys.executable, *args)), arm, folder, state, kind
         )
 
     def launch_plan(
-        self, task: Task, arm_name: str, folder: Path, state: Path, kind: type[Client] | None = None
+        self, task: Task, arm: Arm, folder: Path, state: Path, kind: type[Client] | None = None
     ) -> LaunchPlan:
         """For a run that works in `folder`, and whose gateway keeps its data in `state`."""
-        arm, command = self.arms[arm_name], _within(folder, task.command)
+        command = _within(folder, task.command)
         env = environment() | {"PWD": str(folder)} | arm.env
         client = client_for(command, env, folder, kind)
         config = config_for(arm, client, self.config)

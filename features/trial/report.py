@@ -9,6 +9,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from ...stages.text.wording import counted
+from ..clients.registry import client_for
 from .comparison import CONFIDENCE, Comparison, compare
 from .journal import Journal
 from .meter import Run
@@ -35,6 +36,7 @@ class TrialReport(BaseModel):
     version: int = 1
     id: str
     tasks_file: str
+    client: str | None = None  # if all tasks run the same one
     folder: str
     started_at: float
     updated_at: float
@@ -62,9 +64,14 @@ def make_report(trial: Trial, journal: Journal, stopped: str | None = None) -> T
     def by_arm(runs: Sequence[Run]) -> list[ArmTotals]:
         return [_totals(trial, arm, [run for run in runs if run.arm == arm]) for arm in trial.arms]
 
+    comparisons = [compare(runs, baseline, arm, len(others)) for arm in others]
+    for compared in comparisons:
+        compared.levers = trial.arms[compared.arm].levers_beyond(trial.arms[baseline])
+    clients = {client_for(task.command).name for task in trial.tasks.tasks}
     return TrialReport(
         id=journal.folder.name,
         tasks_file=str(trial.tasks.path),
+        client=clients.pop() if len(clients) == 1 else None,
         folder=str(journal.folder),
         started_at=journal.opening.started_at,
         updated_at=time.time(),
@@ -77,7 +84,7 @@ def make_report(trial: Trial, journal: Journal, stopped: str | None = None) -> T
         finished_runs=len(runs),
         baseline=baseline,
         arms=by_arm(runs),
-        comparisons=[compare(runs, baseline, arm, len(others)) for arm in others],
+        comparisons=comparisons,
         tasks=[
             TaskTotals(name=task.name, arms=by_arm([run for run in runs if run.task == task.name]))
             for task in trial.tasks.tasks
@@ -119,5 +126,7 @@ def _notes(every_run: Sequence[Run], finished: Sequence[Run]) -> Iterator[str]:
         yield f"{counted(count, 'run')} failed before calling a model. See output.log for each."
     if count := sum(run.outcome == "timed out" for run in finished):
         yield f"{counted(count, 'run')} timed out. Such a run counts as unsolved, with its cost."
+    for arm, count in Counter(run.arm for run in finished if run.tries > 1).items():
+        yield f'"{arm}" tried again in {counted(count, "run")}. Costs include every try.'
     if broken := [run for run in every_run if run.outcome == "interrupted" and run.billed_usd]:
         yield f"The budget also paid for {counted(len(broken), 'run')} that did not get to end."

@@ -64,6 +64,7 @@ class _Shared(BaseModel, frozen=True, extra="forbid"):
     setup: _Line | _Words | None = None
     check: _Line | _Words | None = None
     check_files: _Word | None = None
+    check_commit: _Line | None = None
     timeout_seconds: float = Field(default=900, gt=0, le=7 * 86400)
 
 
@@ -88,6 +89,7 @@ class Task:
     check: Step
     check_files: Path | None
     timeout_seconds: float
+    check_commit: str | None = None  # whose tests replace the copy's, just before the check
 
 
 @dataclass(frozen=True, slots=True)
@@ -163,6 +165,8 @@ def _task(name: str, stated: _Shared, path: Path) -> Task:
         raise ValueError("it needs a check, whose exit status says whether it was solved")
     if stated.folder is None and stated.commit is None:
         raise ValueError("it needs a folder or a commit to start from")
+    if stated.check_commit and stated.commit is None:
+        raise ValueError("check_commit needs a commit to start from")
     if any(_PROMPT in word for word in stated.command) != (stated.prompt is not None):
         raise ValueError(f"a prompt and {_PROMPT} in the command go together, and one is missing")
 
@@ -191,4 +195,5 @@ def _task(name: str, stated: _Shared, path: Path) -> Task:
         step(stated.check),
         folder("check_files", stated.check_files) if stated.check_files else None,
         stated.timeout_seconds,
+        stated.check_commit,
     )

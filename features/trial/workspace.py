@@ -16,12 +16,13 @@ import tempfile
 import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, closing, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO
 
 from ..clients.child import end_with_children
-from .copies import Snapshot, copy_files
+from .copies import Snapshot, copy_files, take_snapshot
+from .tasks import Task
 
 GRACE_SECONDS = 1
 
@@ -41,14 +42,20 @@ class Workspace:
             self._watchdog.write(f"{pid or 0}\n".encode())
 
     @asynccontextmanager
-    async def copy_of(self, snapshot: Snapshot) -> AsyncIterator[Path]:
-        """The task's folder in a fresh copy."""
+    async def copy_of(
+        self, task: Task, snapshot: Snapshot | None = None, commit: str | None = None
+    ) -> AsyncIterator[Snapshot]:
+        """A fresh copy of the snapshot, or else of the commit, which is by default the task's."""
         place = Path(tempfile.mkdtemp(prefix="", dir=self.folder))
         try:
-            await asyncio.to_thread(copy_files, snapshot.root, place / "project", with_git=True)
-            yield place / "project" / snapshot.within
+            if snapshot:
+                await asyncio.to_thread(copy_files, snapshot.root, place / "project", with_git=True)
+                yield snapshot._replace(root=place / "project")
+            else:
+                task = replace(task, commit=commit or task.commit)
+                yield await asyncio.to_thread(take_snapshot, task, place / "project")
         finally:
-            _delete(place)
+            delete_folder(place)
 
 
 @contextmanager
@@ -75,7 +82,7 @@ def open_workspace() -> Iterator[Workspace]:
             finally:
                 watchdog.kill()
     finally:
-        _delete(folder)
+        delete_folder(folder)
 
 
 def clear_dead_workspaces() -> None:
@@ -86,7 +93,7 @@ def clear_dead_workspaces() -> None:
             if is_own and (folder / _LOCK).exists() and (folder / _IN_USE).exists():
                 with _locked(folder):
                     pass
-                _delete(folder)
+                delete_folder(folder)
 
 
 @contextmanager
@@ -97,7 +104,7 @@ def _locked(folder: Path) -> Iterator[None]:
         yield
 
 
-def _delete(folder: Path) -> None:
+def delete_folder(folder: Path) -> None:
     """Also what git or a build has made read-only."""
     shutil.rmtree(folder, ignore_errors=True)
     if folder.is_symlink():
@@ -120,7 +127,7 @@ def _keep_watch(folder: Path) -> None:
                 os.kill(pid, signal.SIGTERM)  # only the client knows the commands that it detached
                 time.sleep(GRACE_SECONDS)
         end_with_children(pid)
-    _delete(folder)
+    delete_folder(folder)
 
 
 if __name__ == "__main__":

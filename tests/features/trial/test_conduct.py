@@ -156,7 +156,9 @@ async def test_an_arms_lever_is_never_quietly_skipped(workshop, home, monkeypatc
     trial = workshop.trial("direct", "max+mine+cheap-subagents")
 
     def plan(arm):
-        return trial.launch_plan(trial.tasks.tasks[0], arm, workshop.project, home.state)
+        return trial.launch_plan(
+            trial.tasks.tasks[0], trial.arms[arm], workshop.project, home.state
+        )
 
     assert plan("direct").client.invocation.args == ("-p", "hello")
     given = plan("max+mine+cheap-subagents").client.invocation
