@@ -49,7 +49,7 @@ def prepared(trial: Trial, journal: Journal) -> Iterator[Prepared]:
             # A program that is given by its path may be one that the setup or the agent makes.
             if isinstance(task.check, tuple) and not is_path(task.check[0]):
                 require_program(task.check[0], environment())
-            for arm in (one for arm in trial.arms.values() for one in arm.tries):
+            for arm in (one for first in trial.arms.values() for one in first.tries):
                 trial.preview(task, arm, taken[start].folder, journal.folder)
         yield Prepared(workspace, snapshots)
 

@@ -54,7 +54,7 @@ def refuse_editable_install(task: Task) -> None:
     steps = (step for step in (task.command, task.setup, task.check) if step)
     words = (word for step in steps for word in (step.split() if isinstance(step, str) else step))
     programs = filter(None, (*map(shutil.which, ("python", "python3")), *words))
-    for prefix in {Path(word).parent.parent for word in programs if os.path.isfile(word)}:
+    for prefix in {Path(word).parent.parent for word in programs if shutil.which(word)}:
         for path in _matching(prefix, _INSTALLS) if prefix.is_absolute() else ():
             if _mention_of(checkout).search(path.read_bytes()):
                 raise UserError(

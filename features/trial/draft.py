@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from ...gateway.errors import UserError
+from ...store.errors import UserError
 from .attempt import CANNOT_RUN, Halt, Steps
 from .conduct import halting_on_signals
 from .copies import git, refuse_editable_install

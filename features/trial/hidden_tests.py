@@ -4,6 +4,7 @@ import os
 import re
 import tempfile
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path, PurePath
 
@@ -47,8 +48,8 @@ def put_tests(task: Task, root: Path, spared: Collection[Path]) -> None:
             if not (decides_check(path) or path in scripts):
                 (later / path).unlink()
         for folder, _, _ in os.walk(later, topdown=False):  # new folders are the agent's to make
-            if not os.listdir(folder):
-                os.rmdir(folder)
+            with suppress(OSError):
+                Path(folder).rmdir()
         for path in filter(decides_check, _files(root, spared)):
             (root / path).unlink()
         copy_files(later, root)

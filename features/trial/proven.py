@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from pydantic import ValidationError
 
-from ...gateway.config.home import Home
-from ...gateway.stores.trial_runs import trial_reports
+from ...store.config.home import Home
+from ...store.trial_runs import trial_reports
 from .comparison import Comparison
 from .estimates import SMALLEST_CHANGE
 from .report import TrialReport

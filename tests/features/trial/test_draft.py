@@ -18,7 +18,7 @@ from thinwire.features.trial.journal import Journal
 from thinwire.features.trial.proven import proven_levers
 from thinwire.features.trial.report import make_report
 from thinwire.features.trial.tasks import read_tasks
-from thinwire.gateway.errors import UserError
+from thinwire.store.errors import UserError
 
 ODD_TEST = "tests/test_$(touch pwned) 'é\".sh"
 ODD_MESSAGE = '--help: say """two"""\n\n[[tasks]]\n{here} $(touch pwned) \\ \x1b \x7f é'
@@ -44,11 +44,10 @@ def history(workshop):
     return workshop
 
 
-async def test_a_draft_keeps_what_fails_before_and_passes_after(history, monkeypatch):
-    monkeypatch.chdir(history.project)
+async def test_a_draft_keeps_what_fails_before_and_passes_after(history):
     before, path = contents(history.project), history.folder / "tasks.toml"
 
-    done = await thinwire("trial", path, "--draft", 'true && sh run "{tests}"')
+    done = await thinwire("trial", path, "--draft", 'true && sh run "{tests}"', cwd=history.project)
 
     more, odd = read_tasks(path).tasks
     assert (more.check[-1], odd.check[-1]) == ("./tests/test_more.sh", f"./{ODD_TEST}")

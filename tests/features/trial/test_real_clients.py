@@ -58,3 +58,23 @@ async def test_a_trial_runs_the_client(client, tmp_path):
         log = next(text for text in of_run if "grams=4930000" in text)
         assert ("parcel 100 " in log) is (run["arm"] == "direct")
         assert ("Answer tersely" in of_run[0] + of_run[1]) is (run["arm"] != "direct")
+
+
+async def test_a_sub_agents_requests_are_in_the_bill(tmp_path):
+    task = {"name": "t", "prompt": "Look around.", "folder": "empty", "check": "true"}
+    write(tmp_path / "empty/README.md", "")
+    tasks = write(tmp_path / "tasks.toml", tomlkit.dumps({"tasks": [task]}))
+    helper = {"description": "Look", "prompt": "List the files.", "subagent_type": "Explore"}
+
+    async with private_network() as network:
+        desk = Desk.at(tmp_path, network)
+        desk.env["PATH"] += ":" + desk.install("claude").removesuffix("/claude")
+        model = await network.serve(ScriptedModel(("Agent", helper)))
+        done = await desk.thinwire(
+            "trial", tasks, "--command", EXAMPLE_COMMANDS["claude"], "--arm", "direct",
+            "--runs", "1", "--upstream", model.url, "--yes", "--json",
+        )  # fmt: skip
+
+    (run,) = done.json()["runs"]
+    assert any("x-claude-code-agent-id" in turn.headers for turn in model.turns)
+    assert (run["turns"], run["prompt_tokens"]) == (len(model.turns), 1000 * len(model.turns))
