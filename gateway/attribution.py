@@ -42,6 +42,10 @@ def attribute(trace: Trace, headers: Mapping[str, str], project: str | None = No
     trace.session = next(filter(None, sessions), None)
     trace.project = _label(headers.get(PROJECT_HEADER, "")) or project
     trace.is_subagent = is_subagent(headers)
+    trace.agent_type = _label(headers.get("x-claude-code-agent-type", ""))
+    trace.request_class = _label(headers.get("x-claude-code-request-class", ""))
+    if trace.request_class is None and (trace.is_subagent or trace.client == "codex"):
+        trace.request_class = "subagent" if trace.is_subagent else "main"
 
 
 def limits_of(headers: Mapping[str, str]) -> dict[str, float] | None:

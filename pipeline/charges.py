@@ -41,6 +41,12 @@ class Charge(BaseModel):
     """The client's own id, which its sub-agents share. Gemini CLI and the SDKs send none."""
     project: str | None = None
     """The project that it is booked to."""
+    request_class: str | None = None
+    """What a coding client sent it for, such as `main`, `subagent`, `compaction` or `auxiliary`."""
+    agent_type: str | None = None
+    """The type of the sub-agent that sent it, such as `Explore`."""
+    is_logged: bool = False
+    """True if it is known only from its client's log."""
     outcome: Literal["optimized", "verbatim"] = "verbatim"
     """`optimized` or `verbatim`."""
     status: int | None = None
@@ -111,6 +117,7 @@ class Charge(BaseModel):
             "would_save_usd": self.would_save_usd,
             "subscription_cost_usd": self.cost_usd if self.subscription else None,
             "keep_warm_cost_usd": self.cost_usd if is_refresh else None,
+            "logged_requests": 1 if self.is_logged else None,
         }
         if self.usage:
             found |= {f"usage.{tier}": getattr(self.usage, tier) for tier in TIERS}
@@ -141,6 +148,8 @@ class Totals(BaseModel):
     """Priced requests on a subscription."""
     keep_warm_requests: int = 0
     """Refreshes of a cache."""
+    logged_requests: int = 0
+    """Those that are known only from the clients' logs. They save nothing."""
     usage: dict[str, int] | None = None
     """The provider's token counts, by tier."""
     cost_usd: float | None = None

@@ -1,4 +1,4 @@
-"""The table of totals: a row for each quarter-hour, user, client, session, project and model.
+"""The table of totals: a row for each quarter-hour and each `Key` within it.
 
 A request is added as it is stored, and stays when its trace is evicted. Every time zone's days
 begin on a quarter of an hour, so the rows give exact daily totals to a reader in any zone, also
@@ -25,16 +25,16 @@ COLUMNS = (
     "direct_cost_usd", "would_save_usd", "subscription_cost_usd", "keep_warm_cost_usd",
     "usage.input", "usage.cache_read", "usage.cache_write", "usage.output",
     "cost_usd_by_tier.input", "cost_usd_by_tier.cache_read", "cost_usd_by_tier.cache_write",
-    "cost_usd_by_tier.output",
+    "cost_usd_by_tier.output", "logged_requests",
 )  # fmt: skip
 
 _DIGITS = 12  # after the point; more would only store the noise of adding floats
 _NOISE = 1e-9
 _FIGURES = ", ".join(f'"{name}"' for name in COLUMNS) + ", more"
 _SUMS = ", ".join(f'sum("{name}")' for name in COLUMNS)
-_KEY = "at, user, client, session, project, model"
-_ONE_ROW = f"totals WHERE ({_KEY}) = (?, ?, ?, ?, ?, ?)"
-_WRITE = f"REPLACE INTO totals ({_KEY}, {_FIGURES}) VALUES ({', '.join('?' * (len(COLUMNS) + 7))})"
+_KEY = "at, user, client, session, project, model, request_class, agent_type"
+_ONE_ROW = f"totals WHERE ({_KEY}) = (?, ?, ?, ?, ?, ?, ?, ?)"
+_WRITE = f"REPLACE INTO totals ({_KEY}, {_FIGURES}) VALUES ({', '.join('?' * (len(COLUMNS) + 9))})"
 _WITHIN = "at >= ? AND at < ? AND user = coalesce(?, user)"
 
 
@@ -47,11 +47,13 @@ class Key(NamedTuple):
     session: str | None
     project: str | None
     model: str | None
+    request_class: str | None = None
+    agent_type: str | None = None
 
     @classmethod
     def of(cls, charge: Charge) -> "Key":
-        names = (charge.client, charge.session, charge.project, charge.model)
-        return cls(int(charge.at // QUARTER) * QUARTER, charge.user, *(n or None for n in names))
+        names = (getattr(charge, name) or None for name in cls._fields[2:])
+        return cls(int(charge.at // QUARTER) * QUARTER, charge.user, *names)
 
     @property
     def stored(self) -> tuple[object, ...]:

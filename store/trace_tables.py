@@ -100,10 +100,17 @@ MIGRATIONS = (
     Migration(
         (
             "ALTER TABLE traces ADD terms TEXT",
+            "ALTER TABLE traces ADD request_class TEXT",
+            "ALTER TABLE traces ADD agent_type TEXT",
+            "ALTER TABLE traces ADD is_logged INTEGER",
+            # These two stay empty except in the store of the clients' logs.
+            "CREATE TABLE log_files (name TEXT PRIMARY KEY, place TEXT NOT NULL) WITHOUT ROWID",
+            "CREATE TABLE gone (id TEXT PRIMARY KEY, trace TEXT UNIQUE) WITHOUT ROWID",
             "DROP TABLE totals",
             f"""CREATE TABLE totals (
                 at INTEGER, user TEXT, client TEXT, session TEXT, project TEXT, model TEXT,
-                {_TOTALS}, more TEXT, PRIMARY KEY (at, user, client, session, project, model)
+                request_class TEXT, agent_type TEXT, {_TOTALS}, more TEXT,
+                PRIMARY KEY (at, user, client, session, project, model, request_class, agent_type)
             ) WITHOUT ROWID""",
             # It finds sessions, and holds every column, since nothing else could mend the table.
             f"CREATE INDEX totals_copy ON totals (session, {_TOTALS}, more)",
@@ -137,7 +144,7 @@ SUMMARY = {
     "status", "error", "tokens_saved", "pruned_results", "recalls", "usage", "cost_usd",
     "direct_cost_usd", "cache_miss", "context", "repeated_calls", "pause_seconds", "client",
     "session", "project", "is_subagent", "subscription", "would_save_usd", "would_save_tokens",
-    "context_tokens", "warnings", "run",
+    "context_tokens", "warnings", "run", "is_logged",
 }  # fmt: skip
 
 
@@ -167,6 +174,7 @@ def figures(trace: Trace) -> dict[str, object]:
         "id user at kind conversation model dialect group outcome tokens_saved recalls subscription"
         " cost_usd direct_cost_usd would_save_usd pause_seconds repeated_calls"
         " client session project is_subagent context_tokens cache_expires_at cold_cost_usd"
+        " request_class agent_type is_logged"
     )
     row = {name: getattr(trace, name) for name in plain.split()}
     row |= {"is_turn": trace.is_answered_turn, "failed": has_failed(trace)}

@@ -17,7 +17,10 @@ from .holdout import Holdout, compare_groups
 
 DAY = 86_400
 
-Grouping = Literal["day", "week", "month", "project", "session", "client", "model", "user"]
+Grouping = Literal[
+    "day", "week", "month", "project", "session", "client", "model", "user", "class", "agent"
+]
+FIELDS = {"class": "request_class", "agent": "agent_type"}
 
 PERIODS: dict[str, Callable[[datetime], str]] = {
     "day": lambda moment: f"{moment:%Y-%m-%d}",
@@ -28,6 +31,15 @@ PERIODS: dict[str, Callable[[datetime], str]] = {
 
 class SpendRow(Totals):
     key: str | None  # None for the requests that name no such thing
+
+
+class SessionRow(SpendRow):
+    """With what a session is recognised by. Its times are the starts of quarter-hours."""
+
+    project: str | None = None
+    client: str | None = None
+    first_at: float | None = None
+    last_at: float | None = None
 
 
 class Misses(BaseModel):
@@ -88,11 +100,22 @@ def spend_by(
     """Periods come oldest first, and names dearest first. `zone` None is this machine's."""
     period = PERIODS.get(by)
     groups: dict[str | None, Figures] = {}
-    for value, figures in traces.sums("at" if period else by, since, until, user).items():
+    field = "at" if period else FIELDS.get(by, by)
+    for value, figures in traces.sums(field, since, until, user).items():
         key = period(datetime.fromtimestamp(value, UTC).astimezone(zone)) if period else value
         add_up(groups.setdefault(key, {}), figures)
     rows = [SpendRow(key=key).add_figures(_largest_first(sums)) for key, sums in groups.items()]
+    if by == "session":
+        rows = _described(traces, rows, user)
     return sorted(rows, key=lambda row: (0 if period else -(row.cost_usd or 0), row.key or ""))
+
+
+def _described(traces: SqliteTraces, rows: list[SpendRow], user: str | None) -> list[SpendRow]:
+    columns = {name: f"max(nullif({name}, ''))" for name in ("session", "project", "client")}
+    columns |= {"first_at": "min(at)", "last_at": "max(at)"}
+    source = "totals WHERE session != '' AND user = coalesce(?, user) GROUP BY session"
+    facts = {found["session"]: found for found in traces.select(columns, source, (user,))}
+    return [SessionRow(**vars(row), **facts.get(row.key, {})) for row in rows]
 
 
 def _largest_first(figures: Figures) -> Figures:

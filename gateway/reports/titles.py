@@ -30,7 +30,7 @@ def titles_of(sessions: Collection[str]) -> dict[str, str]:
 
 
 def _from_claude_code(sessions: set[str]) -> Iterator[tuple[str, object]]:
-    for log in _folder("CLAUDE_CONFIG_DIR", ".claude").glob("projects/*/*.jsonl"):
+    for log in client_home("claude").glob("projects/*/*.jsonl"):
         if log.stem in sessions:
             lines = list(_lines_with(b'-title"', log, _END_BYTES))
             for kind, field in reversed(_CLAUDE_TITLES.items()):
@@ -39,15 +39,16 @@ def _from_claude_code(sessions: set[str]) -> Iterator[tuple[str, object]]:
 
 
 def _from_codex(sessions: set[str]) -> Iterator[tuple[str, object]]:
-    index = _folder("CODEX_HOME", ".codex") / "session_index.jsonl"
+    index = client_home("codex") / "session_index.jsonl"
     for line in _lines_with(b'"thread_name"', index, _INDEX_BYTES):
         if (session := str(line.get("id"))) in sessions:
             yield session, line.get("thread_name")
 
 
-def _folder(variable: str, name: str) -> Path:
-    moved = os.environ.get(variable)
-    return Path(moved) if moved else Path.home() / name
+def client_home(client: str) -> Path:
+    """The folder in which `claude` or `codex` keeps its files."""
+    moved = os.environ.get({"claude": "CLAUDE_CONFIG_DIR", "codex": "CODEX_HOME"}[client])
+    return Path(moved) if moved else Path.home() / f".{client}"
 
 
 def _lines_with(word: bytes, path: Path, size: int) -> Iterator[dict[str, object]]:

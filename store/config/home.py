@@ -40,6 +40,10 @@ class Home(NamedTuple):  # `status` has no time to import dataclasses
         return self.state / "traces.db"
 
     @property
+    def logged(self) -> Path:
+        return self.state / "logs.db"
+
+    @property
     def recall(self) -> Path:
         return self.state / "recall"
 

@@ -150,6 +150,8 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
     """The name that requests are booked to. `exec` uses the repository's folder."""
     status_line: bool = True
     """Show `thinwire status` in Claude Code, if you have no status line of your own."""
+    client_logs: bool = False
+    """Let `stats` and `dashboard` read Claude Code's and Codex's logs. `install` turns it on."""
 
     otel_endpoint: BaseUrl | None = None
     """Your own OpenTelemetry collector, for OTLP over HTTP."""

@@ -12,7 +12,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from tests.support.traces import turn
-from thinwire.gateway.reports.stats import PERIODS, Grouping, compute_stats, spend_by
+from thinwire.gateway.reports.stats import FIELDS, PERIODS, Grouping, compute_stats, spend_by
 from thinwire.pipeline.charges import Totals
 from thinwire.pipeline.trace import CacheMiss, Trace
 from thinwire.pipeline.usage import Usage
@@ -70,7 +70,7 @@ def assert_groups_add_up(store, traces, zone, since=0, until=None):
         costs, requests = Counter(), Counter()
         for trace in chosen:
             moment = datetime.fromtimestamp(trace.at, zone)
-            key = PERIODS[by](moment) if by in PERIODS else getattr(trace, by)
+            key = PERIODS[by](moment) if by in PERIODS else getattr(trace, FIELDS.get(by, by))
             costs[key] += trace.cost_usd or 0
             requests[key] += 1
         rows = spend_by(store, by, since, until, zone=zone)
