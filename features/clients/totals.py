@@ -20,12 +20,19 @@ class RunTotals(Totals):
 
     problems: Counter[str] = Field(default_factory=Counter)
     sessions: dict[str | None, str] = Field(default_factory=dict)  # each client's latest
+    greetings: int = 0  # not yet in `requests`, since they alone are no work
     was_served: bool = False  # whether this run's own gateway came up
     goes_on: bool = False  # whether it is still there, for work in the background
 
     def add(self, trace: "Trace") -> None:  # type: ignore[override]
         if _is_greeting(trace):
-            return
+            self.greetings += 1
+        else:
+            self._add_work(trace)
+        if self.requests:  # then every trace counts, as in `stats`
+            self.requests, self.greetings = self.requests + self.greetings, 0
+
+    def _add_work(self, trace: "Trace") -> None:
         super().add(trace)
         if trace.session and trace.kind == "turn":
             self.sessions[trace.client] = trace.session
