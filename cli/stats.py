@@ -1,29 +1,50 @@
 """`thinwire stats`."""
 
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import get_args
 
 import click
 
+from ..features.client_logs import has_logs
 from ..features.traffic import open_traffic
 from ..gateway.reports.holdout import Difference, Holdout
 from ..gateway.reports.stats import Grouping, SpendRow, Stats
+from ..gateway.reports.titles import titles_of
 from ..gateway.reports.trace_csv import spend_lines
 from ..pipeline.charges import Totals
-from ..store.config.sources import load_config
+from ..store.config.sources import Config, load_config
 from ..store.errors import UserError
-from ..store.trace_filter import EVERY_TRACE, TraceFilter
-from .output import json_option, print_json, print_table
+from ..store.trace_filter import EVERY_TRACE, SHOWN_DIGITS, TraceFilter
+from .output import json_option, moment, print_json, print_table
 from .period import Bounds, period, period_options
 from .traces import csv_option, no_requests, print_csv, user_option
-from .wording import counted, money, number, percent
+from .wording import counted, harmless, money, number, percent
+
+_NAMED_LOGS = 5
+_TITLED = 200
+_TITLE_LENGTH = 40
+_HINT = "Claude Code or Codex has logs here: `thinwire stats --logs` counts their requests."
+
+logs_option = click.option(
+    "--logs/--no-logs",
+    default=None,
+    help="Include the requests in Claude Code's and Codex's own logs. [default: client_logs]",
+)
+
+
+def reads_logs(config: Config, flag: bool | None) -> bool:
+    if flag and config.settings.url:
+        raise UserError("--logs is for this machine's requests; unset THINWIRE_URL")
+    return config.settings.client_logs if flag is None else flag
 
 
 @click.command("stats")
 @click.option("--by", type=click.Choice(get_args(Grouping)), help="Print a row for each.")
 @period_options
 @user_option
+@logs_option
 @csv_option
 @json_option
 def command(
@@ -32,6 +53,7 @@ def command(
     since: Bounds | None,
     until: Bounds | None,
     user: str | None,
+    logs: bool | None,
     as_csv: bool,
     as_json: bool,
 ) -> None:
@@ -43,16 +65,20 @@ def command(
         raise UserError("choose one of --csv and --json")
     start, end = period(days, since, until)
     only, config = TraceFilter(user, start, until=end), load_config()
-    with open_traffic(config) as traffic:
+    with open_traffic(config, logs := reads_logs(config, logs)) as traffic:
         stats = traffic.stats(only)
         rows = traffic.spend(by, only) if by else [SpendRow(key="total", **stats.model_dump())]
     if as_csv:
         print_csv(spend_lines(rows))
+        for name, note in _skipped(stats):
+            click.echo(f"thinwire: {name} {note}", err=True)
     elif as_json:
         groups = {"by": by, "rows": [row.model_dump() for row in rows]} if by else {}
         print_json(groups | stats.model_dump(mode="json"))
     elif not stats.requests:
         click.echo(no_requests(config, filtered=only != EVERY_TRACE))
+        if not (logs or user or config.settings.url) and has_logs():
+            click.echo(_HINT)
         _print_notes(_losses(stats))
     elif by:
         _print_groups(by, rows, stats)
@@ -66,9 +92,27 @@ def _print_groups(by: Grouping, rows: list[SpendRow], total: Stats) -> None:
         return name, number(totals.requests), *sums, percent(totals.saved_percent)
 
     lines = [*(cells(row.key or "(none)", row) for row in rows), cells("total", total)]
-    print_table((by, ">requests", ">cost", ">saved", ">of direct"), lines)
+    if by == "session":
+        headings = (by, "began", "client", "project", ">requests", ">cost", ">saved", "title")
+        about = [*_about_sessions(rows), ("total", "", "", "", "")]
+        print_table(headings, ((*a[:4], *c[1:4], a[4]) for a, c in zip(about, lines, strict=True)))
+    else:
+        print_table((by, ">requests", ">cost", ">saved", ">of direct"), lines)
     click.echo("\nThe cost is from the provider's usage, and the saving is an estimate.")
     _print_notes(_caveats(total))
+
+
+def _about_sessions(rows: list[SpendRow]) -> Iterator[tuple[str, ...]]:
+    """The start of its id, its time, client, project and title."""
+    titles = titles_of([row.key for row in rows[:_TITLED] if row.key])
+    starts = Counter((row.key or "")[:SHOWN_DIGITS] for row in rows)
+    for row in rows:
+        key, facts = row.key or "(none)", vars(row)
+        is_long = len(key) > 2 * SHOWN_DIGITS and starts[key[:SHOWN_DIGITS]] == 1
+        began = moment(at)[:-3] if (at := facts.get("first_at")) else ""
+        title = " ".join(titles.get(key, "").split())[:_TITLE_LENGTH]
+        names = (facts.get(name) or "" for name in ("client", "project"))
+        yield key[:SHOWN_DIGITS] if is_long else key, began, *names, title
 
 
 def _print_notes(notes: Iterator[tuple[str, str]]) -> None:
@@ -76,7 +120,14 @@ def _print_notes(notes: Iterator[tuple[str, str]]) -> None:
         click.echo(f"{name.capitalize()}: {note}.")
 
 
+def _skipped(stats: Stats) -> Iterator[tuple[str, str]]:
+    yield from (("skipped", harmless(note)) for note in stats.skipped_logs[:_NAMED_LOGS])
+    if more := len(stats.skipped_logs[_NAMED_LOGS:]):
+        yield "skipped", f"{more:,} more in the logs, which --json lists"
+
+
 def _losses(stats: Stats) -> Iterator[tuple[str, str]]:
+    yield from _skipped(stats)
     if stats.waiting_requests:
         requests = counted(stats.waiting_requests, "request")
         yield "not counted yet", f"{requests}, waiting for a store that cannot be written"
@@ -88,6 +139,9 @@ def _losses(stats: Stats) -> Iterator[tuple[str, str]]:
 
 
 def _caveats(stats: Stats) -> Iterator[tuple[str, str]]:
+    if stats.logged_requests:
+        requests = counted(stats.logged_requests, "request")
+        yield "from logs", f"{requests} that no gateway saw, with no saving"
     yield from _losses(stats)
     if stats.unpriced_turns:
         turns = counted(stats.unpriced_turns, "turn")

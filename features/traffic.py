@@ -11,12 +11,13 @@ from typing import TYPE_CHECKING
 from pydantic import BaseModel
 
 from ..gateway.reports.changes import Change, changes_of
-from ..gateway.reports.stats import Grouping, SpendRow, Stats, compute_stats, spend_by
+from ..gateway.reports.stats import Grouping, SessionRow, SpendRow, Stats, compute_stats, spend_by
 from ..pipeline.trace import Trace
 from ..store.config.sources import Config
 from ..store.errors import UserError
-from ..store.storage import Storage, open_storage
+from ..store.storage import Storage
 from ..store.trace_filter import TraceFilter
+from .client_logs import open_reports
 
 if TYPE_CHECKING:
     from .remote import Remote
@@ -57,7 +58,7 @@ class LocalTraffic:
 
 
 class _Spend(BaseModel):
-    rows: list[SpendRow]
+    rows: list[SpendRow | SessionRow]
 
 
 class _Position(BaseModel):
@@ -108,13 +109,14 @@ Traffic = LocalTraffic | TeamTraffic
 
 
 @contextmanager
-def open_traffic(config: Config) -> Iterator[Traffic]:
+def open_traffic(config: Config, logs: bool = False) -> Iterator[Traffic]:
+    """`logs` adds the requests in the clients' own logs to this machine's."""
     if config.settings.url:
         from .remote import Remote  # a local report is spared the HTTP client's import
 
         yield TeamTraffic(Remote(config.settings))
     else:
-        with open_storage(config.home, config.settings) as storage:
+        with open_reports(config, logs) as storage:
             yield LocalTraffic(storage)
 
 

@@ -19,6 +19,8 @@ from ..client_marks import put_marks_back
 from ..recording import About, Recording, Turn
 from .lines import Line, LogFile, priced_in, project_of, usage_in
 
+RANDOM_ID_LENGTH = 20
+
 _MESSAGES = ("user", "assistant")
 _BOOKKEEPING = (
     "agent-name", "ai-title", "api-request", "api-request-blob", "api-request-route",
@@ -27,9 +29,9 @@ _BOOKKEEPING = (
     "queue-operation", "summary", "system", "tag", "tools-used",
 )  # fmt: skip
 _ALWAYS_OFFERED = ("Bash", "Read")
-_RANDOM_ID_LENGTH = 20
 _THOUGHTS = ("thinking", "redacted_thinking")
 _CLIENTS_OWN = "<synthetic>"
+_IS_SUBSCRIPTION = {"key": False}
 _NO_WORDS = [{"type": "text", "text": "(a notice from the client)"}]
 
 
@@ -79,6 +81,18 @@ def recognises(value: Json) -> bool:
     return (in_session and kind in (*_MESSAGES, *_BOOKKEEPING)) or kind == "file-history-snapshot"
 
 
+def is_clients_own(entry: Json) -> bool:
+    """Whether it is a reply that no model gave, such as an error's text."""
+    model = as_object(entry.get("message")).get("model")
+    return model == _CLIENTS_OWN or bool(entry.get("isApiErrorMessage"))
+
+
+def states_subscription(entry: Json) -> bool | None:
+    """Newer versions log which kind of credential they use."""
+    credential = entry.get("credential") if entry.get("type") == "api-request-route" else None
+    return _IS_SUBSCRIPTION.get(str(credential))
+
+
 def read(records: Iterable[Line], source: LogFile) -> Iterator[Recording]:
     tree = _Tree(source)
     for record in records:
@@ -89,7 +103,7 @@ def read(records: Iterable[Line], source: LogFile) -> Iterator[Recording]:
         threads.setdefault(reply.first.thread, []).append(reply)
     for thread, replies in threads.items():
         recording = _recording(source.name, replies, is_subagent=bool(thread))
-        recording.about.project = tree.project
+        recording.about.project, recording.about.subscription = tree.project, tree.subscription
         yield recording
 
 
@@ -97,6 +111,7 @@ class _Tree:
     def __init__(self, source: LogFile) -> None:
         self.replies: list[_Reply] = []
         self.project = ""
+        self.subscription: bool | None = None
         self._named: dict[tuple[str, str], _Reply] = {}  # the latest, by message and request id
         self._firsts: dict[str, _Reply] = {}  # by message id
         self._source = source
@@ -114,6 +129,8 @@ class _Tree:
             return
         at = self._source.time(line, value.get("timestamp"))
         self.project = self.project or project_of(value.get("cwd"))
+        if (said := states_subscription(value)) is not None:
+            self.subscription = said
         if kind == "api-request":
             self._sent_at[str(value.get("id"))] = at
         node = self._node(record, uuid, at) if uuid or kind in _MESSAGES else None
@@ -146,13 +163,13 @@ class _Tree:
 
     def _add_reply(self, node: _Node, record: Line, message: Json) -> None:
         line, value = record
-        if message.get("model") == _CLIENTS_OWN or value.get("isApiErrorMessage"):
+        if is_clients_own(value):
             self._source.skip(line, "a reply that the client made itself")
             return
         request = str(value.get("requestRef") or value.get("requestId") or "")
         name, usage = str(message.get("id") or ""), usage_in(message, ANTHROPIC)
         reply = self._named.get((name, request)) if name or request else None
-        is_trusted = bool(request) or len(name) >= _RANDOM_ID_LENGTH
+        is_trusted = bool(request) or len(name) >= RANDOM_ID_LENGTH
         if reply is None or not _belongs_to(reply, node, message, usage, is_trusted):
             # A line is written when its part of the reply has ended, so the input's time is nearer.
             times = (self._sent_at.get(request), (node.parent or node).at, node.at)

@@ -6,6 +6,7 @@ from itertools import chain, takewhile
 from pathlib import Path
 
 from ...pipeline.dialects import OPENAI_RESPONSES
+from ...pipeline.dialects.billing import as_tier
 from ...pipeline.dialects.contract import as_count, as_object, as_objects
 from ...pipeline.request.entries import digest
 from ...pipeline.usage import Billing, Usage
@@ -31,7 +32,7 @@ def recognises(value: Json) -> bool:
 
 def read(records: Iterable[Line], source: LogFile) -> Iterator[Recording]:
     rollout = _Rollout(source)
-    for record, is_own in _with_ownership(records):
+    for record, is_own in with_ownership(records):
         rollout.add(record, is_own)
     yield rollout.finish()
 
@@ -63,9 +64,9 @@ class _Rollout:
         match kind, payload.get("type"):
             case "session_meta", _ if self._meta is None:
                 self._start(line, payload)
-            case "turn_context", _:
-                self._model = str(payload.get("model") or self._model)
-                self._tier = OPENAI_RESPONSES.read_traits(payload).tier
+            case ("turn_context", _) | ("event_msg", "thread_settings_applied"):
+                self._model = str(settings_in(value).get("model") or self._model)
+                self._tier = tier_after(value, self._tier)
             case "response_item", item_type if payload and item_type not in _NEVER_SENT:
                 self._add_item(payload, at, is_own)
             case "compacted", _:
@@ -126,9 +127,8 @@ class _Rollout:
         if from_model and is_own:
             reply = self._begin_turn(at) if self._reply is None else self._reply
             reply.append(raw)
-            if billing := self._recording.turns[-1].billing:  # a search has a fee
-                event = {"type": "response.output_item.done", "item": item}
-                OPENAI_RESPONSES.read_billing(event, billing)
+            if billing := self._recording.turns[-1].billing:
+                note_fee(item, billing)
         else:
             self._reply, self._input_at = None, at
         if item.get("role") == "user" and listed and not listed[0].text.startswith(_NOT_THE_USERS):
@@ -155,7 +155,7 @@ class _Rollout:
     def _add_count(self, event: Json, at: float | None, is_own: bool) -> None:
         """The event repeats whenever the rate limits change, with the same total."""
         info = as_object(event.get("info"))
-        if as_object(event.get("rate_limits")).get("plan_type"):
+        if states_subscription(event):
             self._recording.about.subscription = True
         if info and not self._has_usage_records and info.get("total_token_usage") != self._total:
             self._total = info.get("total_token_usage")
@@ -163,16 +163,8 @@ class _Rollout:
                 self._add_usage(as_object(info.get("last_token_usage")), at)
 
     def _add_usage(self, counts: Json, at: float | None) -> None:
-        prompt, read = _count(counts.get("input_tokens")), counts.get("cached_input_tokens")
-        if not prompt:
+        if (usage := usage_of(counts)) is None:
             return
-        read, written = _count(read), _count(counts.get("cache_write_input_tokens"))
-        usage = Usage(
-            input=max(0, prompt - read - written),
-            cache_read=read,
-            cache_write=written,
-            output=_count(counts.get("output_tokens")),
-        )
         turns = self._recording.turns
         # Some older versions log a reply's items only after its usage.
         self._usage_comes_first |= not turns and not self._has_usage_records
@@ -200,6 +192,42 @@ class _Rollout:
         self._reply = None
 
 
+def settings_in(entry: Json) -> Json:
+    """The settings of the requests that follow, if it states any."""
+    payload = as_object(entry.get("payload"))
+    is_context = entry.get("type") == "turn_context"
+    return payload if is_context else as_object(payload.get("thread_settings"))
+
+
+def tier_after(entry: Json, tier: str) -> str:
+    """A thread's settings are whole. Of its turns' contexts, only older versions' have the tier."""
+    settings = settings_in(entry)
+    if entry.get("type") == "turn_context" and "service_tier" not in settings:
+        return tier
+    stated = as_tier(settings.get("service_tier")) or ""
+    return "priority" if stated == "fast" else stated  # as Codex's own config may call it
+
+
+def states_subscription(event: Json) -> bool:
+    """Only a plan has a quota."""
+    limits = as_object(event.get("rate_limits"))
+    return bool(limits.get("plan_type") or limits.get("primary"))
+
+
+def note_fee(item: Json, billing: Billing) -> None:
+    """Of a tool that the provider ran, such as a search."""
+    OPENAI_RESPONSES.read_billing({"type": "response.output_item.done", "item": item}, billing)
+
+
+def usage_of(counts: Json) -> Usage | None:
+    if not (prompt := _count(counts.get("input_tokens"))):
+        return None
+    read = _count(counts.get("cached_input_tokens"))
+    written = _count(counts.get("cache_write_input_tokens"))
+    output, fresh = _count(counts.get("output_tokens")), max(0, prompt - read - written)
+    return Usage(input=fresh, cache_read=read, cache_write=written, output=output)
+
+
 def _count(value: object) -> int:
     return as_count(whole(value))
 
@@ -215,7 +243,7 @@ def _rollout_of(thread: str, beside: Path) -> Path | None:
     return min(found, default=None)
 
 
-def _with_ownership(records: Iterable[Line]) -> Iterator[tuple[Line, bool]]:
+def with_ownership(records: Iterable[Line]) -> Iterator[tuple[Line, bool]]:
     """Each entry, and whether it is the thread's own or was copied when it was forked or spawned.
 
     The copies include the token counts of requests that its parent has paid for.
@@ -224,22 +252,37 @@ def _with_ownership(records: Iterable[Line]) -> Iterator[tuple[Line, bool]]:
     if (first := next(rest, None)) is None:
         return
     meta = as_object(first.value.get("payload"))
-    is_subagent = "subagent" in as_object(meta.get("source"))
-    is_fork = bool(meta.get("forked_from_id"))
-    if (stated := meta.get("subagent_history_start_ordinal")) is not None:
-        start = _count(stated)
-        for record in chain([first], rest):
-            yield record, _count(record.value.get("ordinal", start)) >= start
-    elif (is_subagent or is_fork) and not meta.get("history_base"):
+    if may_hold_unmarked_copies(meta):
         listed = [first, *rest]
-        inherited = _inherited(listed, is_subagent, is_fork)
+        inherited = max(_inherited(listed, meta), _older_than_thread(listed))
         yield from ((record, at >= inherited) for at, record in enumerate(listed))
     else:
-        yield from ((record, True) for record in chain([first], rest))
+        start = _count(meta.get("subagent_history_start_ordinal"))
+        yield from ((record, is_from(start, record)) for record in chain([first], rest))
 
 
-def _inherited(records: list[Line], is_subagent: bool, is_fork: bool) -> int:
-    """How many entries are copies, in a log that does not say."""
+def may_hold_unmarked_copies(meta: Json) -> bool:
+    is_marked = meta.get("subagent_history_start_ordinal") is not None or meta.get("history_base")
+    has_parent = "subagent" in as_object(meta.get("source")) or meta.get("forked_from_id")
+    return bool(has_parent and not is_marked)
+
+
+def is_from(start: int, record: Line) -> bool:
+    return not start or _count(record.value.get("ordinal", start)) >= start
+
+
+def _older_than_thread(records: list[Line]) -> int:
+    """How many entries are copies that have kept their first times."""
+    began, *times = (moment(record.value.get("timestamp")) for record in records)
+    older = takewhile(lambda time: not (began and time) or time <= began, times)
+    ends = (at + 1 for at, time in enumerate(older, 1) if began and time and time < began)
+    return max(ends, default=0)
+
+
+def _inherited(records: list[Line], meta: Json) -> int:
+    """How many entries are copies, by what they are and how quickly they were written."""
+    is_subagent = "subagent" in as_object(meta.get("source"))
+    is_fork = bool(meta.get("forked_from_id"))
     burst = _burst(records)
     # A sub-agent is handed what was said, and none of its parent's reasoning or calls.
     working = (at for at, record in enumerate(records) if is_subagent and _is_work(record))

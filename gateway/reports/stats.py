@@ -11,6 +11,7 @@ from pydantic import BaseModel
 
 from ...pipeline.charges import Figures, Totals, add_up
 from ...pipeline.ledger.records import Suspension
+from ...store.logged import WithLogs
 from ...store.sqlite_traces import SqliteTraces
 from ...store.totals import END_OF_TIME, ENDED_CONVERSATIONS
 from .holdout import Holdout, compare_groups
@@ -64,6 +65,8 @@ class Stats(Totals):
     """Requests that will never be in the figures, dated by when the loss was noted."""
     damaged_at: float | None = None
     """The Unix time of the last repair that lost rows."""
+    skipped_logs: list[str] = []
+    """What could not be read in the clients' logs, with the file, the line and the cause."""
 
 
 def compute_stats(
@@ -86,6 +89,7 @@ def compute_stats(
         waiting_requests=len(traces.backlog.waiting()),
         lost_requests=lost,
         damaged_at=damaged_at,
+        skipped_logs=traces.skipped if isinstance(traces, WithLogs) and not user else [],
     ).add_figures(figures)
 
 
