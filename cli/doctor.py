@@ -71,7 +71,8 @@ async def _checks(is_online: bool, upstream: str | None) -> AsyncIterator[Check]
         settings = config.settings
         yield Check("settings", "ok", "valid; `thinwire config` lists them")
         yield doctor.check_store(config)
-        for check in doctor.check_budgets(config) if settings.budgets else ():
+        limits_users = settings.budgets or settings.default_user_budget is not None
+        for check in doctor.check_budgets(config) if limits_users else ():
             yield check
     yield doctor.check_tokenizer()
     yield await doctor.check_round_trip(settings)

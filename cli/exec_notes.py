@@ -50,7 +50,7 @@ def execute(plan: LaunchPlan, caller: Caller = "exec") -> int:
         announce_direct(client, settings, obstacle)
         return directly(words, given.env)  # its levers need no gateway
     if plan.direct:
-        protect_budget(settings, plan.direct[0])
+        protect_budget(client, settings, plan.direct[0])
 
     def introduce() -> None:
         if caller != "editor":  # whose log nobody reads
@@ -64,14 +64,14 @@ def execute(plan: LaunchPlan, caller: Caller = "exec") -> int:
 
 def announce_direct(client: Client, settings: Settings, reason: str) -> None:
     """Says why the client is about to run with no gateway. Raises `UserError` under a budget."""
-    protect_budget(settings, reason)
+    protect_budget(client, settings, reason)
     say([f"{client.name} runs without thinwire: {reason}"])
 
 
 def check_unrouted(client: Client, settings: Settings) -> None:
     """Raises `UserError` if the command itself asks for a way past a budget."""
     if word := client.unrouted_word:
-        protect_budget(settings, f"`{client.name} {word}` works only without a gateway.")
+        protect_budget(client, settings, f"`{client.name} {word}` works only without a gateway.")
 
 
 def first_run_notes(plan: LaunchPlan, is_installed: bool = False) -> list[str]:
@@ -158,9 +158,12 @@ def _figures(tally: RunTotals) -> str:
     tokens = f"{tally.tokens_saved:,} tokens"
     if not tally.priced_requests:
         return f"cost unknown (no reply had both usage and a known price), saved about {tokens}"
-    cost = f"cost {money(tally.cost_usd)}"
+    cost = f"cost {money(tally.billed_usd)}"
     if tally.subscription_requests:
-        cost += " (API-price equivalent)"
+        plan = f"{money(tally.plan_usd)} (API-price equivalent)"
+        cost = (
+            f"billed {money(tally.billed_usd)}, plan {plan}" if tally.billed_usd else f"cost {plan}"
+        )
     if tally.unpriced_turns:
         cost += f" plus {counted(tally.unpriced_turns, 'turn')} without a price"
     if tally.would_save_usd:

@@ -11,8 +11,8 @@ from multidict import CIMultiDict
 from pydantic import TypeAdapter
 from yarl import URL
 
-from ..gateway.access import Refusal
 from ..gateway.headers import TOKEN_HEADER
+from ..gateway.refusal import Refusal
 from ..gateway.upstream import Upstream, cause_of
 from ..pipeline.wire.spans import Json
 from ..store.config.settings import Settings

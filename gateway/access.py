@@ -16,20 +16,13 @@ from ..store.config.settings import RELAY_TOKEN_PREFIX, RUN_TOKEN_PREFIX, Settin
 from ..store.errors import UserError
 from .headers import TOKEN_HEADER
 from .network import is_loopback
+from .refusal import Refusal
 from .roster import Roster, UserToken, digest_of
 
 REVOKED = "this token was revoked"
 
 _SHORTEST_TOKEN = 16  # a shorter one could also be a word that belongs in a path
 _RUN_DIGITS = 16
-
-
-class Refusal(Exception):
-    """The gateway answers this request itself, with an error."""
-
-    def __init__(self, status: int, message: str) -> None:
-        super().__init__(message)
-        self.status = status
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,12 +6,14 @@ traces and facts. They differ only in how they move bytes, and in how they wait.
 
 import secrets
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple, Protocol
 
 from multidict import MultiMapping
 
+from ..pipeline.accounting.estimate import estimate, is_free
 from ..pipeline.dialects import Route
 from ..pipeline.engine import Engine, Exchange, Observer
 from ..pipeline.options import Context
@@ -23,6 +25,7 @@ from .credentials import is_cloud, without_keys
 from .recording.capture import Capture
 from .recording.summaries import note_summary
 from .reports.sources import note_sources
+from .team.budgets import Budgets, Claim
 
 
 class Runner(Protocol):
@@ -31,12 +34,6 @@ class Runner(Protocol):
     async def optimize(
         self, exchange: Exchange, body: bytes, route: Route, context: Context, encoding: str
     ) -> None: ...
-
-
-class Budget(Protocol):
-    """Says who may still spend."""
-
-    async def check(self, trace: Trace, route: Route | None) -> None: ...
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,7 +46,7 @@ class Services:
     observers: Sequence[Observer] = ()
     project: str | None = None  # of a call that names none
     salt: bytes | None = None  # to tell callers apart by their keys; a program is one caller
-    budgets: Budget | None = None
+    budgets: Budgets | None = None
 
 
 class Head(NamedTuple):
@@ -80,7 +77,10 @@ class Call:
 
     def __init__(self, services: Services, head: Head, at: float | None = None) -> None:
         self.head = head
-        self.is_admitted = False
+        self.received: Mapping[str, str] = {}  # the reply's headers
+        self.is_admitted = False  # the provider has begun it, so no budget can refuse it
+        self.is_unsent = False  # it is known not to have reached the provider
+        self.expects_reply = True  # False where the caller need not report one
         self.is_warm_up = False  # it is priced, but is no turn
         self.trace = Trace(
             id=secrets.token_hex(6),
@@ -93,19 +93,31 @@ class Call:
         attribute(self.trace, head.headers, services.project)
         self.exchange = services.engine.begin(self.trace)
         self._services = services
+        self._claim: Claim | None = None
         self._began = time.perf_counter()
 
-    async def admit(self, route: Route | None) -> None:
-        """Raises `Refusal` if the caller may start nothing more that costs money."""
-        if self._services.budgets and not self.is_admitted:
-            await self._services.budgets.check(self.trace, route)
-        self.is_admitted = True
+    async def admit(self, route: Route | None, body: bytes = b"", encoding: str = "") -> None:
+        """Reserves what it may cost under a budget. Raises `Refusal` and `TooLarge`."""
+        services, sent = self._services, self.head.headers
+        if not (services.budgets and services.budgets.apply_to(self.trace)):
+            return
+        login = None
+        if headers.is_plan_login(sent, {}):
+            login = headers.caller_of(sent, services.salt or b"")
+        self._claim = Claim(self.trace, route, login, self.expects_reply, self.is_admitted)
+        prices, limit = services.engine.prices, services.engine.options.max_body
+        self.is_unsent = True
+        await services.budgets.admit(
+            self._claim, partial(estimate, prices, route, body, encoding, limit)
+        )
+        self.is_unsent = False
 
     async def begin(self, body: bytes, target: Target, is_continued: bool = False) -> None:
         """Works out what to send. Raises `Refusal` and `TooLarge`."""
         exchange, route, sent = self.exchange, target.route, self.head.headers
-        if route and route.generates:
-            await self.admit(route)
+        encoding = headers.content_encoding(sent)
+        if (route and route.generates) or not is_free(self.head.method, self.head.path):
+            await self.admit(route, body, encoding)
         if target.is_signed_again:
             sent = headers.without_signature(sent)
         bypass = sent.get(headers.BYPASS_HEADER, "").strip().lower()
@@ -128,7 +140,6 @@ class Call:
                 host=target.host,
                 is_continued=is_continued,
             )
-            encoding = headers.content_encoding(sent)
             await self._services.runner.optimize(exchange, body, route, context, encoding)
 
     def respond(self, status: int, received: MultiMapping[str], is_decoded: bool = False) -> None:
@@ -137,7 +148,7 @@ class Call:
         media_type = received.get("content-type", "").partition(";")[0].strip().lower()
         self.exchange.respond(status, media_type, encoding)
         self.exchange.share_id(received.get(headers.TRACE_HEADER))
-        self.trace.limits = limits_of(received)
+        self.trace.limits, self.received = limits_of(received), received
 
     def end(self) -> None:
         """The reply is over, or will not come. It never waits."""
@@ -145,10 +156,19 @@ class Call:
 
     def finish(self) -> Trace:
         """Prices the call, and stores what it has taught. The caller stores the trace."""
+        self._note_who_pays()
         trace = self.exchange.finish(observers=() if self.is_warm_up else self._services.observers)
         if self.is_warm_up:
             trace.kind, trace.conversation = "other", None
+        if self._services.budgets and self._claim:
+            self._services.budgets.settle(self._claim, was_sent=not self.is_unsent)
         return trace
+
+    def _note_who_pays(self) -> None:
+        trace = self.trace
+        trace.subscription = headers.is_plan_login(self.head.headers, self.received)
+        is_used_up = trace.plan_renews_at is not None
+        trace.overage = trace.subscription and headers.is_overage(self.received, is_used_up)
 
 
 def observers_for(settings: Settings) -> list[Observer]:

@@ -1,6 +1,7 @@
 """Which headers cross the gateway, and what they say about a request."""
 
 import hashlib
+import re
 from collections.abc import Mapping
 
 from multidict import CIMultiDict, MultiMapping
@@ -28,6 +29,9 @@ _PER_HOP = {
 }  # fmt: skip
 _SET_AGAIN = {"host", "content-length", "expect"}
 _BODY_DIGESTS = ("content-md5", "content-digest", "digest", BODY_HASH)
+_API_KEY = re.compile(r"(?i:bearer +)?sk-(?!ant-oat)")
+_ANTHROPIC_SDK = re.compile(r"(?:Async)?Anthropic\w*/")
+_RATE_LIMIT = "anthropic-ratelimit-"
 _SUBAGENT = ("x-claude-code-agent-id", "x-openai-subagent", "x-parent-session-id")
 
 
@@ -75,11 +79,32 @@ def without_signature(headers: Mapping[str, str]) -> CIMultiDict[str]:
 
 
 def is_subscription(headers: MultiMapping[str]) -> bool:
+    """Whether the credential looks like a login. `is_plan_login` says whose money it spends."""
     return (
         CHATGPT_HEADER in headers
         or any("sk-ant-oat" in headers.get(name, "") for name in CREDENTIALS)
         or any("oauth-" in value for value in headers.getall("anthropic-beta", ()))
     )
+
+
+def is_plan_login(sent: MultiMapping[str], received: Mapping[str, str]) -> bool:
+    """Whether a request is a subscriber's, by all that is known so far.
+
+    Anthropic's workload-identity and Console tokens look like a subscription's, and are billed. The
+    reply tells them apart by its kind of rate limits, and until then an SDK is taken to be billed.
+    """
+    if not is_subscription(sent) or any(_API_KEY.match(sent.get(name, "")) for name in CREDENTIALS):
+        return False
+    if limits := [name for name in map(str.lower, received) if name.startswith(_RATE_LIMIT)]:
+        return any(name.startswith(f"{_RATE_LIMIT}unified-") for name in limits)
+    return not _ANTHROPIC_SDK.match(sent.get("user-agent", ""))
+
+
+def is_overage(received: Mapping[str, str], is_used_up: bool) -> bool:
+    """Whether a subscriber pays for this reply. `is_used_up` is about the plan's limit."""
+    has_credits = received.get("x-codex-credits-has-credits", "").lower() == "true"
+    is_stated = received.get(f"{_RATE_LIMIT}unified-overage-in-use", "").lower() == "true"
+    return is_stated or (is_used_up and has_credits)
 
 
 def is_subagent(headers: Mapping[str, str]) -> bool:

@@ -14,12 +14,10 @@ from yarl import URL
 
 from ..pipeline.accounting.keep_warm import IdleCache
 from ..pipeline.bounded import Bounded
-from ..pipeline.engine import Exchange
-from .access import Refusal
 from .call import Call, Head, Services
 from .clock import Clock
 from .recording.recorder import Hop, Recorder
-from .team.budgets import Budgets
+from .refusal import Refusal
 from .upstream import Upstream, cause_of
 from .worker import Worker
 
@@ -46,7 +44,6 @@ class CacheRefresher:
         upstream: Upstream,
         recorder: Recorder,
         clock: Clock,
-        budgets: Budgets,
         admits: Callable[[str], bool],
     ) -> None:
         self._services = services
@@ -54,7 +51,6 @@ class CacheRefresher:
         self._upstream = upstream
         self._recorder = recorder
         self._clock = clock
-        self._budgets = budgets
         self._admits = admits
         self._held = Bounded[str, _Watched](_MAX_HELD_BYTES, lambda name, _: clock.cancel(name))
 
@@ -78,21 +74,24 @@ class CacheRefresher:
         call = Call(self._services, watched.head)
         exchange, user = call.exchange, watched.head.user
         try:
-            if not self._admits(user) or await self._budgets.is_spent(user):
+            if not self._admits(user):
                 return
             if await self._worker.run(partial(exchange.refresh, watched.idle, self._clock.now())):
-                await self._send(watched, exchange)
+                await call.admit(watched.idle.route, exchange.body)
+                await self._send(watched, call)
                 call.end()
                 trace = await self._worker.run(call.finish)
                 self._recorder.submit(lambda: trace, hop=Hop(watched.url))
+        except Refusal:
+            pass  # a budget has no room for it, so the cache is let go
         finally:
             if self._held.get(watched.idle.name) is watched:
                 self._held.pop(watched.idle.name)
                 if idle := exchange.idle_cache:
                     self._hold(replace(watched, idle=idle))
 
-    async def _send(self, watched: _Watched, exchange: Exchange) -> None:
-        headers = watched.headers.copy()
+    async def _send(self, watched: _Watched, call: Call) -> None:
+        exchange, headers = call.exchange, watched.headers.copy()
         headers.update({"accept-encoding": "identity", **self._clock.headers()})
         try:
             async with (
@@ -104,5 +103,6 @@ class CacheRefresher:
                     exchange.feed(chunk)
         except Refusal as refusal:
             exchange.fail(str(refusal))
+            call.is_unsent = True
         except (aiohttp.ClientError, TimeoutError) as error:
             exchange.fail(cause_of(error))

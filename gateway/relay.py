@@ -17,12 +17,13 @@ from ..pipeline.engine import Exchange
 from ..pipeline.wire.encodings import TooLarge
 from ..store.config.settings import Settings
 from . import headers
-from .access import Refusal, Visitor
+from .access import Visitor
 from .bedrock_hosts import Scope, is_bedrock_operation, scope_of
 from .call import Call, Head, Services, Target
 from .clock import REPLAY_HEADER, Clock
 from .recording.recorder import Hop, Recorder
 from .refresher import CacheRefresher
+from .refusal import Refusal
 from .routing import Destination, destination, error_dialect
 from .upstream import Upstream, cause_of
 from .websocket.peer import Peer, ask_for_upgrade, grant_upgrade, wants_websocket

@@ -18,11 +18,11 @@ from yarl import URL
 from ..pipeline.dialects import ANTHROPIC, GEMINI, OPENAI_CHAT, Route, route_of
 from ..pipeline.dialects.contract import Dialect
 from ..store.config.settings import Settings
-from .access import Refusal
 from .bedrock_hosts import BEDROCK, is_bedrock, runtime_origin, scope_of, serving
 from .credentials import Issuer, has_azure_key, is_cloud, issuers_of, owner_of
 from .headers import CHATGPT_HEADER
 from .network import GUESSED
+from .refusal import Refusal
 
 PROVIDERS = ("anthropic", "openai", "gemini", "chatgpt")
 CODE_ASSIST = "https://cloudcode-pa.googleapis.com"  # behind Gemini CLI's Google login

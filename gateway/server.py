@@ -8,18 +8,20 @@ import sys
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 
 from aiohttp import web
 
 from ..pipeline.engine import Engine
 from ..pipeline.ledger.store import StoreError
+from ..pipeline.trace import Trace
 from ..store.config.home import Home
 from ..store.config.settings import Settings
 from ..store.contract import NewerSchema
 from ..store.errors import UserError
 from ..store.sqlite_ledger import SqliteLedger
 from ..store.storage import Storage, open_storage
-from .access import Gate, Refusal, unauthorized
+from .access import Gate, unauthorized
 from .assembly import MakeEngine, assemble
 from .call import Services, observers_for
 from .clock import Clock, ReplayClock
@@ -30,6 +32,7 @@ from .network import Network
 from .recording.log import Logger, make_logger
 from .recording.recorder import Recorder
 from .refresher import CacheRefresher
+from .refusal import Refusal
 from .relay import Relay, drop_default_headers, refuse
 from .team.budgets import Budgets
 from .team.follower import following_users
@@ -73,18 +76,18 @@ async def running(
     stored_users: bool = False,
     network: Network | None = None,
     tls: ssl.SSLContext | None = None,
+    booked_to: Storage | None = None,
 ) -> AsyncIterator[Gateway]:
     """A gateway that is listening, on `listener` if the caller has bound one, and there with `tls`.
 
     `project` names its folder of recall files. With `stored_users` it follows `thinwire users`,
     which a gateway for one run must not: that one admits only its own client. `network` is that
-    client's way to its provider.
+    client's way to its provider. With `booked_to`, spending counts in that store, and its budgets.
     """
     logger, gate = logger or make_logger(), Gate(settings)
     async with AsyncExitStack() as stack:
-        # A new replica has to know what the others have spent today.
-        has_budget = settings.budget_usd_per_day is not None or bool(settings.budgets)
-        opened = open_storage(home, settings, wait_for_traces=has_budget, mends=True)
+        # A new replica has to know what the others have spent.
+        opened = open_storage(home, settings, wait_for_traces=settings.has_budget(), mends=True)
         storage = stack.enter_context(opened)
         if problem := storage.problem:
             logger.warning(f"new results go unchanged until the store can be written ({problem})")
@@ -95,7 +98,9 @@ async def running(
         folder = home.recall / project if settings.recall == "file" else None
         options = settings.options(folder)
         engine = assemble(options, settings.prices(), storage.ledger, make_engine, home)
-        budgets = Budgets(settings, storage.traces, recorder)
+        budgets = Budgets(settings, booked_to or storage, recorder)
+        if booked_to:
+            recorder.listeners.append(partial(_book, booked_to))
         relaying = _relay(gate, engine, storage, recorder, budgets, network)
         relay = await stack.enter_async_context(relaying)
         own = OwnRoutes(settings, storage, recorder, home)
@@ -104,6 +109,11 @@ async def running(
         relay.worker.warm_up(engine)
         await stack.enter_async_context(_housekeeping(storage, settings, logger))
         yield Gateway(url, storage, recorder, gate, budgets, own)
+
+
+def _book(storage: Storage, trace: Trace) -> None:
+    """That store lacks the records behind the spans, and so can't show what was changed."""
+    storage.traces.backlog.keep([trace.model_copy(update={"spans": [], "has_text": False})])
 
 
 @asynccontextmanager
@@ -145,8 +155,7 @@ async def _relay(
     services = Services(engine, worker, clock.now, observers, settings.project, salt, budgets)
     upstream, refresher = Upstream(settings, network), None
     if settings.keep_warm:
-        admits = gate.admits
-        refresher = CacheRefresher(services, worker, upstream, recorder, clock, budgets, admits)
+        refresher = CacheRefresher(services, worker, upstream, recorder, clock, gate.admits)
     try:
         yield Relay(services, settings, worker, upstream, recorder, clock, refresher)
     finally:

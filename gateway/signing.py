@@ -21,9 +21,9 @@ from yarl import URL
 
 from ..store.config.settings import Settings
 from ..store.errors import UserError
-from .access import Refusal
 from .bedrock_hosts import BEDROCK, Scope
 from .headers import BODY_HASH, SIGNATURE, without_signature
+from .refusal import Refusal
 
 if TYPE_CHECKING:
     from botocore.credentials import Credentials, ReadOnlyCredentials

@@ -14,9 +14,9 @@ from yarl import URL
 
 from ..store.config.settings import Settings
 from ..store.errors import UserError
-from .access import Refusal
 from .aiohttp_internals import WholeBody, keep_header_bytes, never_retry
 from .network import Network, is_loopback, proxy_url
+from .refusal import Refusal
 from .signing import Signer
 
 MAX_HEADER_BYTES = 64 << 10

@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 from multidict import MultiMapping
 
 from .gateway.call import Call, Head, Services, Target
+from .gateway.refusal import Refusal
 from .pipeline.dialects import Route
 from .pipeline.engine import Exchange
 from .pipeline.options import Context
@@ -65,10 +66,11 @@ class ProgramCall(Call):
         sent: MultiMapping[str],
     ) -> None:
         self._url, self._store, self._is_closed = urlsplit(url), store, False
+        self.refusal: Refusal | None = None  # a budget's, after which nothing may be sent
         head = Head("POST", self._url.path, self._url.query, sent, user)
         super().__init__(services, head, services.now())
 
-    def prepare(self, body: bytes, route: Route) -> bytes:
+    def prepare(self, body: bytes, route: Route | None) -> bytes:
         """The body to send, which is `body` itself if nothing has changed."""
         target = Target(route, self._url.hostname or "", self._url.path)
         try:
@@ -77,10 +79,15 @@ class ProgramCall(Call):
                 raise RuntimeError("a step has suspended, and there is no loop to resume it")
         except TooLarge:
             self.exchange.pass_on(body, route, "the body is larger than max_body_mb")
+        except Refusal as refusal:
+            self.refusal = refusal
+            self.exchange.pass_on(body, route, "")
+            self.exchange.fail(str(refusal), refusal.status)
         return self.exchange.body
 
     def fail(self, error: BaseException) -> None:
         """Only the type is kept, since a message may quote the URL and a key in it."""
+        self.is_unsent |= type(error).__name__ in ("ConnectError", "ConnectTimeout", "PoolTimeout")
         what = "the provider's reply broke off" if self.trace.status else "the request failed"
         self.exchange.fail(f"{what}: {type(error).__name__}")
 

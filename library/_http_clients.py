@@ -11,6 +11,7 @@ import os
 import sys
 from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
 from functools import cache, partial
 from types import ModuleType
 from typing import Any, TypeVar
@@ -19,7 +20,8 @@ from multidict import CIMultiDict
 
 from ._calls import NewCall, ProgramCall
 from .gateway.headers import TRACE_HEADER, add_betas, is_own_header
-from .pipeline.dialects import route_of
+from .pipeline.accounting.estimate import is_free
+from .pipeline.dialects import OPENAI_CHAT, route_of
 from .store.errors import UserError
 
 Result = TypeVar("Result")
@@ -79,12 +81,13 @@ class _Hooked:
         return request
 
     def _optimized(self, request: Any) -> tuple[ProgramCall | None, Any]:
-        """Uploads, and all else that is no turn, are none of the engine's business."""
+        """Uploads, and other routes that cost nothing, are none of the engine's business."""
         if _BEGUN in request.extensions:
             return request.extensions.pop(_BEGUN), request
         path = request.url.raw_path.decode("ascii").partition("?")[0]
         route = route_of(path) if request.method == "POST" else None
-        if route is None or not isinstance(request.stream, self._library.ByteStream):
+        is_ours = route is not None or not is_free(request.method, path)
+        if not (is_ours and isinstance(request.stream, self._library.ByteStream)):
             return None, _without_own_headers(request)
         sent = CIMultiDict[str](request.headers.multi_items())
         call, original = self._new_call(str(request.url), sent), request.read()
@@ -104,6 +107,18 @@ class _Hooked:
         return self._library.Request(
             request.method, request.url, headers=raw, content=body, extensions=request.extensions
         )
+
+    def _refused(self, call: ProgramCall, request: Any) -> Any:
+        """The gateway's answer, since an SDK retries an exception and hides its message."""
+        assert call.refusal
+        status, route = call.refusal.status, call.exchange.route
+        dialect = route.dialect if route else OPENAI_CHAT
+        body = dialect.error_body(status, f"thinwire: {call.refusal}")
+        response = self._library.Response(
+            status, headers={TRACE_HEADER: call.exchange.id}, json=body, request=request
+        )
+        response.elapsed = timedelta()
+        return response
 
     def _tap(self, call: ProgramCall, response: Any, ours: type, theirs: type) -> None:
         was_read = response.is_stream_consumed  # by an event hook, or by a mock transport
@@ -129,6 +144,9 @@ class _SyncHooked(_Hooked):
         (call, request), response = self._optimized(request), None
         if call is None:
             return self.inner.send(request, stream=stream, **options)
+        if call.refusal:
+            call.close()
+            return self._refused(call, request)
         try:
             response = self.inner.send(request, stream=True, **options)
             self._tap(call, response, _SyncBody, self._library.SyncByteStream)
@@ -153,6 +171,9 @@ class _AsyncHooked(_Hooked):
         (call, request), response = await off_the_loop(partial(self._optimized, request)), None
         if call is None:
             return await self.inner.send(request, stream=stream, **options)
+        if call.refusal:
+            await off_the_loop(call.close)
+            return self._refused(call, request)
         try:
             response = await self.inner.send(request, stream=True, **options)
             self._tap(call, response, _AsyncBody, self._library.AsyncByteStream)

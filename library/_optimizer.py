@@ -18,6 +18,7 @@ from ._calls import Blocking, ProgramCall, in_engine
 from .features.recall import look_up
 from .gateway.assembly import assemble
 from .gateway.call import Services, observers_for
+from .gateway.team.budgets import Budgets
 from .pipeline.dialects import Route, route_of
 from .pipeline.trace import Trace
 from .pipeline.wire.splice import encode
@@ -104,8 +105,10 @@ class Optimizer:
         folder = config.home.recall / "library" if recall_files else None
         options, store = settings.options(folder), self._storage.ledger
         engine = assemble(options, settings.prices(), store, home=config.home)
-        observers = observers_for(settings)
-        self._services = Services(engine, Blocking(), self._clock, observers, settings.project)
+        observers, budgets = observers_for(settings), Budgets(settings, self._storage)
+        self._services = Services(
+            engine, Blocking(), self._clock, observers, settings.project, budgets=budgets
+        )
 
     @overload
     def optimize(
@@ -123,7 +126,7 @@ class Optimizer:
         """`path` is the provider's, such as `/v1/messages`, or the whole URL.
 
         `body` is never modified. One that can't be read comes back as it is, and the trace says
-        why. Users share no records.
+        why. Users share no records. Raises `UserError` once a budget is spent.
         """
         url, path = path, urlsplit(path).path
         route = route_of(path)
@@ -133,7 +136,11 @@ class Optimizer:
                 " such as /v1/messages, /v1/responses or /v1/chat/completions"
             )
         call = self._new_call(user, url, CIMultiDict())
+        call.expects_reply = False
         result, exchange = _optimized(body, call, route), call.exchange
+        if call.refusal:
+            call.close()
+            raise UserError(str(call.refusal))
         with in_engine():
             self._trim_now_and_then()
             trace = exchange.trace

@@ -70,6 +70,10 @@ class Charge(BaseModel):
     """Why the cost is null, or in doubt."""
     subscription: bool = False
     """True for a subscription's login. The money is then the API-price equivalent."""
+    overage: bool = False
+    """True for a subscriber past the plan's limit, whose money is billed after all."""
+    estimated_usd: float | None = None
+    """What budgets count for the part of its cost that is not known. It is not in `cost_usd`."""
     tokens_saved: int = 0
     """An estimate of the tokens left out of this prompt, net of recalls."""
     saved_by_stage: dict[str, int] = {}
@@ -92,6 +96,18 @@ class Charge(BaseModel):
     def is_answered_turn(self) -> bool:
         return self.kind == "turn" and self.is_answered
 
+    @property
+    def is_on_plan(self) -> bool:
+        return self.subscription and not self.overage
+
+    @property
+    def billed_usd(self) -> float | None:
+        return None if self.is_on_plan else self.cost_usd
+
+    @property
+    def plan_usd(self) -> float | None:
+        return self.cost_usd if self.is_on_plan else None
+
     def cost_with(self, usage: Usage) -> float | None:
         """What it would have cost with this usage, at the same rates and with the same fees."""
         if self.cost_usd is None or self.usage is None or self.rates is None:
@@ -108,14 +124,15 @@ class Charge(BaseModel):
             "priced_requests": int(is_priced),
             "unpriced_turns": int(is_turn and not is_priced),
             "requests_in_doubt": int(is_priced and self.cost_reason is not None),
-            "subscription_requests": int(is_priced and self.subscription),
+            "subscription_requests": int(is_priced and self.is_on_plan),
             "keep_warm_requests": int(is_refresh),
             "tokens_saved": self.tokens_saved * is_turn,
             "recalls": self.recalls,
             "cost_usd": self.cost_usd,
             "direct_cost_usd": self.direct_cost_usd,
             "would_save_usd": self.would_save_usd,
-            "subscription_cost_usd": self.cost_usd if self.subscription else None,
+            "subscription_cost_usd": self.plan_usd,
+            "estimated_usd": self.estimated_usd,
             "keep_warm_cost_usd": self.cost_usd if is_refresh else None,
             "logged_requests": 1 if self.is_logged else None,
         }
@@ -145,7 +162,7 @@ class Totals(BaseModel):
     requests_in_doubt: int = 0
     """Priced requests with a `cost_reason`."""
     subscription_requests: int = 0
-    """Priced requests on a subscription."""
+    """Priced requests that a subscription covered."""
     keep_warm_requests: int = 0
     """Refreshes of a cache."""
     logged_requests: int = 0
@@ -153,13 +170,15 @@ class Totals(BaseModel):
     usage: dict[str, int] | None = None
     """The provider's token counts, by tier."""
     cost_usd: float | None = None
-    """The whole cost."""
+    """The sum of `billed_usd` and `plan_usd`."""
+    estimated_usd: float | None = None
+    """What budgets count beside `billed_usd`, for costs that are not known."""
     cost_usd_by_tier: dict[str, float] | None = None
     """That cost, by tier."""
     subscription_cost_usd: float | None = None
-    """The part of it that is a subscription's API-price equivalent."""
+    """The same as `plan_usd`, but null without a subscription."""
     keep_warm_cost_usd: float | None = None
-    """The part of it that went on refreshes."""
+    """The part of the cost that went on refreshes."""
     direct_cost_usd: float | None = None
     """An estimate of the cost without thinwire."""
     would_save_usd: float | None = None
@@ -172,6 +191,20 @@ class Totals(BaseModel):
     """Those tokens, by stage."""
     recalls: int = 0
     """How many withheld texts agents asked for."""
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def billed_usd(self) -> float | None:
+        """Real money, which is all that budgets limit."""
+        if self.cost_usd is None:
+            return None
+        return max(0.0, round(self.cost_usd - (self.subscription_cost_usd or 0), 12))
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def plan_usd(self) -> float | None:
+        """What a subscription covered, at API prices. Nobody is billed for it."""
+        return None if self.cost_usd is None else self.subscription_cost_usd or 0.0
 
     @computed_field  # type: ignore[prop-decorator]
     @property

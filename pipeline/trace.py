@@ -100,8 +100,19 @@ class Trace(Charge):
     """What sending this prompt again would cost after that."""
     suspension: Suspension | None = None
     """Set when a provider's answer suspended a feature for a model."""
+    reservation: str | None = None
+    """The id under which a budget held money for it until it was stored."""
     warnings: list[str] = []
     """Anything else that you should know."""
+
+    @property
+    def plan_renews_at(self) -> float | None:
+        """When the last of a subscription's used-up windows starts again."""
+        limits = self.limits or {}
+        used = (n for n in limits if n.endswith("_used_percent") and limits[n] >= 100)
+        return max(
+            (limits.get(n.replace("used_percent", "resets_at"), 0) for n in used), default=None
+        )
 
     def as_json(self) -> dict[str, Any]:
         return self.model_dump(mode="json") | {

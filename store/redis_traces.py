@@ -20,10 +20,11 @@ from ..pipeline.trace import Trace
 from . import packing, totals, trace_tables
 from .redis_checkpoint import Checkpoint, Horizon
 from .redis_link import PREFIX, RedisLink
-from .sqlite_traces import ALWAYS_KEPT, SqliteTraces, charges_at, ended_with, ending
+from .sqlite_traces import ALWAYS_KEPT, Reservation, SqliteTraces, charges_at, ended_with, ending
 from .trace_filter import TraceFilter
 
 _STREAM = f"{PREFIX}:traces"
+_RESERVED = f"{PREFIX}:reserved"
 _AT_ONCE = 500
 _MAX_UNSENT = 2000
 _WAIT_MS = 500  # below the link's timeout
@@ -60,6 +61,21 @@ class RedisTraces(SqliteTraces):
         with suppress(StoreError):
             positions = self._send()
         self._insert_live([(trace, positions.get(trace.id)) for trace in traces])
+
+    def reserve(self, reservations: Sequence[Reservation]) -> None:
+        with self._link.client() as client:
+            client.hset(_RESERVED, mapping={each.id: json.dumps(each) for each in reservations})
+
+    def release(self, ids: Sequence[str]) -> None:
+        with self._link.client() as client:
+            client.hdel(_RESERVED, *ids)
+
+    def reservations(self) -> list[Reservation]:
+        with self._link.client() as client:
+            texts = client.hvals(_RESERVED)
+        while self._take(wait_ms=None):
+            pass
+        return [Reservation(*json.loads(text)) for text in texts]
 
     def catch_up(self) -> None:
         while self._take(wait_ms=None):
@@ -157,6 +173,8 @@ class RedisTraces(SqliteTraces):
                 return {}
             with self._link.client() as client, client.pipeline() as atomic:
                 fields = [_fields(atomic, trace) for trace in self._unsent]
+                if reserved := [trace.reservation for trace in self._unsent if trace.reservation]:
+                    atomic.hdel(_RESERVED, *reserved)
                 for event in fields:
                     atomic.xadd(_STREAM, event)
                 ids = atomic.execute()[-len(fields) :]

@@ -6,7 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from ..pipeline.charges import Charge, Figures
 from ..pipeline.trace import Trace
@@ -31,7 +31,23 @@ _ENDING = f"""SELECT max(seq), conversation, user FROM traces
     WHERE (conversation, user) IN (SELECT conversation, user FROM traces WHERE seq {IN_LIST})
     GROUP BY conversation, user HAVING min(seq {IN_LIST})"""
 
+_RESERVED = "reserved:"  # how their names in `meta` start
+_RELEASE = f"DELETE FROM meta WHERE name = '{_RESERVED}' || ?"
+_LONGEST_BUDGET = 32 * 86_400
+
 IdKind = Literal["conversation", "session"]
+
+
+class Reservation(NamedTuple):
+    """Money that budgets hold for a request until its trace is stored."""
+
+    id: str
+    at: float
+    user: str
+    project: str | None
+    most_usd: float
+    likely_usd: float  # what counts once it has lapsed
+    lapses_at: float  # unless its process renews it
 
 
 class SqliteTraces:
@@ -59,6 +75,26 @@ class SqliteTraces:
     def add(self, traces: Sequence[Trace]) -> None:
         """A trace whose id is stored already is ignored."""
         self._insert([(trace, None) for trace in traces])
+
+    def reserve(self, reservations: Sequence[Reservation]) -> None:
+        rows = [(_RESERVED + each.id, json.dumps(each)) for each in reservations]
+        with self.database.transaction() as db:
+            db.executemany("REPLACE INTO meta VALUES (?, ?)", rows)
+
+    def release(self, ids: Sequence[str]) -> None:
+        with self.database.transaction() as db:
+            db.executemany(_RELEASE, zip(ids))
+
+    def reservations(self) -> list[Reservation]:
+        """Any that has been released is among the stored traces by the time this returns."""
+        rows = self.database.read(f"SELECT value FROM meta WHERE name GLOB '{_RESERVED}*'")
+        return [Reservation(*json.loads(text)) for (text,) in rows]
+
+    def release_left_over(self, user: str | None = None, age: float = _LONGEST_BUDGET) -> None:
+        """Those that dead processes have left. None means any user."""
+        lapsed = (each for each in self.reservations() if each.lapses_at < time.time() - age)
+        if ids := [each.id for each in lapsed if user in (None, each.user)]:
+            self.release(ids)
 
     def losses(self, since: float, until: float) -> tuple[int, float | None]:
         """How many traces could not be stored in that time, and when damage last took some."""
@@ -96,6 +132,8 @@ class SqliteTraces:
             new = []
             ((earlier,),) = db.execute("SELECT coalesce(max(seq), 0) FROM traces")
             for trace, figures, bodies, packed in rows:
+                if trace.reservation:
+                    db.execute(_RELEASE, (trace.reservation,))
                 names, marks = '", "'.join(figures), ", ".join("?" * len(figures))
                 insert = f'INSERT INTO traces ("{names}") VALUES ({marks}) ON CONFLICT DO NOTHING'
                 added = db.execute(insert, tuple(figures.values()))

@@ -48,6 +48,7 @@ class Storage:
         self._expire_copies(now - settings.ledger_days * _DAY)
         self.traces.backlog.take_in()
         self.traces.evict_before(now - settings.trace_days * _DAY)
+        self.traces.release_left_over()
         limit = settings.max_store_mb * 2**20
         if self.traces.size + self.ledger.size > limit:
             limit += self.traces.lasting_size  # or old totals would crowd out today's records
@@ -80,6 +81,8 @@ class Storage:
             scopes = {*traced, *(s for s, ids in self._sessions(user).items() if session in ids)}
         conversations = sum(self.ledger.purge(*scope) for scope in scopes)
         traces = self.traces.purge(user, conversation, session)
+        if conversation is None and session is None:
+            self.traces.release_left_over(user, age=0)
         sweep_recall_files(self.home.recall, self.ledger.has_original, grace=0)
         for store in (self.ledger, self.traces):
             if isinstance(store, _ON_DISK):

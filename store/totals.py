@@ -139,6 +139,8 @@ def _charge(row: dict[str, Any]) -> Charge:
     row["saved_usd_by_stage"] = {stage: float(usd) for stage, _, usd in stages if usd != "NULL"}
     row["status"] = 200 if row.get("is_turn") or not row.get("failed") else None
     row["cost_reason"] = "its trace says why" if row.get("in_doubt") else None
+    is_billed = "cost_usd" in row and "subscription_cost_usd" not in row
+    row["overage"] = is_billed and bool(row.get("subscription"))
     if "terms" in row:
         row["terms"] = json.loads(row["terms"])
     if "input" in row:

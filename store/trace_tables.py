@@ -100,6 +100,7 @@ MIGRATIONS = (
     Migration(
         (
             "ALTER TABLE traces ADD terms TEXT",
+            "ALTER TABLE traces ADD estimated_usd REAL",
             "ALTER TABLE traces ADD request_class TEXT",
             "ALTER TABLE traces ADD agent_type TEXT",
             "ALTER TABLE traces ADD is_logged INTEGER",
@@ -144,7 +145,7 @@ SUMMARY = {
     "status", "error", "tokens_saved", "pruned_results", "recalls", "usage", "cost_usd",
     "direct_cost_usd", "cache_miss", "context", "repeated_calls", "pause_seconds", "client",
     "session", "project", "is_subagent", "subscription", "would_save_usd", "would_save_tokens",
-    "context_tokens", "warnings", "run", "is_logged",
+    "context_tokens", "warnings", "run", "is_logged", "overage", "estimated_usd",
 }  # fmt: skip
 
 
@@ -174,7 +175,7 @@ def figures(trace: Trace) -> dict[str, object]:
         "id user at kind conversation model dialect group outcome tokens_saved recalls subscription"
         " cost_usd direct_cost_usd would_save_usd pause_seconds repeated_calls"
         " client session project is_subagent context_tokens cache_expires_at cold_cost_usd"
-        " request_class agent_type is_logged"
+        " request_class agent_type is_logged estimated_usd"
     )
     row = {name: getattr(trace, name) for name in plain.split()}
     row |= {"is_turn": trace.is_answered_turn, "failed": has_failed(trace)}
@@ -185,7 +186,7 @@ def figures(trace: Trace) -> dict[str, object]:
         row["limits"] = json.dumps(trace.limits)
     if trace.cost_usd is not None:
         row["in_doubt"] = trace.cost_reason is not None
-        row["subscription_cost_usd"] = trace.cost_usd if trace.subscription else None
+        row["subscription_cost_usd"] = trace.plan_usd
     if trace.usage:
         row |= trace.usage.model_dump()
     if trace.cost:

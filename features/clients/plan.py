@@ -118,19 +118,20 @@ def obstacle_of(client: Client, settings: Settings) -> str | None:
     return client.loopback_obstacle()
 
 
-def protect_budget(settings: Settings, reason: str) -> None:
+def protect_budget(client: Client, settings: Settings, reason: str) -> None:
     """Call it before any request is let past the gateway. Raises `UserError` under a budget."""
-    if settings.budget_usd_per_day is not None or (settings.url and _team_has_budget(settings)):
+    project = settings.project or project_label(client)
+    if settings.has_budget("", project) or (settings.url and _team_has_budget(settings, project)):
         raise UserError(
-            f"nothing was started, since your daily budget would not hold: {reason}"
+            f"nothing was started, since your budget would not hold: {reason}"
             " To spend outside the budget, start the program without thinwire."
         )
 
 
-def _team_has_budget(settings: Settings) -> bool:
+def _team_has_budget(settings: Settings, project: str) -> bool:
     from ..remote import Remote  # it loads aiohttp
 
-    status = Remote(settings).read(dict[str, object], "status")
+    status = Remote(settings).read(dict[str, object], "status", project=project)
     return bool(status.get("has_budget", True))  # an older gateway does not say
 
 

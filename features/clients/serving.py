@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from ssl import SSLContext
 
     from ...gateway.server import Gateway
+    from ...store.storage import Storage
 
 
 def listener_on(port: int) -> socket.socket:
@@ -34,6 +35,7 @@ async def own_gateway(
     tally: RunTotals,
     listener: socket.socket | None = None,
     tls: "SSLContext | None" = None,
+    booked_to: "Storage | None" = None,
 ) -> AsyncIterator["Gateway"]:
     """`tally` is complete after the block, since a gateway stores its last traces as it stops."""
     from ...gateway.server import running
@@ -50,6 +52,7 @@ async def own_gateway(
         listener=listener,
         network=plan.client.network(),
         tls=tls,
+        booked_to=booked_to,
     )
     async with starting as gateway:
         gateway.recorder.listeners.append(tally.add)

@@ -17,9 +17,9 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from ...corpus.stand_in import stand_in
-from ...gateway.access import Refusal
 from ...gateway.headers import TOKEN_HEADER
 from ...gateway.recording.log import make_logger
+from ...gateway.refusal import Refusal
 from ...gateway.routing import PROVIDERS
 from ...gateway.server import running
 from ...gateway.team.budgets import unmatched_budgets

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from multidict import CIMultiDict
 
-from ...gateway.access import Refusal
 from ...gateway.credentials import owner_of
 from ...gateway.headers import is_subscription
+from ...gateway.refusal import Refusal
 from ...gateway.routing import Destination, destination
 from ...pipeline.prices import Model
 from ...pipeline.usage import Usage

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import aiohttp
 from multidict import CIMultiDict
 
-from ...gateway.access import Refusal
 from ...gateway.headers import add_betas
+from ...gateway.refusal import Refusal
 from ...gateway.routing import Destination
 from ...gateway.upstream import Upstream, cause_of
 from ...pipeline.accounting.suspension import REFUSALS

@@ -6,12 +6,15 @@ import subprocess
 import sys
 import time
 from collections.abc import Mapping
+from contextlib import AsyncExitStack
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ...pipeline.trace import Trace
 from ...store.config.home import open_private
 from ...store.errors import UserError
+from ...store.sessions import BUDGET_SPENT
+from ...store.storage import open_storage
 from ..clients.child import end_with_children
 from ..clients.serving import own_gateway
 from ..clients.session import launched
@@ -183,12 +186,18 @@ class Attempt:
         def count(trace: Trace) -> None:
             meter.add(trace)
             self.journal.save(self.run)
-            if self._is_over_budget:
+            if not trace.is_answered and any(w.endswith(BUDGET_SPENT) for w in trace.warnings):
+                loop.call_soon_threadsafe(self.halt.call, f"thinwire: {trace.error}")
+            elif self._is_over_budget:
                 loop.call_soon_threadsafe(spent.set)
 
         spent = asyncio.Event()
         plan = self.trial.launch_plan(self.task, arm, folder, self._state)
-        async with own_gateway(plan, RunTotals()) as gateway:
+        async with AsyncExitStack() as stack:
+            config = self.trial.config  # the user's own store, where budgets and `stats` look
+            books = stack.enter_context(open_storage(config.home, config.settings, mends=True))
+            starting = own_gateway(plan, RunTotals(), booked_to=books)
+            gateway = await stack.enter_async_context(starting)
             gateway.recorder.listeners.append(count)
             with launched(plan, gateway.url) as launch:
                 start = time.monotonic()

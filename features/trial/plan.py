@@ -15,6 +15,7 @@ from ...store.config.sources import Config
 from ...store.errors import UserError
 from ..clients.contract import Client
 from ..clients.plan import LaunchPlan, make_plan
+from ..clients.project import project_label
 from ..clients.registry import client_for
 from .arms import Arm, config_for
 from .copies import environment
@@ -74,7 +75,9 @@ class Trial:
         env = environment() | {"PWD": str(folder)} | arm.env
         client = client_for(command, env, folder, kind)
         config = config_for(arm, client, self.config)
-        config = replace(config, home=Home(config.home.config_folder, state))
+        source = project_label(client_for(command, env, task.folder, kind))  # and not the copy
+        settings = config.settings.model_copy(update={"project": config.settings.project or source})
+        config = replace(config, home=Home(config.home.config_folder, state), settings=settings)
         plan = make_plan((*command, *arm.args), config, kind, env, folder)
         for name, lever in config.settings.levers[client.name].items():
             if same := [key for key, value in lever.env.items() if env.get(key, value) != value]:

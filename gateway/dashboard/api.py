@@ -25,6 +25,7 @@ from ..reports.misses import explained
 from ..reports.overview import overview
 from ..reports.stats import SpendRow, compute_stats, spend_by
 from ..reports.titles import titles_of
+from ..team.budgets import budgets_shown
 from .query import ApiError, Query
 
 __all__ = ["Api", "ApiError", "Query"]
@@ -79,9 +80,7 @@ class Api:
             "user": self.visible,
             "users": self._users() if self.visible is None else [],
             "needs_token": bool(self.visible or settings.token or settings.users),
-            "has_budget": (
-                settings.budget_usd_per_day is not None or self.visitor.user in settings.budgets
-            ),
+            "has_budget": settings.has_budget(self.visitor.user, query.project),
             "reads_text": self.visitor.reads_text,
             "trials_at": last_written(home) if home else None,
             "loop_calls": conversations.LOOP_CALLS,
@@ -90,6 +89,11 @@ class Api:
     def stats(self, query: Query) -> object:
         """As `thinwire stats --json`."""
         return compute_stats(self.storage.traces, query.start, query.user, query.until)
+
+    def budgets(self, query: Query) -> object:
+        """Each budget's `scope`, `name`, `setting`, `limit_usd`, `spent_usd`, `reserved_usd` and
+        `left_usd`, in its day or month. A team's member gets only their own."""
+        return budgets_shown(self.settings, self.storage.traces, query.user)
 
     def overview(self, query: Query) -> object:
         """`stats`, `timeline`, `quota`, `misses`, `conversations`, `tuning` (what `tune` last
@@ -277,6 +281,7 @@ _ID = "([^/]+)"
 _ROUTES: dict[str, Callable[..., object]] = {
     "status": Api.status,
     "stats": Api.stats,
+    "budgets": Api.budgets,
     "overview": Api.overview,
     "spend": Api.spend,
     r"spend\.csv": Api.spend_csv,

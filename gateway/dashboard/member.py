@@ -16,8 +16,9 @@ from yarl import URL
 from ...store.config.home import Home
 from ...store.config.settings import Settings
 from ...store.trial_runs import last_written, trial_reports
-from ..access import REVOKED, Refusal, Visitor
+from ..access import REVOKED, Visitor
 from ..headers import TOKEN_HEADER
+from ..refusal import Refusal
 from ..reports.titles import titles_of
 from ..upstream import Upstream, cause_of
 from .pages import GUARDS, PREFIX, page

@@ -37,10 +37,8 @@ class Recorder:
     """A queue of finished exchanges, and the thread that turns them into stored traces."""
 
     def __init__(self, traces: SqliteTraces, logger: Logger) -> None:
-        # All four are called on the recorder's thread.
-        self.amenders: list[Listener] = []  # before it is logged
+        # Both are called on the recorder's thread.
         self.exporters: list[Callable[[Hop, Trace], None]] = []  # once it is logged
-        self.on_delay: list[Listener] = []  # if it has to wait for its store
         self.listeners: list[Listener] = []  # last
         self._traces = traces
         self._logger = logger
@@ -108,7 +106,6 @@ class Recorder:
             self._warn("a trace could not be finished", error=type(error).__name__)
             self._unfinished += 1
             return None
-        self._tell(self.amenders, [trace])
         with suppress(OSError, ValueError):  # a closed log must not stop the traces
             log_request(self._logger, trace)
         self._tell([partial(export, hop) for export in self.exporters], [trace])
@@ -122,7 +119,6 @@ class Recorder:
         lost, self._unfinished = dropped + self._unfinished, 0
         if not self._traces.backlog.keep(traces, lost):
             self._warn("traces wait until their store can be written", count=len(traces))
-            self._tell(self.on_delay, traces)
         self._tell(self.listeners, traces)
 
     def _tell(self, listeners: list[Listener], traces: list[Trace]) -> None:

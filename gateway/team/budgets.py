@@ -1,177 +1,282 @@
-"""Daily limits on what the gateway, and each of its users, may spend.
+"""Limits on what the gateway, each user and each project may spend.
 
-The spending is read from the traces' store, so it holds across restarts, runs and replicas. A
-reply's cost is known only at its end, so the requests that are open can take a day past its limit.
+A request reserves the most that it may cost in the traces' store, and its trace takes the place of
+that. So a budget holds across parallel requests, processes and replicas. A request that finds the
+rest of a budget reserved waits, since the open ones usually turn out to cost far less.
 """
 
 import asyncio
-import json
+import random
 import threading
 import time
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from datetime import date, datetime
+from dataclasses import dataclass, field
 from difflib import get_close_matches
-from typing import NamedTuple
+from typing import TYPE_CHECKING, TypeVar
+from weakref import WeakSet
 
+from pydantic import BaseModel, computed_field
+
+from ...pipeline.accounting.estimate import Estimate
 from ...pipeline.dialects import Route
-from ...pipeline.ledger.store import StoreError
+from ...pipeline.ledger.store import Batch, StoreError
 from ...pipeline.trace import Trace
 from ...stages.text.wording import money
-from ...store import totals
 from ...store.config.settings import Settings
-from ...store.database import IN_LIST
 from ...store.sessions import BUDGET_SPENT
-from ...store.sqlite_traces import SqliteTraces
-from ..access import Refusal
-from ..recording.recorder import Recorder
+from ...store.spending import Scope, Spending, scopes_of
+from ...store.sqlite_traces import Reservation, SqliteTraces
+from ...store.storage import Storage
+from ..refusal import Refusal
 from ..roster import UserToken
 
-WARNING_SHARE = 0.8
+if TYPE_CHECKING:  # the library loads no logger
+    from ..recording.recorder import Recorder
 
-# It names no sum and no user, since opencode retries any error whose text holds a "500".
+WARNING_SHARE = 0.8
+WAIT_SECONDS = 30
+LEASE_SECONDS = 15  # a reservation that is not renewed for this long is a dead process's
+
+# These name no sum, user or project, since opencode retries any error whose text holds a "500".
 _SPENT = (
-    "{} daily budget is spent, so this request was not sent. It starts again at midnight on the"
-    " gateway's clock. The setting is {}."
+    "{} budget is spent, so this request was not sent. It starts again {} on the gateway's clock."
+    " The setting is {}."
 )
-_RECOUNT_SECONDS = 10  # in between only new traces are read, which misses a purge
+_RESERVED = (
+    "open requests may use up {} budget, so this request was not sent. Try again when they have"
+    " ended, or give them a lower limit on output tokens."
+)
+_WHOSE = {
+    "day": "the daily",
+    "month": "the monthly",
+    "user": "your daily",
+    "project": "this project's daily",
+}
 _PRICING_SECONDS = 2
+_POLL_SECONDS = (0.1, 0.5)  # at random, or two replicas could keep making way for each other
+_BILLED_SECONDS = 5 * 3600  # for a login whose replies don't say when its plan covers it again
 _ROUNDING = 1e-9  # ten times $0.10 has spent $1
 
+Value = TypeVar("Value")
 
-class _Budget(NamedTuple):
-    name: str
-    whose: str
+
+class Budget(BaseModel):
+    """One limit, and how much of it is used in its day or month."""
+
+    scope: str  # "day", "month", "user" or "project"
+    name: str  # of the user or the project
     setting: str
-    limit: float
-    spent: float
+    limit_usd: float
+    spent_usd: float = 0  # with the estimates for requests that have no cost
+    reserved_usd: float = 0
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def left_usd(self) -> float:
+        return max(0, round(self.limit_usd - self.spent_usd, 9))
+
+    @property
+    def title(self) -> str:
+        whose = f"{self.name}'s daily" if self.name else _WHOSE[self.scope]
+        return f"{whose} budget of {money(self.limit_usd)}"
 
     def has_reached(self, share: float, more: float = 0) -> bool:
-        return self.spent + more >= share * self.limit - _ROUNDING
+        return self.spent_usd + more >= share * self.limit_usd - _ROUNDING
+
+
+@dataclass(eq=False)
+class Claim:
+    """One request's dealings with the budgets, from `admit` to `settle`."""
+
+    trace: Trace
+    route: Route | None
+    login: str | None  # a hash of its credential, if that may be a subscription's
+    reserves: bool = True  # False where nobody may ever report the reply
+    has_begun: bool = False  # at the provider, so it can only be counted
+    estimate: Estimate = field(default_factory=Estimate)
+    budgets: list[Budget] = field(default_factory=list)  # as they stood when it was admitted
+    is_settled: bool = False
+
+    def reservation(self) -> Reservation:
+        trace, lapses_at = self.trace, time.time() + LEASE_SECONDS
+        assert trace.reservation
+        usd = self.estimate.most_usd, self.estimate.likely_usd()
+        return Reservation(trace.reservation, trace.at, trace.user, trace.project, *usd, lapses_at)
 
 
 class Budgets:
-    """Refuses new requests once a limit is reached, and warns before that."""
+    """Refuses new requests once a limit is reached, and warns before that.
+
+    Without a `recorder` there is no gateway, and `admit` blocks and never suspends.
+    """
 
     def __init__(
-        self, settings: Settings, traces: SqliteTraces, recorder: Recorder | None = None
+        self, settings: Settings, storage: Storage, recorder: "Recorder | None" = None
     ) -> None:
         self.settings = settings
-        self._today = _Today(traces)
-        self._recorder = recorder
-        if recorder:
-            recorder.amenders.append(self.warn)
-            recorder.on_delay.append(self._today.count_unstored)
+        self._storage, self._recorder = storage, recorder
+        self._spending = Spending(storage.traces)
+        self._open = WeakSet[Claim]()  # one that is dropped unsettled lapses
+        self._lock = threading.RLock()
+        self._renewer: threading.Thread | None = None
 
-    async def check(self, trace: Trace, route: Route | None = None) -> None:
-        """Like `check_now`, once the replies that have just ended have been priced."""
-        if not self._applies_to(trace.user):
+    def apply_to(self, trace: Trace) -> bool:
+        return self.settings.has_budget(trace.user, trace.project or "")
+
+    async def admit(self, claim: Claim, estimate: Callable[[], Estimate]) -> None:
+        """Reserves what the request may cost. Raises `Refusal`, and what `estimate` does."""
+        claim.estimate = await self._run(estimate)
+        if claim.estimate.is_free or claim.has_begun:
             return
-        if self._recorder:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(_PRICING_SECONDS):
-                    await asyncio.wrap_future(self._recorder.flushed())
-        await asyncio.to_thread(self.check_now, trace, route)
-
-    async def is_spent(self, user: str) -> bool:
-        try:
-            await self.check(Trace(user=user))
-        except Refusal:
-            return True
-        return False
-
-    def check_now(self, trace: Trace, route: Route | None = None) -> None:
-        """Raises `Refusal` if the trace's user may not start a request that costs money."""
-        for budget in self._budgets(trace.user):
-            if budget.has_reached(1):
-                trace.warnings.append(f"{budget.name} {BUDGET_SPENT}")
-                raise Refusal(_status_for(route), _SPENT.format(budget.whose, budget.setting))
-
-    def warn(self, trace: Trace) -> None:
-        """Adds warnings to a trace that has been priced, and is not stored yet."""
-        if trace.kind != "turn" or trace.status != 200:
-            return
-        for budget in self._budgets(trace.user):
-            if trace.cost_usd is None:
-                trace.warnings.append(f"a reply without a cost does not count toward {budget.name}")
-            elif budget.has_reached(WARNING_SHARE, trace.cost_usd):
-                share = f"at least {WARNING_SHARE:.0%}"
-                trace.warnings.append(f"{share} of {budget.name} {BUDGET_SPENT}")
-
-    def _applies_to(self, user: str) -> bool:
-        return self.settings.budget_usd_per_day is not None or user in self.settings.budgets
-
-    def _budgets(self, user: str) -> Iterator[_Budget]:
-        if not self._applies_to(user):
-            return
-        settings, spent = self.settings, self._today.by_user()
-        if (limit := settings.budgets.get(user)) is not None:
-            name = f"{user}'s daily budget of {money(limit)}"
-            yield _Budget(name, "your", "budgets", limit, spent.get(user, 0))
-        if (limit := settings.budget_usd_per_day) is not None:
-            name = f"the daily budget of {money(limit)}"
-            yield _Budget(name, "the", "budget_usd_per_day", limit, sum(spent.values()))
-
-
-class _Today:
-    """What each user has spent since this machine's midnight."""
-
-    def __init__(self, traces: SqliteTraces) -> None:
-        self._traces = traces
-        self._lock = threading.Lock()
-        self._midnight = 0.0
-        self._recount_at = 0.0
-        self._seq = 0
-        self._stored = defaultdict[str, float](float)
-        self._unstored: dict[str, tuple[str, float]] = {}  # the user and the cost, by trace
-        for trace in traces.backlog.waiting():
-            self.count_unstored(trace)
-
-    def by_user(self) -> dict[str, float]:
-        """While the store can't be read, the last reading stands."""
-        with self._lock:
-            self._turn_the_day()
-            with suppress(StoreError):
-                self._read()
-            spent = self._stored.copy()
-            for user, usd in self._unstored.values():
-                spent[user] += usd
-            return spent
-
-    def count_unstored(self, trace: Trace) -> None:
-        """So that a lock or a full disk does not lift the limit."""
-        with self._lock:
-            self._turn_the_day()
-            if trace.at >= self._midnight:
-                self._unstored[trace.id] = (trace.user, trace.cost_usd or 0)
-
-    def _turn_the_day(self) -> None:
-        midnight = datetime.combine(
-            date.fromtimestamp(time.time()), datetime.min.time()
-        ).timestamp()
-        if midnight != self._midnight:
-            self._midnight, self._recount_at = midnight, 0
-            self._stored.clear()
-            self._unstored.clear()
-
-    def _read(self) -> None:
-        with self._traces.database.snapshot() as db:
-            ((newest,),) = db.execute("SELECT coalesce(max(seq), 0) FROM traces")
-            if time.monotonic() < self._recount_at:
-                query = "SELECT user, cost_usd FROM traces WHERE seq > ? AND +at >= ?"
-                costs = db.execute(query, (self._seq, self._midnight)).fetchall()
+        deadline = time.monotonic() + WAIT_SECONDS
+        while True:
+            if self._recorder:  # so that the replies that have just ended are priced
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(_PRICING_SECONDS):
+                        await asyncio.wrap_future(self._recorder.flushed())
+            if (full := await self._run(lambda: self._reserve(claim))) is None:
+                return
+            if full.has_reached(1):
+                claim.trace.warnings.append(f"{full.title} {BUDGET_SPENT}")
+                again = "on the first of the month" if full.scope == "month" else "at midnight"
+                message = _SPENT.format(_WHOSE[full.scope], again, full.setting)
+                raise Refusal(_status_for(claim.route), message)
+            if time.monotonic() > deadline:
+                raise Refusal(429, _RESERVED.format(_WHOSE[full.scope]))
+            if self._recorder:
+                await asyncio.sleep(random.uniform(*_POLL_SECONDS))
             else:
-                found = totals.grouped(db, "user", self._midnight, totals.END_OF_TIME, None)
-                costs = [(user, figures.get("cost_usd")) for user, figures in found.items()]
-                self._stored.clear()
-                self._recount_at = time.monotonic() + _RECOUNT_SECONDS
-            waiting = (json.dumps(list(self._unstored)),)
-            for (stored,) in db.execute(f"SELECT id FROM traces WHERE id {IN_LIST}", waiting):
-                del self._unstored[stored]
-        self._seq = newest
-        for user, usd in costs:
-            self._stored[user] += usd or 0
+                time.sleep(random.uniform(*_POLL_SECONDS))
+
+    def settle(self, claim: Claim, was_sent: bool) -> None:
+        """Call it once the trace is priced. Storing the trace then releases the reservation."""
+        trace = claim.trace
+        with self._lock:
+            claim.is_settled = True
+            self._open.discard(claim)
+        if claim.login and trace.is_answered:
+            self._note_who_pays(claim)
+        if not was_sent or trace.is_on_plan:
+            return
+        if usd := claim.estimate.unpriced_usd(trace):
+            trace.estimated_usd = (trace.estimated_usd or 0) + usd
+            trace.warnings.append("a cost that is not known counts toward budgets by an estimate")
+        for budget in claim.budgets if trace.is_answered else ():
+            if budget.has_reached(WARNING_SHARE, (trace.billed_usd or 0) + usd):
+                share = f"at least {WARNING_SHARE:.0%}"
+                trace.warnings.append(f"{share} of {budget.title} {BUDGET_SPENT}")
+
+    async def _run(self, step: Callable[[], Value]) -> Value:
+        return await asyncio.to_thread(step) if self._recorder else step()
+
+    def _reserve(self, claim: Claim) -> Budget | None:
+        """Returns a budget that has no room, having reserved nothing."""
+        trace, traces = claim.trace, self._storage.traces
+        if claim.login and self._billed_until(claim) < time.time():
+            return None
+        with self._lock:
+            if claim.is_settled:  # its client has left meanwhile
+                return None
+            others, usd = [each.reservation() for each in self._open], 0.0
+            # It is written before the others are read, so of two that race, one sees the other.
+            if claim.reserves:
+                trace.reservation, usd = trace.id, claim.estimate.most_usd
+                with suppress(StoreError):
+                    traces.reserve([claim.reservation()])
+                others.append(claim.reservation())
+            scopes = scopes_of(trace.user, trace.project)
+            budgets = _budgets(self.settings, scopes, self._spending, others)
+            full = [budget for budget in budgets if budget.has_reached(1)] or [
+                budget for budget in budgets if budget.has_reached(1, budget.reserved_usd - usd)
+            ]
+            if full:
+                with suppress(StoreError):
+                    traces.release([trace.id])
+                return full[0]
+            claim.budgets = budgets
+            if claim.reserves:
+                self._open.add(claim)
+                if not (self._renewer and self._renewer.is_alive()):
+                    self._renewer = threading.Thread(target=self._renew, daemon=True)
+                    self._renewer.start()
+            return None
+
+    def _renew(self) -> None:
+        while True:
+            time.sleep(LEASE_SECONDS / 3)
+            with self._lock, suppress(StoreError):
+                if not self._open:
+                    self._renewer = None
+                    return
+                self._storage.traces.reserve([claim.reservation() for claim in self._open])
+
+    def _billed_until(self, claim: Claim) -> float:
+        """Only a reply tells whether a plan covers a login's use, so the latest one is believed."""
+        name = f"billed-until:{claim.login}"
+        try:
+            return float(self._storage.ledger.facts(claim.trace.user, [name]).get(name, 0))
+        except (StoreError, ValueError):
+            return 0
+
+    def _note_who_pays(self, claim: Claim) -> None:
+        trace, now = claim.trace, time.time()
+        if trace.is_on_plan and not (trace.limits and self._billed_until(claim) > now):
+            return
+        until = 0 if trace.is_on_plan else trace.plan_renews_at or now + _BILLED_SECONDS
+        fact = {f"billed-until:{claim.login}": str(until)}
+        with suppress(StoreError):
+            self._storage.ledger.commit(Batch(trace.user, "", standalone=fact))
+
+
+def budgets_shown(
+    settings: Settings, traces: SqliteTraces, user: str | None = None, known: Iterable[str] = ()
+) -> list[Budget]:
+    """One user's budget as it stands, or with None all of them.
+
+    The default one is listed for the users in `known`, and those who were active in the last day.
+    """
+    if user is not None:
+        return _budgets(settings, [Scope("user", user)], Spending(traces))
+    users = {*settings.budgets, *known}
+    if settings.default_user_budget is not None:
+        users.update(traces.sums("user", time.time() - 86_400, None, None))
+    scopes = [Scope("day"), Scope("month"), *(Scope("user", name) for name in sorted(users))]
+    scopes += (Scope("project", name) for name in sorted(settings.project_budgets))
+    return _budgets(settings, scopes, Spending(traces))
+
+
+def _budgets(
+    settings: Settings, scopes: Iterable[Scope], spending: Spending, own: Iterable[Reservation] = ()
+) -> list[Budget]:
+    limits = {scope: limit for scope in scopes if (limit := _limit(settings, scope))}
+    if not limits:
+        return []
+    spent, reserved = spending.read(own)
+    return [
+        Budget(
+            scope=scope.kind,
+            name=scope.name,
+            setting=setting,
+            limit_usd=usd,
+            spent_usd=spent[scope],
+            reserved_usd=reserved[scope],
+        )
+        for scope, (setting, usd) in limits.items()
+    ]
+
+
+def _limit(settings: Settings, scope: Scope) -> tuple[str, float] | None:
+    """The setting that limits a scope, and its dollars."""
+    if scope.kind == "project":
+        setting, usd = "project_budgets", settings.project_budgets.get(scope.name)
+    elif scope.kind != "user":
+        usd = getattr(settings, setting := f"budget_usd_per_{scope.kind}")
+    elif scope.name in settings.budgets:
+        setting, usd = "budgets", settings.budgets[scope.name]
+    else:
+        setting, usd = "default_user_budget", settings.default_user_budget if scope.name else None
+    return None if usd is None else (setting, usd)
 
 
 def _status_for(route: Route | None) -> int:
@@ -189,3 +294,5 @@ def unmatched_budgets(settings: Settings, tokens: Iterable[UserToken]) -> Iterat
             advice = f"Correct its name, or run `thinwire users add {name}`."
             advice = f'Did you mean "{by_lower_case[close[0]]}"?' if close else advice
             yield f'the budget for "{name}" matches no user, so it limits nobody. {advice}'
+    if settings.default_user_budget is not None and not users:
+        yield "default_user_budget limits nobody, since there is no user. See `thinwire users add`."

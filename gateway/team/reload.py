@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 
-from ...store.config.settings import Settings
+from ...store.config.settings import BUDGETS, Settings
 from ...store.config.sources import Config
 from ...store.errors import UserError
 from ..recording.log import Logger
 
 # These decide only who may send. The others shape what is sent, or hold a socket or a store.
-RELOADED = ("token", "users", "allowed_hosts", "budget_usd_per_day", "budgets")
+RELOADED = ("token", "users", "allowed_hosts", *BUDGETS)
 
 
 class Reloader:

@@ -16,8 +16,8 @@ from aiohttp.http import WebSocketReader, WebSocketWriter, ws_ext_gen, ws_ext_pa
 from aiohttp.http_websocket import WSHandshakeError
 from multidict import CIMultiDict
 
-from ..access import Refusal
 from ..aiohttp_internals import message_queue
+from ..refusal import Refusal
 
 _EXTENSIONS = "Sec-WebSocket-Extensions"
 _UPGRADE = {"Connection": "Upgrade", "Upgrade": "websocket"}

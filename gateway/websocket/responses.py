@@ -16,8 +16,8 @@ from ...pipeline.dialects import OPENAI_RESPONSES
 from ...pipeline.dialects.contract import as_count, as_id, as_object, as_objects
 from ...pipeline.wire.spans import Json
 from ...pipeline.wire.splice import encode, splice
-from ..access import Refusal
 from ..call import Call, Services, Target
+from ..refusal import Refusal
 from ..worker import Worker
 from .history import Histories, Items
 
@@ -57,6 +57,7 @@ class Responses:
         self._new_call = partial(Call, services, handshake.head)
         self._worker, self._target, self._record = worker, target, record
         self._limits = handshake.trace.limits  # they are true only of the first response
+        self._received = handshake.received
         self._histories = Histories(services.engine.options.max_body)
         self._waiting: dict[str, deque[_Response]] = {}  # by stream, as is the next
         self._running: dict[str, _Response] = {}
@@ -75,12 +76,11 @@ class Responses:
         try:
             if len(self._open) > MAX_WAITING:
                 raise Refusal(429, f"{MAX_WAITING} requests on this WebSocket await their answer")
-            await response.call.admit(self._target.route)
+            message = await self._optimize(response, message, fields)
         except Refusal as refusal:
             response.call.exchange.fail(str(refusal), refusal.status)
             self._end(response)
             raise Declined(refusal, stream) from None
-        message = await self._optimize(response, message, fields)
         self._waiting.setdefault(stream, deque()).append(response)
         return message
 
@@ -121,6 +121,7 @@ class Responses:
     def _begin(self, fields: Json) -> _Response:
         call = self._new_call()
         call.trace.limits, self._limits = self._limits, None
+        call.received = self._received
         call.is_warm_up = fields.get("generate") is False
         self._open[call] = _Response(call)
         return self._open[call]

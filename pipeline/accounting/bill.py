@@ -7,6 +7,7 @@ from ..prices import Cost, Model, PriceList
 from ..usage import Billing, Usage
 
 UNKNOWN_PRICES = "the model's prices are unknown"
+UNCOUNTED_OUTPUT = "the reply ended before its output was counted"
 
 _NOTHING = Cost(input=0, cache_read=0, cache_write=0, output=0)
 
@@ -82,7 +83,7 @@ def _doubts(model: Model, billing: Billing) -> list[str]:
     tools = [tool for tool, count in billing.tool_uses.items() if count and tool not in model.fees]
     media = [kind.partition("_")[2] for kind in model.media if kind in billing.media]
     return [
-        "the reply ended before its output was counted" if billing.is_partial else "",
+        UNCOUNTED_OUTPUT if billing.is_partial else "",
         *(f"the provider's fee for {tool.replace('_', ' ')} is not included" for tool in tools),
         *(f"{kind} tokens are priced as text" for kind in media),
     ]

@@ -79,6 +79,11 @@ StageName = Annotated[str, AfterValidator(_stage_name)]
 Names = Annotated[frozenset[str], BeforeValidator(_listed)]
 Label = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.@-]{0,63}$")]
 Dollars = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+
+BUDGETS = (
+    "budget_usd_per_day", "budget_usd_per_month", "budgets", "default_user_budget",
+    "project_budgets",
+)  # fmt: skip
 UserPath = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
 
 
@@ -144,8 +149,14 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
 
     budget_usd_per_day: Dollars | None = None
     """The most that all users together may spend in a day."""
+    budget_usd_per_month: Dollars | None = None
+    """The most that they may spend in a calendar month."""
     budgets: dict[Label, Dollars] = {}
     """A table of the most that each user may spend in a day."""
+    default_user_budget: Dollars | None = None
+    """The most that a user may spend in a day, if `budgets` does not name them."""
+    project_budgets: dict[Annotated[str, Field(min_length=1, max_length=200)], Dollars] = {}
+    """A table of the most that each project may spend in a day."""
     project: str | None = Field(default=None, max_length=200)
     """The name that requests are booked to. `exec` uses the repository's folder."""
     status_line: bool = True
@@ -177,6 +188,16 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
         if len(set(tokens)) < len(tokens):
             raise ValueError("each user, and the administrator, needs a token of their own")
         return users
+
+    def has_budget(self, user: str | None = None, project: str | None = None) -> bool:
+        """Whether any budget limits this user in this project. None stands for any."""
+        overall = (self.budget_usd_per_day, self.budget_usd_per_month)
+        return (
+            overall != (None, None)
+            or (self.default_user_budget is not None and user != "")
+            or bool(self.budgets if user is None else user in self.budgets)
+            or bool(self.project_budgets if project is None else project in self.project_budgets)
+        )
 
     def prices(self) -> PriceList:
         return PriceList(date.today, self.models, self.aliases)

@@ -2,8 +2,8 @@
 
 import pytest
 
-from thinwire.gateway.access import Refusal
 from thinwire.gateway.bedrock_hosts import is_bedrock_operation, scope_of
+from thinwire.gateway.refusal import Refusal
 from thinwire.gateway.routing import destination
 from thinwire.store.config.settings import Settings
 

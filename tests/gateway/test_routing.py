@@ -3,7 +3,7 @@
 import pytest
 from multidict import CIMultiDict
 
-from thinwire.gateway.access import Refusal
+from thinwire.gateway.refusal import Refusal
 from thinwire.gateway.routing import destination, error_dialect
 from thinwire.store.config.settings import Settings
 

@@ -17,8 +17,8 @@ from tests.support.dialects import outputs_in
 from tests.support.gateway import THINWIRE, thinwire
 from tests.support.namespace import private_network
 from thinwire.gateway import signing
-from thinwire.gateway.access import Refusal
 from thinwire.gateway.bedrock_hosts import Scope
+from thinwire.gateway.refusal import Refusal
 from thinwire.store.config.settings import Settings
 from thinwire.store.errors import UserError
 

@@ -14,8 +14,8 @@ from yarl import URL
 
 from tests.support.gateway import until
 from tests.support.provider import Provider
-from thinwire.gateway.access import Refusal
 from thinwire.gateway.network import Network
+from thinwire.gateway.refusal import Refusal
 from thinwire.gateway.upstream import Proxies
 from thinwire.store.errors import UserError
 

@@ -14,12 +14,10 @@ import pytest
 from tests.support.conversation import Conversation
 from tests.support.gateway import thinwire, until
 from tests.support.traces import turn
-from thinwire.gateway.access import Refusal
 from thinwire.gateway.reports.stats import compute_stats
-from thinwire.gateway.team.budgets import Budgets
-from thinwire.pipeline.trace import Trace
 from thinwire.store.config.home import Home
 from thinwire.store.config.settings import Settings
+from thinwire.store.spending import Scope, Spending
 from thinwire.store.sqlite_traces import SqliteTraces
 from thinwire.store.storage import open_storage
 
@@ -61,11 +59,10 @@ def test_waiting_traces_outlive_their_process_and_count_once_toward_a_budget(hom
     with closing(SqliteTraces(home.traces)) as first, locked(home.traces):
         assert not first.backlog.keep([turn(at=time.time(), cost_usd=2)])
     with closing(SqliteTraces(home.traces)) as second:
-        spent, unspent = (Budgets(Settings(budget_usd_per_day=usd), second) for usd in (1, 3))
-        with pytest.raises(Refusal):
-            spent.check_now(Trace())
+        spending = Spending(second)
+        assert spending.read()[0][Scope("day")] == 2
         second.backlog.take_in()
-        unspent.check_now(Trace())
+        assert spending.read()[0][Scope("day")] == 2
         assert compute_stats(second).cost_usd == 2
 
 

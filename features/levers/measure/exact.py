@@ -11,7 +11,7 @@ import aiohttp
 from multidict import CIMultiDict
 from yarl import URL
 
-from ....gateway.access import Refusal
+from ....gateway.refusal import Refusal
 from ....gateway.routing import destination
 from ....gateway.upstream import Upstream, cause_of
 from ....pipeline.dialects.contract import Dialect, as_object

@@ -10,7 +10,7 @@ from thinwire.features.clients.codex import Codex
 from thinwire.features.clients.gemini import Gemini
 from thinwire.features.clients.opencode import Opencode
 from thinwire.features.clients.plan import make_plan
-from thinwire.gateway.access import Refusal
+from thinwire.gateway.refusal import Refusal
 from thinwire.gateway.routing import destination
 from thinwire.store.config.sources import load_config
 from thinwire.store.errors import UserError

@@ -12,13 +12,11 @@ from google import genai
 
 from tests.support.conversation import Conversation
 from tests.support.traces import store_traces, turn
-from thinwire.gateway.access import Refusal
 from thinwire.gateway.server import running
-from thinwire.gateway.team.budgets import Budgets
 from thinwire.pipeline.ledger.store import StoreError
-from thinwire.pipeline.trace import Trace
 from thinwire.store.config.home import Home
 from thinwire.store.config.settings import Settings
+from thinwire.store.spending import Scope, Spending
 from thinwire.store.storage import open_storage
 
 USAGE = {"input_tokens": 0, "output_tokens": 5000}
@@ -89,7 +87,7 @@ async def test_an_open_stream_finishes(start, provider):
     may_end.set()
 
     assert await (await stream).text() == "data: the end\n\n"
-    assert "does not count" in (await gateway.trace(await stream)).warnings[0]
+    assert "by an estimate" in (await gateway.trace(await stream)).warnings[0]
 
 
 async def test_it_holds_across_runs_and_after_the_traces_have_expired(start):
@@ -126,17 +124,15 @@ async def test_a_store_that_takes_no_traces_does_not_lift_it(start, monkeypatch)
     assert [(await ask(gateway)).status for _ in range(3)] == [200, 200, 402]
 
 
-def test_it_starts_again_at_local_midnight(home, monkeypatch):
-    midnight = time.mktime((2026, 3, 30, 0, 0, 0, 0, 0, -1))
-    store_traces(home, [turn(at=midnight - 60)])
+def test_a_day_and_a_month_start_again_at_local_midnight(home, monkeypatch):
+    last_day, april = (time.mktime((2026, *day, 0, 0, 0, 0, 0, -1)) for day in ((3, 31), (4, 1)))
+    store_traces(home, [turn(at=last_day - 60)])
     with open_storage(home, Settings()) as storage:
-        budgets = Budgets(Settings(budget_usd_per_day=1), storage.traces)
-        monkeypatch.setattr(time, "time", lambda: midnight - 1)
-        with pytest.raises(Refusal):
-            budgets.check_now(Trace())
-
-        monkeypatch.setattr(time, "time", lambda: midnight)
-        budgets.check_now(Trace())
+        spending = Spending(storage.traces)
+        for now, counts in {last_day - 1: [1, 1], last_day: [0, 1], april: [0, 0]}.items():
+            monkeypatch.setattr(time, "time", lambda now=now: now)
+            spent, _ = spending.read()
+            assert [spent[Scope(kind)] > 0 for kind in ("day", "month")] == counts
 
 
 async def test_refreshes_are_booked_to_their_session_and_stop_at_the_budget(
