@@ -13,8 +13,9 @@ from typing import NamedTuple, Protocol
 
 from multidict import MultiMapping
 
-from ..pipeline.accounting.estimate import estimate, is_free
+from ..pipeline.accounting.estimate import estimate
 from ..pipeline.dialects import Route
+from ..pipeline.dialects.meters import is_free
 from ..pipeline.engine import Engine, Exchange, Observer
 from ..pipeline.options import Context
 from ..pipeline.trace import Trace

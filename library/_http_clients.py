@@ -20,8 +20,8 @@ from multidict import CIMultiDict
 
 from ._calls import NewCall, ProgramCall
 from .gateway.headers import TRACE_HEADER, add_betas, is_own_header
-from .pipeline.accounting.estimate import is_free
 from .pipeline.dialects import OPENAI_CHAT, route_of
+from .pipeline.dialects.meters import is_free
 from .store.errors import UserError
 
 Result = TypeVar("Result")

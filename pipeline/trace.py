@@ -100,6 +100,8 @@ class Trace(Charge):
     """What sending this prompt again would cost after that."""
     suspension: Suspension | None = None
     """Set when a provider's answer suspended a feature for a model."""
+    login: str | None = None
+    """A salted hash that tells a subscription's logins apart."""
     reservation: str | None = None
     """The id under which a budget held money for it until it was stored."""
     warnings: list[str] = []

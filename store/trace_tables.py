@@ -101,6 +101,9 @@ MIGRATIONS = (
         (
             "ALTER TABLE traces ADD terms TEXT",
             "ALTER TABLE traces ADD estimated_usd REAL",
+            "ALTER TABLE traces ADD login TEXT",
+            """CREATE INDEX quotas ON traces (user, dialect, login, at)
+                WHERE subscription AND limits IS NOT NULL""",
             "ALTER TABLE traces ADD request_class TEXT",
             "ALTER TABLE traces ADD agent_type TEXT",
             "ALTER TABLE traces ADD is_logged INTEGER",
@@ -175,7 +178,7 @@ def figures(trace: Trace) -> dict[str, object]:
         "id user at kind conversation model dialect group outcome tokens_saved recalls subscription"
         " cost_usd direct_cost_usd would_save_usd pause_seconds repeated_calls"
         " client session project is_subagent context_tokens cache_expires_at cold_cost_usd"
-        " request_class agent_type is_logged estimated_usd"
+        " request_class agent_type is_logged estimated_usd login"
     )
     row = {name: getattr(trace, name) for name in plain.split()}
     row |= {"is_turn": trace.is_answered_turn, "failed": has_failed(trace)}

@@ -25,17 +25,6 @@ _HELD_HISTORY = ("previous_response_id", "previous_interaction_id", "conversatio
 # Images, documents and encrypted reasoning have far fewer tokens than their bytes suggest.
 _BINARY = re.compile(rb'(?:base64,|"(?:data|bytes|encrypted_content)": ?")[A-Za-z0-9+/=_-]{6000,}')
 _BINARY_BYTES = 6000
-_FREE_METHODS = ("GET", "HEAD", "OPTIONS", "DELETE")
-_FREE_PATH = re.compile(
-    r"(?:count[_-]?tokens(?::rawPredict)?|/input_tokens|/tokenize|/moderations|[/:]cancel"
-    r"|/files|/oauth/token|/api/show|:loadCodeAssist|:retrieveUserQuota)$",
-    re.IGNORECASE,
-)
-
-
-def is_free(method: str, path: str) -> bool:
-    """Whether a request is known to cost nothing, whatever its model."""
-    return method in _FREE_METHODS or bool(_FREE_PATH.search(path))
 
 
 @dataclass(frozen=True, slots=True)
