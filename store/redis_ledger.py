@@ -116,7 +116,7 @@ class RedisLedger:
             scopes = [scope.decode().rsplit(":", 1) for scope in client.zrange(_USED, 0, -1)]
             chosen = [(u, c) for u, c in scopes if user in (None, u) and conversation in (None, c)]
             for scope in chosen:
-                self._delete(":".join(scope))
+                self._delete(":".join(scope), tombstones.PURGED)
             if conversation is None:
                 own = f"{PREFIX}:fact:" if user is None else _fact(user, "")
                 # The facts of `org:42` start as those of `org` do.
@@ -136,7 +136,7 @@ class RedisLedger:
     def close(self) -> None:
         self._link.close()
 
-    def _delete(self, scope: str) -> None:
+    def _delete(self, scope: str, tombstone: str = tombstones.VALUE) -> None:
         user, conversation = scope.rsplit(":", 1)
         with self._link.client() as client, client.pipeline() as atomic:
             facts = [_fact(user, n.decode()) for n in client.smembers(f"{PREFIX}:facts:{scope}")]
@@ -154,7 +154,7 @@ class RedisLedger:
             records = {key.decode(): Record.parse(value) for key, value in stored.items()}
             for name in tombstones.left_by(user, records):
                 key = _fact(tombstones.OWNER, name)
-                atomic.set(key, f":{tombstones.VALUE}").zadd(_GONE, {key: time.time()})
+                atomic.set(key, f":{tombstone}").zadd(_GONE, {key: time.time()})
             atomic.execute()
             if surplus := client.zrange(_GONE, 0, -tombstones.MAX_TOMBSTONES - 1):
                 atomic.delete(*surplus).zrem(_GONE, *surplus).execute()

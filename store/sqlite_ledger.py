@@ -142,7 +142,7 @@ class SqliteLedger:
         query = "SELECT user, id FROM conversations WHERE user = coalesce(?, user)"
         chosen = self.database.read(f"{query} AND id = coalesce(?, id)", (user, conversation))
         for scope in chosen:
-            self._delete(*scope)
+            self._delete(scope[0], scope[1], tombstones.PURGED)
         if conversation is None:
             with self.database.transaction() as db:
                 query = "DELETE FROM facts WHERE user = coalesce(?, user) AND conversation != ?"
@@ -155,13 +155,11 @@ class SqliteLedger:
     def close(self) -> None:
         self.database.close()
 
-    def _delete(self, user: str, conversation: str) -> None:
+    def _delete(self, user: str, conversation: str, tombstone: str = tombstones.VALUE) -> None:
         with self.database.transaction(is_bulk=True) as db:
             rows = db.execute(f"{_ALL_RECORDS} ORDER BY rowid", (user, conversation))
             for name in tombstones.left_by(user, {key: Record.parse(value) for key, value in rows}):
-                db.execute(
-                    _ADD_FACT, (tombstones.OWNER, name, _GONE, tombstones.VALUE, time.time())
-                )
+                db.execute(_ADD_FACT, (tombstones.OWNER, name, _GONE, tombstone, time.time()))
             db.execute(_TRIM_TOMBSTONES, (_GONE, tombstones.MAX_TOMBSTONES))
             for table in ("facts", "records", "originals"):
                 query = f"DELETE FROM {table} WHERE user = ? AND conversation = ?"

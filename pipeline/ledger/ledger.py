@@ -3,7 +3,7 @@
 Invariants:
 - A record is committed before its request leaves, and the first writer wins.
 - A block with no record went unchanged. A form that can't be committed is therefore not sent.
-- Whatever was committed or read lately is in memory too, and outlives a failing store.
+- Whatever was committed or read lately is in memory too, and outlives all but a purge.
 - What memory alone knows gives way to what the store holds, so replicas agree after an outage.
 - A stored value that can't be read counts as absent.
 """
@@ -143,7 +143,11 @@ class Ledger:
             last_use=last_use,
             is_unsaved=is_unsaved,
         )
-        return self._with_records(user, self._with_pruning(user, past))
+        past = self._with_records(user, self._with_pruning(user, past))
+        is_purged = is_unsaved and self._is_purged(user, past)
+        if is_purged and self._recent.forget(user, past.conversation):
+            return self.past(user, request, now, wanted)
+        return past
 
     def commit(
         self,
@@ -210,6 +214,10 @@ class Ledger:
                 for name in (*own, *alone):
                     self._unsaved.put((user, name), None)
             self._recent.commit(batch)
+
+    def _is_purged(self, user: str, past: Past) -> bool:
+        names = [tombstones.name_of(user, key) for key in past.records]
+        return tombstones.PURGED in self._facts(tombstones.OWNER, names)[0].values()
 
     def _batch(
         self,

@@ -80,6 +80,13 @@ class MemoryStore:
                 self._held.put(scope, held, held.size)
             return self._add_records(batch, overrule) if batch.records else {}
 
+    def forget(self, user: str, conversation: str) -> bool:
+        """Returns whether the conversation was held."""
+        with self._lock:
+            if held := self._held.pop((user, conversation)):
+                self._forget((user, conversation), held)
+        return held is not None
+
     def _add_records(self, batch: Batch, overrule: Collection[str]) -> dict[str, Record]:
         scope = (batch.user, batch.conversation)
         held, earlier = self._held.get(scope) or _Held(), {}

@@ -11,6 +11,7 @@ from .records import Record
 
 MAX_TOMBSTONES = 20_000  # in a store, where the oldest give way
 OWNER, PREFIX, VALUE = "", "gone:", "{}"
+PURGED = '{"purged":true}'  # the value where a user asked, so memory may not bring it back
 DAMAGE = f"{PREFIX}damage"  # a store has this one if it has lost records and can't say which
 _AT_EACH_END = 2  # a rewind keeps the first results, and a trim the last
 

@@ -242,3 +242,22 @@ async def test_a_wrapped_service_on_two_machines(agent, is_shared, request, tmp_
     last = agent.provider.last.body
     assert (results_in(last)[-1] != padded_json(name="page 4")) == is_shared
     assert (last.count(b'"signature"') == 5) == is_shared
+
+
+@pytest.mark.parametrize("cause", DELETIONS)
+async def test_a_running_gateway_stores_lost_forms_again_unless_they_were_purged(
+    agent, storage, cause
+):
+    wire = Wire(storage.ledger)
+    *_, last = await agent.work(wire)
+    key = last.edits[0].record
+    assert storage.ledger.has_original(key)
+    Wire(storage.ledger).send(Conversation(prompt="Another task."))
+    DELETIONS[cause](storage)
+
+    first, _, third = await agent.work(wire)
+
+    is_purged = "purge" in cause
+    assert storage.ledger.has_original(key) is not is_purged
+    assert extends(first.body, last.body) is not is_purged
+    assert extends(third.body, first.body) and is_folded(third)
