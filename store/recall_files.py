@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
+from stat import S_ISREG
 
 from ..pipeline.ledger.records import RECALL_ID_LENGTH, Record
 from ..pipeline.ledger.store import Batch, Store, StoreError
@@ -45,13 +46,18 @@ def write_recall_file(folder: Path, recall_id: str, text: str) -> None:
 
 
 def restore_recall_files(root: Path, named: Iterable[tuple[str, str, str]]) -> None:
-    """Writes those that are missing. Each is given as its folder's name, its id and its text."""
+    """Writes those that are missing or altered. Each is its folder's name, its id and its text."""
     for folder, recall_id, text in named:
         if _FOLDER.fullmatch(folder):
-            try:
-                os.utime(f"{root}/{folder}/{recall_id}.txt")  # which also keeps the sweep off it
-            except FileNotFoundError:
-                write_recall_file(root / folder, recall_id, text)
+            path, data = root / f"{folder}/{recall_id}.txt", text.encode(errors="backslashreplace")
+            with suppress(FileNotFoundError):
+                found = path.lstat()
+                may_be_same = S_ISREG(found.st_mode) and found.st_size == len(data)
+                if may_be_same and path.read_bytes() == data:
+                    os.utime(path)  # which keeps the sweep off it
+                    continue
+                path.unlink()  # or a link would be written through
+            write_whole(path, data)
 
 
 def sweep_recall_files(

@@ -44,3 +44,18 @@ async def test_nothing_deletes_a_file_that_thinwire_did_not_write(home):
     assert (await thinwire("purge", "--all", "--yes")).status == 0
 
     assert [file for file in files if not file.exists()] == []
+
+
+@pytest.mark.parametrize("is_link", [False, True])
+async def test_a_file_that_the_agent_has_altered_is_put_right(start_gateway, home, is_link):
+    conversation = Conversation().run("make", build_log())
+    gateway = await start_gateway(recall="file", mode="max")
+    await gateway.send(conversation)
+    (file,) = home.recall.glob("*/*")
+    other = write(home.state / "other", "x" * len(build_log()))
+    file.unlink()
+    (file.symlink_to if is_link else file.hardlink_to)(other)
+
+    await gateway.send(conversation.run("ls", "a"))
+
+    assert (file.read_text(), set(other.read_text())) == (build_log(), {"x"})
