@@ -46,8 +46,8 @@ async def _serve(config: Config, opens: bool | None) -> None:
     async with running as url:
         # A dashboard that serves a team prints no token, since its output may go to a shared log.
         is_shared = gate.is_guarded and not settings.url
-        click.echo(f"{url}/t/{'TOKEN' if is_shared else ticket.token}{PREFIX}/")
-        advice = "Put your token in place of TOKEN. " * is_shared
+        click.echo(url + ("" if is_shared else f"/t/{ticket.token}") + f"{PREFIX}/")
+        advice = "The page asks for your token. " * is_shared
         click.echo(f"{advice}Press Ctrl-C to stop.", err=True)
         if opens or (opens is None and sys.stdout.isatty()):
             threading.Thread(target=webbrowser.open, args=(url + ticket.path,), daemon=True).start()

@@ -56,7 +56,7 @@ async def _serve(load: Callable[[], Config]) -> None:
     async with running(config.settings, config.home, logger=logger, stored_users=True) as gateway:
         tune_interpreter()
         reloader = Reloader(config, load, gateway.apply, logger)
-        page = f"{gateway.url}{'/t/TOKEN' * gateway.gate.is_guarded}/thinwire/"
+        page = f"{gateway.url}/thinwire/"
         logger.info("listening", url=gateway.url, mode=config.settings.mode.value, dashboard=page)
         _name_idle_settings(gateway, logger)
         while await signals.get():

@@ -41,10 +41,8 @@ _LOCKED = """<!doctype html>
 <h1>{title}</h1>
 <p>On your own machine, open the address that <code>thinwire dashboard</code> prints. It is new
 each time.</p>
-<p>On a team's gateway, open <code>/t/TOKEN/thinwire/</code>, with your own token in place of TOKEN.
-The gateway's administrator gives out the tokens.</p>
-<p>Or set <code>THINWIRE_URL</code> and <code>THINWIRE_TOKEN</code>, and run
-<code>thinwire dashboard</code>. That keeps the token out of your browser's history.</p>
+<p>On a team's gateway, open <code>/thinwire/</code>, which asks for your token. The gateway's
+administrator gives out the tokens.</p>
 </html>
 """
 _ONLY_STYLE = "default-src 'none'; style-src 'unsafe-inline'; frame-ancestors 'none'"
@@ -62,15 +60,23 @@ def page(path: str) -> web.Response | None:
 
 def page_for_browser(request: web.Request, visitor: Visitor) -> web.Response | None:
     """None unless a browser is opening the gateway's root, or a page that it has no token for."""
-    if request.method != "GET" or "text/html" not in request.headers.get("accept", ""):
+    if request.method != "GET":
         return None
-    if not visitor.is_admitted and visitor.path in ("/", PREFIX, f"{PREFIX}/"):
-        is_wrong = request.raw_path.startswith("/t/")
-        title = "This token was not accepted" if is_wrong else "This dashboard needs a token"
-        title = REVOKED.capitalize() if visitor.token else title
+    is_wrong = request.raw_path.startswith("/t/") or visitor.token
+    if not (visitor.is_admitted or is_wrong):  # the files hold no data, and ask for a token
+        if visitor.path == PREFIX:
+            return web.Response(status=307, headers=GUARDS | {"Location": f".{PREFIX}/"})
+        name = visitor.path.removeprefix(f"{PREFIX}/")
+        if name != visitor.path and (file := page(name)) is not None:
+            file.headers.update(GUARDS)
+            return file
+    if "text/html" not in request.headers.get("accept", ""):
+        return None
+    if not visitor.is_admitted and is_wrong and visitor.path in ("/", PREFIX, f"{PREFIX}/"):
+        title = REVOKED.capitalize() if visitor.token else "This token was not accepted"
         headers = GUARDS | {"Content-Security-Policy": _ONLY_STYLE}
-        page = _LOCKED.format(title=title)
-        return web.Response(status=401, text=page, content_type="text/html", headers=headers)
+        text = _LOCKED.format(title=title)
+        return web.Response(status=401, text=text, content_type="text/html", headers=headers)
     return to_dashboard(request) if visitor.path == "/" else None
 
 

@@ -159,5 +159,7 @@ async def test_the_dashboard_alone_needs_its_token_and_does_not_print_it():
     async with started(*arguments) as next_line, aiohttp.ClientSession() as client:
         page = await next_line()
 
-        assert (await client.get(page)).status == 401
-        assert (await client.get(page.replace("TOKEN", "secret"))).status == 200
+        assert "secret" not in page
+        assert (await client.get(f"{page}api/stats")).status == 401
+        shown = await client.get(f"{page}api/stats", headers={"x-thinwire-token": "secret"})
+        assert shown.status == 200

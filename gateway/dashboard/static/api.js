@@ -1,10 +1,25 @@
 // URLs of the API and of the views. All are relative, since the path can begin with the token.
 
+const TOKEN = "thinwire-token";
+
+/** For this tab alone. An address would go into the history, and a cookie to other ports. */
+export const keepToken = (token) => sessionStorage.setItem(TOKEN, token);
+export const hasToken = () => "x-thinwire-token" in tokenHeader();
+
+function tokenHeader() {
+  try {
+    const token = sessionStorage.getItem(TOKEN);
+    return token ? { "x-thinwire-token": token } : {};
+  } catch {
+    return {}; // the browser blocks storage
+  }
+}
+
 export const get = async (path, parameters) => (await answer(path, parameters)).json();
 export const getFile = async (path, parameters) => (await answer(path, parameters)).blob();
 
 async function answer(path, parameters = {}) {
-  const response = await fetch(`api/${path}${search(parameters)}`);
+  const response = await fetch(`api/${path}${search(parameters)}`, { headers: tokenHeader() });
   if (response.ok) return response;
   const body = await response.json().catch(() => null);
   const message = body?.error?.message ?? body?.error ?? `status ${response.status}`;

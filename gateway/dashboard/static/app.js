@@ -1,6 +1,6 @@
 // Shows the view that the URL's fragment names, and keeps it current.
 
-import { get, link, scopeOf } from "./api.js";
+import { get, hasToken, keepToken, link, scopeOf } from "./api.js";
 import { conversation } from "./conversation.js";
 import { conversations } from "./conversations.js";
 import { fill, h } from "./dom.js";
@@ -16,6 +16,7 @@ const LISTS = new Map(Object.entries({ "": overview, spend, conversations, reque
 const ITEMS = new Map(Object.entries({ conversations: conversation, requests: request }));
 const SCOPED = [overview, spend, conversations, requests];
 const THEMES = ["auto", "light", "dark"];
+const WHERE_FROM = "A team's administrator gives out the tokens. On your own machine, open the address that `thinwire dashboard` prints.";
 const POLL_MS = 1000;
 const REST_FACTOR = 10; // a view that was slow to load waits this much longer to load again
 
@@ -109,8 +110,21 @@ function shutOut(reason) {
   isShutOut = true;
   loads++; // a view that is still loading is never shown
   for (const control of document.querySelectorAll("nav, #find")) control.remove();
-  fill(main, heading("No access", prose(`${sentence(reason)}.`)));
-  document.title = "No access · thinwire";
+  const isInAddress = /\/t\/[^/]+\/thinwire\/$/.test(location.pathname);
+  const title = isInAddress || hasToken() ? "No access" : "This dashboard needs a token";
+  const why = title === "No access" && !reason.includes("x-thinwire-token") ? `${sentence(reason)}.` : WHERE_FROM;
+  fill(main, heading(title, prose(why)), !isInAddress && tokenForm());
+  document.title = `${title} · thinwire`;
+}
+
+function tokenForm() {
+  const field = h("input", { type: "password", "aria-label": "Token", placeholder: "Token", required: "", pattern: "[ -~]+" });
+  const onsubmit = (event) => {
+    event.preventDefault();
+    keepToken(field.value.trim());
+    location.reload();
+  };
+  return h("form.controls", { onsubmit }, field, h("button", "Open"));
 }
 
 /** Drawing again would take away what the reader is pointing at, typing or selecting. */

@@ -273,10 +273,18 @@ async def test_a_teams_administrator_and_its_members(start_gateway, provider):
     )
     try:
         async with browsing() as page:
-            for path, title in {"/": "needs a token", "/t/x/thinwire/": "not accepted"}.items():
-                assert (await page.goto(gateway.url + path)).status == 401
+            assert (await page.goto(f"{gateway.url}/t/x/thinwire/")).status == 401
+            await expect(page.locator("h1")).to_contain_text("not accepted")
+            addresses = []
+            page.on("request", lambda request: addresses.append(request.url))
+            await page.goto(gateway.url)
+            for title, token in (("needs a token", "wrong"), ("No access", "anns")):
                 await expect(page.locator("h1")).to_contain_text(title)
-                await expect(page.locator("body")).to_contain_text("/t/TOKEN")
+                await page.get_by_label("Token").fill(token)
+                await page.get_by_role("button", name="Open").click()
+            await expect(page.locator("#status")).to_contain_text("ann")
+            assert "anns" not in "".join(addresses) and not await page.context.cookies()
+            await page.evaluate("sessionStorage.clear()")
 
             for root in ("/t/anns", "/t/anns/"):
                 await page.goto(gateway.url + root)
@@ -309,7 +317,8 @@ async def test_a_teams_administrator_and_its_members(start_gateway, provider):
             await page.goto(address)
             await expect(page.locator(".heading")).to_contain_text("1 request in 1 conversation")
             await expect(card(page, "Dearest conversations")).to_contain_text(TITLE)
-            assert (await page.goto(re.sub("/t/[^/]+", "", address))).status == 401
+            await page.goto(re.sub("/t/[^/]+", "", address))
+            await expect(page.locator("h1")).to_contain_text("needs a token")
     finally:
         process.terminate()
         await process.wait()
