@@ -1,15 +1,14 @@
 """The options that choose a stretch of time, which `stats` and `traces` share."""
 
 import re
-import time
 from collections.abc import Callable
 from datetime import date, datetime, timedelta
 from typing import TypeVar
 
 import click
 
-from ..gateway.reports.stats import DAY
 from ..store.errors import UserError
+from ..store.trace_filter import days_ago
 
 Bounds = tuple[float, float]  # in Unix time; the end is not part of it
 
@@ -72,7 +71,7 @@ def period(
     """Its start and end. None leaves that side open."""
     if days and since:
         raise UserError("choose one of --days and --since")
-    start = max(0, time.time() - days * DAY) if days else max(0, since[0]) if since else None
+    start = days_ago(days) if days else max(0, since[0]) if since else None
     end = until[1] if until else None
     if start is not None and end is not None and end <= start:
         raise UserError(f"--until comes before {'the last --days' if days else '--since'}")

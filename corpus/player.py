@@ -18,6 +18,7 @@ from ..pipeline.engine import Engine, Exchange
 from ..pipeline.ledger.facts import Fact
 from ..pipeline.ledger.ledger import Ledger, Lessons
 from ..pipeline.ledger.records import Calibration, ObservedExpiry, Spending
+from ..pipeline.model_names import claude_version, read_name
 from ..pipeline.usage import Usage
 from ..pipeline.wire.splice import Edit
 from ..stages.contract import BlockInput, BlockStage, Proposal, Unable
@@ -159,6 +160,12 @@ class _Player:
             self._accounts.add_bytes(request, exchange.body)
         reply = self._accounts.provider.answer(request, request.parsed, edits, now, is_refresh)
         exchange.finish(reply)
-        if idle := exchange.idle_cache:
+        if (idle := exchange.idle_cache) and not _had_thinking_budget(request):
             self._idle[idle.name] = (idle, request, edits)
         return reply.usage or Usage()
+
+
+def _had_thinking_budget(request: ClientRequest) -> bool:
+    """Claude Code sets one for older models, and does not log it. It rules a refresh out."""
+    version = claude_version(read_name(request.model.name).bare)
+    return request.header.about.client == "claude" and version is not None and version < (4, 6)

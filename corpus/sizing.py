@@ -26,6 +26,8 @@ from .simulation.segments import Segment, SizedEntries, preamble_tokens
 _MARK = b'"cache_control"'
 _MIN_SAMPLE_TOKENS = 300
 _LEAST_OUTPUT = 0.5  # of a reply's visible tokens. Less is no difference between tokenizers.
+# What a client sends and does not log, where no usage shows it. Medians of 30 public logs.
+_USUAL_PREAMBLE = {"claude": 34_000, "codex": 19_000}
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,7 +55,7 @@ def sizes_of(recording: Recording, sized: SizedEntries) -> list[FittedSize]:
     visible = _measure(recording, sized)
     ratio = _ratio(visible)
     first = next((seen for seen in visible if seen.turn.usage), visible[0])
-    unseen = preamble = _unseen(first, ratio, 0)
+    unseen = preamble = _unseen(first, ratio, _USUAL_PREAMBLE.get(recording.about.client, 0))
     opening = preamble + round(first.opening * ratio)
     shared = min(opening, first.turn.usage.cache_read if first.turn.usage else 0)
     sizes, by_replies = [], [Unseen(preamble, 0)]

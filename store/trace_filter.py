@@ -1,6 +1,9 @@
 """Which traces a query is about."""
 
+import time
 from dataclasses import dataclass
+
+from .totals import QUARTER
 
 SHOWN_DIGITS = 8  # the shortest start of an id that thinwire shows
 
@@ -52,6 +55,11 @@ class TraceFilter:
             parameters += bounds
         flags = ["failed"] * self.errors + ["miss_by IS NOT NULL"] * self.misses
         return " AND ".join([*conditions, *flags]) or "1", parameters
+
+
+def days_ago(days: float) -> float:
+    """Rounded down to a quarter-hour, since expired requests are known only by theirs."""
+    return max(0, time.time() - days * 86_400) // QUARTER * QUARTER
 
 
 def starting(prefix: str) -> tuple[str, str]:

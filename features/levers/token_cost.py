@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from ...pipeline.dialects.contract import as_objects
+from ...pipeline.model_names import claude_version, read_name
 from ...pipeline.prices import Cost, Model
 from ...pipeline.request.request import Request
 from ...pipeline.survey.pieces import Piece
@@ -44,6 +45,7 @@ class TokenPrice:
     is_cached: bool
     is_long: bool  # the cache's lifetime
     instructions_uncached: bool
+    ratio: float = 1  # billed tokens for each one that is counted
 
     @classmethod
     def of(cls, request: Request, model: Model, turns: int | None) -> "TokenPrice":
@@ -54,6 +56,7 @@ class TokenPrice:
             is_cached=bool(lifetimes) or not request.dialect.takes_marks,
             is_long=LONG_MARK in lifetimes or request.traits.long_lifetime,
             instructions_uncached=model.instructions_come_last,
+            ratio=_usual_ratio(model),
         )
 
     def cost(self, tokens: int | None, pieces: Collection[Piece] = ()) -> float | None:
@@ -71,13 +74,19 @@ class TokenPrice:
         if rates is None or not sends:
             return 0
         if uncached or not self.is_cached:
-            return rates.input * sends / 1e6
+            return self.ratio * rates.input * sends / 1e6
         write = rates.cache_write_long if self.is_long else rates.cache_write
-        return (write + rates.cache_read * (sends - 1)) / 1e6
+        return self.ratio * (write + rates.cache_read * (sends - 1)) / 1e6
 
     def _rate_of(self, piece: Piece) -> float:
         uncached = self.instructions_uncached and piece.in_instructions
         return self.rate(piece.source.turn, uncached)
+
+
+def _usual_ratio(model: Model) -> float:
+    """The provider's tokens for each o200k token, as the medians of 30 public logs have it."""
+    version = claude_version(read_name(model.listed_as or model.name).bare)
+    return 1 if version is None else 1.6 if version >= (4, 7) else 1.2
 
 
 def _lifetimes(request: Request) -> set[int]:

@@ -1,6 +1,5 @@
 """The parameters of the JSON API."""
 
-import time
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import fields
@@ -10,7 +9,7 @@ from zoneinfo import ZoneInfo
 
 from pydantic import BaseModel, Field, ValidationError
 
-from ...store.trace_filter import TraceFilter
+from ...store.trace_filter import TraceFilter, days_ago
 from ..reports.conversations import Order
 from ..reports.stats import DAY, Grouping
 
@@ -73,7 +72,7 @@ class Query(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
     @property
     def start(self) -> float:
         """The later of `since` and `days` ago, or 0."""
-        return max(0, self.since or 0, time.time() - self.days * DAY if self.days else 0)
+        return max(0, self.since or 0, days_ago(self.days) if self.days else 0)
 
     def only(self, *names: str) -> TraceFilter:
         """By the user, the period and these other parameters, or by all that name traces."""

@@ -153,3 +153,12 @@ async def test_a_member_sees_their_own_traffic(start_gateway, home, tmp_path):
     await asyncio.to_thread(check)
     assert (await thinwire("status", "--json", env=ann)).json()["session"] == "ses/1"
     assert not (tmp_path / "her-machine").exists()
+
+
+def test_the_last_days_count_an_expired_request_just_after_their_start(home):
+    start = time.time() // 900 * 900 - 40 * 86_400 + 300
+    store_traces(home, [turn(at=start + 200)])
+    store = SqliteTraces(home.traces)
+    store.evict_before(time.time())
+    store.close()
+    assert run("stats", "--json", "--days", str((time.time() - start) / 86_400))["requests"] == 1

@@ -4,7 +4,7 @@ from functools import partial
 import pytest
 
 from tests.support.conversation import Conversation
-from tests.support.logs import replayed, transcript, write_lines
+from tests.support.logs import cached, claude_log, replayed, transcript, write_lines
 from tests.support.samples import build_log, source
 from thinwire.corpus import recordings, replay, workers
 from thinwire.corpus.advice import recommend_setting
@@ -86,6 +86,18 @@ def test_keep_warm_pays_for_its_refreshes_even_after_the_last_request(tmp_path):
     assert paused.bill_saved > 10
     assert brisk.refreshes > 0
     assert (brisk.dearer, brisk.worst_saved) == (1, brisk.bill_saved)
+
+
+@pytest.mark.parametrize(("model", "is_kept"), [("sonnet-4-5", False), ("sonnet-4-6", True)])
+def test_claude_code_with_a_thinking_budget_is_not_kept_warm(tmp_path, model, is_kept):
+    log = write_lines(tmp_path / "s.jsonl", claude_log(cached(4), pause=600))
+    report = replayed(log, keep_warm=True, models={"anthropic": f"claude-{model}"})
+    assert bool(report.refreshes) is is_kept
+
+
+def test_a_clients_log_without_usage_gets_its_usual_system_prompt(tmp_path):
+    (row,) = replayed(write_lines(tmp_path / "s.jsonl", claude_log([None] * 2))).rows
+    assert row.direct_tokens == pytest.approx(2 * 34_000, rel=0.01)
 
 
 @pytest.mark.parametrize("is_one_caller", [True, False])

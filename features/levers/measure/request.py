@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from ....pipeline.dialects import dialect_of
@@ -55,6 +55,7 @@ def audit_request(
     skip: Collection[str] = (),
 ) -> AuditReport:
     """Raises `Uncounted` if the request itself can't be counted."""
+    price = replace(price, ratio=1) if counter.is_exact else price
     return _Audit(survey, counter, price, skip, counter.count(Variation())).report(source)
 
 
@@ -244,6 +245,8 @@ class _Audit:
         price, replies = self.price, self.survey.request.replies
         if not self.counter.is_exact:
             yield ESTIMATE
+        if price.ratio != 1:
+            yield f"Costs allow for that, with {price.ratio} of this model's tokens for each."
         if price.model.rates is None:
             yield f"No costs: the prices of {price.model.name or 'an unnamed model'} are unknown."
         else:

@@ -158,9 +158,9 @@ def test_cost_per_conversation(mark):
 
     buckets = named(audit(chat.request(), turns=10).buckets)
 
-    assert buckets["system"].cost_usd == pytest.approx((first + 9 * again) / 1000)
+    assert buckets["system"].cost_usd == pytest.approx(1.6 * (first + 9 * again) / 1000)
     joined_late = named(buckets["history"].items)["results of Bash"]
-    assert joined_late.cost_usd == pytest.approx((first + 7 * again) / 1000)
+    assert joined_late.cost_usd == pytest.approx(1.6 * (first + 7 * again) / 1000)
 
 
 def test_an_unknown_model_has_no_cost():
@@ -186,3 +186,10 @@ def test_before_the_models_first_turn_no_tool_is_called_idle():
     assert {row.called for row in audit(opening.request()).tools} == {None}
     assert audit(opening.request()).findings == []
     assert "never called: Edit, Read," in audit(later.request()).findings[0].message
+
+
+@pytest.mark.parametrize(("model", "ratio"), [("claude-opus-4-6", 1.2), ("claude-opus-5-5", 1.6)])
+def test_only_a_local_count_is_scaled_to_the_providers_tokenizer(model, ratio):
+    local, exact = (audit(message(tool("A"), model=model), ask) for ask in (None, provider_count))
+    ours, theirs = (report.tools[0].cost_usd / report.tools[0].tokens for report in (local, exact))
+    assert ours == pytest.approx(ratio * theirs)
