@@ -86,7 +86,7 @@ def _print_trials(rows: list[PricedLever]) -> None:
     )
     for row in rows:  # not a table, which would break a command in two
         note = "  # it is on" if row.state == "applied" else ""
-        click.echo(f"{percent(row.could_touch):>7}  {row.command}{note}")
+        click.echo(f"{percent(row.ceiling):>7}  {row.command}{note}")
 
 
 def print_followed(rows: list[Followed]) -> None:

@@ -1,10 +1,11 @@
 """Claude Code. Its settings files beat the environment, and `--settings` beats those."""
 
 import json
+import mmap
 import os
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -15,7 +16,7 @@ from ...store.errors import UserError
 from .arguments import has_option, last_value, take_option
 from .bedrock import CLAUDE_KEY, bedrock_endpoint, claude_obstacle
 from .claude_commands import gateway_hooks, shell_line, stop_before_respawn
-from .claude_levers import CLAUDE_LEVERS
+from .claude_levers import APPEND, CLAUDE_LEVERS
 from .contract import (
     MCP_NAME,
     Changes,
@@ -29,7 +30,7 @@ from .contract import (
     value_of,
     vertex_origin,
 )
-from .launch import require_program, without_proxy
+from .launch import command_line, require_program, without_proxy
 from .nesting import RUN_VARIABLE
 from .network import NetworkVariables, spellings
 from .own_variables import PREFIX, restoring_scripts
@@ -209,6 +210,31 @@ class Claude(Client):
             or name in self._variables
             or any(name in table or name in table_at(table, "env") for table in tables)
         )
+
+    def setting(self, name: str) -> str | None:
+        tables = [*self._tables(self._settings_files()), self._flag_settings]
+        keys = (str(table[name]) for table in reversed(tables) if name in table)
+        variables = self._variables_with(self._settings_files())
+        return variables.get(name) or super().setting(name) or next(keys, None)
+
+    def args_after(self, flags: Sequence[str]) -> tuple[str, ...]:
+        texts, flags = take_option(flags, APPEND)
+        if not texts:
+            return super().args_after(flags)
+        own, args = take_option(self.invocation.args, APPEND)
+        return (*flags, f"{APPEND}=" + "\n\n".join([*texts, *own[-1:]]), *args)
+
+    def knows(self, setting: str) -> bool | None:
+        """Its program holds the name of every variable that it reads. A shim holds none."""
+        program = command_line(self.invocation.program, self.invocation.env)[-1]
+        with (
+            suppress(OSError, ValueError),
+            Path(program).open("rb") as file,
+            mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as code,
+        ):
+            if code.find(_BEDROCK.encode()) >= 0:
+                return code.find(setting.encode()) >= 0
+        return None
 
     def resume_args(self, session: str | None) -> tuple[str, ...]:
         return ("--resume", session) if session else ("--continue",)

@@ -3,7 +3,7 @@
 import json
 import re
 import tomllib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from itertools import chain
@@ -13,7 +13,7 @@ from ...gateway.headers import TOKEN_HEADER
 from ...gateway.network import Network
 from ...store.errors import UserError
 from .arguments import has_option, last_value, take_option
-from .codex_levers import CODEX_LEVERS
+from .codex_levers import CODEX_LEVERS, INSTRUCTIONS
 from .contract import MCP_NAME, Changes, Chosen, Client, Endpoint, McpServer, Probe, Wiring
 from .launch import says
 from .network import OPENSSL, UPPER_FIRST, NetworkVariables
@@ -130,6 +130,32 @@ class Codex(Client):
     def has_setting(self, name: str) -> bool:
         *within, key = name.split(".")
         return super().has_setting(name) or any(key in table_at(t, *within) for t in self._tables)
+
+    def setting(self, name: str) -> str | None:
+        if name.startswith("-"):
+            return super().setting(name)
+        overrides, _ = take_option(self.invocation.args, *_CONFIG)
+        tables = reversed([*self._tables, *map(_table, overrides)])
+        return next((str(table[name]) for table in tables if name in table), None)
+
+    def args_after(self, flags: Sequence[str]) -> tuple[str, ...]:
+        def instructs(override: str) -> bool:
+            return INSTRUCTIONS in _table(override)
+
+        ours, flags = take_option(flags, *_CONFIG, only=instructs)
+        own = self._setting(INSTRUCTIONS)
+        # Only Codex knows whether a project's text is trusted, so that is left to it.
+        if not ours or (self.setting(INSTRUCTIONS) or None) != (own and own.value):
+            return super().args_after(flags)
+        texts = [*(_table(text)[INSTRUCTIONS] for text in ours), *([own.value] if own else [])]
+        _, args = take_option(self.invocation.args, *_CONFIG, only=instructs)
+        return (*flags, "-c", f"{INSTRUCTIONS}=" + _toml("\n\n".join(map(str, texts))), *args)
+
+    def knows(self, setting: str) -> bool | None:
+        """It refuses to start with a feature's setting that it does not have."""
+        if says(self, "-c", setting, "features", "list"):
+            return True
+        return False if says(self, "features", "list") else None
 
     def resume_args(self, session: str | None) -> tuple[str, ...]:
         return ("resume", session or "--last")

@@ -1,13 +1,13 @@
 """What thinwire knows about a client. A launch is only a description, and writes nothing."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar
 
 from ...gateway.network import Network
-from .arguments import has_option
+from .arguments import has_option, last_value
 from .levers import ClientLevers
 from .network import NetworkVariables
 
@@ -183,6 +183,22 @@ class Client(ABC):
     def has_setting(self, name: str) -> bool:
         """Whether the user or their project has set this flag, variable or key."""
         return has_option(self.invocation.args, name) or name in self.invocation.env
+
+    def setting(self, name: str) -> str | None:
+        """The value that the user or their project has given this flag, variable or key."""
+        given = self.invocation
+        return last_value(given.args, name) if name.startswith("-") else given.env.get(name)
+
+    def first_setting(self, names: Sequence[str]) -> str:
+        return next(filter(None, map(self.setting, names)), "")
+
+    def args_after(self, flags: Sequence[str]) -> tuple[str, ...]:
+        """Its arguments, after the flags of levers. Instructions in both are joined."""
+        return (*flags, *self.invocation.args)
+
+    def knows(self, setting: str) -> bool | None:
+        """Whether the installed version has this undocumented setting, if that can be told."""
+        return None
 
     def resume_args(self, session: str | None) -> tuple[str, ...]:
         """The arguments that go on with a session, or with the latest. Empty if none do."""

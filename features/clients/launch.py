@@ -15,6 +15,7 @@ from ...store.config.home import open_private
 from ...store.config.saved_lever import SavedLever
 from ...store.errors import UserError
 from .contract import Client, Wiring
+from .levers import is_among
 
 # The line of a shim from npm, pnpm or Yarn that starts a file, by its path from the shim's folder.
 _SHIM_TARGET = re.compile(r'"%(?:dp0%|~dp0)\\([^"%]+)"\s+%\*')
@@ -38,12 +39,21 @@ class Launch:
 
 
 def with_levers(client: Client, levers: Collection[SavedLever]) -> Client:
-    """The user's own flags come later and their own variables stay, so both win."""
-    given = client.invocation
+    """Those that are valid for this run's model, which another lever may have chosen."""
     levers = [lever for lever in levers if _holds(lever, client)]
-    flags = [word for lever in levers for word in lever.args] if client.takes_flags else []
+    plain = _given(client, [lever for lever in levers if not lever.models])
+    if not (client.levers and any(lever.models for lever in levers)):
+        return plain
+    model = plain.first_setting(client.levers.model_settings)
+    return _given(client, [lever for lever in levers if is_among(model, lever.models)])
+
+
+def _given(client: Client, levers: Sequence[SavedLever]) -> Client:
+    """The user's own flags come later and their own variables stay, so both win."""
+    given, flags = client.invocation, [word for lever in levers for word in lever.args]
+    args = client.args_after(flags) if flags and client.takes_flags else given.args
     env = {name: value for lever in levers for name, value in lever.env.items()}
-    return type(client)(replace(given, args=(*flags, *given.args), env=env | dict(given.env)))
+    return type(client)(replace(given, args=args, env=env | dict(given.env)))
 
 
 def _holds(lever: SavedLever, client: Client) -> bool:

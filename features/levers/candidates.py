@@ -99,7 +99,7 @@ def _lifetime(sample: Sample, client: str, applied: Collection[str]) -> Iterator
 
 def _compaction(client: str, applied: Collection[str]) -> Candidate:
     saved = (find_lever(client, name) for name in applied if name.startswith(f"{COMPACT}:"))
-    earliest = look_up(client, f"{COMPACT}:{CLIENT_LEVERS[client].compaction.earliest}")
+    earliest = look_up(client, f"{COMPACT}:{CLIENT_LEVERS[client].compactions[-1].earliest}")
     lever = next(filter(None, saved), earliest)
     own = own_value(client, lever)
     return Candidate(client=client, lever=lever, is_on=lever.name in applied, unpriced=own)

@@ -12,12 +12,12 @@ from ...gateway.reports.advice import LeverState, PricedLever, Tuning
 from ...gateway.reports.adviser import MARGIN, recommend
 from ...stages.contract import Mode
 from ...store.config.sources import Config
-from ..clients.levers import OptionalTool, Part
+from ..clients.levers import OptionalTool
 from .candidates import candidates_for
 from .catalogue import CATALOGUE, CLIENT_LEVERS, ENOUGH_CONVERSATIONS, matches_any
 from .follow_up import Followed
 from .price.compaction import HARSH
-from .price.pricer import Candidate, Gain, Levers, Pricer, variant_of
+from .price.pricer import Candidate, Gain, Levers, Part, Pricer, variant_of
 from .price.traffic import DIRECT, Conversation, Payer, Sample
 from .save import Prediction
 
@@ -185,9 +185,12 @@ def _row(candidate: Candidate, gain: Gain | None, objection: str | None) -> Pric
 
 def _for_a_trial(sample: Sample, config: Config, pricer: Pricer) -> Iterator[PricedLever]:
     for client in filter(sample.of, CLIENT_LEVERS):
-        shares = _shares(pricer, sample, sample.of(client))
         mode, applied = config.settings.mode, config.settings.levers.get(client, {})
-        for lever in (lever for lever in CATALOGUE[client] if lever.measured_by == "trial"):
+        for lever in (
+            lever
+            for lever in CATALOGUE[client]
+            if lever.measured_by == "trial" and "{}" not in lever.summary
+        ):
             yield PricedLever(
                 name=lever.name,
                 client=client,
@@ -195,13 +198,12 @@ def _for_a_trial(sample: Sample, config: Config, pricer: Pricer) -> Iterator[Pri
                 state="applied" if lever.name in applied else "needs a trial",
                 reason=_NEEDS_A_TRIAL,
                 risk=lever.risk,
-                could_touch=_rounded(100 * sum(shares[part] for part in lever.touches)),
                 command=f"thinwire trial --example {client} --arm {mode} --arm {mode}+{lever.name}",
             )
 
 
 def _size(row: PricedLever) -> float:
-    return row.bill_saved if row.bill_saved is not None else (row.could_touch or 0) - 1000
+    return row.bill_saved if row.bill_saved is not None else (row.ceiling or 0) - 1000
 
 
 def _rounded(percent: float) -> float:

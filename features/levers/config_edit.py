@@ -21,6 +21,7 @@ from ...store.config.files import UserFile
 from ...store.config.saved_lever import SavedLever
 from ...store.config.statements import Statement, meaning_of, statements_of
 from ...store.errors import UserError
+from ..clients.levers import EFFORT, MODEL
 
 
 class _Uneditable(Exception):
@@ -83,7 +84,7 @@ def _with_lever(text: str, client: str, name: str, lever: SavedLever) -> str:
     # Two levers can't hold one setting, so the earlier one is taken back first.
     for (owner, other), saved in saved_levers(tomllib.loads(text)).items():
         is_rival = set(saved.unless) & set(lever.unless) or saved.settings.keys() & lever.settings
-        if owner == client and (other == name or is_rival):
+        if owner == client and (_choice(other) == _choice(name) or is_rival):
             text = _without_lever(text, client, other)
     own = tomllib.loads(text)
     replaced = {key: own[key] for key in lever.settings if key in own}
@@ -91,6 +92,12 @@ def _with_lever(text: str, client: str, name: str, lever: SavedLever) -> str:
         text = _with_setting(text, key, value)
     lever = lever.model_copy(update={"replaced": replaced})
     return _added(text, client, name, lever.model_dump(mode="json", exclude_defaults=True))
+
+
+def _choice(name: str) -> str:
+    """What a lever decides. A client has one model and one effort, but many tools."""
+    kind = name.partition(":")[0]
+    return kind if kind in (MODEL, EFFORT) else name
 
 
 def _without_lever(text: str, client: str, name: str) -> str:

@@ -84,7 +84,7 @@ def _saved_usd(
         was_refreshed = any(step.history is None for step in conversation.runs[warmed]())
         return bill(plain).usd - bill(warmed).usd if was_refreshed else 0
     if at := lever.compacts_at:
-        default = CLIENT_LEVERS[conversation.client].compaction.default
+        default = CLIENT_LEVERS[conversation.client].compactions[-1].default
         if max(step.usage.prompt for step in conversation.runs[plain]()) > (at + default) / 2:
             return 0  # the lever did not reach this client
         return bill(plain, Compacting(default, at)).usd - bill(plain, Compacting(at, at)).usd

@@ -14,7 +14,7 @@ from ...store.config.home import Home
 from ...store.config.saved_lever import SavedLever
 from ...store.config.sources import Config, load_config, read_config
 from ...store.errors import UserError
-from ..clients.levers import DENY, Lever
+from ..clients.levers import DENY, QUIET, Lever
 from .catalogue import as_saved
 from .config_edit import ConfigEdit, saved_levers
 from .measure.probe import NoRequest
@@ -153,8 +153,9 @@ async def measure_saved(
 def _check_subject(runner: ClientRunner, baseline: Sent, lever: Lever) -> None:
     """A misspelt name would be saved as a lever that does nothing."""
     kind, colon, subject = lever.name.partition(":")
-    what = "tool" if kind == DENY else "MCP server"
-    present = list(baseline.survey.tools) if kind == DENY else runner.servers(baseline)
+    what = {DENY: "tool", QUIET: "skill"}.get(kind, "MCP server")
+    listed = baseline.skills if kind == QUIET else baseline.survey.tools
+    present = list(listed) if kind in (DENY, QUIET) else runner.servers(baseline)
     if colon and subject not in present:
         close = get_close_matches(subject, present, n=1)
         hint = f' Did you mean "{kind}:{close[0]}"?' if close else ""

@@ -36,7 +36,9 @@ class PricedLever(BaseModel):
     worst_saved: float | None = None  # of the bill of the conversation that fares worst
     reason: str | None = None  # why it has no figure, or is not recommended
     risk: str
-    could_touch: float | None = None  # for a lever that changes the agent
+    needs_naming: bool = False  # it can lose instructions or reasoning, so `--yes` leaves it out
+    ceiling: float | None = None  # the most that it could save, where no saving can be worked out
+    trial_saved: float | None = None  # percent of the cost per solved task, in the user's trial
     command: str | None = None  # that would measure it
 
 

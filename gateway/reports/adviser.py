@@ -26,6 +26,11 @@ class Offer:
     removes_tool: bool = False
 
     @property
+    def may_lose_work(self) -> bool:
+        """Such as the user's instructions, or the model's reasoning."""
+        return self.mode is Mode.MAX
+
+    @property
     def margin(self) -> float:
         if self.removes_tool:
             return _TOOL_MARGIN
@@ -63,7 +68,8 @@ def recommend(
     of that bill which an offer bears on. `doubt` may object to one that pays beside the others.
 
     An offer must beat its margin both alone and beside those that are on or chosen before it. The
-    mode is chosen first, and then the rest from the largest saving down.
+    mode is chosen first, and then the rest from the largest saving down. Those that may lose work
+    come last, so that the others make a whole choice without them.
     """
     base = [offer for offer in offers if offer.mode][:1]
     taken = [offer for offer in offers if offer.is_on]
@@ -84,10 +90,13 @@ def recommend(
         return doubt(taken, offer)
 
     objections: dict[Offered, str | None] = {}
-    for offer in sorted(alone, key=lambda o: (not o.mode, 0 if o.mode else -alone[o])):
+    for offer in sorted(
+        alone, key=lambda o: (o.may_lose_work, not o.mode, 0 if o.mode else -alone[o])
+    ):
         if (reason := objection(offer)) is None:
-            if offer.mode:  # the modes come first, so only modes have been chosen
-                objections |= {o: "another mode saves more" for o in taken if not o.is_on}
+            if offer.mode:
+                beaten = (other for other in taken if other.mode and not other.is_on)
+                objections |= dict.fromkeys(beaten, "another mode saves more")
             taken.append(offer)
         objections[offer] = reason
     return objections

@@ -12,6 +12,7 @@ class SavedLever(BaseModel, frozen=True, extra="forbid"):
     args: tuple[str, ...] = ()
     env: dict[str, str] = {}
     unless: tuple[str, ...] = ()  # the client's settings that switch it off, if the user has one
+    models: tuple[str, ...] = ()  # patterns, if it is only for some; "" is the client's default
     unattended: bool = False  # only a saved `flex` has this
     settings: dict[str, str | bool] = {}  # what it wrote at the top of the config file
     replaced: dict[str, str | bool] = {}  # what stood there before

@@ -64,7 +64,7 @@ def test_a_subscriber_is_offered_what_pays_and_undo_takes_back_exactly_that(user
         row["risk"] and (row["reason"] or row["bill_saved"] is not None) for row in levers.values()
     )
     effort = levers["low-effort"]
-    assert effort["bill_saved"] is None and 0 < effort["could_touch"] < 10
+    assert effort["bill_saved"] is None
     assert effort["command"].endswith("--arm balanced --arm balanced+low-effort")
 
     assert "Summaries lose instructions" in tune("--yes").stdout

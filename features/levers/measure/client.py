@@ -12,7 +12,7 @@ from ....store.config.saved_lever import TUNE
 from ....store.config.settings import Settings
 from ....store.errors import UserError
 from ...clients.contract import Client
-from ...clients.levers import DENY, DROP, Lever, OptionalTool
+from ...clients.levers import DENY, DROP, QUIET, Lever, OptionalTool
 from ...clients.registry import client_for
 from ..catalogue import (
     CATALOGUE,
@@ -89,6 +89,7 @@ def optional_tools(client: str, settings: Settings) -> list[OptionalTool]:
         for tool in CLIENT_LEVERS[client].optional_tools
         if removes_any(client, tool.lever, loaded)
     ]
+    built_in += (OptionalTool(f"{QUIET}:{name}", tokens) for name, tokens in sent.skills.items())
     return built_in + [OptionalTool(f"{DROP}:{n}", row.tokens) for n, row in servers if row.tokens]
 
 

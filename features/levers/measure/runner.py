@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from ....pipeline.survey.survey import Survey
+from ....pipeline.tokens import count_tokens
 from ....store.config.saved_lever import SavedLever
 from ....store.errors import UserError
 from ...clients.contract import Client
@@ -20,6 +21,7 @@ from .probe import NoRequest, first_request
 from .report import AuditReport, Figure, LeverRow, Verdict, switched_off, unmeasurable
 from .request import Auditor, audit_request
 
+_SKILL = re.compile(r"^- ([\w-]+)(: .*(?:\n(?!- |<).+)*)", re.MULTILINE)
 _AT_ONCE = 4
 _NAMED = 3
 _WORTH_NAMING = 10  # tokens
@@ -36,6 +38,13 @@ class Sent:
     @property
     def tokens(self) -> int:
         return self.report.total_tokens or 0
+
+    @property
+    def skills(self) -> dict[str, int]:
+        """The tokens of each listed skill's description. No setting shortens a plugin's."""
+        texts = (piece.text for piece in self.survey.pieces)
+        listing = next((text for text in texts if text.startswith("The following skills")), "")
+        return {name: count_tokens(text) for name, text in _SKILL.findall(listing)}
 
     @property
     def loaded_tools(self) -> dict[str, int]:

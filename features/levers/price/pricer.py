@@ -3,17 +3,29 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from enum import StrEnum
 from typing import NamedTuple
 
 from ....gateway.reports.adviser import Offer, mode_of
 from ....store.config.saved_lever import THINWIRE
-from ...clients.levers import Lever, Part
+from ...clients.levers import Lever
 from ..catalogue import CLIENT_LEVERS, KEEP_WARM
 from ..token_cost import PromptCost
 from .compaction import USUAL, Compacting, CompactionCost, Compactor
 from .traffic import DIRECT, Conversation, Sample, Step, Variant
 
 _LARGEST_OPENING = 60_000  # a larger first prompt holds an earlier history too
+
+
+class Part(StrEnum):
+    """A part of the bill. The first five add up to all of it."""
+
+    OPENING = "the opening prompt, sent with every request"
+    HISTORY = "the history, read from the cache"
+    NEW = "new results and messages"
+    REBUILT = "the history, paid for again after a pause or a miss"
+    OUTPUT = "output, with thinking"
+    SUBAGENTS = "sub-agents"
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -135,7 +147,7 @@ class Pricer:
         removed = 0 if conversation.is_subagent else sum(candidate.tokens for candidate in own)
         tokens, plan = round(removed * conversation.ratio), None
         if conversation.client in self._by_default:
-            limits = CLIENT_LEVERS[conversation.client].compaction
+            limits = CLIENT_LEVERS[conversation.client].compactions[-1]
             at = min(filter(None, (c.lever.compacts_at for c in own)), default=limits.default)
             plan = Compacting(at + tokens, limits.earliest, cost)  # a smaller prompt postpones it
         bill = self.bill(conversation, variant_of(levers), plan)

@@ -87,7 +87,7 @@ async def test_claude_code(desk):
     ]
     assert asks_for_summary[:4] == [False, False, False, True]
     assert first.json()["output_config"]["effort"] == "low" and TERSE in first.body
-    assert "haiku" in model.subagents[0].json()["model"] and "opus" in first.json()["model"]
+    assert "sonnet" in model.subagents[0].json()["model"] and "opus" in first.json()["model"]
 
     followed = {
         row["name"]: row
@@ -117,7 +117,7 @@ async def test_codex(desk):
     assert first["reasoning"]["effort"] == "low"
     assert "web__run" not in {tool.name for tool in audit(first).tools}
     assert [b"compaction_trigger" in t.body for t in model.main[:4]] == [False, False, False, True]
-    assert TERSE in model.main[0].body and model.subagents[0].json()["model"] == "gpt-6-luna"
+    assert TERSE in model.main[0].body and model.subagents[0].json()["model"] == "gpt-6.1-terra"
 
     attended = (await desk.thinwire("exec", "--dry-run", "--", codex)).stdout.split("command:")[-1]
     assert "web_search=disabled" in attended
