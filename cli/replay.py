@@ -16,10 +16,11 @@ from ..corpus.baseline import Baseline, baseline_of, changes, read_baseline, wri
 from ..corpus.errors import BadInput
 from ..corpus.logs import find_logs
 from ..corpus.manifest import BUNDLED, Corpus, is_corpus, read_manifest
-from ..corpus.recordings import Recordings, read_recordings
+from ..corpus.recordings import Recordings, read_recordings, silent
 from ..corpus.replay import replay
 from ..corpus.report import report_of
 from ..features.files.corpus import file_rows
+from ..features.levers.price.logs import sample_of_logs
 from ..pipeline.dialects import DIALECTS
 from ..pipeline.options import Options
 from ..stages.contract import Mode
@@ -27,7 +28,7 @@ from ..stages.history import LONG_MARK, SHORT_MARK
 from ..stages.text.wording import counted
 from ..store.config.home import Home
 from ..store.config.settings import Settings
-from ..store.config.sources import load_config
+from ..store.config.sources import Config, load_config
 from ..store.errors import UserError
 from . import replay_output as show
 from .output import json_option, print_json
@@ -107,7 +108,8 @@ def command(
     # Leave by an exception, so that the temporary copies of the conversations are deleted.
     handler = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     click.get_current_context().call_on_close(lambda: signal.signal(signal.SIGTERM, handler))
-    settings = load_config({"mode": mode, "keep_warm": keep_warm}).settings
+    config = load_config({"mode": mode, "keep_warm": keep_warm})
+    settings = config.settings
     paths = tuple(path.expanduser() for path in paths) or (BUNDLED,)
     with show.progress_bar() as progress:
         before = read_baseline(baseline) if baseline else None
@@ -121,6 +123,8 @@ def command(
         memory = None if corpora else Home.find().state
         with read_recordings(logs, progress, since, memory) as recordings:
             _require_conversations(recordings, paths, days)
+            if not corpora:  # whose figures must not depend on anyone's settings
+                _infer_payers(recordings, config)
             variants = _compared(own, recordings) if compare else [own]
             if before and not (compare or mode or keep_warm):
                 variants = _as_in(before, own)
@@ -152,6 +156,14 @@ def command(
             show.print_comparison(reports, advice)
         show.print_skipped(recordings.skipped, shows_all)
     sys.exit(1 if changed else 0)
+
+
+def _infer_payers(recordings: Recordings, config: Config) -> None:
+    """As `tune` does, for the conversations whose logs do not say."""
+    sample = sample_of_logs(recordings, "", config, None, silent)
+    for header, conversation in zip(recordings.headers, sample.conversations, strict=True):
+        if header.about.subscription is None:
+            header.about.subscription = sample.is_subscriber(conversation.client)
 
 
 def _guard_overwrite(path: Path | None) -> None:

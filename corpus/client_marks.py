@@ -4,6 +4,7 @@ import json
 from typing import Any
 
 from ..pipeline.dialects.contract import as_objects
+from ..pipeline.usage import Usage
 from ..pipeline.wire.spans import Json
 from ..pipeline.wire.splice import encode
 from ..stages.history import LONG_MARK, SHORT_MARK
@@ -13,9 +14,9 @@ _MARK = "cache_control"
 
 
 def put_marks_back(recording: Recording) -> None:
-    """With the lifetime that the usage shows, and the short one where it shows none."""
+    """With the lifetime of each turn's own writes, or else of the nearest before it."""
     usages = [turn.usage for turn in recording.turns if turn.usage]
-    lifetime = LONG_MARK if recording.long_writes > 0 else SHORT_MARK
+    lifetime = next(filter(None, map(_lifetime_in, usages)), SHORT_MARK)
     if (
         usages
         and not recording.about.client
@@ -23,7 +24,13 @@ def put_marks_back(recording: Recording) -> None:
     ):
         lifetime = 0  # a program may well send none, where a coding agent always does
     for turn in recording.turns:
-        turn.mark = lifetime
+        turn.mark = lifetime = _lifetime_in(turn.usage) or lifetime
+
+
+def _lifetime_in(usage: Usage | None) -> int | None:
+    if not (usage and usage.cache_write):
+        return None
+    return LONG_MARK if 2 * usage.cache_write_long > usage.cache_write else SHORT_MARK
 
 
 def marked_fields(fields: Json, lifetime: int) -> Json:

@@ -72,7 +72,9 @@ def _tasks(series: list[Header], variants: Sequence[Assumptions]) -> Iterator[_T
         terms, so_far = {name: assumed.fingerprint(dialect, [name]) for name in models}, ""
         for place, batch in enumerate(batches):
             for each in batch:
-                so_far = digest(so_far, each.fingerprint, str(each.start))
+                so_far = digest(
+                    so_far, each.fingerprint, repr((each.start, each.about.subscription))
+                )
                 so_far = digest(so_far, *(terms[name] for name in each.models))
             counting = (repr((each.name, each.early, sorted(each.copies))) for each in batch)
             key = digest(so_far, *counting) if can_remember else ""

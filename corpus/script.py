@@ -154,7 +154,7 @@ def _requests(
     caller = Context(
         caller=recording.caller,
         is_subagent=recording.about.is_subagent,
-        subscription=bool(recording.about.subscription),
+        subscription=bool(header.about.subscription),
     )
     reader = RequestReader(assumed.options.own_tools)
     sides = defaultdict[Provider, Side](lambda: Side(PromptReader(sized)))
@@ -176,6 +176,10 @@ def _requests(
         if usage and is_direct:
             observed = prepared.observations.of(number, bill.model)
             doubts += [_NO_CACHE_COUNTS] * prepared.observations.is_in_doubt(number, bill.model)
+        last = recording.turns[number - 1]
+        if observed.outlived and dialect.takes_marks and last.mark and number > header.early:
+            # Requests that a log leaves out have kept the cache alive, and a gateway sees those.
+            offset -= max(0, turn.at - last.at - last.mark + 1)
         if observed.outlived and (mark or 0) < (turn.mark or 0) * dialect.takes_marks:
             observed = BY_THE_RULES
         if turn.usage and turn.usage.output != size.output:
