@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 
 import click
 
+from ..features.client_logs import open_logged
 from ..features.trial.workspace import clear_dead_workspaces
 from ..stages.text.wording import counted
 from ..store import trial_runs
@@ -22,7 +24,7 @@ from .output import json_option, print_json
 from .traces import typed_id
 from .wording import harmless
 
-_STORE = re.compile(r"(ledger|traces|traces-[0-9a-f]{8})\.db")
+_STORE = re.compile(r"(ledger|logs|traces|traces-[0-9a-f]{8})\.db")
 
 
 @click.command("purge")
@@ -43,6 +45,7 @@ def command(
     """Delete stored traces, totals, records, originals and recall files.
 
     A purged conversation that goes on pays one cache write, and loses its earlier reasoning.
+    The clients' own logs stay, but what was purged is not read from them again.
     """
     if everything == (conversation is not None or user is not None):
         raise UserError("say what to delete: --conversation ID, --user NAME, or --all alone")
@@ -84,14 +87,18 @@ def _purge(config: Config, user: str | None, start: str | None) -> tuple[int, in
         places.append((config.home, Settings()))
     runs = trial_runs.run_homes(config.home) if user is not None or start else []
     places += [(run, Settings()) for run in runs if run.traces.exists()]
+    openers = [(home, partial(open_storage, home, its, mends=True)) for home, its in places]
+    if config.settings.client_logs or config.home.logged.exists():
+        # First, so that a request which was traced is known as such before its trace goes.
+        openers.insert(0, (config.home, partial(open_logged, config)))
     ids: set[tuple[str, str]] = set()
-    for home, settings in places if start else ():
-        with open_storage(home, settings, mends=True) as storage:
+    for _, opened in openers if start else ():
+        with opened() as storage:
             ids |= _named(storage, user, start or "")
     conversation, session = _meant(start, ids)
     totals = [0, 0, 0]
-    for home, settings in places:
-        with open_storage(home, settings, mends=True) as storage:
+    for home, opened in openers:
+        with opened() as storage:
             expired = 0 if conversation else storage.traces.expired_requests(user, session)
             counts = (*storage.purge(user, conversation, session), expired)
         if home in runs and any(counts):

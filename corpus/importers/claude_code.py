@@ -31,7 +31,7 @@ _BOOKKEEPING = (
 _ALWAYS_OFFERED = ("Bash", "Read")
 _THOUGHTS = ("thinking", "redacted_thinking")
 _CLIENTS_OWN = "<synthetic>"
-_IS_SUBSCRIPTION = {"key": False}
+_IS_SUBSCRIPTION = {"key": False, "login": True}
 _NO_WORDS = [{"type": "text", "text": "(a notice from the client)"}]
 
 

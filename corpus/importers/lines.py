@@ -217,7 +217,7 @@ def _is_object(text: str) -> bool:
 def whole(value: object) -> Any:
     """With its counts as integers, where a tool has rewritten 12 as 12.0 or as "12"."""
     if isinstance(value, dict):
-        return {key: whole(member) for key, member in value.items()}
+        return {key: item if type(item) is int else whole(item) for key, item in value.items()}
     if isinstance(value, list):
         return [whole(item) for item in value]
     if isinstance(value, float | str) and (digits := _WHOLE.fullmatch(str(value))):
@@ -235,10 +235,11 @@ def usage_in(holder: Json, dialect: Dialect, so_far: Usage | None = None) -> Usa
 
 def priced_in(holder: Json, dialect: Dialect) -> tuple[Usage | None, Billing]:
     """The usage of the conversation's own step in a reply, and what else its price depends on."""
-    billing, usage = Billing(), usage_in(holder, dialect)
-    if usage:
-        counted = {key: whole(holder[key]) for key in ("usage", "usageMetadata") if key in holder}
-        dialect.read_billing(holder | counted, billing)
+    counted = {key: whole(holder[key]) for key in ("usage", "usageMetadata") if key in holder}
+    billing, usage = Billing(), dialect.read_usage(counted, None)
+    if not (usage and usage.prompt):
+        return None, billing
+    dialect.read_billing(holder | counted, billing)
     return billing.own_usage or usage, billing
 
 

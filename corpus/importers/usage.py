@@ -15,10 +15,10 @@ from typing import IO, Any
 
 from pydantic_core import from_json
 
-from ...gateway.attribution import limits_of
 from ...pipeline.dialects import ANTHROPIC, OPENAI_RESPONSES
 from ...pipeline.dialects.billing import as_model
 from ...pipeline.dialects.contract import Dialect, as_count, as_object
+from ...pipeline.limits import codex_limits
 from ...pipeline.request.entries import digest
 from ...pipeline.usage import Billing, Usage
 from ...pipeline.wire.spans import Json
@@ -28,7 +28,7 @@ from .lines import MAX_LINE_LENGTH, Line, LogFile, moment, priced_in, whole
 
 _RECORDS_TRIED = 200
 _SHORT_LINE = 300
-_CHECKED_BYTES = 256
+_CHECKED_BYTES = 4096
 _PROMPT = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 
 
@@ -191,7 +191,8 @@ class _CodexReader(UsageReader):
             if kind == "token_count" and is_own and codex.states_subscription(payload):
                 place.subscription = True
                 if last:
-                    last.subscription, last.limits = True, _limits(payload, last.at) or last.limits
+                    last.subscription = True
+                    last.limits = codex_limits(payload.get("rate_limits")) or last.limits
         yield from filter(None, [last])
 
     def _with_ownership(self) -> Iterator[tuple[Line, bool]]:
@@ -279,17 +280,3 @@ def _all_steps(own: Usage, billing: Billing) -> Usage:
     return Usage(
         **{name: sum(getattr(step, name) for step in steps) for name in Usage.model_fields}
     )
-
-
-def _limits(event: Json, at: float) -> dict[str, float] | None:
-    """As the headers of Codex's provider would have given them. Other ids are a model's own."""
-    reported, headers = as_object(event.get("rate_limits")), {}
-    for name in ("primary", "secondary") if reported.get("limit_id") in (None, "codex") else ():
-        window = as_object(reported.get(name))
-        wait = as_count(window.get("resets_in_seconds"))
-        headers[f"x-codex-{name}-reset-at"] = str(
-            window.get("resets_at") or (wait and at + wait) or ""
-        )
-        for figure in ("used_percent", "window_minutes"):
-            headers[f"x-codex-{name}-{figure.replace('_', '-')}"] = str(window.get(figure))
-    return limits_of(headers)

@@ -36,6 +36,17 @@ def open_reports(config: Config, logs: bool) -> Iterator[Storage]:
 
 
 @contextmanager
+def open_logged(config: Config) -> Iterator[Storage]:
+    """The storage with the logged requests alone as its traces, up to date, for deleting."""
+    with (
+        open_storage(config.home, config.settings, mends=True) as storage,
+        with_logs(storage, config),
+        closing(LoggedRequests(config.home.logged)) as logged,
+    ):
+        yield replace(storage, traces=logged)
+
+
+@contextmanager
 def with_logs(storage: Storage, config: Config) -> Iterator[Storage]:
     """Takes in what is new in the logs, and gives the storage with their requests as traces."""
     with (

@@ -2,7 +2,7 @@
 
 import secrets
 from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, asynccontextmanager
 
 from aiohttp import web
 from pydantic import SecretStr
@@ -10,7 +10,7 @@ from pydantic import SecretStr
 from ...store.config.home import Home
 from ...store.config.settings import Settings
 from ...store.errors import UserError
-from ...store.storage import open_storage
+from ...store.storage import Storage, open_storage
 from ..access import Gate, is_from_another_user, unauthorized
 from ..listening import listening
 from ..recording.log import make_logger
@@ -44,11 +44,15 @@ class Ticket:
 
 @asynccontextmanager
 async def running_dashboard(
-    gate: Gate, home: Home, gateway_port: int, ticket: Ticket | None = None
+    gate: Gate,
+    home: Home,
+    gateway_port: int,
+    ticket: Ticket | None = None,
+    opened: AbstractContextManager[Storage] | None = None,
 ) -> AsyncIterator[str]:
     """Yields its URL, without a path. The empty state tells clients to use `gateway_port`."""
     settings = gate.settings
-    with open_storage(home, settings) as storage:
+    with opened or open_storage(home, settings) as storage:
         own = OwnRoutes(settings.model_copy(update={"port": gateway_port}), storage, None, home)
         async with following_users(gate, home, make_logger(), repairs=False):
             gate.check_binding()
