@@ -106,5 +106,7 @@ def print_change(change: Change) -> None:
     if change.before is None or change.after is None:
         click.echo(f"No diff: {change.reason}.")
         return
+    if change.reason:
+        click.echo(f"Note: {change.reason}.")
     for line in diff_lines(change.before, change.after):
         click.secho(harmless(line), fg=_COLOURS.get(line[:1]))

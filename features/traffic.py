@@ -54,7 +54,7 @@ class LocalTraffic:
         return found[0]
 
     def changes(self, trace: Trace) -> list[Change]:
-        return changes_of(trace, self.storage.ledger)
+        return changes_of(trace, self.storage)
 
 
 class _Spend(BaseModel):

@@ -17,6 +17,7 @@ _CONDITIONS = {
     "session": "session = ?",
     "run": "(SELECT json_extract(summary, '$.run') FROM bodies b WHERE b.seq = traces.seq) = ?",
     "model": "instr(lower(model), lower(?))",
+    "exact_model": "model = ?",
     "kind": "kind = ?",
     "outcome": "outcome = ?",
     "after": "seq > ?",
@@ -43,6 +44,7 @@ class TraceFilter:
     project: str | None = None
     session: str | None = None
     run: str | None = None
+    exact_model: str | None = None
 
     def where(self) -> tuple[str, list[object]]:
         """An SQL condition, and its parameters."""

@@ -19,12 +19,12 @@ from ...store.trace_filter import SHOWN_DIGITS, TraceFilter
 from ...store.trial_runs import last_written, trial_reports
 from ..access import Visitor
 from ..reports import context, conversations, trace_csv
-from ..reports.advice import latest_tuning
 from ..reports.changes import change_of, changed_keys, changes_of, side_by_side
 from ..reports.misses import explained
 from ..reports.overview import overview
 from ..reports.stats import SpendRow, compute_stats, spend_by
 from ..reports.titles import titles_of
+from ..reports.tuning import latest_tuning, tuning_version
 from ..team.budgets import budgets_shown
 from .query import ApiError, Query
 
@@ -70,9 +70,16 @@ class Api:
         raise ApiError(404, "no such route")
 
     def status(self, query: Query) -> object:
-        """The newest `seq`, the `mode`, whether the caller `reads_text`, and the `users`."""
+        """The newest `seq`, the `mode`, whether the caller `reads_text`, the `users`, and a
+        `version` that changes when anything is purged or tuned."""
         settings, home = self.settings, self._own_home
+        where, scope = TraceFilter(user=query.user).where()
+        sizes = (f"SELECT count(*) FROM {table} WHERE {where}" for table in ("traces", "totals"))
         return {
+            "version": [
+                *(self.storage.traces.database.read(size, scope)[0][0] for size in sizes),
+                *(tuning_version(home) if home else ()),
+            ],
             "seq": self.storage.traces.newest_seq(query.user),
             "is_gateway": self.is_gateway,
             "mode": settings.mode if self.is_gateway else None,
@@ -100,7 +107,7 @@ class Api:
         found) and `advice` (the `setting` that traces favour). It takes `utc_offset`."""
         found = overview(self.storage, self.settings, query.only("user"), query.utc_offset)
         found["misses"] = [self._guarded(miss) for miss in cast(list[Any], found["misses"])]
-        return found | {"tuning": latest_tuning(home) if (home := self._own_home) else None}
+        return found | {"tuning": self.tuning(query)}
 
     def spend(self, query: Query) -> object:
         """The `rows` of `thinwire stats --by`. It takes `by`, and `zone` or `utc_offset`."""
@@ -127,6 +134,10 @@ class Api:
         reports = trial_reports(home) if (home := self._own_home) else []
         # Why a trial stopped can quote what its agent or its check printed.
         return reports if self.visitor.reads_text else [r | {"stopped": None} for r in reports]
+
+    def tuning(self, _: Query) -> object:
+        """What `tune` last found, with the levers' states as they are now. Null for a member."""
+        return latest_tuning(home) if (home := self._own_home) else None
 
     def find(self, query: Query) -> object:
         """The `kind` and the whole id of what starts with `id`."""
@@ -155,8 +166,9 @@ class Api:
 
     def traces(self, query: Query) -> object:
         """The main fields of each, or all with `full=true`. The latest comes first, or the dearest
-        with `sort=cost`. It takes `conversation`, `session`, `project`, `client`, `model`, `kind`,
-        `outcome`, `errors`, `misses`, `last`, and a `seq` as `before` or `after`."""
+        with `sort=cost`. It takes `conversation`, `session`, `project`, `client`, `model` (a part
+        of the name), `exact_model`, `kind`, `outcome`, `errors`, `misses`, `last`, and a `seq` as
+        `before` or `after`."""
         cost = "miss_cost_usd" if query.misses else "cost_usd"
         order = f"{cost} DESC" if query.sort == "cost" else "seq DESC"
         found = self.storage.traces.summaries(query.last, self._only(query), order)
@@ -193,17 +205,15 @@ class Api:
         """The `key` of each change, and what each stage saved. `full=true` adds the texts."""
         if query.full:
             self._require_token()
-        changes = changes_of(self._trace(query, start), self.storage.ledger, texts=query.full)
+        changes = changes_of(self._trace(query, start), self.storage, texts=query.full)
         left_out = None if query.full else {"before", "after", "reason"}
         return [change.model_dump(exclude=left_out) for change in changes]
 
     def change(self, query: Query, start: str, key: str) -> object:
         """`before`, `after`, and `rows` that pair their lines, or null and a `reason`."""
         self._require_token()
-        trace = self._trace(query, start)
-        if key not in changed_keys(trace):
+        if (change := change_of(self._trace(query, start), self.storage, key)) is None:
             raise ApiError(404, f"this request changed nothing with the key {key}")
-        change = change_of(trace, self.storage.ledger, key)
         before, after = change.before, change.after
         rows = None if before is None or after is None else side_by_side(before, after)
         return change.model_dump() | {"rows": rows}
@@ -288,6 +298,7 @@ _ROUTES: dict[str, Callable[..., object]] = {
     "session": Api.session,
     "titles": Api.titles,
     "trials": Api.trials,
+    "tuning": Api.tuning,
     "find": Api.find,
     "conversations": Api.conversations,
     f"conversations/{_ID}": Api.conversation,

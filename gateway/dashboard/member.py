@@ -1,6 +1,6 @@
 """The dashboard of a team's member: the page is served here, and its figures by the gateway.
 
-The member's token stays in this process, and titles and trials come from the member's machine.
+The member's token stays in this process, and titles, trials and tuning are the member's own.
 """
 
 import asyncio
@@ -20,6 +20,7 @@ from ..access import REVOKED, Visitor
 from ..headers import TOKEN_HEADER
 from ..refusal import Refusal
 from ..reports.titles import titles_of
+from ..reports.tuning import latest_tuning, tuning_version
 from ..upstream import Upstream, cause_of
 from .pages import GUARDS, PREFIX, page
 from .routes import error_response, outside_the_folder
@@ -66,10 +67,14 @@ class MemberRoutes:
             return web.json_response(await asyncio.to_thread(titles_of, sessions))
         if path == "api/trials":
             return web.json_response(await asyncio.to_thread(trial_reports, self._home))
+        if path == "api/tuning":
+            return web.json_response(await asyncio.to_thread(latest_tuning, self._home))
         try:
             if path == "api/status":
+                found = await self._status()
+                version = [found.get("version"), *tuning_version(self._home)]
                 local = {"url": self._origin, "trials_at": last_written(self._home)}
-                return web.json_response(await self._status() | local)
+                return web.json_response(found | local | {"version": version})
             status, content_type, body = await self._get(
                 (self._base / path).with_query(request.query)
             )

@@ -35,6 +35,7 @@ class Query(BaseModel, frozen=True, extra="forbid", allow_inf_nan=False):
     project: str | None = None
     client: str | None = None
     model: str | None = None
+    exact_model: str | None = None
     kind: Literal["turn", "keep_warm", "other"] | None = None
     outcome: Literal["optimized", "verbatim"] | None = None
     errors: bool = False

@@ -4,7 +4,7 @@ import json
 import re
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from difflib import SequenceMatcher
 from itertools import pairwise, zip_longest
 
@@ -14,10 +14,15 @@ from ...pipeline.ledger.records import Record, pruned_key
 from ...pipeline.rewrite.pruning import STAGE as PRUNE
 from ...pipeline.trace import Trace
 from ...stages.text.patterns import LINE_NUMBER
+from ...stages.text.wording import counted
 from ...store.contract import LedgerStore
+from ...store.sqlite_traces import SqliteTraces
+from ...store.storage import Storage
+from ...store.trace_filter import TraceFilter
 
 _CONTEXT = 2
 _MAX_LINES = 20_000
+_MAX_TURNS = 5000
 _MIN_SHARED = 4
 _LOOK_AHEAD = 100
 _GONE = "the ledger no longer holds this text"
@@ -29,7 +34,6 @@ _ASKS_PROVIDER = (
     "this request asks the provider to clear old results. They go out unchanged, and the provider"
     " removes them before the model reads the prompt"
 )
-_LEAVES_OUT = "pruning also changed this request outside its tool results, such as old reasoning"
 _REFERENCE = re.compile(r'\[Lines marked "unchanged" ')
 _GAP = re.compile(r"\[lines (\d{1,7})-(\d{1,7}) (?:of this output )?unchanged.*\]")
 
@@ -46,7 +50,7 @@ class Change(BaseModel):
     saved: dict[str, int]
     before: str | None
     after: str | None
-    reason: str | None = None  # why the texts are null
+    reason: str | None = None  # why the texts are null, or why nothing is left of one
 
 
 def changed_keys(trace: Trace) -> dict[str, bool]:
@@ -57,31 +61,44 @@ def changed_keys(trace: Trace) -> dict[str, bool]:
     return spans | new | ({PRUNE: trace.pruned_results > 0} if is_pruned_elsewhere else {})
 
 
-def changes_of(trace: Trace, ledger: LedgerStore, texts: bool = True) -> list[Change]:
-    return _changes(trace, ledger, changed_keys(trace), texts)
+def changes_of(trace: Trace, storage: Storage, texts: bool = True) -> list[Change]:
+    keys = _with_cleared(trace, storage.traces)
+    return _changes(trace, storage.ledger, keys, keys, texts)
 
 
-def change_of(trace: Trace, ledger: LedgerStore, key: str) -> Change:
-    return _changes(trace, ledger, {key: changed_keys(trace)[key]}, texts=True)[0]
+def change_of(trace: Trace, storage: Storage, key: str) -> Change | None:
+    keys = _with_cleared(trace, storage.traces)
+    return _changes(trace, storage.ledger, keys, [key], texts=True)[0] if key in keys else None
 
 
-def _changes(trace: Trace, ledger: LedgerStore, keys: dict[str, bool], texts: bool) -> list[Change]:
-    records = ledger.records(trace.user, trace.conversation or "", keys)
+def _with_cleared(trace: Trace, traces: SqliteTraces) -> dict[str, bool]:
+    """Adds the results that were pruned without a marker, which only that turn's trace names."""
+    keys = changed_keys(trace)
+    if PRUNE in keys and trace.conversation:
+        only = TraceFilter(user=trace.user, conversation=trace.conversation, until=trace.at)
+        for summary in traces.summaries(_MAX_TURNS, only):
+            for earlier in traces.starting_with(summary["id"]) if summary["pruned_results"] else ():
+                keys = dict.fromkeys(map(pruned_key, earlier.cleared), False) | keys
+    # The form of such a result still goes out, but the model does not get to see it.
+    return {key: is_new for key, is_new in keys.items() if pruned_key(key) not in keys}
+
+
+def _changes(
+    trace: Trace, ledger: LedgerStore, keys: dict[str, bool], wanted: Collection[str], texts: bool
+) -> list[Change]:
+    records = ledger.records(trace.user, trace.conversation or "", wanted)
     texts = texts and trace.has_text
     sent = {span.record for span in trace.spans}
-    cleared = set(map(pruned_key, trace.cleared))
+    cleared = {key for key in keys if key.endswith("-pruned") and key not in sent}
 
     def change(key: str) -> Change:
         record = records.get(key, Record())
-        if key in cleared:
-            return _without_form(key, keys[key], {PRUNE: record.freed}, _CLEARED)
         if key == PRUNE:
-            asks = any(span.cause == PRUNE and span.start == span.end for span in trace.spans)
-            return _without_form(
-                key, keys[key], {PRUNE: 0}, _ASKS_PROVIDER if asks else _LEAVES_OUT
-            )
-        form = record.standalone if key in trace.fallbacks else record.form
+            return _without_form(key, keys[key], 0, _other_pruning(trace, bool(cleared)))
         before = ledger.original(trace.user, key.removesuffix("-pruned")) if texts else None
+        if key in cleared:
+            return _without_form(key, keys[key], record.freed, _CLEARED, _printable(before))
+        form = record.standalone if key in trace.fallbacks else record.form
         after = json.loads(form.literal) if form and texts else None
         is_whole = before is not None and after is not None
         return Change.model_construct(
@@ -94,12 +111,27 @@ def _changes(trace: Trace, ledger: LedgerStore, keys: dict[str, bool], texts: bo
             reason=None if is_whole else _GONE if trace.has_text else _SWITCHED_OFF,
         )
 
-    return [change(key) for key in keys]
+    return [change(key) for key in wanted]
 
 
-def _without_form(key: str, is_new: bool, saved: dict[str, int], reason: str) -> Change:
+def _other_pruning(trace: Trace, has_cleared: bool) -> str:
+    """What pruning did outside the tool results."""
+    spans = [span for span in trace.spans if span.cause == PRUNE and not span.record]
+    removed = sum(span.start < span.end for span in spans)
+    if removed < len(spans):
+        return _ASKS_PROVIDER
+    if has_cleared:
+        return "old calls were taken out of this request, with their results"
+    return f"the model's earlier reasoning was dropped, in {counted(removed, 'place')}"
+
+
+def _without_form(
+    key: str, is_new: bool, freed: int, reason: str, before: str | None = None
+) -> Change:
+    after = None if before is None else ""
+    saved = {PRUNE: freed}
     return Change(
-        key=key, is_new=is_new, sent=True, saved=saved, before=None, after=None, reason=reason
+        key=key, is_new=is_new, sent=True, saved=saved, before=before, after=after, reason=reason
     )
 
 

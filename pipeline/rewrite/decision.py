@@ -170,7 +170,7 @@ def commit(decision: Decision, ledger: Ledger) -> Decision:
     turn, state, view = decision.turn, decision.state, decision.view
     user, past = turn.context.user, turn.past
     again = past.records if past.is_unsaved else {}
-    originals = [*decision.originals, *view.originals(again)]
+    originals = [*decision.originals, *view.originals(again), *view.cleared()]
     if not turn.options.keeps_text:
         originals = [original for original in originals if original.withheld]
     offered = again | decision.records

@@ -209,6 +209,12 @@ class View:
                 withheld = bool(marker or (record.cut and not record.observed))
                 yield Original(item.block.key, item.block.text, withheld)
 
+    def cleared(self) -> Iterator[Original]:
+        """Of the blocks pruned without a marker. The releases that did so kept no original."""
+        for item in self._pruned_items if self._method is not Pruning.MARKER else ():
+            if not item.form:
+                yield Original(item.block.key, item.block.text, withheld=False)
+
     def _count(self, record: Record, form: Form | None) -> None:
         if form and record.observed:
             self.would_save += sum(form.saved.values())

@@ -19,7 +19,9 @@ export const get = async (path, parameters) => (await answer(path, parameters)).
 export const getFile = async (path, parameters) => (await answer(path, parameters)).blob();
 
 async function answer(path, parameters = {}) {
-  const response = await fetch(`api/${path}${search(parameters)}`, { headers: tokenHeader() });
+  const response = await fetch(`api/${path}${search(parameters)}`, { headers: tokenHeader() }).catch(() => {
+    throw new Error("thinwire does not answer. If you stopped it, start it again and open the address that it prints");
+  });
   if (response.ok) return response;
   const body = await response.json().catch(() => null);
   const message = body?.error?.message ?? body?.error ?? `status ${response.status}`;

@@ -18,6 +18,7 @@ const SCOPED = [overview, spend, conversations, requests];
 const THEMES = ["auto", "light", "dark"];
 const WHERE_FROM = "A team's administrator gives out the tokens. On your own machine, open the address that `thinwire dashboard` prints.";
 const POLL_MS = 1000;
+const CLOCK_MS = 60_000;
 const REST_FACTOR = 10; // a view that was slow to load waits this much longer to load again
 
 const main = document.querySelector("main");
@@ -41,8 +42,8 @@ async function find({ parameters }) {
   return heading("Opening");
 }
 
-/** Changes whenever there may be something new to show. */
-const versionOf = (status) => `${status.seq} ${status.trials_at}`;
+/** Changes whenever a view may have. Periods and quotas move with the clock. */
+const versionOf = (status) => JSON.stringify([status, Math.floor(Date.now() / CLOCK_MS)]);
 
 async function load(knownStatus) {
   if (isShutOut) return;
@@ -54,7 +55,7 @@ async function load(knownStatus) {
     if (!route.view) throw new Error("there is no such page");
     const status = knownStatus ?? (await fetchStatus());
     content = await route.view({ ...route, scope }, status);
-    state = route.view === request ? "final" : versionOf(status);
+    state = versionOf(status);
   } catch (error) {
     content = heading("Nothing to show", prose(`${sentence(error.message)}.`), h("a.button", { href: link("", scope) }, "Overview"));
   }
@@ -134,10 +135,18 @@ function isInUse() {
   return typing || choosing || !getSelection().isCollapsed || main.querySelector(".tip:not([hidden]), a:active") !== null;
 }
 
+/** A request never changes, so its page keeps what the reader has unfolded until it is purged. */
+async function staysTheSame(status) {
+  const [{ view, id }, page] = [currentRoute(), shown];
+  const stays = view === request && page.state !== null && (await get("find", { id }).catch(() => null)) !== null;
+  if (stays) page.state = versionOf(status);
+  return stays;
+}
+
 // Polling the store finds requests from every process that writes to it, not only this one's.
 async function poll() {
   const status = document.hidden || isShutOut ? null : await fetchStatus().catch(() => null);
-  const isStale = status && shown.state !== "final" && shown.state !== versionOf(status);
+  const isStale = status && shown.state !== versionOf(status) && !(await staysTheSame(status));
   if (isStale && !isLoading && !isInUse() && performance.now() >= shown.restsUntil) await load(status);
   if (!isShutOut) setTimeout(poll, POLL_MS);
 }

@@ -3,7 +3,7 @@
 import { get } from "./api.js";
 import { fill, h } from "./dom.js";
 import * as f from "./format.js";
-import { badge, copyButton, needsToken, nothing, prose, saveAs } from "./widgets.js";
+import { badge, copyButton, needsToken, nothing, notice, prose, saveAs } from "./widgets.js";
 
 const OPEN_AT_FIRST = 3;
 const RECALL_ID = 12;
@@ -16,16 +16,20 @@ const RUN_NAMES = { same: "the same", removed: "left out", added: "added", chang
 const HIDDEN = /[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]/g;
 
 const tokensSaved = (change) => f.sum(Object.values(change.saved));
+const isPruned = (change) => change.key.endsWith("-pruned");
 
 /** `blocks` has the tool and the file of each block, by the start of its key. */
 export function changeList(trace, changes, blocks, readsText) {
   if (!changes.length) return nothing("No tool result was rewritten.");
-  const largestFirst = changes.toSorted((a, b) => tokensSaved(b) - tokensSaved(a));
+  const outside = changes.find((change) => change.key === "prune");
+  const largestFirst = changes.filter((change) => change !== outside).toSorted((a, b) => tokensSaved(b) - tokensSaved(a));
   const fresh = largestFirst.filter((change) => change.is_new);
   const repeated = largestFirst.filter((change) => !change.is_new);
-  const earlier = `${f.plural(repeated.length, "result")} sent again in the form decided on an earlier turn`;
+  const pruned = repeated.filter(isPruned).length;
+  const earlier = `${f.plural(repeated.length, "result")} as decided on an earlier turn${pruned ? `, ${f.count(pruned)} of them pruned` : ""}`;
   const list = (some, open) => some.map((change, index) => panel(trace, change, blocks[change.key.slice(0, RECALL_ID)], index < open, readsText));
   return [
+    outside && notice("warn", "Pruning.", f.fullSentence(outside.reason)),
     list(fresh, OPEN_AT_FIRST),
     repeated.length > 0 && disclosure("details.earlier", earlier, !fresh.length, () => list(repeated, fresh.length ? 0 : 1)),
   ];
@@ -62,7 +66,7 @@ function panel(trace, change, source, open, readsText) {
 
 function diff({ key, before, after, rows, sent, reason }) {
   if (!rows) return nothing(prose(`${f.sentence(reason)}.`));
-  const sides = [before.split("\n"), after.split("\n")];
+  const sides = [before.split("\n"), reason ? [] : after.split("\n")];
   const runs = [];
   for (const indices of rows) {
     const [left, right] = indices.map((index, side) => sides[side][index] ?? null);
@@ -76,12 +80,13 @@ function diff({ key, before, after, rows, sent, reason }) {
     const size = h("span.muted", f.plural(sides[side].length, "line"));
     return h("th", { colspan: 2, scope: "colgroup" }, name, size, copyButton(text, "Copy", `Copy what ${name.toLowerCase()}`), save);
   };
-  return h(
+  const table = h(
     "table.diff",
     h("colgroup", h("col.gutter"), h("col"), h("col.gutter"), h("col")),
-    h("thead", h("tr", title("Came in", 0), title(sent ? "Went out" : "Would have gone out", 1))),
+    h("thead", h("tr", title("Came in", 0), title(reason ? "Reached the model" : sent ? "Went out" : "Would have gone out", 1))),
     h("tbody", inPages(runs.flatMap(shortened))),
   );
+  return [reason && nothing(f.fullSentence(reason)), table];
 }
 
 /** Makers of rows, so that what stays folded is never built. */

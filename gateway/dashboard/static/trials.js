@@ -5,7 +5,7 @@ import { h } from "./dom.js";
 import * as f from "./format.js";
 import * as w from "./widgets.js";
 
-const VALUES = { cost_per_solved_usd: f.money, cost_usd: f.money, solved: f.percent, prompt_tokens: f.compact, output_tokens: f.compact, seconds: f.duration };
+const VALUES = { solved: f.percent, prompt_tokens: f.compact, output_tokens: f.compact, seconds: f.duration };
 const LEAST_REACH = 10;
 
 export async function trials({ parameters }) {
@@ -35,12 +35,13 @@ const solvedOf = (arm) => `${f.count(arm.solved)} of ${f.count(arm.runs)}`;
 function arms(report) {
   const costs = report.arms.map((arm) => arm.cost_per_solved_usd ?? 0);
   const bar = (arm) => w.meter(arm.cost_per_solved_usd, Math.max(...costs), arm.name === report.baseline ? "is-tools" : "is-cost");
+  const digits = f.digitsFor(costs);
   const columns = {
     Arm: (arm) => h("div.story.name", h("span.clipped", arm.name), arm.name === report.baseline && w.badge("baseline")),
     "?": (arm) => (arm.cost_per_solved_usd == null ? h("span.muted", arm.reason) : bar(arm)),
-    ">Per solved task": (arm) => f.money(arm.cost_per_solved_usd, f.digitsFor(costs)),
+    ">Per solved task": (arm) => f.money(arm.cost_per_solved_usd, digits),
     ">Solved": solvedOf,
-    ">Cost?": (arm) => f.money(arm.cost_usd),
+    ">Cost?": (arm) => f.money(arm.cost_usd, digits),
   };
   return w.table(columns, report.arms);
 }
@@ -49,7 +50,8 @@ function differences({ arm, baseline, pairs, summary, measures }, confidence) {
   const ends = (measure) => [measure.change, ...(measure.interval ?? [])].filter((end) => end != null).map(Math.abs);
   const isDrawn = (measure) => measure.unit !== "per run" && measure.change != null;
   const reach = Math.min(100, Math.max(LEAST_REACH, ...measures.filter(isDrawn).flatMap(ends)));
-  const value = (side) => (measure) => (VALUES[measure.name] ?? f.decimal)(measure[side]);
+  const value = (side) => (measure) =>
+    measure.name.endsWith("_usd") ? f.money(measure[side], f.digitsFor([measure.baseline, measure.arm])) : (VALUES[measure.name] ?? f.decimal)(measure[side]);
   const columns = {
     Measure: (measure) => measure.label,
     ">Baseline?": value("baseline"),
@@ -87,9 +89,10 @@ function whisker(measure, reach) {
 }
 
 function tasks(report) {
+  const digits = f.digitsFor(report.tasks.flatMap((task) => task.arms.map((arm) => arm.cost_per_solved_usd)));
   const cell = (name) => (task) => {
     const arm = task.arms.find((one) => one.name === name);
-    return arm && [f.money(arm.cost_per_solved_usd), h("span.muted.aside", solvedOf(arm))];
+    return arm && [f.money(arm.cost_per_solved_usd, digits), h("span.muted.aside", solvedOf(arm))];
   };
   return w.table({ Task: (task) => task.name, ...Object.fromEntries(report.arms.map(({ name }) => [`>${name}`, cell(name)])) }, report.tasks);
 }

@@ -244,7 +244,7 @@ async def test_figures_say_what_they_are_and_fit_a_phone(gateway, provider, home
         await go(page, f"requests/{refused.id}")
         await expect(page.locator(".notice")).to_contain_text("The provider rejected the request")
         await go(page, f"requests/{pruned.id}")
-        changes = re.compile("1,234 tokens fewer.*pruned whole.*asks the provider to clear")
+        changes = re.compile("asks the provider to clear.*1,234 tokens fewer.*pruned whole")
         await expect(card(page, "What changed")).to_contain_text(changes)
 
         lists = ("", "spend", "conversations", "requests", "requests?show=misses")
@@ -338,6 +338,8 @@ async def test_what_a_trial_found(gateway, provider, tmp_path):
         for arm in report.arms:
             listed = row(card(page, "Cost per solved task"), arm.name)
             await expect(listed).to_contain_text(f"${arm.cost_per_solved_usd:.4f}1 of 2")
+        for line in await page.get_by_role("row").all_inner_texts():
+            assert len(set(map(len, re.findall(r"\$\d+\.(\d+)", line)))) <= 1, line
         await expect(row(card(page, "By task"), "unsolved")).to_contain_text("0 of 1")
         assert not re.search("NaN|undefined|null", await page.locator("main").inner_text())
         assert await page.evaluate(OVERFLOWING) == 0

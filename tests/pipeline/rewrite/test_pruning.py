@@ -17,6 +17,7 @@ from thinwire.pipeline.ledger.store import MemoryStore
 from thinwire.pipeline.request.reading import RequestReader
 from thinwire.pipeline.usage import Reply, Usage
 from thinwire.stages.contract import Mode
+from thinwire.store.sqlite_ledger import SqliteLedger
 
 COLD = 2 * 3600
 UNBOUND = "claude-opus-4-6"
@@ -126,6 +127,16 @@ def test_an_earlier_context_edit_goes_on_at_a_pinned_boundary():
     assert json.loads(first.body)["context_management"]["edits"] == [own, clearing(first)]
     assert cleared(first) == [False] + [True] * 7 + [False]
     assert cleared(later) == [*cleared(first), False, False]
+
+
+def test_the_originals_of_results_that_the_provider_clears_are_kept(tmp_path):
+    store = SqliteLedger(tmp_path / "ledger.db")
+    wire, conversation = already_cleared(wire=Wire(store))
+    items = wire.send(conversation).sent.view.items
+    assert [store.original("", item.block.key) for item in items if item.is_pruned] == [
+        read(n)[2] for n in range(7)
+    ]
+    store.close()
 
 
 @pytest.mark.parametrize(("excluded", "short"), list(product([True, False], repeat=2)))
