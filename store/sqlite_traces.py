@@ -73,7 +73,7 @@ class SqliteTraces:
         self.database.close()
 
     def add(self, traces: Sequence[Trace]) -> None:
-        """A trace whose id is stored already is ignored."""
+        """Of two traces with one id, the first stays, unless the second has seen more saving."""
         self._insert([(trace, None) for trace in traces])
 
     def reserve(self, reservations: Sequence[Reservation]) -> None:
@@ -129,7 +129,7 @@ class SqliteTraces:
                 (trace, trace_tables.figures(trace) | {"position": position}, bodies, packed)
             )
         with self.database.transaction() as db:
-            new = []
+            new, repeated = [], set[str]()
             ((earlier,),) = db.execute("SELECT coalesce(max(seq), 0) FROM traces")
             for trace, figures, bodies, packed in rows:
                 if trace.reservation:
@@ -138,6 +138,7 @@ class SqliteTraces:
                 insert = f'INSERT INTO traces ("{names}") VALUES ({marks}) ON CONFLICT DO NOTHING'
                 added = db.execute(insert, tuple(figures.values()))
                 if not added.rowcount:
+                    repeated.add(trace.id)
                     continue
                 seq = added.lastrowid
                 new.append(trace)
@@ -149,6 +150,13 @@ class SqliteTraces:
                 db.executemany(_ADD_SAVING, savings)
             db.execute(roll_up("seq > ?"), (earlier,))
             totals.add(db, totals.rows_of(new))
+        # Of two gateways in a row, the second may see only what the first has already shortened.
+        is_lesser = "id = ? AND user = ? AND direct_cost_usd < ?"
+        for trace, position in placed:
+            if trace.id in repeated and self._delete(
+                is_lesser, trace.id, trace.user, trace.direct_cost_usd
+            ):
+                self._insert([(trace, position)])
 
     def newest_seq(self, user: str | None = None) -> int:
         """The position of the trace that was stored last, or 0."""
