@@ -6,6 +6,7 @@ from typing import NamedTuple
 from urllib.parse import parse_qsl
 
 from .headers import CREDENTIALS
+from .refusal import Refusal
 
 
 class Issuer(NamedTuple):
@@ -31,6 +32,8 @@ _ISSUERS = (
     _issuer("xAI", r"xai-", "x.ai"),
 )
 
+# The clients that hand some programs the gateway's URL, each with a part of its user agent.
+_LEAKS_ITS_URL = {"claude": "claude-c", "gemini": "geminicli"}
 _CLOUD = re.compile(r"/anthropic/|\.(?:azure\.com|amazonaws\.com|api\.aws|googleapis\.com)/")
 _HIDDEN = "***"
 _ONLY_WORDS = re.compile(r"(?:/(?:v\d|[a-z]{2,19}))+")  # as most paths are, and no key is
@@ -38,13 +41,48 @@ _PLAIN_PATH = re.compile(r"(?:[\w./:@~-]|%2[Ff]|%3[Aa]|%40)*")  # the rest may b
 _RANDOM = re.compile(r"^sk-|:.*@|(?=[A-Za-z]{0,19}\d)[A-Za-z\d]{20}")  # or a user and password
 
 
+class ClientKeys:
+    """Keeps the gateway of one run from sending on the key of a program that inherited its URL.
+
+    Such a program never chose this upstream. So its key passes only if the client has sent the
+    same one there, or if the host is that of the key's own issuer.
+    """
+
+    def __init__(self, client: str | None) -> None:
+        self._agent = _LEAKS_ITS_URL.get(client or "")
+        self._sent: set[tuple[str, int]] = set()  # hosts, each with the hash of a key
+
+    def check(self, headers: Mapping[str, str], query: str, host: str) -> None:
+        """Raises `Refusal`."""
+        if self._agent is None:
+            return
+        keys, agent = _keys_of(headers, query), headers.get("user-agent", "").lower()
+        if self._agent in agent or "x-claude-code-session-id" in headers:
+            self._sent.update((host, hash(key)) for key in keys)
+            return
+        for key, issuer in zip(keys, issuers_of(headers, query), strict=True):
+            # Claude Code also calls Bedrock through the AWS SDK, under that one's name.
+            is_at_home = issuer and (issuer is owner_of(host) or issuer.name == "AWS")
+            if not is_at_home and (host, hash(key)) not in self._sent:
+                raise Refusal(
+                    400,
+                    f"this program has inherited the agent's base URL, and its key was not sent to"
+                    f" {host}. Give the program a base URL of its own, or unset that variable.",
+                )
+
+
 def issuers_of(headers: Mapping[str, str], query: str) -> list[Issuer | None]:
     """One for each credential in the request; None where its look tells nothing."""
+    keys = _keys_of(headers, query)
+    return [next((i for i in _ISSUERS if i.keys.match(key)), None) for key in keys]
+
+
+def _keys_of(headers: Mapping[str, str], query: str) -> list[str]:
     keys = [value for name, value in headers.items() if name.lower() in CREDENTIALS]
     if "key=" in query:
         keys += (value for name, value in parse_qsl(query.lstrip("?")) if name == "key")
     bare = (key[7:].strip() if key[:7].lower() == "bearer " else key for key in keys)
-    return [next((i for i in _ISSUERS if i.keys.match(key)), None) for key in bare if key]
+    return list(filter(None, bare))
 
 
 def has_azure_key(headers: Mapping[str, str], query: str) -> bool:

@@ -21,6 +21,7 @@ from .access import Visitor
 from .bedrock_hosts import Scope, is_bedrock_operation, scope_of
 from .call import Call, Head, Services, Target
 from .clock import REPLAY_HEADER, Clock
+from .credentials import ClientKeys
 from .recording.recorder import Hop, Recorder
 from .refresher import CacheRefresher
 from .refusal import Refusal
@@ -47,6 +48,7 @@ class Relay:
     recorder: Recorder
     clock: Clock
     refresher: CacheRefresher | None
+    client_keys: ClientKeys
     _stopping: asyncio.Event = field(default_factory=asyncio.Event, init=False)
 
     async def handle(self, request: web.Request, visitor: Visitor) -> web.StreamResponse:
@@ -57,6 +59,7 @@ class Relay:
             await self._advance_clock(request)
             place = destination(path, query, request.headers, self.settings)
             url = place.url
+            self.client_keys.check(request.headers, query, url.host or "")
             return await self._forward(request, call, place, self._scope(request, visitor, place))
         except Refusal as refusal:
             call.exchange.fail(str(refusal), refusal.status)

@@ -25,6 +25,7 @@ from .access import Gate, unauthorized
 from .assembly import MakeEngine, assemble
 from .call import Services, observers_for
 from .clock import Clock, ReplayClock
+from .credentials import ClientKeys
 from .dashboard.pages import page_for_browser
 from .dashboard.routes import HEALTH, READY, OwnRoutes, is_own
 from .listening import listening
@@ -77,12 +78,13 @@ async def running(
     network: Network | None = None,
     tls: ssl.SSLContext | None = None,
     booked_to: Storage | None = None,
+    client: str | None = None,
 ) -> AsyncIterator[Gateway]:
     """A gateway that is listening, on `listener` if the caller has bound one, and there with `tls`.
 
     `project` names its folder of recall files. With `stored_users` it follows `thinwire users`,
-    which a gateway for one run must not: that one admits only its own client. `network` is that
-    client's way to its provider. With `booked_to`, spending counts in that store, and its budgets.
+    which a gateway for one run must not: that one admits only its own `client`. `network` is
+    its way to its provider. With `booked_to`, spending counts in that store, and its budgets.
     """
     logger, gate = logger or make_logger(), Gate(settings)
     async with AsyncExitStack() as stack:
@@ -101,7 +103,7 @@ async def running(
         budgets = Budgets(settings, booked_to or storage, recorder)
         if booked_to:
             recorder.listeners.append(partial(_book, booked_to))
-        relaying = _relay(gate, engine, storage, recorder, budgets, network)
+        relaying = _relay(gate, engine, storage, recorder, budgets, network, client)
         relay = await stack.enter_async_context(relaying)
         own = OwnRoutes(settings, storage, recorder, home)
         app = _application(gate, relay, own, logger)
@@ -145,6 +147,7 @@ async def _relay(
     recorder: Recorder,
     budgets: Budgets,
     network: Network | None,
+    client: str | None,
 ) -> AsyncIterator[Relay]:
     ledger = storage.ledger.database if isinstance(storage.ledger, SqliteLedger) else None
     settings, worker = gate.settings, Worker(recorder.is_behind, ledger)
@@ -157,7 +160,9 @@ async def _relay(
     if settings.keep_warm:
         refresher = CacheRefresher(services, worker, upstream, recorder, clock, gate.admits)
     try:
-        yield Relay(services, settings, worker, upstream, recorder, clock, refresher)
+        yield Relay(
+            services, settings, worker, upstream, recorder, clock, refresher, ClientKeys(client)
+        )
     finally:
         clock.close()
         await upstream.close()

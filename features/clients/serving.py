@@ -53,6 +53,7 @@ async def own_gateway(
         network=plan.client.network(),
         tls=tls,
         booked_to=booked_to,
+        client=plan.client.name,
     )
     async with starting as gateway:
         gateway.recorder.listeners.append(tally.add)
