@@ -15,7 +15,7 @@ from multidict import MultiMapping
 
 from ..pipeline.accounting.estimate import estimate
 from ..pipeline.dialects import Route
-from ..pipeline.dialects.meters import is_free
+from ..pipeline.dialects.meters import meter_of
 from ..pipeline.engine import Engine, Exchange, Observer
 from ..pipeline.options import Context
 from ..pipeline.trace import Trace
@@ -117,7 +117,9 @@ class Call:
         """Works out what to send. Raises `Refusal` and `TooLarge`."""
         exchange, route, sent = self.exchange, target.route, self.head.headers
         encoding = headers.content_encoding(sent)
-        if (route and route.generates) or not is_free(self.head.method, self.head.path):
+        # A response on a WebSocket has the method of the handshake.
+        exchange.meter = meter_of("POST" if route else self.head.method, target.host, target.path)
+        if not exchange.meter.is_free:
             await self.admit(route, body, encoding)
         if target.is_signed_again:
             sent = headers.without_signature(sent)
@@ -158,7 +160,12 @@ class Call:
     def finish(self) -> Trace:
         """Prices the call, and stores what it has taught. The caller stores the trace."""
         self._note_who_pays()
-        trace = self.exchange.finish(observers=() if self.is_warm_up else self._services.observers)
+        exchange = self.exchange
+        if self._claim and not self.trace.is_on_plan:
+            exchange.estimate_usd = self._claim.estimate.unpriced_usd(self.trace)
+        trace = exchange.finish(observers=() if self.is_warm_up else self._services.observers)
+        if exchange.released_usd:
+            trace.estimated_usd = -exchange.released_usd
         if self.is_warm_up:
             trace.kind, trace.conversation = "other", None
         if self._services.budgets and self._claim:
@@ -168,6 +175,8 @@ class Call:
     def _note_who_pays(self) -> None:
         trace = self.trace
         trace.subscription = headers.is_plan_login(self.head.headers, self.received)
+        if trace.subscription and (salt := self._services.salt):
+            trace.login = headers.login_of(self.head.headers, self.received, salt)
         is_used_up = trace.plan_renews_at is not None
         trace.overage = trace.subscription and headers.is_overage(self.received, is_used_up)
 

@@ -116,3 +116,9 @@ def caller_of(headers: Mapping[str, str], salt: bytes) -> str:
     credential = "\n".join(headers.get(name, "") for name in CREDENTIALS)
     data = credential.encode(errors="surrogateescape")
     return hashlib.blake2b(data, key=salt, digest_size=8).hexdigest()
+
+
+def login_of(sent: Mapping[str, str], received: Mapping[str, str], salt: bytes) -> str:
+    """Tells subscriptions apart by their account if it is named, since a token lasts only hours."""
+    account = sent.get(CHATGPT_HEADER) or received.get("anthropic-organization-id")
+    return caller_of({CREDENTIALS[0]: account} if account else sent, salt)

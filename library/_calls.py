@@ -64,10 +64,11 @@ class ProgramCall(Call):
         user: str,
         url: str,
         sent: MultiMapping[str],
+        method: str = "POST",
     ) -> None:
         self._url, self._store, self._is_closed = urlsplit(url), store, False
         self.refusal: Refusal | None = None  # a budget's, after which nothing may be sent
-        head = Head("POST", self._url.path, self._url.query, sent, user)
+        head = Head(method, self._url.path, self._url.query, sent, user)
         super().__init__(services, head, services.now())
 
     def prepare(self, body: bytes, route: Route | None) -> bytes:
@@ -113,4 +114,4 @@ class ProgramCall(Call):
             _LOG.warning("a trace could not be finished: %s", type(error).__name__)
 
 
-NewCall = Callable[[str, MultiMapping[str]], ProgramCall]  # from a URL and the request's headers
+NewCall = Callable[[str, MultiMapping[str], str], ProgramCall]  # from a URL, headers and a method

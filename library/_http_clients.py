@@ -21,7 +21,7 @@ from multidict import CIMultiDict
 from ._calls import NewCall, ProgramCall
 from .gateway.headers import TRACE_HEADER, add_betas, is_own_header
 from .pipeline.dialects import OPENAI_CHAT, route_of
-from .pipeline.dialects.meters import is_free
+from .pipeline.dialects.meters import meter_of
 from .store.errors import UserError
 
 Result = TypeVar("Result")
@@ -81,16 +81,17 @@ class _Hooked:
         return request
 
     def _optimized(self, request: Any) -> tuple[ProgramCall | None, Any]:
-        """Uploads, and other routes that cost nothing, are none of the engine's business."""
+        """Uploads, and other routes with no bill or usage, are none of the engine's business."""
         if _BEGUN in request.extensions:
             return request.extensions.pop(_BEGUN), request
         path = request.url.raw_path.decode("ascii").partition("?")[0]
-        route = route_of(path) if request.method == "POST" else None
-        is_ours = route is not None or not is_free(request.method, path)
-        if not (is_ours and isinstance(request.stream, self._library.ByteStream)):
+        is_whole = isinstance(request.stream, self._library.ByteStream)  # and not streamed up
+        route = route_of(path) if request.method == "POST" and is_whole else None
+        if route is None and not meter_of(request.method, "", path).brings_usage:
             return None, _without_own_headers(request)
         sent = CIMultiDict[str](request.headers.multi_items())
-        call, original = self._new_call(str(request.url), sent), request.read()
+        call = self._new_call(str(request.url), sent, request.method)
+        original = request.read() if is_whole else b""
         body = call.prepare(original, route)
         if body is not original or call.exchange.betas:
             add_betas(sent, call.exchange.betas)

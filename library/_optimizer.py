@@ -181,8 +181,10 @@ class Optimizer:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _new_call(self, user: str, url: str, sent: MultiMapping[str]) -> ProgramCall:
-        return ProgramCall(self._services, self._store, _storable(user), url, sent)
+    def _new_call(
+        self, user: str, url: str, sent: MultiMapping[str], method: str = "POST"
+    ) -> ProgramCall:
+        return ProgramCall(self._services, self._store, _storable(user), url, sent, method)
 
     def _store(self, trace: Trace) -> None:
         if self._storage:

@@ -4,11 +4,12 @@ The relay, the library and replay all work through an `Exchange`. Nothing here d
 own: the time comes in with each request, and the store is passed in.
 """
 
+import json
 import re
 import threading
 import time
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from math import inf
 from typing import Any, NamedTuple
@@ -18,14 +19,18 @@ from ..stages.history import HistoryStage
 from ..stages.registry import BLOCK_STAGES, HISTORY_STAGES
 from .accounting.accountant import Accountant, facts_to_settle
 from .accounting.describe import describe
+from .accounting.jobs import Jobs
 from .accounting.keep_warm import IdleCache, RefreshPolicy, refresh_body
 from .accounting.suspension import REFUSALS, watch
 from .conversation import Conversation, Conversations
 from .dialects import Route
+from .dialects.billing import as_model, as_tier
+from .dialects.contract import as_object
+from .dialects.meters import Meter
 from .dialects.tap import Tap
 from .ledger.ledger import Ledger, Lessons
 from .options import Context, Options
-from .prices import PriceList
+from .prices import Model, PriceList
 from .request.reading import Indexer
 from .request.request import Request
 from .rewrite.decision import Decision, Stages, commit, decide, edits_of, history_of, repeat
@@ -36,10 +41,13 @@ from .rewrite.turn import Turn, begin_turn, with_text_restored
 from .trace import Trace
 from .usage import Reply
 from .wire import encodings
-from .wire.spans import Unreadable
+from .wire.spans import Json, Unreadable
 from .wire.splice import Edit, splice
 
 _TRACE_ID = re.compile(r"[0-9a-f]{12}")
+_FREE = "this route is free"
+_NOT_PRICED = "thinwire does not price this route, as it finds no token counts in the reply"
+_MAX_PARSED = 4 << 20  # bytes of a body that went unread, to find its model
 _TWO_GATEWAYS = "the upstream is a thinwire gateway too, so the request passed through two"
 
 
@@ -117,6 +125,9 @@ class Exchange:
         self.edits: Sequence[Edit] = ()  # in order; they turn `original` into what is sent
         self.betas: tuple[str, ...] = ()  # to add to the `anthropic-beta` header
         self.route: Route | None = None
+        self.meter: Meter | None = None  # set by a caller that knows the method and the host
+        self.estimate_usd = 0.0  # which budgets count, and which is kept with a job that it begins
+        self.released_usd = 0.0  # the estimate of the job that this exchange has priced
         self.request: Request | None = None  # as it came, if it could be read
         self.conversation = Conversation()
         self.sent: Decision | None = None  # for a turn, once it is committed
@@ -241,8 +252,13 @@ class Exchange:
     def respond(self, status: int, content_type: str = "", encoding: str = "") -> None:
         """The provider's reply has begun."""
         self._trace.status = status
-        if self.route and self.route.generates:
-            self._tap = Tap(self.route.dialect, status, content_type, encoding)
+        route, meter = self.route, self.meter
+        if meter.brings_usage if meter else route and route.generates:
+            dialect, has_results = (
+                route.dialect if route else None,
+                bool(meter and meter.has_results),
+            )
+            self._tap = Tap(dialect, status, content_type, encoding, has_results)
 
     def share_id(self, upstream_id: str | None) -> None:
         """Takes the id of the trace that another thinwire gateway, upstream, has begun.
@@ -341,11 +357,16 @@ class Exchange:
         engine, traits, self.request = self._engine, request.traits, request
         name = request.model or route.model
         self._trace.model = name or None
-        model = engine.prices.model(
-            name, request.dialect.on_bedrock, tier=traits.tier, region=traits.region or route.region
-        )
+        model = self._model(name, traits.tier, traits.region)
         self._turn = begin_turn(request, context, engine.options, engine.ledger, model)
         return self._turn
+
+    def _model(self, name: str, tier: str, region: str = "") -> Model:
+        """On the terms of the request's host and path."""
+        route, meter = self.route, self.meter or Meter()
+        on_bedrock = meter.on_bedrock or bool(route and route.dialect.on_bedrock)
+        region = region or (route or meter).region or meter.region
+        return self._engine.prices.model(name, on_bedrock, tier=tier, region=region)
 
     def _decide(self, turn: Turn, stages: Stages) -> Decision:
         settled = self.conversation.settle(turn)
@@ -393,11 +414,49 @@ class Exchange:
             engine.accountant.settle_refresh(trace, idle, reply)
             if engine.refreshes.refreshed(idle, idle.used_at, reply.usage):
                 self._idle = idle
-        elif self.sent:
+        elif self.meter and self.meter.job:
+            jobs = Jobs(engine.ledger, engine.prices, trace, lessons)
+            self.released_usd = jobs.fetch(self.meter, reply)
+        else:
+            self._settle_own(reply, lessons)
+
+    def _settle_own(self, reply: Reply, lessons: Lessons) -> None:
+        """For a request whose reply has its own usage, if any."""
+        engine, trace, meter = self._engine, self._trace, self.meter or Meter()
+        jobs = Jobs(engine.ledger, engine.prices, trace, lessons)
+        if meter.is_interaction:
+            trace.kind, trace.dialect = "turn", "gemini"
+        elif meter.is_free:
+            reply.no_usage_reason = _FREE
+        elif self.route is None and trace.is_answered:
+            reply.no_usage_reason = _NOT_PRICED
+        is_job = bool(reply.id) and (trace.kind == "turn" or reply.is_batch)
+        if is_job:
+            jobs.hold_back(reply)
+        asked = self._asked() if is_job or reply.usage else {}
+        if self._turn:
+            model = self._turn.model
+        else:
+            name = (
+                as_model(asked.get("model")).removeprefix("models/") or (self.route or meter).model
+            )
+            name, tier = name or reply.billing.model, as_tier(asked.get("service_tier"))
+            model = self._model(name, tier or "") if asked or reply.usage else Model(name)
+        if self.sent:
             self._watch(reply, lessons)
             engine.accountant.settle(trace, self.sent, reply, lessons)
         else:
-            engine.accountant.settle_unread(trace, self.route, reply)
+            engine.accountant.settle_unread(trace, model, reply)
+        if is_job:
+            jobs.begin(reply, asked, model, self.estimate_usd)
+
+    def _asked(self) -> Json:
+        """The request's own fields, also where it went upstream unread."""
+        if self.request:
+            return {name: field.value for name, field in self.request.fields.items()}
+        with suppress(ValueError, RecursionError):
+            return as_object(json.loads(self.body)) if len(self.body) <= _MAX_PARSED else {}
+        return {}
 
     def _watch(self, reply: Reply, lessons: Lessons) -> None:
         if self.sent and not self._is_watched:

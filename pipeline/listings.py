@@ -17,6 +17,7 @@ _PRICED_AS = {
 }
 _DATE = re.compile(r"-\d{8}$")
 _USUAL_FACTORS = {"fast": 2, "priority": 2, "flex": 0.5, "batch": 0.5}
+_OPENAI_EMBEDDINGS = ("text-embedding-3", "text-embedding-ada")  # the list guesses no maker
 _OPENAI_LONG_WRITE = 2.5
 _TOKEN_PRICES = ("input", "output", "cache_read", "cache_write", "cache_write_1h")
 _FEES = {"web_search": "web_searches_kcount", "file_search": "storage_searches_kcount"}
@@ -80,6 +81,9 @@ def find_listing(
     """`host` is a provider's id in genai-prices. Without one, the prices are the maker's."""
     import genai_prices  # it takes half a second, which commands that price nothing are spared
 
+    if host is None and name.startswith(_OPENAI_EMBEDDINGS):
+        host = "openai"
+
     def look_up(context: dict[str, str] | None) -> Listing | None:
         usage, reference = genai_prices.Usage(), _PRICED_AS.get(_DATE.sub("", name), name)
         try:
@@ -106,7 +110,7 @@ def find_listing(
 
 def _listing(model_id: str, prices: Any) -> Listing | None:
     listed: list[Any] = [getattr(prices, f"{name}_mtok", None) for name in _TOKEN_PRICES]
-    if listed[0] is None or listed[1] is None:
+    if listed[0] is None or (listed[1] is None and "embed" not in model_id):
         return None
     steps = [price.tiers[0].start for price in listed if getattr(price, "tiers", None)]
     fees = {tool: getattr(prices, key, None) for tool, key in _FEES.items()}

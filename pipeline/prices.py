@@ -4,6 +4,7 @@ Prices come from genai-prices' bundled data, then from the corrections here, the
 user's own. Cache rules come from the providers' documentation.
 """
 
+import re
 import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -25,7 +26,10 @@ _EPOCH = date(1970, 1, 1)
 _REMEMBERED = 1000
 _PRICE_STEP = 1800  # seconds. Prices that depend on the time of day change on the half hour.
 _ANYWHERE = ("global", "not_available")
-_REGIONAL = 1.1  # what Claude costs from 4.5 on, when it has to run in one region
+_REGIONAL = 1.1  # what the newer models cost, when they have to run in one region
+_MULTI_REGIONS = ("us", "eu")  # of Vertex
+_ON_BEDROCK = re.compile(r"(?:(?P<region>[a-z-]+)\.)?openai\.(?P<model>gpt.+)")
+_GEMINI = re.compile(r"gemini-(\d+)")
 
 
 class ModelOverride(BaseModel, frozen=True, extra="forbid"):
@@ -102,6 +106,11 @@ class Model:
     @property
     def has_known_lifetime(self) -> bool:
         return self.lifetime != _DAY
+
+    @property
+    def promises_lifetime(self) -> bool:
+        """Where writing is free, OpenAI states only the longest that a cache may last."""
+        return self.has_known_lifetime and not (self.kept_at_most and not self.charges_for_writes)
 
     def rates_for(self, usage: Usage) -> Rates | None:
         if self.surcharge and usage.prompt > self.surcharge[0]:
@@ -234,14 +243,25 @@ class PriceList:
 def _listing(name: str, terms: Terms, at: datetime) -> Listing | None:
     named = read_name(name)
     claude, tier = claude_version(named.bare), terms.tier or named.tier
-    if host := terms.host or ("aws" if terms.on_bedrock and not claude else None):
-        return find_listing(name, at, terms.tier, host) or find_listing(named.bare, at, tier)
+    gpt = _ON_BEDROCK.match(named.bare)
+    if host := terms.host or ("aws" if gpt or (terms.on_bedrock and not claude) else None):
+        listing = find_listing(name, at, terms.tier, host)
+        if listing is None and gpt:  # the maker's price, with the premium for any one region
+            return _listing(gpt["model"], Terms(tier=tier, region=gpt["region"] or "own"), at)
+        return listing or find_listing(named.bare, at, tier)
     listing = None if named.is_local else find_listing(named.bare, at, tier)
     region = named.bedrock_region if named.bedrock_region is not None else terms.region or "global"
-    if listing is None or claude is None or region in _ANYWHERE:
+    if listing is None or region in _ANYWHERE:
         return listing
     doubt = "GovCloud's prices are not listed" if region.startswith("us-gov") else ""
-    return listing.times(_REGIONAL if claude >= (4, 5) else 1, doubt)
+    return listing.times(_REGIONAL if _costs_more_in(region, named.bare) else 1, doubt)
+
+
+def _costs_more_in(region: str, name: str) -> bool:
+    if gemini := _GEMINI.match(name):
+        return int(gemini[1]) >= 4 and region in _MULTI_REGIONS
+    claude, gpt = claude_version(name) or (0, 0), gpt_version(name) or (0, 0)
+    return claude >= (4, 5) or gpt >= (5, 4)
 
 
 def _tier_factor(listing: Listing | None, standard: Listing | None) -> float:

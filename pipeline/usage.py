@@ -56,3 +56,10 @@ class Reply:
     awaits_tool: bool = False
     error_message: str = ""  # may quote the prompt, so it is matched and never stored
     billing: Billing = field(default_factory=Billing)
+    id: str = ""  # of a response or a batch, which can be fetched again
+    is_running: bool = False
+    is_background: bool = False
+    is_stored: bool = True
+    is_batch: bool = False
+    results_file: str = ""  # a batch's
+    results: dict[str, "Reply"] = field(default_factory=dict)  # of a batch's requests

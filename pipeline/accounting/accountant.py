@@ -3,7 +3,6 @@
 from typing import Any
 
 from ...stages.habits import ConversationCost, Habits
-from ..dialects import Route
 from ..dialects.contract import PartKind
 from ..ledger import facts
 from ..ledger.facts import Fact
@@ -41,14 +40,9 @@ class Accountant:
         bill.enter_in(trace)
         return bill
 
-    def settle_unread(self, trace: Trace, route: Route | None, reply: Reply) -> None:
+    def settle_unread(self, trace: Trace, model: Model, reply: Reply) -> None:
         """A request that went upstream as it came cost what it would have cost direct."""
-        route_model = route.model if route else ""
-        trace.model = trace.model or route_model or reply.billing.model or None
-        model = Model("")
-        if route and reply.usage:
-            on_bedrock = route.dialect.on_bedrock
-            model = self._prices.model(trace.model or "", on_bedrock, region=route.region)
+        trace.model = trace.model or model.name or None
         self.price(trace, model, reply, trace.at)
         trace.direct_cost_usd = trace.cost_usd
 
@@ -84,7 +78,7 @@ class Accountant:
         measured = _measured(sent, usage, before, round(trace.tokens_saved * ratio))
         changes = {"awaits_tool": reply.awaits_tool, "reasoning_dropped": dropped}
         lessons.note(facts.measured(state), measured.model_copy(update=changes))
-        if measured.cached and state.lifetime and model.has_known_lifetime:
+        if measured.cached and state.lifetime and model.promises_lifetime:
             trace.cache_expires_at = turn.context.now + state.lifetime
             is_long = state.lifetime > model.lifetime
             trace.cold_cost_usd = _cold_cost(bill.model, is_long, usage.prompt)

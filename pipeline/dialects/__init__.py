@@ -8,6 +8,7 @@ from .anthropic import ANTHROPIC
 from .bedrock import BEDROCK_CONVERSE, BEDROCK_INVOKE
 from .contract import Dialect, as_object, as_objects
 from .gemini import GEMINI
+from .meters import location_in
 from .ollama import OLLAMA
 from .openai_chat import OPENAI_CHAT
 from .openai_responses import OPENAI_RESPONSES
@@ -45,8 +46,8 @@ def route_of(path: str) -> Route | None:
             if pattern and (found := pattern.search(path)):
                 model = unquote(found.groupdict().get("model") or "")[:200]
                 generates = pattern is dialect.generates
-                region = found.groupdict().get("region") or ""
-                return Route(dialect, generates, model if model.isprintable() else "", region)
+                model = model if model.isprintable() else ""
+                return Route(dialect, generates, model, location_in(path))
     return None
 
 

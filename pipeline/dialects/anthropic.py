@@ -192,8 +192,7 @@ ANTHROPIC = Dialect(
     history_key="messages",
     generates=re.compile(
         r"(?:^|/v1|/anthropic)/messages$"
-        rf"|(?:/locations/(?P<region>[a-z0-9-]+))?{_VERTEX}"
-        r"(?!count-tokens:)(?P<model>[^/:]+):(?:rawPredict|streamRawPredict)$"
+        rf"|{_VERTEX}(?!count-tokens:)(?P<model>[^/:]+):(?:rawPredict|streamRawPredict)$"
     ),
     repeats_only=re.compile(rf"/messages/count_tokens$|{_VERTEX}count-tokens:rawPredict$"),
     read_entry=read_entry,

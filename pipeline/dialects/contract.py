@@ -73,7 +73,7 @@ class Dialect:
     name: str
     provider: str  # the built-in upstream that speaks it, if one does
     history_key: str
-    generates: re.Pattern[str]  # paths on which the model answers; may capture `model`, `region`
+    generates: re.Pattern[str]  # paths on which the model answers; may capture `model`
     repeats_only: re.Pattern[str] | None  # token counting and compaction: nothing is recorded
     read_entry: Callable[[Json], tuple[bool, Iterable[Part]]]  # whether the model wrote it
     read_traits: Callable[[Mapping[str, Any]], Traits]
@@ -88,6 +88,7 @@ class Dialect:
     cache_settings: tuple[str, ...] = ()  # a change to one of these fields loses the whole cache
     history_settings: tuple[str, ...] = ()  # and to one of these, the cache of the history
     drops_reasoning: bool = True  # earlier reasoning may be left out of a history
+    stores_replies: bool = False  # so that they can be fetched, or built on, by their id
     on_bedrock: bool = False
 
     @property

@@ -86,8 +86,8 @@ def _paid_tools(items: list[Json]) -> list[str]:
 
 
 def asks_long_lifetime(fields: Mapping[str, Any]) -> bool:
-    lifetime = as_object(fields.get("prompt_cache_options")).get("ttl")
-    return lifetime not in (None, "30m") or fields.get("prompt_cache_retention") == "24h"
+    """`prompt_cache_retention` is only a maximum, and promises nothing."""
+    return as_object(fields.get("prompt_cache_options")).get("ttl") not in (None, "30m")
 
 
 def error_body(status: int, message: str) -> Json:

@@ -86,4 +86,5 @@ OPENAI_RESPONSES = Dialect(
     cache_settings=("prompt_cache_key", "parallel_tool_calls", "text", "reasoning"),
     history_settings=("tool_choice",),
     carries_reasoning=True,
+    stores_replies=True,
 )

@@ -5,8 +5,9 @@ from base64 import b64decode
 
 from ..usage import Reply
 from ..wire.encodings import stream_decoder
-from ..wire.framing import LIMIT, Framing, Whole, framing_of
+from ..wire.framing import LIMIT, Framing, Lines, Whole, framing_of
 from ..wire.spans import Json, Unreadable
+from .any_reply import note_job, read_reply, results_in
 from .contract import Dialect, as_count, as_object, as_objects
 
 _MAX_KEPT_DOCUMENTS = 8
@@ -15,14 +16,24 @@ _BEFORE_JSON = " \t\r\n\ufeff"
 
 
 class Tap:
-    """Reads the usage from a copy of a reply, piece by piece as it passes."""
+    """Reads the usage from a copy of a reply, piece by piece as it passes.
 
-    def __init__(self, dialect: Dialect, status: int, content_type: str, encoding: str) -> None:
-        self._dialect = dialect
+    Without a dialect, the reply's shape tells its format.
+    """
+
+    def __init__(
+        self,
+        dialect: Dialect | None,
+        status: int,
+        content_type: str,
+        encoding: str,
+        has_results: bool = False,
+    ) -> None:
+        self._dialect, self._has_results = dialect, has_results
         self._content_type = content_type
         self._reply = Reply(status)
         self._decode = stream_decoder(encoding, LIMIT)
-        self._framing: Framing | None = None
+        self._framing: Framing | None = Lines() if has_results else None
         self._documents: list[bytes] = []
         self._stopped = False
 
@@ -60,8 +71,15 @@ class Tap:
 
     def _read(self, event: Json) -> None:
         reply = self._reply
-        reply.usage = self._dialect.read_usage(event, reply.usage)
-        self._dialect.read_billing(event, reply.billing)
+        if self._dialect:
+            reply.usage = self._dialect.read_usage(event, reply.usage)
+            self._dialect.read_billing(event, reply.billing)
+        elif not self._has_results:
+            read_reply(event, reply)
+        if not self._has_results and (self._dialect is None or self._dialect.stores_replies):
+            note_job(event, reply)
+        for name, result in results_in(event) if self._has_results or reply.is_batch else ():
+            reply.results[f"named {name}" if name else str(len(reply.results))] = result
         message = as_object(event.get("error")).get("message")
         if (reply.status or 0) >= 400:  # Bedrock's errors have no wrapper
             message = message or event.get("message") or event.get("Message")

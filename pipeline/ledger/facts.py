@@ -8,10 +8,12 @@ from typing import Generic
 
 from ...stages.habits import Habits
 from ..options import Context
+from ..request.entries import digest
 from .records import (
     Account,
     Calibration,
     ConversationState,
+    Job,
     LastUse,
     Measured,
     Mismatch,
@@ -79,6 +81,10 @@ def habits(context: Context, has_tools: bool) -> Fact[Habits]:
 
 def spending(caller: str) -> Fact[Spending]:
     return Fact(f"spending:{caller}", Spending)
+
+
+def job(provider_id: str) -> Fact[Job]:
+    return Fact(f"job:{digest(provider_id)}", Job)
 
 
 def preamble_seen(identity: str) -> Fact[Seen]:

@@ -181,6 +181,18 @@ class Ledger:
     def fact(self, user: str, fact: Fact[Stored]) -> Stored | None:
         return parsed(self._facts(user, [fact.name])[0].get(fact.name), fact.shape)
 
+    def claim(self, user: str, name: str, claims: Mapping[str, str]) -> dict[str, str]:
+        """Stores values for which the first writer wins. Returns those that were there before.
+
+        While the store fails, only this process's own claims are known.
+        """
+        batch = Batch(user, name, records={k: Record(place=value) for k, value in claims.items()})
+        try:
+            earlier = (self._store or self._recent).commit(batch)
+        except StoreError:
+            earlier = self._recent.commit(batch)
+        return {key: record.place for key, record in earlier.items()}
+
     def tombstones(self, user: str, keys: Collection[str]) -> Collection[str]:
         """Those that the blocks with these keys have left, and the one for damage."""
         names = [tombstones.DAMAGE, *(tombstones.name_of(user, key) for key in keys)]

@@ -272,6 +272,19 @@ class Sessions(BaseModel, frozen=True):
     ids: frozenset[str] = frozenset()  # a client can resume or fork under a new id
 
 
+class Job(BaseModel, frozen=True):
+    """What was known when a response or a batch began, for the requests that name its id."""
+
+    model: str = ""
+    tier: str = ""
+    conversation: str | None = None
+    group: Group | None = None
+    session: str | None = None
+    project: str | None = None
+    is_priced: bool = False  # by the request that began it
+    estimate_usd: float = 0  # which budgets count until its usage comes
+
+
 class Seen(BaseModel, frozen=True):
     at: float
 

@@ -10,8 +10,8 @@ TOO_LARGE = "the reply is too large to read"
 
 _PRELUDE = struct.Struct(">III")  # the sizes of a message and of its headers, and a checksum
 _CHECKSUM = 4
-# Ollama's counts, a handover to another model, and the use of a tool that has a fee.
-_BILLED = (b'eval_count"', b'"fallback"', b'search_call"', b'webSearchQueries"')
+# Ollama's counts, a handover to another model, a tool that has a fee, and a response's id.
+_BILLED = (b'eval_count"', b'"fallback"', b'search_call"', b'webSearchQueries"', b'.created"')
 
 
 class Framing(Protocol):
