@@ -19,6 +19,7 @@ from ..store.errors import UserError
 from ..store.trace_filter import EVERY_TRACE, SHOWN_DIGITS, TraceFilter
 from .output import json_option, moment, print_json, print_table
 from .period import Bounds, period, period_options
+from .quota_output import quota_lines
 from .traces import csv_option, no_requests, print_csv, user_option
 from .wording import counted, harmless, money, number, percent
 
@@ -84,6 +85,9 @@ def command(
         _print_groups(by, rows, stats)
     else:
         print_table(("", ""), _lines(stats))
+    if stats.quota and not (as_csv or as_json):
+        click.echo()
+        print_table(("", ""), quota_lines(stats.quota))
 
 
 def _print_groups(by: Grouping, rows: list[SpendRow], total: Stats) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from urllib.parse import unquote
 
+from ..pipeline.limits import codex_limits
 from ..pipeline.trace import Trace
 from .headers import CLIENT_HEADER, PROJECT_HEADER, SESSION_HEADER, is_subagent
 
@@ -28,7 +29,6 @@ _RATES = (
     re.compile(r"anthropic-ratelimit-(?P<of>[a-z-]{1,30})-(?P<figure>limit|remaining)"),
     re.compile(r"x-ratelimit-(?P<figure>limit|remaining)-(?P<of>[a-z-]{1,30})"),
 )
-_MINUTES = {"d": 1440, "h": 60, "m": 1}
 
 
 def attribute(trace: Trace, headers: Mapping[str, str], project: str | None = None) -> None:
@@ -56,7 +56,7 @@ def limits_of(headers: Mapping[str, str]) -> dict[str, float] | None:
     """
     if not (numbers := _numbers(headers)):
         return None
-    limits = _codex_windows(numbers)
+    limits = codex_limits({n: _codex_window(numbers, n) for n in ("primary", "secondary")}) or {}
     for name, number in numbers.items():
         if plan := _PLAN.fullmatch(name):
             if plan[2] == "reset":
@@ -93,13 +93,10 @@ def _numbers(headers: Mapping[str, str]) -> dict[str, float]:
     return {name: number for name, number in numbers.items() if math.isfinite(100 * number)}
 
 
-def _codex_windows(numbers: Mapping[str, float]) -> dict[str, float]:
-    """Each is named by its length, since plans differ in which one comes first."""
-    limits = {}
-    for place in ("x-codex-primary", "x-codex-secondary"):
-        if (minutes := int(numbers.get(f"{place}-window-minutes", 0))) > 0:
-            unit = next(unit for unit, size in _MINUTES.items() if minutes % size == 0)
-            for theirs, ours in (("used-percent", "used_percent"), ("reset-at", "resets_at")):
-                if (number := numbers.get(f"{place}-{theirs}")) is not None:
-                    limits[f"{minutes // _MINUTES[unit]}{unit}_{ours}"] = number
-    return limits
+def _codex_window(numbers: Mapping[str, float], place: str) -> dict[str, float | None]:
+    start = f"x-codex-{place}-"
+    return {
+        "window_minutes": int(numbers.get(f"{start}window-minutes", 0)),
+        "used_percent": numbers.get(f"{start}used-percent"),
+        "reset_at": numbers.get(f"{start}reset-at"),
+    }

@@ -5,12 +5,13 @@ This imports only the standard library, changes nothing in the store, and reads 
 
 import json
 import sqlite3
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-_Read = Callable[[str, Sequence[object]], list[Any]]
+from .quotas import RESETS, USED, Login, Read, windows_of
 
 BUDGET_SPENT = "is spent"  # how a budget's warnings end
 
@@ -21,13 +22,15 @@ _TOTALS = {
     "requests": "count(*)",
     "unpriced_turns": "coalesce(sum(is_turn AND cost_usd IS NULL), 0)",
     "cost_usd": "sum(cost_usd)",
+    "billed_usd": "sum(cost_usd) - total(subscription_cost_usd)",
+    "plan_usd": "sum(subscription_cost_usd)",
     "saved_usd": "sum(direct_cost_usd - cost_usd)",
     "would_save_usd": "sum(would_save_usd)",
     "subscription": "max(subscription)",
     "last_at": "max(at)",
 }
 _TURN = {
-    **{name: name for name in ("client", "project", "conversation", "model", "dialect")},
+    **{name: name for name in ("client", "project", "conversation", "model", "dialect", "login")},
     "context_tokens": "coalesce(context_tokens, input + cache_read + cache_write)",
     "cache_write_long": "cache_write_long",
     "cold_cost_usd": "cold_cost_usd",
@@ -52,13 +55,13 @@ def read_session(
     if not path.exists():
         return None
     with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=rw", uri=True, timeout=1)) as db:
-        if db.execute("PRAGMA user_version").fetchone()[0] < 2:
+        if db.execute("PRAGMA user_version").fetchone()[0] < 3:
             return None
         return find_session(lambda *query: db.execute(*query).fetchall(), session, user, project)
 
 
 def find_session(
-    read: _Read, session: str | None = None, user: str | None = None, project: str | None = None
+    read: Read, session: str | None = None, user: str | None = None, project: str | None = None
 ) -> dict[str, Any] | None:
     """The totals of a session's stored traces, and the state of its main agent.
 
@@ -81,18 +84,28 @@ def find_session(
     expiry = read(
         latest.format("cache_expires_at", "conversation = ?"), (*scope, turn["conversation"])
     )
+    login = Login(owner, turn["dialect"], turn["login"])
+    quota = windows_of(read, login, time.time()) if totals["subscription"] else []
     return {
         "session": session,
         **totals,
         **turn,
         "subscription": bool(totals["subscription"]),
         "cache_expires_at": expiry[0][0] if expiry else None,
-        "limits": json.loads(limits[0][0]) if limits else None,
+        "limits": _as_limits(quota) or (json.loads(limits[0][0]) if limits else None),
+        "quota": quota,
         "budget_warning": _budget_warning(read, own, scope),
     }
 
 
-def _budget_warning(read: _Read, own: str, scope: Sequence[object]) -> str | None:
+def _as_limits(quota: list[dict[str, Any]]) -> dict[str, float]:
+    """The running windows, under the names that a trace has for them."""
+    running = (window for window in quota if window["used_percent"] is not None)
+    pairs = ((w["window"] + end, w[end[1:]]) for w in running for end in (USED, RESETS))
+    return {name: value for name, value in pairs if value is not None}
+
+
+def _budget_warning(read: Read, own: str, scope: Sequence[object]) -> str | None:
     """That of the latest turn or refusal. It lapses at midnight, when budgets start again."""
     midnight = "CAST(strftime('%s', 'now', 'localtime', 'start of day', 'utc') AS INTEGER)"
     latest = f"SELECT seq FROM {own} AND at >= {midnight} AND (is_turn OR failed) {_LATEST}"
@@ -102,7 +115,7 @@ def _budget_warning(read: _Read, own: str, scope: Sequence[object]) -> str | Non
     return next((text for (text,) in warnings if text.endswith(BUDGET_SPENT)), None)
 
 
-def _named(read: _Read, start: str, user: str | None) -> list[Any]:
+def _named(read: Read, start: str, user: str | None) -> list[Any]:
     ways = (("session", start), ("conversation", start.lower()), ("id", start.lower()))
     for column, text in ways:
         query = (
@@ -115,7 +128,7 @@ def _named(read: _Read, start: str, user: str | None) -> list[Any]:
     return []
 
 
-def _latest(read: _Read, user: str | None, project: str | None) -> list[Any]:
+def _latest(read: Read, user: str | None, project: str | None) -> list[Any]:
     return read(
         "SELECT session, conversation, user FROM traces WHERE is_turn"
         f" AND coalesce(session, conversation) IS NOT NULL AND {_WHOSE}"
@@ -125,7 +138,7 @@ def _latest(read: _Read, user: str | None, project: str | None) -> list[Any]:
 
 
 def _row(
-    read: _Read, columns: dict[str, str], source: str, scope: Sequence[object]
+    read: Read, columns: dict[str, str], source: str, scope: Sequence[object]
 ) -> dict[str, Any]:
     rows = read(f"SELECT {', '.join(columns.values())} FROM {source}", scope)
     return dict(zip(columns, rows[0], strict=True)) if rows else dict.fromkeys(columns)

@@ -11,7 +11,7 @@ from ...store.trace_filter import TraceFilter
 from . import conversations
 from .advice import best_setting
 from .misses import explained
-from .quota import quota
+from .quota import with_history
 from .stats import DAY, compute_stats
 
 _LISTED = 6
@@ -29,7 +29,7 @@ def overview(
     return {
         "stats": stats,
         "timeline": _timeline(traces, only, utc_offset),
-        "quota": quota(traces, only, utc_offset),
+        "quota": with_history(traces, only.user, utc_offset),
         "misses": [explained(storage, settings, trace) for trace in misses],
         "conversations": conversations.listed(traces, only, "cost", dearest, in_period=True),
         "advice": best_setting(traces, settings, stats, only),

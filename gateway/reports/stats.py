@@ -15,6 +15,7 @@ from ...store.logged import WithLogs
 from ...store.sqlite_traces import SqliteTraces
 from ...store.totals import END_OF_TIME, ENDED_CONVERSATIONS
 from .holdout import Holdout, compare_groups
+from .quota import Quota, quotas
 
 DAY = 86_400
 
@@ -55,6 +56,9 @@ class Stats(Totals):
     """How many conversations were active."""
     cache_misses: dict[str, Misses] = {}
     """The `requests` that missed the cache and their `cost_usd`, by who caused it."""
+    quota: list[Quota] = []
+    """Each window of each subscription's `login` as it stands now, whatever the period:
+    `used_percent` (null if reset since), `resets_at`, `runs_out_at` and the top `sessions`."""
     suspensions: list[Suspension] = []
     """Features that were suspended in the last day."""
     holdout: Holdout | None = None
@@ -84,6 +88,7 @@ def compute_stats(
     return Stats(
         conversations=conversations + figures.get(ENDED_CONVERSATIONS, 0),
         cache_misses=_misses(figures),
+        quota=quotas(traces, user),
         suspensions=_suspensions(traces, user),
         holdout=compare_groups(traces, since, user, end),
         waiting_requests=len(traces.backlog.waiting()),

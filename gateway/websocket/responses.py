@@ -14,6 +14,7 @@ from functools import partial
 
 from ...pipeline.dialects import OPENAI_RESPONSES
 from ...pipeline.dialects.contract import as_count, as_id, as_object, as_objects
+from ...pipeline.limits import codex_limits
 from ...pipeline.wire.spans import Json
 from ...pipeline.wire.splice import encode, splice
 from ..call import Call, Services, Target
@@ -104,6 +105,8 @@ class Responses:
             await self._answer(response, 200, message)
         elif kind == "error":
             await self._fail(stream, as_count(event.get("status")) or 400, message)
+        elif kind == "codex.rate_limits" and event.get("metered_limit_name") in (None, "codex"):
+            self._note_limits(codex_limits(event.get("rate_limits")))
         elif kind == "response.steer.failed":
             steered = as_object(event.get("steer")).get("previous_response_id")
             self._histories.withdraw_steering(as_id(steered))
@@ -117,6 +120,12 @@ class Responses:
         for response in list(self._open.values()):
             response.call.exchange.fail("the WebSocket closed before the response was complete")
             self._end(response)
+
+    def _note_limits(self, limits: dict[str, float] | None) -> None:
+        """They go in the trace of each response under way, or else of the next."""
+        for call in self._open:
+            call.trace.limits = limits or call.trace.limits
+        self._limits = None if self._open else limits
 
     def _begin(self, fields: Json) -> _Response:
         call = self._new_call()

@@ -28,7 +28,8 @@ export async function overview(route, status) {
   if (!status.seq && !stats.requests) return welcome(status);
   const size = `${f.plural(stats.requests, "request")} in ${f.plural(stats.conversations, "conversation")}`;
   const head = w.heading("Overview", scope.user === undefined ? size : `${size}, of ${userName(scope.user)}`, w.scopeControls(route, status));
-  if (!stats.requests) return [head, w.nothing("No requests in this period.")];
+  const plans = await quota(data.quota);
+  if (!stats.requests) return [head, w.nothing("No requests in this period."), plans];
   const dearest = await withTitles(data.conversations);
   const all = h("a", { href: link("conversations", { ...scope, sort: "cost" }) }, "All conversations");
   // A project's card says nothing until some request has named one.
@@ -37,8 +38,8 @@ export async function overview(route, status) {
     head,
     headline(stats),
     caveats(stats),
+    plans,
     w.card("Spend and net saving", data.timeline && `per ${stepName(data.timeline.step)}`, spend(data)),
-    quota(data.quota),
     h("div.pair", shares),
     status.user === null && advice(data.tuning),
     dearest.length > 0 && w.card("Dearest conversations", all, conversationTable(dearest, status)),
