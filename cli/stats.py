@@ -92,7 +92,8 @@ def command(
 
 def _print_groups(by: Grouping, rows: list[SpendRow], total: Stats) -> None:
     def cells(name: str, totals: Totals) -> tuple[str, ...]:
-        sums = money(totals.cost_usd), money(totals.saved_usd)
+        plan = [money(totals.plan_usd)] * bool(total.plan_usd)
+        sums = money(totals.billed_usd), *plan, money(totals.saved_usd)
         return name, number(totals.requests), *sums, percent(totals.saved_percent)
 
     lines = [*(cells(row.key or "(none)", row) for row in rows), cells("total", total)]
@@ -101,7 +102,8 @@ def _print_groups(by: Grouping, rows: list[SpendRow], total: Stats) -> None:
         about = [*_about_sessions(rows), ("total", "", "", "", "")]
         print_table(headings, ((*a[:4], *c[1:4], a[4]) for a, c in zip(about, lines, strict=True)))
     else:
-        print_table((by, ">requests", ">cost", ">saved", ">of direct"), lines)
+        costs = (">billed", ">plan use") if total.plan_usd else (">cost",)
+    print_table((by, ">requests", *costs, ">saved", ">of direct"), lines)
     click.echo("\nThe cost is from the provider's usage, and the saving is an estimate.")
     _print_notes(_caveats(total))
 
@@ -153,10 +155,11 @@ def _caveats(stats: Stats) -> Iterator[tuple[str, str]]:
     if stats.requests_in_doubt:
         requests = counted(stats.requests_in_doubt, "request")
         yield "in doubt", f"the cost of {requests}; `thinwire trace` says why"
+    if (stats.estimated_usd or 0) > 0:
+        yield "estimated", f"budgets count {money(stats.estimated_usd)} more, for unknown costs"
     if stats.subscription_requests:
         requests = counted(stats.subscription_requests, "request")
-        cost = money(stats.subscription_cost_usd)
-        yield "subscription", f"{requests}, counted at the API-price equivalent of {cost}"
+        yield "subscription", f"covered {requests}. The saving includes those, at API prices"
 
 
 def _lines(stats: Stats) -> Iterator[tuple[str, str]]:
@@ -166,8 +169,14 @@ def _lines(stats: Stats) -> Iterator[tuple[str, str]]:
         yield "cost", f"unknown: {stats.cost_reason}"
     else:
         share = "" if stats.saved_percent is None else f", {percent(stats.saved_percent)}"
-        yield "cost", f"{money(stats.cost_usd)}, from the provider's usage"
-        yield "direct cost", f"{money(stats.direct_cost_usd)} (estimate)"
+        billed = f"{money(stats.billed_usd)}, from the provider's usage"
+        if stats.plan_usd:
+            yield "billed", billed
+            yield "plan use", f"{money(stats.plan_usd)} at API prices, which is not billed"
+        else:
+            yield "cost", billed
+        if not (stats.plan_usd and stats.billed_usd):  # it would be a sum of the two
+            yield "direct cost", f"{money(stats.direct_cost_usd)} (estimate)"
         yield "net saving", f"{money(stats.saved_usd)}{share} (estimate)"
         yield from ((f"  {name}", money(usd)) for name, usd in stats.saved_usd_by_stage.items())
     if stats.would_save_usd is not None:

@@ -2,7 +2,7 @@
 
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from difflib import get_close_matches
 from itertools import groupby
@@ -19,13 +19,16 @@ from ..gateway.roster import (
     new_token,
     revoking,
 )
+from ..gateway.team.budgets import Budget, budgets_shown
 from ..gateway.team.roster_stores import RosterFile, RosterStore, roster_stores
 from ..pipeline.ledger.store import StoreError
 from ..stages.text.wording import counted
 from ..store.config.settings import Label
 from ..store.config.sources import Config, load_config
 from ..store.errors import UserError
+from ..store.storage import open_storage
 from .output import json_option, moment, print_json, print_table
+from .wording import harmless, money
 
 _store_option = click.option(
     "--store", metavar="URL", help="The gateway's Redis, if no setting names it."
@@ -69,17 +72,27 @@ def add(name: str, store: str | None, as_json: bool) -> None:
 @_store_option
 @json_option
 def list_(store: str | None, as_json: bool) -> None:
-    """List the users and the ids of their valid tokens."""
+    """List the users and the ids of their valid tokens, with what is left of their budgets."""
     config, user_of = _config(store), attrgetter("user")
     with _opened(config) as (shared, copy):
         valid = sorted((t for t in _tokens(config, shared, copy) if not t.is_revoked), key=user_of)
+    budgets = _budgets(config, map(user_of, valid))
+    personal = {budget.name: budget for budget in budgets if budget.scope == "user"}
     if as_json:
-        grouped = groupby(valid, user_of)
-        users = [{"name": name, "tokens": list(map(_described, own))} for name, own in grouped]
-        print_json({"users": users})
+        described = {name: budget.model_dump() for name, budget in personal.items()}
+        users = [
+            {"name": name, "tokens": list(map(_described, own)), "budget": described.get(name)}
+            for name, own in groupby(valid, user_of)
+        ]
+        shared_budgets = [budget.model_dump() for budget in budgets if budget.scope != "user"]
+        print_json({"users": users, "budgets": shared_budgets})
     elif valid:
-        rows = [(t.user, t.id, "-" if t.added_at is None else moment(t.added_at)) for t in valid]
-        print_table(("user", "token id", "added"), rows)
+        columns = ("user", "token id", "added", ">daily budget", ">left")[: 5 if personal else 3]
+        print_table(columns, [_cells(t, personal.get(t.user))[: len(columns)] for t in valid])
+        if others := [budget for budget in budgets if budget.scope != "user"]:
+            click.echo()
+            for budget in others:
+                click.echo(harmless(f"{money(budget.left_usd)} is left of {budget.title}."))
     else:
         click.echo(f"No user has a token {_place(shared)}. `thinwire users add NAME` makes one.")
 
@@ -180,6 +193,19 @@ def _tokens(config: Config, store: RosterStore, copy: RosterFile | None) -> list
     with suppress(StoreError):  # the copy only adds to what the store knows
         roster |= copy.read() if copy else Roster()
     return roster.tokens(config.settings)
+
+
+def _budgets(config: Config, users: Iterable[str]) -> list[Budget]:
+    if not config.settings.has_budget():
+        return []
+    with open_storage(config.home, config.settings) as storage:
+        return budgets_shown(config.settings, storage.traces, known=users)
+
+
+def _cells(token: UserToken, budget: Budget | None) -> tuple[str, ...]:
+    added = "-" if token.added_at is None else moment(token.added_at)
+    sums = (budget.limit_usd, budget.left_usd) if budget else (None, None)
+    return token.user, token.id, added, *map(money, sums)
 
 
 def _described(token: UserToken) -> dict[str, object]:

@@ -129,9 +129,12 @@ class StatsTool(Tool, frozen=True):
     def run(self, config: Config) -> str:
         with open_traffic(config) as traffic:
             stats = traffic.stats(EVERY_TRACE).model_dump(mode="json")
-        return _compact(
-            stats | {"note": "cost is from the provider's usage; savings are estimates"}
+        note = (
+            "billed_usd is real money, and plan_usd a subscription's use at API prices, which is"
+            " not billed; both are from the provider's usage; savings are estimates"
         )
+        money = {name: stats[name] for name in ("billed_usd", "plan_usd")}
+        return _compact(money | stats | {"note": note})
 
 
 class TraceTool(Tool, frozen=True):

@@ -17,6 +17,7 @@ from ...store.config.settings import Settings
 from ...store.storage import Storage
 from ..access import Visitor
 from ..recording.recorder import Recorder
+from ..team.budgets import budgets_shown
 from ..team.readiness import Readiness
 from .pages import GUARDS, PREFIX, page
 
@@ -85,7 +86,8 @@ class OwnRoutes:
 
             metrics = self._loaded_metrics()
             metrics.observe_store(is_up=self._readiness.problem() is None)
-            body = metrics.render(None if visitor.sees_all else visitor.user)
+            user = None if visitor.sees_all else visitor.user
+            body = metrics.render(user, budgets_shown(self.settings, self._storage.traces, user))
             return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE})
         if not path.startswith("api/"):
             return page(path) or error_response(404, "no such route")

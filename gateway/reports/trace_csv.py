@@ -14,12 +14,13 @@ COLUMNS = (
     "id", "time", "user", "conversation", "group", "kind", "method", "path", "model", "status",
     "outcome", "reason", "error", "bytes_in", "bytes_out", *TIERS, "tokens_saved", "cost_usd",
     "direct_cost_usd", "subscription", "cache_miss", "cache_miss_usd", "engine_ms", "total_ms",
-    "client", "session", "project",
+    "client", "session", "project", "overage", "estimated_usd",
 )  # fmt: skip
 
 _SPEND_COLUMNS = (
     "requests", "optimized", "unpriced_turns", *TIERS, "tokens_saved", "cost_usd",
-    "subscription_cost_usd", "direct_cost_usd", "saved_usd", "would_save_usd",
+    "subscription_cost_usd", "direct_cost_usd", "saved_usd", "would_save_usd", "billed_usd",
+    "plan_usd", "estimated_usd",
 )  # fmt: skip
 
 # A client chooses the model's name and the path. In many locales a spreadsheet splits at ";"

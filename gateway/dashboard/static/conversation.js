@@ -31,7 +31,6 @@ export async function conversation(route, status) {
   const turns = found.requests.filter(({ kind, status }) => kind === "turn" && status && status < 400);
   turns.forEach((trace, index) => (trace.turn = found.turns - turns.length + index + 1));
   const { name, facts } = conversationName(found);
-  const source = w.costSource(found.cost_usd, found.subscription_cost_usd);
   const listLink = (text, filter) => h("a", { href: link("requests", { ...route.scope, conversation: found.id, ...filter }) }, text);
   return [
     w.heading(
@@ -43,7 +42,7 @@ export async function conversation(route, status) {
     ),
     loopWarning(turns, status.loop_calls),
     w.tiles(
-      w.tile("Cost", f.money(found.cost_usd), found.unpriced_turns ? `${f.plural(found.unpriced_turns, "turn")} not priced` : source),
+      w.costTile("Cost", found.cost_usd, found.subscription_cost_usd, found.unpriced_turns ? `${f.plural(found.unpriced_turns, "turn")} not priced` : null),
       w.savingTile(found),
       w.tile("Turns", f.count(found.turns), `with ${f.plural(found.misses, "cache miss", "cache misses")}`),
       w.tile("Context", f.compact(found.context_tokens), "tokens in the last prompt"),

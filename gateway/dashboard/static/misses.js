@@ -20,7 +20,7 @@ export function missTable(traces) {
     "Project?": new Set(traces.map((trace) => trace.project)).size > 1 && ((trace) => h("span.clipped.short", trace.project)),
     "When?": (trace) => h("span.muted.fixed", f.minute(trace.at)),
     ">Tokens?": (trace) => f.compact(trace.cache_miss.tokens),
-    ">Extra cost": (trace) => w.cost(trace.cache_miss.cost_usd, digits, trace.subscription),
+    ">Extra cost": (trace) => w.cost(trace.cache_miss.cost_usd, digits, w.isOnPlan(trace)),
   };
   return w.table(columns, traces);
 }

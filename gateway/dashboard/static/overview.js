@@ -2,6 +2,7 @@
 
 import { advice } from "./advice.js";
 import { get, link, requestLink, scopeOf, timeZone } from "./api.js";
+import { budgetCard } from "./budgets.js";
 import { chart } from "./chart.js";
 import { conversationTable } from "./conversations.js";
 import { h } from "./dom.js";
@@ -20,8 +21,9 @@ const CAUSES = { expiry: "Expiry", client: "The client", thinwire: "thinwire", u
 export async function overview(route, status) {
   const scope = scopeOf(route.parameters);
   const groupings = ["project", status.users.some(Boolean) && scope.user === undefined ? "user" : "model"];
-  const [data, ...spent] = await Promise.all([
+  const [data, budgets, ...spent] = await Promise.all([
     get("overview", { ...scope, ...timeZone() }),
+    get("budgets", { user: scope.user }),
     ...groupings.map((by) => get("spend", { ...scope, by })),
   ]);
   const { stats } = data;
@@ -38,8 +40,9 @@ export async function overview(route, status) {
     head,
     headline(stats),
     caveats(stats),
+    budgetCard(budgets),
     plans,
-    w.card("Spend and net saving", data.timeline && `per ${stepName(data.timeline.step)}`, spend(data)),
+    w.card("Spend and net saving", data.timeline && `per ${stepName(data.timeline.step)}${stats.plan_usd ? ", with plan use at API prices" : ""}`, spend(data)),
     h("div.pair", shares),
     status.user === null && advice(data.tuning),
     dearest.length > 0 && w.card("Dearest conversations", all, conversationTable(dearest, status)),
@@ -58,7 +61,7 @@ function headline(stats) {
     : null;
   const hitRate = prompt ? (100 * stats.usage.cache_read) / prompt : null;
   return w.tiles(
-    w.tile("Spend", f.money(stats.cost_usd), stats.cost_reason ?? w.costSource(stats.cost_usd, stats.subscription_cost_usd)),
+    w.costTile("Spend", stats.cost_usd, stats.plan_usd, stats.cost_reason),
     w.savingTile(stats),
     w.tile("Read from cache", f.percent(hitRate), prompt ? `of ${f.compact(prompt)} prompt tokens` : "no usage reported"),
     w.tile("Lost to cache misses", f.money(missCost), `in ${f.plural(missed, "request")}`),
@@ -70,6 +73,7 @@ function caveats(stats) {
   const remedy = "They are left out of the money. The setting `models` can state a model's prices.";
   return [
     stats.unpriced_turns > 0 && w.notice("warn", unpriced, w.prose(remedy)),
+    stats.estimated_usd > 0 && w.notice("warn", `Budgets count ${f.money(stats.estimated_usd)} more.`, "That is an estimate, for costs that are not known."),
     stats.waiting_requests > 0 && w.notice("warn", `Not counted yet: ${f.plural(stats.waiting_requests, "request")}.`, "The store cannot be written at the moment."),
     stats.lost_requests > 0 && w.notice("warn", `Not counted: ${f.plural(stats.lost_requests, "request")}.`, "The store could not take them."),
     stats.damaged_at > 0 && w.notice("warn", "The store was damaged, and has been repaired.", "It may lack earlier requests."),

@@ -46,10 +46,9 @@ function notices(trace, miss) {
 }
 
 function headline(trace) {
-  const source = w.costSource(trace.cost_usd, trace.subscription && trace.cost_usd);
   const observed = `estimate, with ${f.plural(trace.would_save_tokens, "token")} fewer`;
   return w.tiles(
-    w.tile("Cost", f.money(trace.cost_usd), trace.cost_reason ? w.prose(trace.cost_reason) : source),
+    w.costTile("Cost", trace.cost_usd, w.isOnPlan(trace) && trace.cost_usd, trace.cost_reason && w.prose(trace.cost_reason)),
     trace.would_save_tokens === null
       ? w.savingTile(trace)
       : w.tile("Would have saved", f.money(trace.would_save_usd), observed, w.toneOf(trace.would_save_usd)),

@@ -73,7 +73,7 @@ export function requestTable(rows, status, { alone = false } = {}) {
     "Model?": !alone && ((trace) => h("span.clipped.short", trace.model ?? `${trace.method} ${trace.path}`)),
     "What happened": story,
     ">Prompt?": (trace) => f.compact(f.promptTokens(trace.usage)),
-    ">Cost": (trace) => w.cost(trace.cost_usd, 4, trace.subscription),
+    ">Cost": (trace) => w.cost(trace.cost_usd, 4, w.isOnPlan(trace)),
     ">Saved (est.)?": (trace) => w.savingCell(trace, 4),
   };
   return w.table(columns, rows);

@@ -23,7 +23,7 @@ export async function spend(route, status) {
   return [
     w.heading(
       "Spend",
-      rows.length > 0 && `${f.money(total(rows, "cost_usd"))} in ${f.plural(total(rows, "requests"), "request")}`,
+      rows.length > 0 && `${spent(rows)} in ${f.plural(total(rows, "requests"), "request")}`,
       w.choice("Group by", route, "by", status.users.some(Boolean) ? GROUPINGS : others),
       w.scopeControls(route, status),
       w.download("CSV", `thinwire-spend-by-${by}.csv`, "spend.csv", { ...scope, ...timeZone(), by }),
@@ -48,17 +48,23 @@ async function nameSessions(rows, scope) {
 
 const total = (rows, field) => (rows.some((row) => row[field] != null) ? f.sum(rows.map((row) => row[field])) : null);
 
+function spent(rows) {
+  const [billed, plan] = ["billed_usd", "plan_usd"].map((field) => total(rows, field));
+  return plan ? `${f.money(billed)} billed, and ${f.money(plan)} of plan use at API prices,` : f.money(billed);
+}
+
 /** The rest are added up in the last row, so that the rows still make the total. */
 function firstOf(rows, count) {
   if (rows.length <= count) return rows;
   const rest = rows.slice(count - 1);
-  const fields = ["requests", "cost_usd", "direct_cost_usd", "would_save_usd", "subscription_requests"];
+  const fields = ["requests", "cost_usd", "direct_cost_usd", "would_save_usd", "billed_usd", "plan_usd"];
   return [...rows.slice(0, count - 1), { others: rest.length, ...Object.fromEntries(fields.map((field) => [field, total(rest, field)])) }];
 }
 
 function spendTable(rows, by, scope, isDetailed) {
   const largest = Math.max(...rows.map((row) => row.cost_usd ?? 0));
   const digits = f.digitsFor([largest]);
+  const hasPlan = rows.some((row) => row.plan_usd);
   const columns = {
     [f.sentence(by)]: (row) =>
       row.named ? w.twoLines(nameOf(row, by, scope), w.dotted(row.named.facts)) : h("div.story.name", nameOf(row, by, scope)),
@@ -66,7 +72,8 @@ function spendTable(rows, by, scope, isDetailed) {
     ">Requests?": isDetailed && ((row) => f.count(row.requests)),
     ">Prompt tokens?": isDetailed && ((row) => f.compact(f.promptTokens(row.usage))),
     ">Output?": isDetailed && ((row) => f.compact(row.usage?.output)),
-    ">Cost": (row) => w.cost(row.cost_usd, digits, row.subscription_requests > 0),
+    [hasPlan ? ">Billed" : ">Cost"]: (row) => f.money(row.billed_usd, digits),
+    ">Plan use": hasPlan && ((row) => w.cost(row.plan_usd || null, digits, true)),
     ">Saved (est.)": (row) => w.savingCell(row, digits),
     ">Saved %?": isDetailed && w.savedShare,
   };

@@ -29,12 +29,14 @@ export function tile(label, value, detail, tone = "") {
   return h("div.tile", h("dt", label), h(`dd.figure.${tone}`, value), h("dd.muted", detail));
 }
 
-/** What a cost is, given how much of it a subscription covered. */
-export function costSource(usd, subscriptionUsd) {
-  if (!subscriptionUsd) return "from the provider's usage";
-  if (isNothing(usd - subscriptionUsd)) return "API-price equivalent, on a subscription";
-  return `${money(usd - subscriptionUsd)} billed by API, ${money(subscriptionUsd)} API-price equivalent on a subscription`;
+/** Billed money leads. What a subscription covered stands beside it, and is never added to it. */
+export function costTile(label, usd, planUsd, reason) {
+  if (!planUsd) return tile(label, money(usd), reason ?? "from the provider's usage");
+  if (isNothing(usd - planUsd)) return tile("Plan use", money(planUsd), reason ?? "API-price equivalent, on a subscription");
+  return tile("Billed", money(usd - planUsd), dotted(`and ${money(planUsd)} of plan use, at API prices`, reason));
 }
+
+export const isOnPlan = (trace) => trace.subscription && !trace.overage;
 
 /** A cost in a row, with a sign where a subscription covered some or all of it. */
 export function cost(usd, digits, isEquivalent) {
@@ -170,3 +172,10 @@ export function shares(series, values) {
 
 export const needsToken = () =>
   nothing(prose("Tool output and the names of files need a token, so that other users of this machine can't read them. Run `thinwire dashboard`: it opens this page with one."));
+
+/** What a cost is, given how much of it a subscription covered. */
+export function costSource(usd, subscriptionUsd) {
+  if (!subscriptionUsd) return "from the provider's usage";
+  if (isNothing(usd - subscriptionUsd)) return "API-price equivalent, on a subscription";
+  return `${money(usd - subscriptionUsd)} billed by API, ${money(subscriptionUsd)} API-price equivalent on a subscription`;
+}

@@ -18,7 +18,10 @@ from tests.support.gateway import THINWIRE, thinwire, until
 from tests.support.trial import HANG, SOLVE, agent
 from thinwire.features.trial.conduct import BUDGET_REACHED, INTERRUPTED
 from thinwire.features.trial.journal import Journal
+from thinwire.gateway.reports.stats import compute_stats
+from thinwire.store.config.settings import Settings
 from thinwire.store.errors import UserError
+from thinwire.store.storage import open_storage
 
 
 def git(folder, *words):
@@ -90,6 +93,19 @@ async def test_the_budget_ends_a_run_midway_and_counts_across_invocations(worksh
     assert [run.outcome for run in still.runs] == ["interrupted"]
     assert (resumed.state, resumed.arms[0].runs, resumed.arms[0].solved) == ("finished", 2, 2)
     assert resumed.spent_usd > still.spent_usd == stopped.spent_usd > 0.01
+
+
+async def test_a_trial_shows_in_stats_and_stops_at_a_daily_budget(workshop, home, monkeypatch):
+    monkeypatch.setenv("THINWIRE_BUDGET_USD_PER_DAY", "0.001")
+    workshop.tasks()
+
+    report = await workshop.run("direct", runs=2)
+
+    assert "the daily budget is spent" in report.stopped and not report.finished_runs
+    assert len(workshop.model.prompts) == 1
+    with open_storage(home, Settings()) as storage:
+        assert compute_stats(storage.traces).billed_usd == pytest.approx(report.spent_usd)
+    assert report.spent_usd > 0.001
 
 
 async def test_a_cost_that_is_unknown_is_null_and_stops_a_budget(workshop, monkeypatch):

@@ -1,21 +1,30 @@
-"""A daily budget warns, then refuses, and holds across gateways and faults."""
+"""A budget warns, then refuses, and holds across gateways and faults."""
 
 import asyncio
+import gzip
 import json
+import re
 import time
 
+import aiohttp
 import anthropic
 import openai
 import pytest
 from aiohttp import web
 from google import genai
 
+import thinwire as library
 from tests.support.conversation import Conversation
+from tests.support.gateway import serving, thinwire, until
 from tests.support.traces import store_traces, turn
 from thinwire.gateway.server import running
+from thinwire.gateway.team import budgets
+from thinwire.pipeline.accounting.estimate import estimate
+from thinwire.pipeline.dialects import route_of
 from thinwire.pipeline.ledger.store import StoreError
 from thinwire.store.config.home import Home
 from thinwire.store.config.settings import Settings
+from thinwire.store.errors import UserError
 from thinwire.store.spending import Scope, Spending
 from thinwire.store.storage import open_storage
 
@@ -23,6 +32,8 @@ USAGE = {"input_tokens": 0, "output_tokens": 5000}
 PRICES = {"claude-opus-5-5": {"input": 4, "output": 20}}  # so each reply costs $0.10
 USERS = {"ann": "anns-token", "bo": "bos-token"}
 ANN, BO = ({"x-thinwire-token": token} for token in USERS.values())
+LOGIN = {"authorization": "Bearer sk-ant-oat01-a", "anthropic-beta": "oauth-2025-04-20"}
+PLAN = "anthropic-ratelimit-unified-"
 
 
 @pytest.fixture
@@ -66,6 +77,254 @@ async def test_a_user_has_their_own_and_shares_the_gateways(start):
 
     assert [response.status for response in responses] == [200, 402, 200, 200, 402]
     assert "your daily budget is spent" in await responses[1].text()
+
+
+@pytest.mark.parametrize(
+    ("setting", "statuses"),
+    [
+        ({"budget_usd_per_month": 0.2}, [200, 200, 402, 402, 402]),
+        ({"project_budgets": {"café": 0.1}}, [200, 402, 200, 200, 200]),
+        ({"default_user_budget": 0.1, "budgets": {"bo": 0.2}}, [200, 402, 200, 200, 402]),
+    ],
+)
+async def test_each_kind_limits_only_whom_it_names(start, setting, statuses):
+    gateway, cafe = await start(users=USERS, **setting), {"x-thinwire-project": "caf%C3%A9"}
+
+    responses = [await ask(gateway, who) for who in (ANN | cafe, ANN | cafe, BO, BO, BO)]
+
+    assert [response.status for response in responses] == statuses
+    assert f"The setting is {next(iter(setting))}." in await responses[statuses.index(402)].text()
+
+
+@pytest.mark.parametrize(
+    ("path", "model", "status"),
+    [
+        ("/v1/chat/completions", "house", 200),
+        ("/v1/chat/completions", "unheard-of", 400),
+        ("/v1/responses/compact", "gpt-5", 400),
+        ("/v1/images/generations", None, 400),
+        ("/v1/responses/resp_1/cancel", None, 200),
+    ],
+)
+async def test_once_spent_it_refuses_only_what_may_cost_money(start_gateway, path, model, status):
+    gateway = await start_gateway(budget_usd_per_day=0, models={"house": {"input": 0, "output": 0}})
+
+    response = await gateway.post(path, json.dumps({"model": model, "messages": []}).encode())
+
+    assert response.status == status
+
+
+@pytest.mark.parametrize(
+    ("model", "status", "reply", "usd"),
+    [
+        ("claude-opus-5-5", 200, {}, 0.402),  # 100,000 tokens of prompt, and max_tokens
+        ("claude-opus-5-5", 529, {}, None),
+        ("unheard-of", 200, {"usage": USAGE}, 0.125),
+    ],
+)
+async def test_an_unknown_cost_counts_as_an_estimate(start, provider, model, status, reply, usd):
+    async def answer(_):
+        return web.json_response(reply, status=status)
+
+    gateway, provider.handler = await start(budget_usd_per_day=0.1), answer
+    talk = Conversation(prompt="word" * 100_000, model=model)
+
+    trace = await gateway.send(talk)
+
+    assert (trace.cost_usd, trace.estimated_usd) == (None, usd and pytest.approx(usd, rel=0.01))
+    stats = (await thinwire("stats", "--json")).json()
+    assert (stats["billed_usd"], stats["estimated_usd"]) == (
+        None,
+        pytest.approx(trace.estimated_usd),
+    )
+    assert (await ask(await start(budget_usd_per_day=0.1))).status == (402 if usd else status)
+
+
+def test_an_estimate_reads_a_compressed_body_and_no_image_as_text():
+    image = {"type": "input_image", "image_url": "data:image/png;base64," + "A" * 2**20}
+    body = json.dumps({"model": "gpt-5", "input": [image], "max_output_tokens": 70}).encode()
+    route = route_of("/v1/responses")
+
+    found = estimate(Settings().prices(), route, gzip.compress(body), "gzip", 2**21)
+
+    assert (found.model.name, found.most_output) == ("gpt-5", 70) and 1500 < found.prompt < 1600
+
+
+def answering(provider, headers=None, seconds=0):
+    async def answer(_):
+        await asyncio.sleep(seconds)
+        return web.json_response({"type": "message", "usage": USAGE}, headers=headers)
+
+    provider.handler = answer
+
+
+@pytest.mark.parametrize("is_shared", [True, False], ids=["redis", "sqlite"])
+async def test_forty_at_once_on_two_processes_pass_it_by_less_than_one_request(
+    provider, home, tmp_path, request, is_shared
+):
+    answering(provider, seconds=0.5)
+    env = {"THINWIRE_BUDGET_USD_PER_DAY": "0.55", "THINWIRE_MODELS": json.dumps(PRICES)}
+    other = {}
+    if is_shared:
+        env["THINWIRE_STORE"] = request.getfixturevalue("redis_server").url
+        other = {"THINWIRE_HOME": str(tmp_path / "other")}
+
+    async def post(url):
+        body = Conversation(max_tokens=5000).body()
+        async with aiohttp.request("POST", f"{url}/v1/messages", data=body) as response:
+            return response.status
+
+    async with (
+        serving(provider.url, env=env) as (first, _),
+        serving(provider.url, env=env | other) as (second, _),
+    ):
+        statuses = await asyncio.gather(*map(post, [first, second] * 20))
+
+    assert sorted(statuses) == [200] * 6 + [402] * 34  # $0.60
+    assert len(provider.requests) == 6
+
+
+async def test_a_request_waits_for_room_that_others_only_may_need(start, provider, monkeypatch):
+    gateway, body = await start(budget_usd_per_day=1), Conversation(max_tokens=128_000).body()
+
+    async def two_at_once():
+        both = await asyncio.gather(*(gateway.post("/v1/messages", body) for _ in range(2)))
+        return sorted(response.status for response in both)
+
+    answering(provider, seconds=1)
+    assert await two_at_once() == [200, 200]
+    monkeypatch.setattr(budgets, "WAIT_SECONDS", 0)
+    assert await two_at_once() == [200, 429]
+
+
+async def test_what_a_killed_gateway_had_sent_still_counts(provider, home, monkeypatch):
+    answering(provider, seconds=5)
+    env = {"THINWIRE_BUDGET_USD_PER_DAY": "1", "THINWIRE_MODELS": json.dumps(PRICES)}
+    body = Conversation(prompt="word" * 100_000).body()
+
+    async def has_arrived():
+        return provider.requests
+
+    async with serving(provider.url, env=env) as (url, process), aiohttp.ClientSession() as client:
+        asking = asyncio.ensure_future(client.post(f"{url}/v1/messages", data=body))
+        await until(has_arrived)
+        process.kill()
+        await asyncio.gather(asking, return_exceptions=True)
+
+    later = time.time() + budgets.LEASE_SECONDS
+    monkeypatch.setattr(time, "time", lambda: later)
+    with open_storage(home, Settings()) as storage:
+        (budget,) = budgets.budgets_shown(Settings(budget_usd_per_month=1), storage.traces)
+        assert (budget.spent_usd, budget.reserved_usd) == (pytest.approx(0.402, rel=0.01), 0)
+        storage.purge(None, None)
+        assert storage.traces.reservations() == []
+
+
+async def test_a_long_request_keeps_its_reservation(start, provider, monkeypatch):
+    monkeypatch.setattr(budgets, "LEASE_SECONDS", 0.1)
+    gateway = await start(budget_usd_per_day=1)
+    traces = gateway.gateway.storage.traces
+
+    async def answer_once_renewed(_):
+        (first,) = traces.reservations()
+
+        async def is_renewed():
+            return traces.reservations()[0].lapses_at > first.lapses_at
+
+        await until(is_renewed)
+        return web.json_response({"usage": USAGE})
+
+    provider.handler = answer_once_renewed
+
+    assert (await gateway.send(Conversation())).status == 200
+    assert traces.reservations() == []
+
+
+async def test_a_subscription_counts_only_past_its_plans_limit(start, provider):
+    gateway, renews_at = await start(budget_usd_per_day=0.1), time.time() + 3600
+    answering(provider, {f"{PLAN}5h-utilization": "0.5"})
+    assert [(await ask(gateway, LOGIN)).status for _ in range(2)] == [200, 200]
+
+    past = {"5h-utilization": "1.0", "5h-reset": str(renews_at), "overage-in-use": "true"}
+    answering(provider, {PLAN + name: value for name, value in past.items()})
+    trace = await gateway.send(Conversation(), LOGIN)
+
+    assert trace.subscription and trace.overage and trace.plan_renews_at == renews_at
+    restarted = await start(budget_usd_per_day=0.1)
+    assert (await ask(restarted, LOGIN)).status == 402
+    assert sum(charge.overage for charge in gateway.gateway.storage.traces.charges()) == 1
+    stats = (await thinwire("stats", "--json")).json()
+    assert [stats[f"{part}_usd"] for part in ("billed", "plan", "cost")] == pytest.approx(
+        [0.1, 0.2, 0.3]
+    )
+    answering(provider, {f"{PLAN}5h-utilization": "0.5"})
+    assert (await ask(restarted, LOGIN | {"authorization": "Bearer sk-ant-oat01-b"})).status == 200
+
+
+@pytest.mark.parametrize(
+    ("sent", "received"),
+    [
+        (LOGIN | {"user-agent": "Anthropic/Python 1.0"}, {}),
+        (LOGIN, {"anthropic-ratelimit-requests-limit": "50"}),
+        ({"x-api-key": "sk-ant-api03-a", "anthropic-beta": "oauth-2025-04-20"}, {}),
+        (
+            {"authorization": "Bearer a", "chatgpt-account-id": "a"},
+            {
+                "x-codex-primary-window-minutes": "300",
+                "x-codex-primary-used-percent": "100",
+                "x-codex-credits-has-credits": "True",
+            },
+        ),
+    ],
+    ids=["workload identity", "the same in Claude Code", "a key", "Codex on credits"],
+)
+async def test_what_only_looks_like_a_plans_use_is_billed(start, provider, sent, received):
+    gateway = await start(budget_usd_per_day=0.1)
+    answering(provider, received)
+
+    assert (await gateway.send(Conversation(), sent)).billed_usd == pytest.approx(0.1)
+    assert (await ask(gateway, sent)).status == 402
+
+
+async def test_it_holds_for_a_wrapped_client_and_an_optimizer(provider, home, monkeypatch):
+    answering(provider, seconds=0.2)
+    home.create()
+    prices = "[models.claude-opus-5-5]\ninput = 4\noutput = 20"
+    home.config.write_text(f"budget_usd_per_day = 0.25\n{prices}")
+    request = Conversation(max_tokens=5000).request()
+
+    with library.Optimizer(home=home.state) as optimizer:
+        options = {"base_url": provider.url, "api_key": "key"}
+        async with library.wrap(anthropic.AsyncAnthropic(**options), optimizer) as client:
+            asking = (client.messages.create(**request) for _ in range(8))
+            replies = await asyncio.gather(*asking, return_exceptions=True)
+        blocking = library.wrap(anthropic.Anthropic(**options), optimizer)
+        with blocking, pytest.raises(anthropic.APIStatusError, match="budget is spent"):
+            await asyncio.to_thread(blocking.messages.create, **request)
+        with pytest.raises(UserError, match="budget is spent"):
+            optimizer.optimize(request, "/v1/messages")
+
+    assert [reply.status_code for reply in replies if isinstance(reply, Exception)] == [402] * 5
+    assert len(provider.requests) == 3
+
+
+async def test_what_is_left_shows_in_the_users_the_metrics_and_the_api(start, home):
+    limits = {"default_user_budget": 1, "budget_usd_per_month": 5}
+    gateway = await start(users=USERS, token="admin", **limits)
+    await gateway.send(Conversation(), ANN)
+    env = {f"THINWIRE_{k.upper()}": json.dumps(v) for k, v in (limits | {"users": USERS}).items()}
+
+    async def read(route, token):
+        return await gateway.client.get(f"{gateway.url}/t/{token}/thinwire/{route}")
+
+    listed = (await thinwire("users", "list", env=env)).stdout
+    assert re.search(r"ann .+\$1.00 +\$0.90\nbo .+\$1.00 +\$1.00\n", listed)
+    assert "$4.90 is left of the monthly budget of $5.00." in listed
+    metrics = await (await read("metrics", "admin")).text()
+    assert 'thinwire_budget_left_usd{project="",scope="user",user="ann"} 0.9\n' in metrics
+    assert 'thinwire_budget_left_usd{project="",scope="month",user=""} 4.9\n' in metrics
+    seen = await (await read("api/budgets", USERS["bo"])).json()
+    assert [(budget["name"], budget["left_usd"]) for budget in seen] == [("bo", 1)]
 
 
 async def test_an_open_stream_finishes(start, provider):

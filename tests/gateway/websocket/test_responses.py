@@ -266,6 +266,19 @@ async def test_a_budget_holds_for_each_response(start_gateway, dial):
         await gateway.client.ws_connect(gateway.url + "/v1/realtime")
 
 
+async def test_an_interrupted_response_counts_toward_a_budget(start_gateway, dial):
+    gateway = await start_gateway(budget_usd_per_day=0.01)
+    line = await dial(gateway, job())
+    await line.create("word " * 40_000)
+    await line.emit("response.created", response={"id": "r0"})
+    await line.client.close()
+
+    line = await dial(gateway, job())
+    await line.client.send_json({"type": "response.create", "input": "More."})
+
+    assert "budget is spent" in (await line.client.receive_json())["error"]["message"]
+
+
 async def test_too_many_unanswered_requests_are_declined(gateway, dial, monkeypatch):
     monkeypatch.setattr(responses, "MAX_WAITING", 1)
     line = await dial(gateway, job())
