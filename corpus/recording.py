@@ -15,6 +15,7 @@ from ..pipeline.wire.spans import Json, read_value
 from ..pipeline.wire.splice import encode
 
 ASSUMED_PAUSE = 10.0  # seconds between requests whose times were not recorded
+FIRST_BYTE = 1.0  # seconds that a reply is taken to need to begin, unless it ended sooner
 
 _PATHS = {
     "anthropic": "/v1/messages",
@@ -42,6 +43,7 @@ class Turn:
     left_out: int = 0  # the o200k tokens that it then left out
     kept: int = 0  # entries of the previous turn's history
     added: Sequence[bytes] = ()
+    first_byte: float = FIRST_BYTE  # seconds until its reply began
     billing: Billing | None = None  # what else the reply said about its price
 
 
@@ -53,6 +55,7 @@ class About:
     project: str = ""  # the name of the folder in which it ran
     is_subagent: bool = False
     is_dated: bool = False  # its times are on one clock with those of other recordings
+    is_whole: bool = False  # it holds whole requests, where a log leaves parts of them out
     subscription: bool | None = None
     calls: frozenset[str] = frozenset()  # the names of the tools that it called
     ratio: float = 1  # the provider's tokens for each o200k token. Only a replay finds it.

@@ -74,6 +74,7 @@ class ClientRequest:
     recorded_in: str  # thinwire's mode, where that usage is not of a direct request
     is_logged: bool  # `recorded` is the direct bill
     doubts: list[str]
+    first_byte: float  # seconds before it in which a reply to another request has not yet begun
     direct: Usage = field(init=False)  # simulated, had it gone straight to the provider
     direct_results: list[Segment] = field(init=False)  # that the model would then see
 
@@ -104,6 +105,7 @@ class Provider:
         edits: Iterable[Edit],
         now: float,
         is_refresh: bool = False,
+        has_waited: bool = False,
     ) -> Reply:
         """What arrives is `sent` with these edits: the request itself, or a refresh of it."""
         reader, model, size = request.sides[self].reader, request.model, request.size
@@ -112,7 +114,8 @@ class Provider:
         if is_refresh and not observed.is_absent:
             observed = BY_THE_RULES
         output = 0 if is_refresh else size.output
-        usage = self._cache.serve(reader, model, now, size.scale, output, observed)
+        first_byte = 0 if has_waited else request.first_byte
+        usage = self._cache.serve(reader, model, now, size.scale, output, observed, first_byte)
         calls = not is_refresh and any(block.kind is PartKind.CALL for block in request.reply)
         return Reply(200, usage, results_cleared=reader.results_cleared, awaits_tool=calls)
 
@@ -202,6 +205,7 @@ def _requests(
             recorded_in=turn.shrunk_in,
             is_logged=is_direct and recorded is not None,
             doubts=doubts,
+            first_byte=turn.first_byte if recording.about.is_whole and not size.is_continued else 0,
         )
 
 

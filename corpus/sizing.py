@@ -53,11 +53,13 @@ class _Visible(NamedTuple):
 def sizes_of(recording: Recording, sized: SizedEntries) -> list[FittedSize]:
     """One for each turn."""
     visible = _measure(recording, sized)
-    ratio = _ratio(visible)
+    ratio = _ratio(visible, recording.about.is_whole)
     first = next((seen for seen in visible if seen.turn.usage), visible[0])
     unseen = preamble = _unseen(first, ratio, _USUAL_PREAMBLE.get(recording.about.client, 0))
     opening = preamble + round(first.opening * ratio)
-    shared = min(opening, first.turn.usage.cache_read if first.turn.usage else 0)
+    # A request that thinwire changed may have read what only thinwire's marks had written.
+    is_direct = first.turn.usage and not first.turn.shrunk_in
+    shared = min(opening, first.turn.usage.cache_read) if first.turn.usage and is_direct else 0
     sizes, by_replies = [], [Unseen(preamble, 0)]
     for before, seen in zip([None, *visible], visible, strict=False):
         usage, unseen = seen.turn.usage, _unseen(seen, ratio, unseen)
@@ -102,14 +104,19 @@ def _measure(recording: Recording, sized: SizedEntries) -> list[_Visible]:
     return visible
 
 
-def _ratio(visible: list[_Visible]) -> float:
-    """On turns that grew mostly by tool output, which is the text that thinwire changes."""
+def _ratio(visible: list[_Visible], is_whole: bool) -> float:
+    """On turns that grew mostly by tool output, which is the text that thinwire changes.
+
+    Failing those, on whole requests. Otherwise the difference would pass for a shared opening.
+    """
     samples = []
     for before, after in pairwise(visible):
         old, new, ours = before.turn.usage, after.turn.usage, after.prompt - before.prompt
         mostly_results = 5 * (after.results - before.results) >= 4 * ours
         if old and new and mostly_results and ours >= max(_MIN_SAMPLE_TOKENS, 4 * old.output):
             samples.append((new.prompt - old.prompt) / ours)
+    if is_whole and not samples:
+        samples = [v.turn.usage.prompt / v.prompt for v in visible if v.turn.usage and v.prompt > 0]
     plausible = [s for s in samples if PLAUSIBLE_RATIOS[0] <= s <= PLAUSIBLE_RATIOS[1]]
     return median(plausible) if plausible else 1.0
 

@@ -98,7 +98,7 @@ class _Reader:
 
     def _conversation(self, request: Request, known_end: int | None) -> _Open:
         if known_end is None:
-            about = About(is_dated=True)
+            about = About(is_dated=True, is_whole=True)
             conversation = _Open(Recording(self._source.name, request.dialect.name, about))
         else:
             conversation = self._owners[request.chain_at(known_end)]

@@ -44,6 +44,7 @@ def read(records: Iterable[Line], source: LogFile) -> Iterator[Recording]:
         fields, prompt = split_body(fields, recording.dialect)
         turn = Turn(moment(request.at) or 0, request.model, fields, request.usage, id=request.id)
         turn.shrunk_in, turn.left_out = request.shrunk_in, request.left_out
+        turn.first_byte = min(turn.first_byte, request.seconds or turn.first_byte)
         recording.add(turn, history or [encode(entry) for entry in prompt])
         _find_reply(recording)
     yield from recordings.values()
@@ -78,5 +79,7 @@ def _checked(record: Line, source: LogFile) -> Captured | None:
 
 
 def _recording(first: Captured, source: LogFile) -> Recording:
-    about = About(is_subagent=first.subagent, is_dated=True, subscription=first.subscription)
+    about = About(
+        is_subagent=first.subagent, is_dated=True, is_whole=True, subscription=first.subscription
+    )
     return Recording(source.name, first.dialect, about, first.caller)

@@ -2,15 +2,17 @@
 
 The rules are those that the providers document. There are three kinds of cache:
 - marked (Claude): entries are written at the request's marks, and found within a look-back;
-- by turn (GPT-5.6 on): an entry is written where the input ends, and writing costs extra;
+- by turn (GPT-5.6 on): entries are written where the input ends and at marks, at an extra cost;
 - by prefix (all others): any earlier prefix is found, in steps, and writing is free.
+
+In all of them, an entry can be read only once the reply that writes it has begun.
 """
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from heapq import merge
-from itertools import islice, repeat
+from itertools import repeat
 from typing import NamedTuple
 
 from ...pipeline.dialects.contract import PartKind, as_object
@@ -19,10 +21,9 @@ from ...pipeline.request.request import Request
 from ...pipeline.rewrite.cache_marks import RUN_KINDS
 from ...pipeline.usage import Reply, Usage
 from .prompt import Prompt, PromptReader
-from .segments import Segment, SizedEntries
+from .segments import Segment, SizedEntries, mark_of
 
 _FIRST_SWEEP = 10_000
-_MARKS = (b'"cache_control"', b'"cachePoint"')
 
 
 class Unseen(NamedTuple):
@@ -72,6 +73,7 @@ class _Held:
     tokens: int
     lifetime: int
     used_at: float
+    written_at: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,17 +107,21 @@ class SimulatedCache:
         scale: Scale,
         output: int,
         observed: Observed = BY_THE_RULES,
+        first_byte: float = 0,
     ) -> Usage:
-        """Answers the request that `reader` has just read."""
+        """Answers the request that `reader` has just read.
+
+        What was written in the last `first_byte` seconds cannot be read yet.
+        """
         prompt, entries = reader.prompt, self._models[model.name]
         total = scale.size(prompt, len(prompt.blocks) - 1)
         total += round(reader.uncached_tokens * scale.ratio)
         plan = _Plan() if observed.is_absent else _plan(reader, model)
-        hit, found = entries.read(prompt.keys, plan.searched, now, observed.outlived)
+        hit, found = entries.read(prompt.keys, plan.searched, now, observed.outlived, first_byte)
         places = plan.written
         if plan.step:
             places = [*((at, places[-1][1]) for at in range(hit + 1, places[-1][0])), *places]
-        sized = ((at, _Held(scale.size(prompt, at), lifetime, now)) for at, lifetime in places)
+        sized = ((at, _Held(scale.size(prompt, at), life, now, now)) for at, life in places)
         written = [(at, held) for at, held in sized if held.tokens >= model.minimum_tokens]
         entries.write([(prompt.keys[at], held) for at, held in written], now)
         cacheable = written[-1][1].tokens if written else 0
@@ -144,12 +150,17 @@ class _Entries:
         self._sweep_at = _FIRST_SWEEP
 
     def read(
-        self, keys: list[int], searched: Iterable[tuple[int, int]], now: float, outlived: bool
+        self,
+        keys: list[int],
+        searched: Iterable[tuple[int, int]],
+        now: float,
+        outlived: bool,
+        first_byte: float,
     ) -> tuple[int, int]:
         """The last block and the size of the longest entry found. It renews the shorter ones."""
         for at, least in searched:
             found = self._held.get(keys[at]) if outlived else self._alive(keys[at], now)
-            if found and found.lifetime >= least:
+            if found and found.lifetime >= least and not 0 <= now - found.written_at < first_byte:
                 for held in filter(None, map(self._held.get, keys[: at + 1])):
                     if outlived or now - held.used_at <= held.lifetime:
                         held.used_at = now
@@ -173,18 +184,17 @@ class _Entries:
 
 def _plan(reader: PromptReader, model: Model) -> _Plan:
     frame, blocks = reader.frame, reader.prompt.blocks
-    if model.takes_marks and frame.dialect.takes_marks:
-        return _marked(reader.prompt, frame.traits.end_mark, model)
-    if model.takes_marks and not any(map(reader.holds, _MARKS)):  # Claude, in another dialect
-        return _Plan()
+    if model.takes_marks:
+        end_mark = mark_of({"cache_control": frame.value("cache_control")})
+        return _marked(reader.prompt, end_mark, model)
     lifetime = model.long_lifetime if frame.traits.long_lifetime else model.lifetime
     if not model.charges_for_writes:
         last = len(blocks) - 1
         return _Plan(((at, 0) for at in range(last, -1, -1)), [(last, lifetime)], model.cache_step)
     is_explicit = as_object(frame.value("prompt_cache_options")).get("mode") == "explicit"
-    if is_explicit and not reader.holds(b'"prompt_cache_breakpoint"'):
-        return _Plan()
-    return _by_turn(blocks, model, lifetime)
+    places = sorted({*reader.prompt.marked, *(() if is_explicit else _implicit_places(blocks))})
+    searched = ((at, lifetime) for at in range(max(places, default=0), 0, -1))
+    return _Plan(searched, [(at, lifetime) for at in places])
 
 
 def _marked(prompt: Prompt, end_mark: int, model: Model) -> _Plan:
@@ -206,17 +216,8 @@ def _looking_back(blocks: Sequence[Segment], mark: int, reach: int) -> Iterator[
             return
 
 
-def _by_turn(blocks: Sequence[Segment], model: Model, lifetime: int) -> _Plan:
-    last = len(blocks) - 1
-    endings = (
-        at
-        for at in range(last, -1, -1)
-        if not blocks[at].from_model and (at == last or blocks[at + 1].from_model)
-    )
-    recent = list(islice(endings, model.look_back + 1))
+def _implicit_places(blocks: Sequence[Segment]) -> tuple[int, int]:
+    """Where the opening instructions end, and where the input does."""
     others = (at for at, block in enumerate(blocks) if block.kind is not PartKind.SYSTEM)
-    opening = next(others, last + 1) - 1
-    return _Plan(
-        searched=[(at, lifetime) for at in sorted({*recent, opening}, reverse=True)],
-        written=[(at, lifetime) for at in sorted({opening, *recent[:1]})],
-    )
+    end = next(at for at in range(len(blocks) - 1, -1, -1) if not blocks[at].from_model)
+    return next(others, len(blocks)) - 1, end

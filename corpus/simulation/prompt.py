@@ -125,10 +125,6 @@ class PromptReader:
         self._whole.update(self._preamble, kept, added)
         self.prompt, self.results_cleared = _with_results_cleared(self.frame, self._whole)
 
-    def holds(self, text: bytes) -> bool:
-        """Whether the text stands anywhere in the request."""
-        return text in self.frame.body or text in splice(self._request.body, self._edits)
-
     def _entries_kept(self, request: Request, edits: list[Edit]) -> int:
         """How many entries are as in the last request, and have the same edits."""
         if (edits or self._edits) and request.starts[:1] != self._request.starts[:1]:

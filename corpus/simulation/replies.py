@@ -64,6 +64,7 @@ def _converse(usage: Usage, _: Reply) -> Json:
         "inputTokens": usage.input,
         "cacheReadInputTokens": usage.cache_read,
         "cacheWriteInputTokens": usage.cache_write,
+        "cacheDetails": [{"ttl": "1h", "inputTokens": usage.cache_write_long}],
         "outputTokens": usage.output,
     }
     return {"usage": counts}

@@ -3,13 +3,13 @@
 import json
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
 from typing import NamedTuple
 
-from ...pipeline.dialects.anthropic import marks_in, read_content
 from ...pipeline.dialects.contract import Dialect, Part, PartKind, as_objects, canonical
 from ...pipeline.request.entries import Entry
 from ...pipeline.tokens import count_tokens
+from ...pipeline.wire.spans import Json
+from ...stages.history import LONG_MARK, SHORT_MARK
 from ...stages.text.markers import cut_marker, pruned_marker
 
 # It opens the stand-in for a system prompt that a log leaves out, whose size is billed apart.
@@ -19,6 +19,8 @@ _MEDIA = re.compile(r"[A-Za-z0-9+/_-]{400,}")
 _ESCAPE = re.compile(r"(?:\\u[0-9a-f]{4})+")  # ours; the model sees the characters
 _MEDIA_TOKENS = 1500  # a screenshot; the size of its base64 says nothing
 _MARKERS = tuple(text.partition("0")[0] for text in (cut_marker("0", ""), pruned_marker(0, "")))
+_MARKS = ("cache_control", "prompt_cache_breakpoint", "cachePoint")
+_ANY_MARK = re.compile("|".join(f'"{name}"' for name in _MARKS).encode())
 _BILLING_LINE = "x-anthropic-billing-header"  # Claude Code's; it never reaches the model
 
 
@@ -39,14 +41,39 @@ class SizedEntries(dict[bytes, list[Segment]]):
         self.dialect = dialect
 
     def __missing__(self, raw: bytes) -> list[Segment]:
-        blocks = self[raw] = _entry_blocks(raw, *self.dialect.read_entry(json.loads(raw)))
+        blocks = self[raw] = self._read(raw, *self.dialect.read_entry(json.loads(raw)))
         return blocks
 
     def of(self, entry: Entry) -> list[Segment]:
         """For an entry that has been parsed already."""
         if entry.raw not in self:
-            self[entry.raw] = _entry_blocks(entry.raw, entry.from_model, entry.parts)
+            self[entry.raw] = self._read(entry.raw, entry.from_model, entry.parts)
         return self[entry.raw]
+
+    def _read(self, raw: bytes, from_model: bool, parts: Iterable[Part]) -> list[Segment]:
+        blocks = _entry_blocks(raw, from_model, parts)
+        if blocks and _ANY_MARK.search(raw):
+            for count, lifetime in self._marks(json.loads(raw)):
+                at = max(0, count - 1)
+                blocks[at] = blocks[at]._replace(mark=max(blocks[at].mark, lifetime))
+        return blocks
+
+    def _marks(self, entry: Json) -> Iterator[tuple[int, int]]:
+        """For each mark, in any dialect: the number of blocks up to it, and its lifetime."""
+        key = "output" if "output" in entry else "content"
+        items = as_objects(entry.get(key))
+        for end, item in enumerate(items, 1):
+            if lifetime := mark_of(item):
+                so_far = entry | {key: items[:end], "tool_calls": None}
+                yield len(list(self.dialect.read_entry(so_far)[1])), lifetime
+
+
+def mark_of(item: Json) -> int:
+    """The lifetime of the mark that a block carries, or that it is. 0 if there is none."""
+    for name in _MARKS:
+        if isinstance(mark := item.get(name), dict):
+            return SHORT_MARK if mark.get("ttl") in (None, "5m") else LONG_MARK
+    return 0
 
 
 def _entry_blocks(raw: bytes, from_model: bool, parts: Iterable[Part]) -> list[Segment]:
@@ -65,19 +92,22 @@ def preamble_tokens(fields: Mapping[str, object], dialect: Dialect) -> int:
     return sum(block.tokens for name in present for block in field_blocks(name, fields[name]))
 
 
-def field_blocks(name: str, value: object) -> Iterator[Segment]:
-    if name == "tools":
-        for tool in (tool for tool in as_objects(value) if not tool.get("defer_loading")):
-            yield _block(
-                Part(PartKind.SYSTEM, canonical(tool), marks=tuple(marks_in(tool, ()))),
-                is_json=True,
-            )
-    elif isinstance(value, dict):
-        yield _block(Part(PartKind.SYSTEM, canonical(value)), is_json=True)
-    else:
-        for part in read_content(PartKind.SYSTEM, value, ()):
-            if not part.text.startswith(_BILLING_LINE):
-                yield _block(replace(part, text="") if part.text.startswith(STAND_IN) else part)
+def field_blocks(name: str, value: object) -> list[Segment]:
+    """Of the tools or of the system prompt."""
+    if isinstance(value, dict):
+        return [_block(Part(PartKind.SYSTEM, canonical(value)), is_json=True)]
+    blocks: list[Segment] = []
+    for item in [{"text": value}] if value and isinstance(value, str) else as_objects(value):
+        text = item.get("text")
+        if item.get("defer_loading") or str(text).startswith(_BILLING_LINE):
+            continue
+        if name != "tools" and isinstance(text, str):
+            blocks.append(_block(Part(PartKind.SYSTEM, "" if text.startswith(STAND_IN) else text)))
+        elif "cachePoint" not in item:  # that is a mark alone, for the block before it
+            blocks.append(_block(Part(PartKind.SYSTEM, canonical(item)), is_json=True))
+        if blocks and (lifetime := mark_of(item)):
+            blocks[-1] = blocks[-1]._replace(mark=lifetime)
+    return blocks
 
 
 def _block(part: Part, from_model: bool = False, is_json: bool = False) -> Segment:

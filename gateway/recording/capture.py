@@ -74,6 +74,7 @@ class Capture:
                 subagent=context.is_subagent,
                 subscription=context.subscription,
                 status=trace.status,
+                seconds=round((trace.total_ms or 0) / 1000, 4),
                 usage=trace.usage,
                 shrunk_in=trace.mode if trace.outcome == "optimized" else "",
                 left_out=trace.tokens_saved - trace.saved_by_stage.get("recall", 0),

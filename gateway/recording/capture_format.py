@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import chain
 from operator import eq, indexOf
 
-from pydantic import BaseModel, NonNegativeInt
+from pydantic import BaseModel, NonNegativeFloat, NonNegativeInt
 
 from ...pipeline.usage import Usage
 from ...pipeline.wire.spans import Json
@@ -24,6 +24,7 @@ class Captured(BaseModel, allow_inf_nan=False):
     subagent: bool = False
     subscription: bool = False
     status: int | None = None
+    seconds: NonNegativeFloat = 0  # until the end of the reply, if that is known
     usage: Usage | None = None
     shrunk_in: str = ""  # the gateway's mode, if it changed the request: `usage` is of what it sent
     left_out: int = 0

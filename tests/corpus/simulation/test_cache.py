@@ -184,3 +184,53 @@ def test_the_cache_moves_tokens_between_tiers_and_never_changes_their_number(dia
         assert min(usage.model_dump().values()) >= 0
         assert usage.cache_write_long <= usage.cache_write
         assert usage.prompt == Account().send(conversation, now).prompt
+
+
+def _text(text, kind="text"):
+    return {"type": kind, "text": text}
+
+
+_BREAKPOINT = {"prompt_cache_breakpoint": {"mode": "explicit"}}
+_EXPLICIT = {"prompt_cache_options": {"mode": "explicit"}}
+_MARKED_DOCUMENTS = {
+    "converse": (
+        "/model/anthropic.claude-opus-5-5/converse",
+        {},
+        [{"text": LONG}, {"cachePoint": {"type": "default"}}],
+    ),
+    "claude in chat": (
+        "/v1/chat/completions",
+        {"model": "anthropic/claude-opus-5-5"},
+        [_text(LONG) | {"cache_control": {"type": "ephemeral"}}],
+    ),
+    "chat": ("/v1/chat/completions", {"model": "gpt-6.2-sol"}, [_text(LONG) | _BREAKPOINT]),
+    "responses": (
+        "/v1/responses",
+        {"model": "gpt-6.2-sol"} | _EXPLICIT,
+        [_text(LONG, "input_text") | _BREAKPOINT],
+    ),
+}
+
+
+def _ask(cache, path, fields, content, at):
+    route = route_of(path)
+    body = fields | {route.dialect.history_key: [{"role": "user", "content": content}]}
+    request = RequestReader().read(json.dumps(body).encode(), route.dialect, "")
+    return cache.answer(request, PRICES.model(request.model or route.model), at, Scale()).usage
+
+
+@pytest.mark.parametrize("name", _MARKED_DOCUMENTS)
+def test_a_mark_between_a_document_and_its_question_is_read_in_every_dialect(name):
+    path, fields, document = _MARKED_DOCUMENTS[name]
+    for opening, read in ((document, count_tokens(LONG)), ([_text(LONG)], 0)):
+        cache = SimulatedCache()
+        _ask(cache, path, fields, [*opening, _text("Why?")], 0)
+        assert _ask(cache, path, fields, [*opening, _text("When?")], 5).cache_read == read
+
+
+def test_a_cache_point_ends_the_system_prompt_for_its_lifetime():
+    path, cache = _MARKED_DOCUMENTS["converse"][0], SimulatedCache()
+    fields = {"system": [{"text": LONG}, {"cachePoint": {"type": "default", "ttl": "1h"}}]}
+    first = _ask(cache, path, fields, [_text("Why?")], 0)
+    second = _ask(cache, path, fields, [_text("When?")], 3000)
+    assert second.cache_read == first.cache_write_long == count_tokens(LONG)
