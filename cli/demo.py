@@ -13,6 +13,7 @@ from ..corpus.assumptions import Assumptions
 from ..corpus.logs import logs_of
 from ..corpus.manifest import BUNDLED, open_corpus
 from ..corpus.playback import play_over_http, recall_folder
+from ..corpus.programs import traffic_of
 from ..corpus.recordings import read_recordings
 from ..corpus.report import report_of
 from ..pipeline.options import Options
@@ -27,6 +28,14 @@ from .replay_output import heading, print_rows, print_stages, print_summary, pro
 
 _MODES = [mode.value for mode in Mode if mode is not Mode.OBSERVE]
 
+_PROGRAMS = (
+    "long system prompt",
+    "questions on documents",
+    "one tool call",
+    "the time comes first",
+)
+_REQUESTS = 16  # of each
+
 
 @click.command("demo")
 @click.option(
@@ -35,7 +44,7 @@ _MODES = [mode.value for mode in Mode if mode is not Mode.OBSERVE]
 )  # fmt: skip
 @json_option
 def command(mode: str, as_json: bool) -> None:
-    """Play the bundled corpus through a real gateway to an embedded provider.
+    """Play sample agents and programs through a real gateway to an embedded provider.
 
     It needs no key and no network. Its traces go to a home of their own, and never into yours.
     """
@@ -43,23 +52,27 @@ def command(mode: str, as_json: bool) -> None:
     options = Options(Mode(mode), recall_folder=str(recall_folder(home)))
     corpus, traces = open_corpus(BUNDLED), list[Trace]()
     assumed = Assumptions(corpus.manifest.priced_on, options)
-    with progress_bar() as progress, read_recordings(logs_of(corpus)) as recordings:
+    made = [traffic_of(name, _REQUESTS) for name in _PROGRAMS]
+    with progress_bar() as progress, read_recordings(logs_of(corpus), made=made) as recordings:
         total = sum(len(header.ids) for header in recordings.headers)
 
         def note(trace: Trace) -> None:
             traces.append(trace)
             progress("Playing", len(traces), total)
 
-        report = report_of(asyncio.run(play_over_http(recordings, assumed, home, note)), options)
+        bills = asyncio.run(play_over_http(recordings, assumed, home, note))
+    report = report_of(bills, options)
     if as_json:
         print_json(report.model_dump(mode="json") | {"home": str(home.state)})
         return
     click.secho(f"thinwire demo, in {mode} mode", bold=True)
     click.echo(
         f"{report.turns} requests went through a real gateway to a simulated provider.\n"
-        "The conversations were made for the purpose, so your own savings will differ."
+        "The traffic was made for the purpose, so your own savings will differ."
     )
-    print_rows(report, report.rows)
+    for title, some in (("agent", bills[: -len(made)]), ("program", bills[-len(made) :])):
+        part = report_of(some, options)
+        print_rows(part, part.rows, title)
     print_stages(report)
     print_summary(report)
     _print_next_steps(home, traces)
@@ -91,7 +104,8 @@ def _print_next_steps(home: Home, traces: Sequence[Trace]) -> None:
     else:
         setting = f"THINWIRE_HOME={shlex.quote(str(home.state))}"
     heading("Look inside")
-    for arguments in (f"trace {max(traces, key=newly_saved).id} --diff", "traces", "dashboard"):
+    diff = f"trace {max(traces, key=newly_saved).id} --diff"
+    for arguments in (diff, "traces", "audit", "dashboard"):
         click.echo(f"{setting} {program} {arguments}")
     heading("Try it on your own work")
     steps = (

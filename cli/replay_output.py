@@ -76,14 +76,14 @@ def _label(row: Row) -> str:
     return row.label.replace(project, f"{project[: _PROJECT_WIDTH - 3]}...", is_long)
 
 
-def print_rows(report: Report, rows: Sequence[Row]) -> None:
+def print_rows(report: Report, rows: Sequence[Row], title: str = "conversation") -> None:
     lines = [(_label(row), *_figures(row)) for row in rows]
     if hidden := len(report.rows) - len(rows):
         lines.append((f"and {hidden:,} more (--all)",))
     if len(report.rows) > 1:
         lines.append(("all", *_figures(report)))
     click.echo()
-    print_table(("conversation", *_FIGURES), lines)
+    print_table((title, *_FIGURES), lines)
 
 
 def _figures(figures: Figures) -> tuple[str, ...]:

@@ -104,11 +104,17 @@ def read_recordings(
     progress: Progress = silent,
     since: float | None = None,
     memory: Path | None = None,
+    made: Sequence[Recording] = (),
 ) -> Iterator[Recordings]:
-    """Only requests from the Unix time `since` on count. `memory` is a folder to remember in."""
+    """Only requests from the Unix time `since` on count. `memory` is a folder to remember in.
+
+    `made` are recordings that come from no log. They follow the others.
+    """
     logs = [log for log in logs if since is None or not log.is_older_than(since)]
     with tempfile.TemporaryDirectory(prefix="thinwire-replay-") as folder:
         parts = _read_all(logs, Path(folder), Memory(memory, Recordings), progress)
+        unlogged = partial(_write, folder=Path(folder), log=Log(Path(folder), "", True))
+        parts.append(Recordings([unlogged(each, number=n) for n, each in enumerate(made)]))
         found = Recordings([], [skipped for part in parts for skipped in part.skipped], memory)
         names = Counter[str]()
         for header in _with_copies_marked([each for part in parts for each in part.headers]):

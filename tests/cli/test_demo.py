@@ -9,6 +9,9 @@ async def test_the_demo_saves_and_keeps_its_traces_apart(home):
     assert result["simulated"] is True
     assert result["bill_saved"] > 0
     assert result["warnings"] == {}
+    saved = {row["name"]: row["bill_saved"] for row in result["rows"]}
+    assert saved["long system prompt"] > 50
+    assert saved["the time comes first"] <= 0
     assert (await thinwire("traces", "--json")).json() == []
     stats = (await thinwire("stats", "--json", env={"THINWIRE_HOME": result["home"]})).json()
     assert stats["requests"] == result["turns"]
