@@ -11,13 +11,19 @@ _PROVIDERS = {"anthropic": "Claude", "openai-responses": "ChatGPT"}
 def quota_lines(quotas: list[Quota]) -> Iterator[tuple[str, str]]:
     for quota in quotas:
         provider = _PROVIDERS.get(quota.dialect or "", "plan")
-        logins = {other.login for other in quotas if other.dialect == quota.dialect}
+        logins = {other.login for other in quotas if _owner(other) == _owner(quota)}
         login = f"login {(quota.login or 'unknown')[:7]}" if len(logins) > 1 else ""
         window = quota.window.replace("7d", "week").replace("_", " ")
         yield " ".join(filter(None, (quota.user, provider, login, window))), _state(quota)
         for row in quota.sessions:
-            name = filter(None, ((row.session or "no session")[:8], row.project, row.client))
+            name = filter(
+                None, (row.session[:8] if row.session else "no session", row.project, row.client)
+            )
             yield "", f"{row.share_percent:4.0f}% of its cost: {', '.join(name)}"
+
+
+def _owner(quota: Quota) -> tuple[str, str | None]:
+    return quota.user, quota.dialect
 
 
 def _state(quota: Quota) -> str:

@@ -5,6 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from ...store.logged import WithLogs
 from ...store.quotas import REPORTS, RESETS, USED, Login, length_of, windows_of
 from ...store.sqlite_traces import SqliteTraces
 
@@ -51,11 +52,13 @@ def with_history(traces: SqliteTraces, user: str | None, utc_offset: int) -> lis
 
 def _quotas(traces: SqliteTraces, user: str | None) -> list[tuple[Login, Quota]]:
     now, found = time.time(), []
-    for login in _logins(traces, user, now):
+    for login in (logins := _logins(traces, user, now)):
+        is_only = sum(other[:2] == login[:2] for other in logins) == 1
         whose = {"user": login.user, "dialect": login.dialect, "login": login.id}
         for window in windows_of(traces.database.read, login, now):
             start = (window["resets_at"] or now) - length_of(window["window"])
-            sessions = [] if window["used_percent"] is None else _sessions(traces, login, start)
+            is_running = window["used_percent"] is not None
+            sessions = _sessions(traces, login, start, is_only) if is_running else []
             found.append((login, Quota(**whose, **window, sessions=sessions)))
     return found
 
@@ -87,12 +90,18 @@ def _logins(traces: SqliteTraces, user: str | None, now: float) -> list[Login]:
     return logins
 
 
-def _sessions(traces: SqliteTraces, login: Login, since: float) -> list[SessionShare]:
+def _sessions(
+    traces: SqliteTraces, login: Login, since: float, is_only: bool
+) -> list[SessionShare]:
     own, scope = login.where()
     columns = {"session": "session", "project": "max(project)", "client": "max(client)"}
     columns["share_percent"] = "100.0 * sum(cost_usd) / sum(sum(cost_usd)) OVER () AS share"
+    # Claude Code's logs report no limits, and only reports have an index.
+    rows = "subscription" if isinstance(traces, WithLogs) and not login.user else REPORTS
+    if rows != REPORTS and is_only:
+        own, scope = login._replace(takes_unnamed=True).where()
     source = (
-        f"traces WHERE at >= ? AND subscription AND cost_usd > 0 AND {own}"
+        f"traces WHERE at >= ? AND {rows} AND cost_usd > 0 AND {own}"
         f" GROUP BY +session ORDER BY share DESC LIMIT {_MAX_SESSIONS}"
     )
     return [SessionShare(**row) for row in traces.select(columns, source, (since, *scope))]

@@ -1,5 +1,6 @@
 """Whatever is billed is priced once, with the real SDKs, through the gateway and under `wrap`."""
 
+import asyncio
 import json
 from types import SimpleNamespace
 
@@ -182,3 +183,23 @@ async def test_geminis_batches_are_priced_inline_and_from_a_file(way):
         await way.gemini.files.download(file=batch.dest.file_name)
 
     assert await way.spent() == pytest.approx(4 * GEMINI_USD / 2)
+
+
+async def test_replicas_that_race_price_it_once_and_its_estimate_goes(
+    start_gateway, provider, redis_server
+):
+    async def answer(asked):
+        return web.json_response(QUEUED if asked.method == "POST" else DONE)
+
+    async def fetch(replica):
+        return await replica.trace(await replica.client.get(f"{replica.url}/v1/responses/resp_1"))
+
+    provider.handler = answer
+    replicas = [await start_gateway(store=redis_server.url, budget_usd_per_day=9) for _ in "ab"]
+    asked = {"model": "gpt-5", "input": "Go", "background": True}
+    begun = await replicas[0].trace(await replicas[0].post("/v1/responses", asked))
+
+    totals = Totals.of([begun, *await asyncio.gather(*map(fetch, replicas * 3))])
+
+    assert begun.estimated_usd > 0
+    assert (totals.cost_usd, totals.estimated_usd) == pytest.approx((GPT_USD, 0))

@@ -9,12 +9,16 @@ import * as w from "./widgets.js";
 
 const PROVIDERS = { anthropic: "Claude", "openai-responses": "ChatGPT" };
 const SERIES = [{ key: "quota", label: "Highest use reported" }];
+const CARDS_SHOWN = 4;
 const UNITS = { m: "minute", h: "hour", d: "day" };
 
 export async function quota(windows) {
   const titled = await withTitles(windows.flatMap(({ sessions }) => sessions));
   const titles = new Map(titled.map(({ session, title }) => [session, title]));
-  return h("div.pair", windows.map((one) => windowCard(one, owner(one, windows), titles)));
+  const cards = windows.map((one) => windowCard(one, owner(one, windows), titles));
+  const more = cards.splice(CARDS_SHOWN);
+  const folded = more.length > 0 && h("details", { "data-key": "quotas" }, h("summary", f.plural(more.length, "more quota")), h("div.pair", more));
+  return [h("div.pair", cards), folded];
 }
 
 /** As much as it takes to tell this plan from the others. */

@@ -239,7 +239,8 @@ async def test_quotas_are_never_mixed_and_the_machines_files_are_no_members(star
 
     everyones, anns = [await get(gateway, "api/overview", token) for token in ("admin", "a")]
 
-    assert (everyones["quota"], [window["used_percent"] for window in anns["quota"]]) == ([], [10])
+    assert {window["user"]: window["used_percent"] for window in everyones["quota"]} == used
+    assert [window["used_percent"] for window in anns["quota"]] == [10]
     assert (everyones["tuning"]["source"], anns["tuning"]) == ("logs", None)
     assert await get(gateway, "api/trials", "admin") == [{"version": 1}]
     assert await get(gateway, "api/trials", "a") == []

@@ -214,9 +214,7 @@ async def test_figures_say_what_they_are_and_fit_a_phone(gateway, provider, home
     async with dashboard(as_owner(gateway)) as page:
         dearest = card(page, "Dearest conversations")
         await expect(dearest.locator("tbody tr").first).to_contain_text(re.compile(r"old.*\$10.00"))
-        await expect(page.locator(".tile").first).to_contain_text(
-            "$12.00 billed by API, $2.00 API-price"
-        )
+        await expect(page.locator(".tile").first).to_contain_text("$12.00and $2.00 of plan use")
         await expect(row(card(page, "Spend by project"), "plan")).to_contain_text("≈ $2.00")
         await expect(row(dearest, "watched")).to_contain_text("would save $0.25")
         await expect(card(page, "What would save more")).to_contain_text(

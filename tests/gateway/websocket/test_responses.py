@@ -321,3 +321,16 @@ async def test_the_sdk_runs_a_tool_loop(start_gateway, aiohttp_server):
     assert last.output_text == "The scripted answer."
     assert len(model.results[0]) < len(padded_json(40))
     assert len({trace.conversation for trace in await traces_of(gateway, 2)}) == 1
+
+
+async def test_a_plans_quota_is_read_from_its_frames(gateway, dial):
+    line = await dial(gateway, job(), headers={"chatgpt-account-id": "mine"})
+    window = {"used_percent": 42, "window_minutes": 300, "reset_at": 2_000_000_000}
+
+    await line.create(line.talk.history[:1])
+    await line.emit("codex.rate_limits", rate_limits={"primary": window, "secondary": None})
+    await line.answer("r0", [])
+
+    (trace,) = await traces_of(gateway, 1)
+    assert trace.limits == {"5h_used_percent": 42, "5h_resets_at": 2_000_000_000}
+    assert trace.login and "mine" not in trace.login
