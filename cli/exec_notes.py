@@ -10,6 +10,8 @@ from typing import Literal
 import click
 
 from ..features.clients.contract import Client
+from ..features.clients.direct import launched_directly, unheld_budget
+from ..features.clients.launch import with_levers
 from ..features.clients.nesting import origin_of
 from ..features.clients.plan import LaunchPlan, protect_budget
 from ..features.clients.sdk import SdkProgram
@@ -17,6 +19,7 @@ from ..features.clients.session import run_session
 from ..features.clients.totals import RunTotals
 from ..store.config.home import make_private_folder
 from ..store.config.settings import Settings
+from ..store.config.sources import Config
 from ..store.errors import UserError
 from .config import without_tokens
 from .wording import counted, harmless, money, percent
@@ -48,7 +51,7 @@ def execute(plan: LaunchPlan, caller: Caller = "exec") -> int:
         return directly(words)
     if obstacle := plan.obstacle:
         announce_direct(client, settings, obstacle)
-        return directly(words, given.env)  # its levers need no gateway
+        return _without_gateway(client, plan.config)  # its levers need none
     if plan.direct:
         protect_budget(client, settings, plan.direct[0])
 
@@ -60,6 +63,20 @@ def execute(plan: LaunchPlan, caller: Caller = "exec") -> int:
     status, tally = run_session(plan, introduce)
     say(brief_summary(plan, tally) if caller == "shell" else summary(plan, tally, status))
     return status
+
+
+def execute_direct(client: Client, config: Config) -> int:
+    """Runs a client that the user has installed as direct."""
+    say(filter(None, [unheld_budget(config.settings, client.name)]))
+    if not (client.needs_gateway or client.unrouted_word in client.unrouted_with_levers):
+        return directly([*client.invocation.program, *client.invocation.args])
+    levers = config.settings.levers.get(client.name, {}).values()
+    return _without_gateway(with_levers(client, levers), config)
+
+
+def _without_gateway(client: Client, config: Config) -> int:
+    with launched_directly(client, config) as launch:
+        return directly(list(launch.command), launch.env)
 
 
 def announce_direct(client: Client, settings: Settings, reason: str) -> None:

@@ -24,12 +24,13 @@ def _answer_status(words: list[str]) -> bool:
     from .status_line import print_status
     from .wording import harmless
 
-    rest = [word for word in words if word != "--json"]
+    rest = [word for word in words if word not in ("--json", "--direct")]
     options = dict(zip(rest[::2], rest[1::2], strict=False))
     if len(rest) % 2 or options.keys() - {"--session", "--traces"}:
         return False
     try:
-        print_status(options.get("--session"), options.get("--traces"), as_json=rest != words)
+        session, traces = options.get("--session"), options.get("--traces")
+        print_status(session, traces, "--json" in words, "--direct" in words)
     except UserError as error:
         print(f"thinwire: {harmless(str(error))}", file=sys.stderr)
         sys.exit(2)

@@ -5,7 +5,8 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from ..features.install.status import find_figures, session_on_stdin
+from ..features.install.client_input import figures_from
+from ..features.install.status import find_figures, read_input
 from ..store.errors import UserError
 from .wording import harmless, money
 
@@ -14,9 +15,13 @@ _USED = "_used_percent"
 _WINDOW_NAMES = {"7d": "week"}
 
 
-def print_status(session: str | None, traces: str | None, as_json: bool) -> None:
-    asked = harmless(session) if session else session_on_stdin()
-    figures = find_figures(asked, traces)
+def print_status(session: str | None, traces: str | None, as_json: bool, direct: bool) -> None:
+    given = None if session else read_input()
+    asked = harmless(session) if session else given and given["session_id"]
+    figures = None if direct and given else find_figures(asked, traces)
+    # A status line of the user's own does not say which route its client is on.
+    if given and not figures and (direct or figures_from(given)["context_tokens"]):
+        figures = figures_from(given)
     if figures is None and session:
         raise UserError(f'no session "{asked}" is stored; `thinwire stats --by session` lists them')
     if as_json:

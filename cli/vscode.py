@@ -9,9 +9,10 @@ from pathlib import Path
 
 from ..features.clients.claude import Claude
 from ..features.clients.plan import make_plan
+from ..features.clients.registry import client_for
 from ..store.config.sources import load_config
 from ..store.errors import UserError
-from .exec_notes import execute, say
+from .exec_notes import execute, execute_direct, say
 
 
 def main() -> None:
@@ -19,7 +20,10 @@ def main() -> None:
     if not words or not (Path(words[0]).is_absolute() or words[0] in ("node", Claude.name)):
         words.insert(0, Claude.name)
     try:
-        sys.exit(execute(make_plan(words, load_config(), Claude), "editor"))
+        config = load_config()
+        if Claude.name in config.settings.direct_clients:
+            sys.exit(execute_direct(client_for(words, kind=Claude), config))
+        sys.exit(execute(make_plan(words, config, Claude), "editor"))
     except UserError as error:
         say([str(error)])
         sys.exit(2)

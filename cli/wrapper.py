@@ -20,7 +20,7 @@ def main(words: list[str]) -> NoReturn:
         print("thinwire starts")
         sys.exit(0)
     try:
-        status = _through_gateway(words)
+        status = _run(words)
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
     except Exception as error:
@@ -34,8 +34,8 @@ def main(words: list[str]) -> NoReturn:
     sys.exit(directly(words) if status is None else status)
 
 
-def _through_gateway(words: list[str]) -> int | None:
-    """None if the command is to run without one."""
+def _run(words: list[str]) -> int | None:
+    """None if the command is to run as it is."""
     from ..features.clients.launch import find_program
     from ..features.clients.nesting import reaches_outer_run
     from ..features.clients.registry import client_for
@@ -50,9 +50,11 @@ def _through_gateway(words: list[str]) -> int | None:
     from ..features.clients.plan import make_plan
     from ..features.clients.project import ProjectChooses
     from ..store.config.sources import load_config
-    from .exec_notes import announce_direct, check_unrouted, execute
+    from .exec_notes import announce_direct, check_unrouted, execute, execute_direct
 
     config = load_config()
+    if client.name in config.settings.direct_clients:
+        return execute_direct(client, config)
     if client.unrouted_word:
         check_unrouted(client, config.settings)
         return None

@@ -5,7 +5,7 @@ import mmap
 import os
 import re
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -48,6 +48,8 @@ from .settings_files import (
 _BASE_URL = "ANTHROPIC_BASE_URL"
 _BEDROCK = "CLAUDE_CODE_USE_BEDROCK"
 _HEADERS = "ANTHROPIC_CUSTOM_HEADERS"
+_HINTS = "CLAUDE_CODE_GATEWAY_HINT_HEADERS"  # they name a request's class and its sub-agent's type
+_KEYS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "apiKeyHelper")
 _STATUS_SECONDS = 5  # how often the status line is drawn again, so that the cache counts down
 _AUTHORITIES = "NODE_EXTRA_CA_CERTS"
 _ROUTED = (_BEDROCK, "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY")
@@ -92,6 +94,8 @@ class Claude(Client):
         "Claude Code fetches an organisation's server-managed settings and limits only without a"
         " gateway. Once it has some, it runs without thinwire.",
     )
+    main_loss = "It loses Remote Control, and a subscription's terms may restrict proxies."
+    is_direct_for_subscribers = True
     # After a flag, Claude Code would send one of these to the model as a prompt.
     bare_subcommands = frozenset(
         ("attach", "daemon", "kill", "logs", "rc", "remote-control", "respawn", "rm", "stop")
@@ -102,9 +106,8 @@ class Claude(Client):
         "ultrareview", "update", "upgrade",
     ))  # fmt: skip
     direct_flags = ("-v", "--cloud", "--environment")
-    unrouted_words = (
-        "agents", "rc", "remote-control", "--desktop", "--rc", "--remote-control", "--tmux",
-    )  # fmt: skip
+    unrouted_with_levers = ("--rc", "--remote-control", "--tmux")
+    unrouted_words = ("agents", "rc", "remote-control", "--desktop", *unrouted_with_levers)
 
     def endpoints(self) -> list[Endpoint]:
         found = [from_variables(self._variables, _BASE_URL, "anthropic")]
@@ -140,20 +143,18 @@ class Claude(Client):
         is_elsewhere = own.get(_BASE_URL) or any(map(own.get, switches))
         if not (self.has_setting("ENABLE_TOOL_SEARCH") or is_elsewhere):
             given["ENABLE_TOOL_SEARCH"] = "true"
+        if not self.has_setting(_HINTS):
+            given[_HINTS] = "1"
         ours: Table = {"env": given, "permissions": {"allow": allowed}}
         if wiring.certificate:
             trusted = wiring.scratch / "authorities.pem"
             files[trusted] = wiring.certificate + self._authorities()
             given[_AUTHORITIES] = str(trusted)
             ours["hooks"] = gateway_hooks(wiring.scratch, wiring.origin)
-        if wiring.status_command and not self.has_setting("statusLine"):
-            ours["statusLine"] = {
-                "type": "command",
-                "command": shell_line(wiring.status_command, own),
-                "refreshInterval": _STATUS_SECONDS,
-            }
-            if wiring.mcp:  # `status` asks the team's gateway, which a project may not choose
-                given["THINWIRE_URL"] = wiring.mcp.env["THINWIRE_URL"]
+        always = self._on_any_route(wiring.status_command)
+        if "statusLine" in always and wiring.mcp:
+            # `status` asks the team's gateway, which a project may not choose.
+            given["THINWIRE_URL"] = wiring.mcp.env["THINWIRE_URL"]
         if wiring.origin:
             given[RUN_VARIABLE] = wiring.origin
             # A prefix of the user's own stays, and their sandbox may hide this run's folder.
@@ -162,10 +163,46 @@ class Claude(Client):
             given |= added
             files |= scripts
         # Of two --settings only the last counts, so the user's goes into ours.
-        files[wiring.scratch / "settings.json"] = json.dumps(merged(self._flag_settings, ours))
+        settings = merged(self._flag_settings, always, ours)
+        files[wiring.scratch / "settings.json"] = json.dumps(settings)
         flags.append(f"--settings={wiring.scratch / 'settings.json'}")
         _, args = take_option(self.invocation.args, "--settings")
         return Changes((*flags, *args), wiring.urls, files)
+
+    def without_gateway(self, status: tuple[str, ...], folder: Callable[[], Path]) -> Changes:
+        """Settings on the command line last as long as any job that was started with them."""
+        given, args = take_option(self.invocation.args, "--settings")
+        ours = self._on_any_route(() if self.is_unattended else status)
+        if not ours and len(given) < 2:
+            return Changes(self.invocation.args, {})
+        text = json.dumps(merged(self._flag_settings, ours))
+        if all(value.lstrip().startswith("{") for value in given):
+            return Changes((f"--settings={text}", *args), {})
+        path = folder() / "settings.json"  # the user's file can hold keys, which stay out of `ps`
+        return Changes((f"--settings={path}", *args), {}, {path: text})
+
+    @property
+    def subscribes(self) -> bool | None:
+        state = read_table(self._state_file)
+        if any(map(self._is_on, filter(_SWITCH.fullmatch, self._variables))):
+            return False
+        billing = table_at(state, "oauthAccount").get("billingType") or "subscription"
+        has_login = bool(value_of(self._variables, "CLAUDE_CODE_OAUTH_TOKEN")) or (
+            ("oauthAccount" in state or os.path.lexists(self._home / ".credentials.json"))
+            and "subscription" in str(billing)
+        )
+        has_key = "primaryApiKey" in state or any(map(self.has_setting, _KEYS))
+        return None if has_login == has_key else has_login
+
+    def _on_any_route(self, status: tuple[str, ...]) -> Table:
+        """The levers' variables, which a job in the background gets no other way, and the bar."""
+        variables = dict(self.invocation.lever_variables)
+        settings: Table = {"env": variables} if variables else {}
+        if status and not self.has_setting("statusLine"):
+            line = shell_line(status, {name: c.value for name, c in self._variables.items()})
+            bar = {"type": "command", "command": line, "refreshInterval": _STATUS_SECONDS}
+            settings["statusLine"] = bar
+        return settings
 
     @property
     def is_unattended(self) -> bool:
@@ -312,6 +349,11 @@ class Claude(Client):
         moved = self.invocation.env.get("CLAUDE_CONFIG_DIR")
         return Path(moved or self.invocation.home / ".claude")
 
+    @property
+    def _state_file(self) -> Path:
+        moved = self.invocation.env.get("CLAUDE_CONFIG_DIR")
+        return Path(moved or self.invocation.home) / ".claude.json"
+
     @cached_property
     def _flag_settings(self) -> Table:
         values, _ = take_option(self.invocation.args, "--settings")
@@ -327,8 +369,7 @@ class Claude(Client):
     @cached_property
     def _variables(self) -> dict[str, Chosen]:
         """The environment as Claude Code sees it outside any project."""
-        moved = self.invocation.env.get("CLAUDE_CONFIG_DIR")
-        paths = [Path(moved or self.invocation.home) / ".claude.json"]
+        paths = [self._state_file]
         if self._loads("user"):
             paths.append(self._home / "settings.json")
         layers = [(str(path), read_table(path)) for path in paths]

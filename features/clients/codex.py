@@ -3,7 +3,7 @@
 import json
 import re
 import tomllib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from itertools import chain
@@ -62,6 +62,7 @@ class Codex(Client):
         "With a team's token, Codex's built-in provider is named thinwire, and its sessions are"
         " saved under that name.",
     )
+    main_loss = "It loses its shared background server."
     sends_token = True
     direct_subcommands = frozenset((
         "apply", "archive", "cloud", "completion", "debug", "delete", "doctor", "exec-server",
@@ -94,9 +95,14 @@ class Codex(Client):
         )
         settings = merged(*map(_table, theirs), ours)
         flags = [word for key in settings for word in ("-c", f"{key}={_toml(settings[key])}")]
-        if self._would_warn(wiring):
+        if self._would_warn(wiring.is_dry_run):
             flags.append(_NO_DAEMON)
         return Changes((*flags, *args), env)
+
+    def without_gateway(self, status: tuple[str, ...], folder: Callable[[], Path]) -> Changes:
+        args = self.invocation.args
+        would_warn = has_option(args, *_CONFIG) and self._would_warn()
+        return Changes((_NO_DAEMON, *args) if would_warn else args, {})
 
     @property
     def is_unattended(self) -> bool:
@@ -224,13 +230,13 @@ class Codex(Client):
         lists = (names for policy in policies if isinstance(names := policy.get("exclude"), list))
         return {"set": kept, "exclude": [*chain.from_iterable(lists), *hidden]}
 
-    def _would_warn(self, wiring: Wiring) -> bool:
+    def _would_warn(self, is_dry_run: bool = False) -> bool:
         """After any -c, a terminal session warns that it has no shared server, unless told so."""
         return (
             self.needs_gateway
             and self._subcommand not in _HEADLESS
             and not has_option(self.invocation.args, _NO_DAEMON)
-            and (wiring.is_dry_run or _NO_DAEMON in says(self, "--help"))
+            and (is_dry_run or _NO_DAEMON in says(self, "--help"))
         )
 
     @property

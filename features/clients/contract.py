@@ -1,7 +1,7 @@
 """What thinwire knows about a client. A launch is only a description, and writes nothing."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar
@@ -23,6 +23,7 @@ class Invocation:
     args: tuple[str, ...]
     env: Mapping[str, str]
     cwd: Path
+    lever_variables: Mapping[str, str] = field(default_factory=dict)  # that no setting overrides
 
     @property
     def home(self) -> Path:
@@ -101,6 +102,8 @@ class Client(ABC):
     probe: ClassVar[Probe | None] = None
     levers: ClassVar[ClientLevers | None] = None
     losses: ClassVar[tuple[str, ...]] = ()  # what is lost behind a gateway; `doctor` lists them
+    main_loss: ClassVar[str] = ""  # the same in one line, for `install`
+    is_direct_for_subscribers: ClassVar[bool] = False  # since a gateway saves them little
     reads_recall_folder: ClassVar[bool] = True  # with no change to what the agent sees
     sends_token: ClassVar[bool] = False  # a team's, in a header: its URL is on its command line
     bare_subcommands: ClassVar[frozenset[str]] = frozenset()  # no flag may come before these
@@ -109,6 +112,7 @@ class Client(ABC):
     direct_flags: ClassVar[tuple[str, ...]] = ()
     # These subcommands and flags run the agent on this machine, where no gateway can follow it.
     unrouted_words: ClassVar[tuple[str, ...]] = ()
+    unrouted_with_levers: ClassVar[tuple[str, ...]] = ()  # those that take a session's own flags
 
     def __init__(self, invocation: Invocation) -> None:
         self.invocation = invocation
@@ -119,6 +123,15 @@ class Client(ABC):
 
     @abstractmethod
     def connect(self, wiring: Wiring) -> Changes: ...
+
+    def without_gateway(self, status: tuple[str, ...], folder: Callable[[], Path]) -> Changes:
+        """How to start it direct. `folder` makes a private one, for a client that needs it."""
+        return Changes(self.invocation.args, {})
+
+    @property
+    def subscribes(self) -> bool | None:
+        """Whether it is signed in with a subscription. None if its settings leave that open."""
+        return None
 
     @property
     def takes_flags(self) -> bool:

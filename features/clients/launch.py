@@ -53,7 +53,8 @@ def _given(client: Client, levers: Sequence[SavedLever]) -> Client:
     given, flags = client.invocation, [word for lever in levers for word in lever.args]
     args = client.args_after(flags) if flags and client.takes_flags else given.args
     env = {name: value for lever in levers for name, value in lever.env.items()}
-    return type(client)(replace(given, args=args, env=env | dict(given.env)))
+    kept = {name: value for name, value in env.items() if not client.has_setting(name)}
+    return type(client)(replace(given, args=args, env=env | dict(given.env), lever_variables=kept))
 
 
 def _holds(lever: SavedLever, client: Client) -> bool:

@@ -20,6 +20,7 @@ from .bedrock import UNSIGNED, program_endpoints, signed_route
 from .contract import Chosen, Client, McpServer, Wiring
 from .launch import LOOPBACK, Launch, prepare, require_program, with_levers
 from .nesting import RUN_VARIABLE, looks_like_gateway, origin_of
+from .processes import STATUS
 from .project import check_project, project_label, project_name
 from .registry import client_for
 from .routes import DEFAULT, Redirect, own_route, team_route, usable_routes
@@ -70,12 +71,10 @@ class LaunchPlan:
         settings = self.config.settings
         if not settings.status_line:
             return ()
-        # -E and -P keep the project's own modules from shadowing ours.
-        command = (sys.executable, "-E", "-P", "-m", "thinwire.cli", "status")
         if settings.url:
-            return command
+            return STATUS
         store = settings.store.get_secret_value() if settings.store else None
-        return (*command, "--traces", str(traces_path(self.config.home.state, store)))
+        return (*STATUS, "--traces", str(traces_path(self.config.home.state, store)))
 
     def _mcp_server(self) -> McpServer | None:
         if not (url := self.config.settings.url):

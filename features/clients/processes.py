@@ -11,6 +11,8 @@ from typing import Any
 CLIENTS = "clients"
 GATEWAYS = "gateways"
 RECORD = "run.json"  # what a run's gateway is started again from
+# -E and -P keep the project's own modules from shadowing ours.
+STATUS = (sys.executable, "-E", "-P", "-m", "thinwire.cli", "status")
 
 _LOCK_SECONDS = 60
 

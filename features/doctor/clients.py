@@ -4,7 +4,7 @@ import asyncio
 import os
 import subprocess
 import tempfile
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Iterator, Mapping
 from pathlib import Path
 from typing import IO
 
@@ -17,6 +17,7 @@ from ...store.config.settings import Settings
 from ...store.errors import UserError
 from ..clients.child import end_with_children
 from ..clients.contract import Chosen, Client, Endpoint, Probe
+from ..clients.direct import unheld_budget
 from ..clients.launch import Launch, find_program, pointed_at
 from ..clients.plan import obstacle_of
 from ..clients.registry import client_for
@@ -35,24 +36,41 @@ async def check_client(
     if program is None or kind.probe is None:
         yield Check(kind.name, "not checked", "not found on PATH")
         return
+    is_direct = kind.name in settings.direct_clients
     try:
         client = client_for([program])
         obstacle = obstacle_of(client, settings)
         own_urls = [(e.key, checked_url(e.own, e.key)) for e in client.endpoints() if e.own]
         network = client.network()
-        if check := await _check_network(client, network, settings, is_online):
+        if not is_direct and (check := await _check_network(client, network, settings, is_online)):
             yield check
         for key, url in own_urls:
             yield await _check_base_url(kind.name, key, url, settings, network, is_online)
-        if obstacle:
+        if is_direct:
+            for check in _check_direct(client, settings):
+                yield check
+        elif obstacle:
             detail = "with your settings, its traffic would not arrive"
             yield Check(kind.name, "failed", detail, obstacle)
         else:
             yield await _check_traffic(kind, kind.probe, program, settings)
     except UserError as error:
         yield failure(kind.name, error, "Correct that, and run this again.")
-    for loss in kind.losses:
+    for loss in () if is_direct else kind.losses:
         yield Check(f"{kind.name} loses", "note", loss)
+
+
+def _check_direct(client: Client, settings: Settings) -> Iterator[Check]:
+    name = client.name
+    levers = ", ".join(settings.levers.get(name, ())) or "none yet"
+    yield Check(name, "ok", f"it runs direct, with no base URL from thinwire. Levers: {levers}")
+    if budget := unheld_budget(settings, name):
+        yield Check(f"{name} budget", "note", budget)
+    if not client.log_folder:
+        yield Check(f"{name} logs", "note", "thinwire can't read them, so no report shows it")
+    elif not settings.client_logs:
+        fix = "Set client_logs = true, or pass --logs."
+        yield Check(f"{name} logs", "note", "`stats` and the dashboard do not read them", fix)
 
 
 async def _check_network(

@@ -50,6 +50,11 @@ def installed(shells: Sequence[Shell]) -> Iterator[tuple[Shell, Profile]]:
             yield shell, profile
 
 
+def is_installed() -> bool:
+    """In any shell, even one that has been removed since."""
+    return any(installed([kind() for kind in SHELLS]))
+
+
 def own_definitions(profile: Profile) -> list[str]:
     """The clients for which the profile itself seems to have an alias or function that wins."""
     text = profile.outside_block

@@ -40,7 +40,7 @@ def _check_shell(name: str, shell: Shell, path: str) -> Check:
         if not _goes_through(client, definition):
             detail = f"in a new shell, {client} goes past thinwire"
             return Check(name, "failed", detail, own_definition_advice(client))
-    return Check(name, "ok", f"a new shell sends each client through thinwire, by {path}")
+    return Check(name, "ok", f"a new shell starts each client with thinwire, by {path}")
 
 
 def _goes_through(client: str, definition: str) -> bool:

@@ -40,14 +40,14 @@ def find_figures(session: str | None, traces: str | None = None) -> dict[str, An
     return _read(traces_path(home.state, store), session)
 
 
-def session_on_stdin() -> str | None:
+def read_input() -> dict[str, Any] | None:
     """Claude Code gives its status line a JSON object. Other bars give nothing."""
     if not _has_input() or not (given := sys.stdin.buffer.read(_MAX_INPUT)).strip():
         return None
     try:
-        session = json.loads(given)["session_id"]
-        if session and session.isprintable():
-            return str(session)
+        found: dict[str, Any] = json.loads(given)
+        if found["session_id"] and found["session_id"].isprintable():
+            return found
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         pass
     raise UserError(

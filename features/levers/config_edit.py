@@ -55,6 +55,15 @@ class ConfigEdit:
             ) from None
         return cls(file, text)
 
+    @classmethod
+    def of_settings(cls, path: Path, settings: Mapping[str, object]) -> "ConfigEdit":
+        file = UserFile.read(path)
+        file.check_writable()
+        text = file.text or ""
+        for key, value in settings.items():
+            text = _with_setting(text, key, value)
+        return cls(file, text)
+
     @property
     def diff(self) -> str:
         before, name = (self.file.text or "").splitlines(), str(self.file.path)

@@ -97,7 +97,6 @@ def _change(home: Home, levers: Mapping[Key, SavedLever | None], confirm: Confir
     if confirm:
         confirm(edit)
     edit.save()
-    tuning_file(home).unlink(missing_ok=True)  # the dashboard's advice was for the old levers
 
 
 def publish(report: Tuning, home: Home) -> None:

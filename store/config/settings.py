@@ -77,6 +77,7 @@ Token = Annotated[SecretStr, AfterValidator(_token)]
 StoreUrl = Annotated[SecretStr, AfterValidator(_store_url)]  # it can hold a password
 StageName = Annotated[str, AfterValidator(_stage_name)]
 Names = Annotated[frozenset[str], BeforeValidator(_listed)]
+ClientName = Literal["claude", "codex", "gemini", "opencode"]
 Label = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.@-]{0,63}$")]
 Dollars = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
@@ -159,6 +160,8 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
     """A table of the most that each project may spend in a day."""
     project: str | None = Field(default=None, max_length=200)
     """The name that requests are booked to. `exec` uses the repository's folder."""
+    direct_clients: Annotated[frozenset[ClientName], BeforeValidator(_listed)] = frozenset()
+    """Clients that get their levers and no base URL. `install` chooses them."""
     status_line: bool = True
     """Show `thinwire status` in Claude Code, if you have no status line of your own."""
     client_logs: bool = False
