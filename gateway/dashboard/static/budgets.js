@@ -5,6 +5,7 @@ import * as f from "./format.js";
 import * as w from "./widgets.js";
 
 const WARNING_SHARE = 0.8;
+const NAMED_SHOWN = 10;
 const TITLES = { day: () => "Everyone, today", month: () => "Everyone, this month", user: (name) => `User ${name}, today`, project: (name) => `Project ${name}, today` };
 
 export function budgetCard(budgets) {
@@ -19,5 +20,8 @@ export function budgetCard(budgets) {
     ">Reserved?": budgets.some((row) => row.reserved_usd) && ((row) => f.money(row.reserved_usd, digits)),
     ">Left": (row) => (row.left_usd ? f.money(row.left_usd, digits) : w.badge("spent", "bad")),
   };
-  return w.card("Budgets", "billed money, with estimates where a cost is unknown", w.table(columns, budgets));
+  const named = budgets.filter((row) => row.name).sort((a, b) => used(b) - used(a));
+  const rows = [...budgets.filter((row) => !row.name), ...named.slice(0, NAMED_SHOWN)];
+  const rest = named.length > NAMED_SHOWN && `${f.count(named.length - NAMED_SHOWN)} less used ones are not shown`;
+  return w.card("Budgets", w.dotted("billed money, with estimates where a cost is unknown", rest), w.table(columns, rows));
 }

@@ -31,7 +31,7 @@ export async function overview(route, status) {
   const size = `${f.plural(stats.requests, "request")} in ${f.plural(stats.conversations, "conversation")}`;
   const head = w.heading("Overview", scope.user === undefined ? size : `${size}, of ${userName(scope.user)}`, w.scopeControls(route, status));
   const plans = await quota(data.quota);
-  if (!stats.requests) return [head, w.nothing("No requests in this period."), plans];
+  if (!stats.requests) return [head, w.nothing("No requests in this period."), budgetCard(budgets), plans];
   const dearest = await withTitles(data.conversations);
   const all = h("a", { href: link("conversations", { ...scope, sort: "cost" }) }, "All conversations");
   // A project's card says nothing until some request has named one.

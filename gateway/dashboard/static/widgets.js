@@ -56,7 +56,8 @@ export function savingTile(item) {
   if (saved === null) return tile("Net saving", money(null), "needs a price");
   const figure = [money(saved), h("small", percent(savedPercent(item)))];
   const more = item.would_save_usd ? `; ${money(item.would_save_usd)} more was only observed` : "";
-  return tile("Net saving", figure, `estimate, against ${money(item.direct_cost_usd)} direct${more}`, toneOf(saved));
+  const base = item.plan_usd && item.billed_usd ? "on billed money and plan use" : `against ${money(item.direct_cost_usd)} direct`;
+  return tile("Net saving", figure, `estimate, ${base}${more}`, toneOf(saved));
 }
 
 export function savingCell(item, digits) {
@@ -172,10 +173,3 @@ export function shares(series, values) {
 
 export const needsToken = () =>
   nothing(prose("Tool output and the names of files need a token, so that other users of this machine can't read them. Run `thinwire dashboard`: it opens this page with one."));
-
-/** What a cost is, given how much of it a subscription covered. */
-export function costSource(usd, subscriptionUsd) {
-  if (!subscriptionUsd) return "from the provider's usage";
-  if (isNothing(usd - subscriptionUsd)) return "API-price equivalent, on a subscription";
-  return `${money(usd - subscriptionUsd)} billed by API, ${money(subscriptionUsd)} API-price equivalent on a subscription`;
-}

@@ -146,11 +146,33 @@ def test_under_a_budget_nothing_goes_direct(tmp_path, monkeypatch, args, files, 
     assert "budget would not hold" in problem and cause in problem and "`command claude`" in advice
 
 
-@pytest.mark.parametrize(("budgets", "status"), [({"zoe": 5}, 2), ({"ana": 5}, 3)])
-async def test_a_teams_budget_counts_too(start_gateway, monkeypatch, budgets, status):
-    team = await start_gateway(users={"zoe": "hers", "ana": "other"}, budgets=budgets)
+@pytest.mark.parametrize(
+    ("setting", "value", "status"),
+    [
+        ("BUDGET_USD_PER_MONTH", "5", 2),
+        ("PROJECT_BUDGETS", '{"shop": 5}', 2),
+        ("PROJECT_BUDGETS", '{"other": 5}', 3),
+    ],
+)
+def test_any_budget_that_applies_counts(setting, value, status):
+    env = {f"THINWIRE_{setting}": value, "THINWIRE_PROJECT": "shop"}
+    assert wrapper("claude", "--bare", **env)[0] == status
+
+
+@pytest.mark.parametrize(
+    ("limit", "status"),
+    [
+        ({"budgets": {"zoe": 5}}, 2),
+        ({"budgets": {"ana": 5}}, 3),
+        ({"default_user_budget": 5}, 2),
+        ({"project_budgets": {"shop": 5}}, 2),
+        ({"project_budgets": {"other": 5}}, 3),
+    ],
+)
+async def test_a_teams_budget_counts_too(start_gateway, monkeypatch, limit, status):
+    team = await start_gateway(users={"zoe": "hers", "ana": "other"}, **limit)
     monkeypatch.delenv("THINWIRE_UPSTREAM")
-    env = {"THINWIRE_URL": team.url, "THINWIRE_TOKEN": "hers"}
+    env = {"THINWIRE_URL": team.url, "THINWIRE_TOKEN": "hers", "THINWIRE_PROJECT": "shop"}
 
     done = await asyncio.to_thread(run, *THINWIRE, "exec", "claude", "--bare", **env)
 

@@ -49,7 +49,8 @@ async def test_each_run_pays_for_its_own_cache_and_direct_changes_nothing(worksh
     assert report.runs[0].billed_usd == pytest.approx(report.runs[0].cost_usd)
     assert sum(json.dumps(LOG) in prompt for prompt in workshop.model.prompts) == 4
     assert contents(workshop.project) == before
-    assert not home.ledger.exists()
+    with open_storage(home, Settings()) as own:
+        assert own.ledger.conversations(None) == []
     stored = json.loads(Path(report.folder, "report.json").read_text())
     assert stored == report.model_dump(mode="json")
 

@@ -183,3 +183,20 @@ async def test_another_page_can_neither_read_the_gateway_nor_send_through_it(
         await page.goto(elsewhere)
         await page.get_by_role("link").click()
         await expect(page.locator("h1")).to_have_text("No requests yet")
+
+
+async def test_billed_money_leads_and_each_budget_shows_what_is_left(start_gateway, provider):
+    prices = {"claude-opus-5-5": {"input": 4, "output": 20}}
+    limits = {"budget_usd_per_month": 5, "project_budgets": {MARKUP: 0.1}}
+    gateway = await start_gateway(models=prices, **limits)
+    provider.extra = {"usage": {"input_tokens": 0, "output_tokens": 5000}}
+    login = {"authorization": "Bearer sk-ant-oat01-a"}
+    for headers in ({"x-thinwire-project": MARKUP}, login, login):
+        await gateway.send(Conversation(), headers)
+
+    async with dashboard(gateway.url) as page:
+        billed = page.locator(".tile").first
+        await expect(billed).to_contain_text("$0.10and $0.20 of plan use")
+        rows = card(page, "Budgets").get_by_role("row")
+        await expect(rows.filter(has_text="this month")).to_contain_text("$4.90")
+        await expect(rows.filter(has_text=MARKUP)).to_contain_text("spent")

@@ -257,6 +257,9 @@ async def test_a_subscription_counts_only_past_its_plans_limit(start, provider):
     assert [stats[f"{part}_usd"] for part in ("billed", "plan", "cost")] == pytest.approx(
         [0.1, 0.2, 0.3]
     )
+    for flags in ((), ("--by", "day")):
+        said = (await thinwire("stats", *flags)).stdout
+        assert "$0.10" in said and "$0.20" in said and "$0.30" not in said
     answering(provider, {f"{PLAN}5h-utilization": "0.5"})
     assert (await ask(restarted, LOGIN | {"authorization": "Bearer sk-ant-oat01-b"})).status == 200
 
