@@ -122,10 +122,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--megabytes", type=int, default=1000)
     parser.add_argument("--ccusage", help="its executable; run it without a network")
+    parser.add_argument("--keep", type=Path, help="a new folder to leave the logs in")
     options = parser.parse_args()
     ours = [sys.executable, "-m", "thinwire.cli", "stats", "--logs", "--by", "day", "--json"]
     with tempfile.TemporaryDirectory() as folder:
-        generate(home := Path(folder), options.megabytes * 10**6)
+        generate(home := options.keep or Path(folder), options.megabytes * 10**6)
         for run in ("first", "second"):
             measure(f"thinwire, {run}", ours, home)
             if options.ccusage:

@@ -97,13 +97,13 @@ def _print_groups(by: Grouping, rows: list[SpendRow], total: Stats) -> None:
         return name, number(totals.requests), *sums, percent(totals.saved_percent)
 
     lines = [*(cells(row.key or "(none)", row) for row in rows), cells("total", total)]
+    costs = (">billed", ">plan use") if total.plan_usd else (">cost",)
+    headings = (by, ">requests", *costs, ">saved", ">of direct")
     if by == "session":
-        headings = (by, "began", "client", "project", ">requests", ">cost", ">saved", "title")
+        headings = (by, "began", "client", "project", *headings[1:-1], "title")
         about = [*_about_sessions(rows), ("total", "", "", "", "")]
-        print_table(headings, ((*a[:4], *c[1:4], a[4]) for a, c in zip(about, lines, strict=True)))
-    else:
-        costs = (">billed", ">plan use") if total.plan_usd else (">cost",)
-    print_table((by, ">requests", *costs, ">saved", ">of direct"), lines)
+        lines = [(*a[:4], *line[1:-1], a[4]) for a, line in zip(about, lines, strict=True)]
+    print_table(headings, lines)
     click.echo("\nThe cost is from the provider's usage, and the saving is an estimate.")
     _print_notes(_caveats(total))
 

@@ -174,7 +174,7 @@ class Observations:
         before = Measured(prompt=last.usage.prompt, cached=expected, output=0, shared=0)
         has_missed = bool(tokens_missed(usage, before))
         usual = model.long_lifetime if self._has_long_writes else model.lifetime
-        if turn.at - last.at > ((self._takes_marks and turn.mark) or usual):
+        if turn.at - last.at > ((self._takes_marks and last.mark) or usual):
             return Observed(outlived=not has_missed and usage.cache_read > size.scale.shared)
         if not has_missed:
             return BY_THE_RULES

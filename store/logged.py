@@ -122,6 +122,8 @@ class WithLogs(SqliteTraces):
 
     def newest_seq(self, user: str | None = None) -> int:
         """It rises with either file, and is 0 while both are empty."""
+        if user:  # a team's member, who has no logs here
+            return super().newest_seq(user)
         self.refresh()
         return sum(seq % _FIRST_SEQ for seq in self.newest_seqs())
 

@@ -62,6 +62,7 @@ class LoggedRequest:
     agent_type: str
     subscription: bool | None
     limits: dict[str, float] | None = None
+    has_credits: bool = False  # which are spent once the plan's limit is reached
 
 
 class UsageReader:
@@ -191,8 +192,9 @@ class _CodexReader(UsageReader):
             if kind == "token_count" and is_own and codex.states_subscription(payload):
                 place.subscription = True
                 if last:
-                    last.subscription = True
-                    last.limits = codex_limits(payload.get("rate_limits")) or last.limits
+                    quota, last.subscription = payload["rate_limits"], True
+                    last.limits = codex_limits(quota) or last.limits
+                    last.has_credits |= as_object(quota.get("credits")).get("has_credits") is True
         yield from filter(None, [last])
 
     def _with_ownership(self) -> Iterator[tuple[Line, bool]]:

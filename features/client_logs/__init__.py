@@ -1,6 +1,7 @@
 """Count the requests in Claude Code's and Codex's own logs, beside those that were traced."""
 
 import os
+import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -19,6 +20,7 @@ from .progress import Log, Progress
 _FOLDERS = (("claude", "projects"), ("codex", "sessions"), ("codex", "archived_sessions"))
 _SUFFIXES = (".jsonl", ".jsonl.zst", ".jsonl.gz")
 _REFRESH_SECONDS = 2
+_MANY_BYTES = 10**8
 
 
 def has_logs() -> bool:
@@ -75,6 +77,8 @@ def _take_in(logged: LoggedRequests, both: WithLogs, config: Config) -> None:
         if changed := {log: at for log, at in progress.items() if at.stamp != log.stamp}:
             from .reading import read_logs  # a run that finds nothing new is spared its imports
 
+            if (size := sum(log.size for log, at in changed.items() if not at.stamp)) > _MANY_BYTES:
+                print(f"thinwire: reading {size // 10**6:,} MB of logs, once", file=sys.stderr)
             progress |= read_logs(changed, logged, both, config)
         logged.drop_traced(both)
         logged.evict_before(time.time() - config.settings.trace_days * DAY)
@@ -105,6 +109,5 @@ def _logs(notes: list[str]) -> Iterator[Log]:
                             note(error)
                             continue
                         if found.st_size:  # neither a pipe nor an empty file has one
-                            yield Log(
-                                path, f"{found.st_size}:{found.st_ctime_ns}:{found.st_mtime_ns}"
-                            )
+                            stamp = f"{found.st_size}:{found.st_ctime_ns}:{found.st_mtime_ns}"
+                            yield Log(path, found.st_size, stamp)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 class Log(NamedTuple):
     path: str
+    size: int
     stamp: str  # it changes when the file does
 
 

@@ -22,7 +22,7 @@ from ...store.logged import LoggedRequests, WithLogs
 from ..levers.payer import chose_an_hour
 from .progress import Log, Progress
 
-_AT_ONCE = 1000
+_AT_ONCE = 2000
 _MAX_LABEL = 200
 _REASON = "it is known only from its client's log"
 _SUBSCRIBED = "SELECT 1 FROM totals WHERE session = ? AND subscription_requests > 0 LIMIT 1"
@@ -106,6 +106,7 @@ class _Reading:
             bill = bill_for(self._prices, asked, request.usage, request.billing, request.at)
             bill.enter_in(row)
             row.direct_cost_usd = row.cost_usd
+            row.overage = request.has_credits and row.plan_renews_at is not None
             if before := latest.get(request.thread):
                 row.pause_seconds = max(0, row.at - before.at)
                 row.cache_miss = _miss(row, bill, before)

@@ -226,6 +226,18 @@ def test_a_sub_agent_is_paid_for_as_its_session_is(log):
     assert {row["key"]: row["requests"] for row in found["rows"]} == {None: 1, "Explore": 2}
 
 
+@pytest.mark.parametrize(("used", "has_credits"), [(42, True), (100, False), (100, True)])
+def test_a_subscriber_is_billed_only_past_the_limit_and_with_credits(codex, used, has_credits):
+    window = {"used_percent": used, "window_minutes": 300, "resets_at": NOW + 900}
+    limits = {"primary": window, "credits": {"has_credits": has_credits}}
+    write_lines(codex / "a.jsonl", rollout({"id": "a"}, (NOW + 1, 1000), limits=limits))
+
+    found = stats()
+
+    paid = "billed_usd" if used == 100 and has_credits else "plan_usd"
+    assert found[paid] == found["cost_usd"] > 0
+
+
 def test_old_requests_stay_in_the_totals_and_count_once(log):
     old = session(start=NOW - 90 * 86_400)
     write_lines(log, old)

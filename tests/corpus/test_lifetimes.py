@@ -42,7 +42,7 @@ def test_each_turn_has_the_lifetime_that_it_wrote_with(tmp_path):
     assert [turn.mark for turn in recording.turns] == [3600, 3600, 3600, 300, 300]
 
 
-@pytest.mark.parametrize("long_turns", [(), (0, 1), (0,)])
+@pytest.mark.parametrize("long_turns", [(), (0, 1), (2, 3), (0,)])
 def test_where_the_log_shows_a_hit_nothing_has_expired(tmp_path, long_turns):
     usages = [for_an_hour(u) if n in long_turns else u for n, u in enumerate(cached(4))]
 

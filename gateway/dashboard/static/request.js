@@ -16,7 +16,7 @@ const TONES = { changed: "good", "would change": "good", refused: "warn" };
 export async function request({ id }, status) {
   const trace = await get(`traces/${id}`);
   const [changes, { cache_miss, ...sources }] = await Promise.all([get(`traces/${trace.id}/changes`), get(`traces/${trace.id}/context`)]);
-  const facts = [f.moment(trace.at), trace.project, clientName(trace.client), trace.model, trace.user, `${trace.method} ${trace.path}`];
+  const facts = [f.moment(trace.at), trace.project, clientName(trace.client), trace.model, trace.user, trace.agent_type, `${trace.method} ${trace.path}`.trim()];
   const href = trace.conversation && conversationLink(trace.conversation, trace.user);
   return [
     w.heading(
@@ -30,7 +30,7 @@ export async function request({ id }, status) {
     notices(trace, cache_miss),
     headline(trace),
     h("div.trio", stages(trace), usage(trace), context(trace)),
-    w.card("What changed", otherEdits(trace), changeList(trace, changes, sources.blocks, status.reads_text)),
+    !trace.is_logged && w.card("What changed", otherEdits(trace), changeList(trace, changes, sources.blocks, status.reads_text)),
     h("div.pair", largest("Tool", sources.tools, trace, String), largest("File", sources.files, trace, f.shortPath)),
   ];
 }
@@ -52,8 +52,8 @@ function headline(trace) {
     trace.would_save_tokens === null
       ? w.savingTile(trace)
       : w.tile("Would have saved", f.money(trace.would_save_usd), observed, w.toneOf(trace.would_save_usd)),
-    w.tile("Sent", f.bytes(trace.bytes_out), `${f.bytes(trace.bytes_in)} came in`),
-    w.tile("Drift", f.decimal(trace.drift, 2), `worst result; ${f.decimal(trace.conversation_drift, 2)} in the conversation`),
+    !trace.is_logged && w.tile("Sent", f.bytes(trace.bytes_out), `${f.bytes(trace.bytes_in)} came in`),
+    !trace.is_logged && w.tile("Drift", f.decimal(trace.drift, 2), `worst result; ${f.decimal(trace.conversation_drift, 2)} in the conversation`),
   );
 }
 

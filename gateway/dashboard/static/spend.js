@@ -10,15 +10,15 @@ import * as w from "./widgets.js";
 const SHOWN = 200;
 const NAMED = 100;
 const ON_OVERVIEW = 6;
-const GROUPINGS = { "": "Project", user: "User", client: "Client", model: "Model", session: "Session", day: "Day", week: "Week", month: "Month" };
+const GROUPINGS = { "": "Project", user: "User", client: "Client", model: "Model", session: "Session", class: "Class", agent: "Sub-agent", day: "Day", week: "Week", month: "Month" };
 const OPENS = { project: "conversations", client: "conversations", session: "conversations", model: "requests", user: "" };
 
 export async function spend(route, status) {
   const [scope, by] = [scopeOf(route.parameters), route.parameters.by ?? "project"];
   const { rows } = await get("spend", { ...scope, ...timeZone(), by });
   if (!status.seq && !rows.length) return welcome(status);
-  if (!(by in OPENS)) rows.reverse();
-  if (by === "session") await nameSessions(rows, scope);
+  if (["day", "week", "month"].includes(by)) rows.reverse();
+  if (by === "session") await nameSessions(rows);
   const { user, ...others } = GROUPINGS;
   return [
     w.heading(
@@ -37,13 +37,12 @@ export function spendCard(by, rows, scope) {
   return w.card(`Spend by ${by}`, all, spendTable(firstOf(rows, ON_OVERVIEW), by, scope, false));
 }
 
-/** A session is called as its dearest conversation is, while that is stored. */
-async function nameSessions(rows, scope) {
-  const dearest = await withTitles(await get("conversations", { ...scope, sort: "cost", in_period: true, last: NAMED }));
-  for (const row of rows) {
-    const found = row.key && dearest.find(({ session }) => session === row.key);
-    if (found) row.named = conversationName({ ...found, is_subagent: false });
-  }
+async function nameSessions(rows) {
+  const dearest = rows.slice(0, NAMED);
+  const titled = await withTitles(dearest.map(({ key }) => ({ session: key })));
+  rows.forEach((row, at) => {
+    if (row.key) row.named = conversationName({ ...row, model: row.key, title: titled[at]?.title });
+  });
 }
 
 const total = (rows, field) => (rows.some((row) => row[field] != null) ? f.sum(rows.map((row) => row[field])) : null);

@@ -28,6 +28,7 @@ export function welcome(status) {
       `The client's API key passes through, and is never stored.${ownToken}`,
       status.is_gateway ? variables : ["thinwire serve", "", "# in the client's shell", ...variables],
     ),
+    !isTeams && !status.url && way("Or count what you have spent already", "This reads Claude Code's and Codex's own logs.", ["thinwire dashboard --logs"]),
     way("Or try it without a key", "This plays the bundled corpus, and says how to browse it.", ["thinwire demo"]),
   );
 }
