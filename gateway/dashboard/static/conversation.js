@@ -40,6 +40,7 @@ export async function conversation(route, status) {
       found.session && h("a.button", { href: link("conversations", { ...route.scope, session: found.session }) }, "Its session"),
       w.download("CSV", `thinwire-${found.id}.csv`, "traces.csv", own),
     ),
+    route.scope.days && h("p.muted", "These figures cover the whole conversation, whatever period is chosen."),
     loopWarning(turns, status.loop_calls),
     w.tiles(
       w.costTile("Cost", found.cost_usd, found.subscription_cost_usd, found.unpriced_turns ? `${f.plural(found.unpriced_turns, "turn")} not priced` : null),

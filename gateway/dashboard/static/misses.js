@@ -7,14 +7,12 @@ import * as w from "./widgets.js";
 
 export const causeOf = ({ cause, changed }) => [w.prose(`${f.sentence(cause)}.`), changed && [" ", w.prose(changed)]];
 
-/** Each remedy is given once, with the first miss that it would help. */
 export function missTable(traces) {
   const digits = f.digitsFor(traces.map((trace) => trace.cache_miss.cost_usd));
-  const cause = (trace) => {
-    const { remedy } = trace.cache_miss;
-    const isNew = traces.find((other) => other.cache_miss.remedy === remedy) === trace;
-    return [h("a.row", { href: requestLink(trace) }, causeOf(trace.cache_miss)), isNew && h("p.muted.remedy", w.prose(remedy))];
-  };
+  const cause = (trace) => [
+    h("a.row", { href: requestLink(trace) }, causeOf(trace.cache_miss)),
+    h("p.muted.remedy", w.prose(trace.cache_miss.remedy)),
+  ];
   const columns = {
     Cause: cause,
     "Project?": new Set(traces.map((trace) => trace.project)).size > 1 && ((trace) => h("span.clipped.short", trace.project)),

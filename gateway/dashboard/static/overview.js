@@ -21,17 +21,18 @@ const CAUSES = { expiry: "Expiry", client: "The client", thinwire: "thinwire", u
 export async function overview(route, status) {
   const scope = scopeOf(route.parameters);
   const groupings = ["project", status.users.some(Boolean) && scope.user === undefined ? "user" : "model"];
-  const [data, budgets, ...spent] = await Promise.all([
+  const [tuning, data, budgets, ...spent] = await Promise.all([
+    get("tuning"),
     get("overview", { ...scope, ...timeZone() }),
     get("budgets", { user: scope.user }),
     ...groupings.map((by) => get("spend", { ...scope, by })),
   ]);
   const { stats } = data;
-  if (!status.seq && !stats.requests) return welcome(status);
+  if (!status.seq && !stats.requests) return [welcome(status), tuning && advice(tuning)];
   const size = `${f.plural(stats.requests, "request")} in ${f.plural(stats.conversations, "conversation")}`;
   const head = w.heading("Overview", scope.user === undefined ? size : `${size}, of ${userName(scope.user)}`, w.scopeControls(route, status));
   const plans = await quota(data.quota);
-  if (!stats.requests) return [head, w.nothing("No requests in this period."), budgetCard(budgets), plans];
+  if (!stats.requests) return [head, w.nothing("No requests in this period."), tuning && advice(tuning), budgetCard(budgets), plans];
   const dearest = await withTitles(data.conversations);
   const all = h("a", { href: link("conversations", { ...scope, sort: "cost" }) }, "All conversations");
   // A project's card says nothing until some request has named one.
@@ -44,7 +45,7 @@ export async function overview(route, status) {
     plans,
     w.card("Spend and net saving", data.timeline && `per ${stepName(data.timeline.step)}${stats.plan_usd ? ", with plan use at API prices" : ""}`, spend(data)),
     h("div.pair", shares),
-    status.user === null && advice(data.tuning),
+    (status.user === null || status.url) && advice(tuning),
     dearest.length > 0 && w.card("Dearest conversations", all, conversationTable(dearest, status)),
     misses(data, scope),
     stages(stats),

@@ -106,9 +106,9 @@ function largest(kind, sizes, trace, shorten) {
   return rows.length > 0 && w.card(`Results by ${kind.toLowerCase()}`, "as they came, estimated", w.table(columns, rows));
 }
 
-/** Edits that replaced no tool result, such as cache marks. */
+/** Edits that replaced no tool result, such as cache marks. Pruning has a notice of its own. */
 function otherEdits({ spans }) {
-  const causes = spans.filter((span) => !span.record).map((span) => span.cause);
+  const causes = spans.filter((span) => !span.record && span.cause !== "prune").map((span) => span.cause);
   const each = [...new Set(causes)].map((cause) => `${f.plural(causes.filter((c) => c === cause).length, "edit")} by ${cause}`);
   return each.length > 0 && `outside tool results: ${each.join(", ")}`;
 }

@@ -28,15 +28,15 @@ const REFUSALS = {
 
 export async function requests(route, status) {
   if (!status.seq) return welcome(status);
-  const { show, days, user, model, conversation, project, client, session, before } = route.parameters;
-  const chosen = { ...FILTERS[show], days, user, model, conversation, project, client, session };
+  const { show, days, user, model, exact_model, conversation, project, client, session, before } = route.parameters;
+  const chosen = { ...FILTERS[show], days, user, model, exact_model, conversation, project, client, session };
   const found = await get("traces", { ...chosen, before, last: PAGE + 1 });
   const table = show === "misses" ? missTable : requestTable;
   return [
     w.heading(
       "Requests",
       before ? "Older requests." : "New ones appear as they end.",
-      w.narrowings(route, "conversation", "project", "client", "session"),
+      w.narrowings(route, "conversation", "project", "client", "session", "exact_model"),
       modelSearch(route),
       w.choice("Show", route, "show", SHOWN),
       w.scopeControls(route, status),

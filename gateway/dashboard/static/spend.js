@@ -84,5 +84,5 @@ function nameOf({ key, named, others }, by, scope) {
   if (!key && by !== "user") return h("span.muted", "Not named");
   if (!(by in OPENS)) return key;
   const name = by === "user" ? userName(key) : by === "client" ? clientName(key) : (named?.name ?? key);
-  return h("a.row.clipped", { href: link(OPENS[by], { ...scope, [by]: key ?? "" }) }, name);
+  return h("a.row.clipped", { href: link(OPENS[by], { ...scope, [by === "model" ? "exact_model" : by]: key ?? "" }) }, name);
 }

@@ -7,7 +7,7 @@ import { clientName, userName } from "./names.js";
 
 const RANGES = { 1: "24 hours", 7: "7 days", 30: "30 days", "": "All" };
 const COPIED_MS = 1500;
-const NARROWINGS = { project: String, client: clientName, session: shortId, conversation: shortId };
+const NARROWINGS = { project: String, client: clientName, session: shortId, conversation: shortId, exact_model: String };
 const FIRST_PAGE = { skip: null, before: null };
 
 export function heading(title, subtitle, ...controls) {
@@ -145,7 +145,7 @@ function userChoice({ path, parameters }, { users }) {
 export function narrowings({ path, parameters }, ...names) {
   return names.filter((name) => parameters[name]).map((name) => {
     const href = link(path, { ...parameters, ...FIRST_PAGE, [name]: null });
-    return h("a.button.chip", { href, title: "Remove this filter" }, `${name}: ${NARROWINGS[name](parameters[name])}`);
+    return h("a.button.chip", { href, title: "Remove this filter" }, `${name.replace("exact_", "")}: ${NARROWINGS[name](parameters[name])}`);
   });
 }
 
