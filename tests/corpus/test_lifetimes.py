@@ -48,7 +48,8 @@ def test_where_the_log_shows_a_hit_nothing_has_expired(tmp_path, long_turns):
 
     requests = played(log_of(tmp_path, usages, {2: 1200}))
 
-    assert requests[2].direct.cache_read >= 20_000
+    unpaused = played(log_of(tmp_path, usages))
+    assert [each.direct for each in requests] == [each.direct for each in unpaused]
     assert requests[2].at - requests[1].at < (3600 if 1 in long_turns else 300)
 
 
