@@ -138,10 +138,10 @@ def _delete_damaged(home: Home) -> int:
 
 
 def _delete_reports(home: Home) -> None:
-    """What `trial`, `tune` and `replay` keep in the state folder."""
+    """What `trial`, `tune`, `replay` and `status` keep in the state folder."""
     trial_runs.delete_trials(home)
     replays = files_of(home.state / "replay.db")
-    _delete([home.state / "tune.json", *replays, *waiting_files(home.traces)])
+    _delete([home.state / "tune.json", home.quota_readings, *replays, *waiting_files(home.traces)])
 
 
 def _delete(paths: Iterable[Path]) -> None:

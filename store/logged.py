@@ -12,6 +12,7 @@ from pathlib import Path
 
 from ..pipeline.trace import Trace
 from .database import IN_LIST, Database
+from .quota_readings import Reading
 from .sqlite_traces import SqliteTraces
 from .totals import QUARTER
 from .trace_filter import TraceFilter
@@ -19,6 +20,7 @@ from .trace_tables import MIGRATIONS
 
 _FIRST_SEQ = 2**40  # so that no trace has the position of a logged request
 _NEAR = 3600  # seconds from a request's start to its reply in a log, at most
+_LAG = 2  # seconds by which a reply may reach the status line before the log
 _SET_UP = (
     # A request that was traced, has expired or was purged must not come back with a copy of it.
     """CREATE TRIGGER IF NOT EXISTS goes AFTER DELETE ON traces
@@ -80,6 +82,17 @@ class LoggedRequests(SqliteTraces):
             with self.database.transaction() as db:
                 db.execute(f"DELETE FROM gone WHERE id {IN_LIST}", (json.dumps(outdated),))
         super().add(list(fullest.values()))
+
+    def add_limits(self, readings: Sequence[Reading]) -> None:
+        """Gives each reading of the quota to the request whose reply it came with."""
+        stamp = json.dumps([readings[-1].at, self.newest_seq()])
+        if self.database.read("SELECT value FROM meta WHERE name = 'quota'") == [(stamp,)]:
+            return
+        latest = "SELECT seq FROM traces WHERE session = ? AND at <= ? ORDER BY at DESC LIMIT 1"
+        rows = [(json.dumps(each.limits), each.session, each.at + _LAG) for each in readings]
+        with self.database.transaction() as db:
+            db.executemany(f"UPDATE traces SET limits = ? WHERE seq = ({latest})", rows)
+            db.execute("REPLACE INTO meta VALUES ('quota', ?)", (stamp,))
 
     def drop_traced(self, both: "WithLogs") -> None:
         """Leaves each request that a gateway has traced to its trace, whichever came first."""

@@ -14,6 +14,7 @@ from ...pipeline.ledger.store import StoreError
 from ...pipeline.request.entries import digest
 from ...store.config.sources import Config
 from ...store.logged import LoggedRequests, WithLogs
+from ...store.quota_readings import readings
 from ...store.storage import Storage, open_storage
 from .progress import Log, Progress
 
@@ -81,6 +82,8 @@ def _take_in(logged: LoggedRequests, both: WithLogs, config: Config) -> None:
                 print(f"thinwire: reading {size // 10**6:,} MB of logs, once", file=sys.stderr)
             progress |= read_logs(changed, logged, both, config)
         logged.drop_traced(both)
+        if shown := readings(config.home.quota_readings):
+            logged.add_limits(shown)
         logged.evict_before(time.time() - config.settings.trace_days * DAY)
         logged.tidy()
     except StoreError as error:  # such as while another command is reading them

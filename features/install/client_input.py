@@ -1,5 +1,6 @@
 """A session's figures from what Claude Code gives its status line, where no gateway has any."""
 
+import os
 from typing import Any
 
 _WINDOWS = {"five_hour": "5h", "seven_day": "7d"}
@@ -14,6 +15,9 @@ def figures_from(given: dict[str, Any]) -> dict[str, Any]:
         for theirs, ours in _LIMITS.items()
         if (number := _number(given, "rate_limits", name, theirs)) is not None
     }
+    tokens = _number(given, "context_window", "total_input_tokens") or None
+    # A session that has just begun draws on the plan that the last one used.
+    newest = _newest(given["session_id"], limits) if limits or not tokens else None
     return {
         "session": given["session_id"],
         "cost_usd": _number(given, "cost", "total_cost_usd"),
@@ -21,11 +25,22 @@ def figures_from(given: dict[str, Any]) -> dict[str, Any]:
         "would_save_usd": None,
         "unpriced_turns": 0,
         "subscription": bool(limits),
-        "context_tokens": _number(given, "context_window", "total_input_tokens") or None,
+        "context_tokens": tokens,
         "cache_expires_at": _number(given, "prompt_cache", "expires_at"),
         "cold_cost_usd": None,
-        "limits": limits or None,
+        "limits": newest,
     }
+
+
+def _newest(session: str, limits: dict[str, float]) -> dict[str, float] | None:
+    from ...store.config.home import Home
+    from ...store.quota_readings import newest_limits
+
+    home = Home.find()
+    if limits:
+        home.create()
+    login = os.environ.get("CLAUDE_CONFIG_DIR", "")
+    return newest_limits(home.quota_readings, session, login, limits)
 
 
 def _number(found: object, *keys: str) -> float | None:

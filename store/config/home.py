@@ -44,6 +44,10 @@ class Home(NamedTuple):  # `status` has no time to import dataclasses
         return self.state / "logs.db"
 
     @property
+    def quota_readings(self) -> Path:
+        return self.state / "quota.jsonl"
+
+    @property
     def recall(self) -> Path:
         return self.state / "recall"
 
