@@ -49,7 +49,11 @@ def traces_path(state: Path, store_url: str | None) -> Path:
 
 
 def read_session(
-    path: Path, session: str | None = None, user: str | None = None, project: str | None = None
+    path: Path,
+    session: str | None = None,
+    user: str | None = None,
+    project: str | None = None,
+    client: str | None = None,
 ) -> dict[str, Any] | None:
     """Like `find_session`. It is also None until a gateway of this version has opened the file."""
     if not path.exists():
@@ -57,18 +61,24 @@ def read_session(
     with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=rw", uri=True, timeout=1)) as db:
         if db.execute("PRAGMA user_version").fetchone()[0] < 3:
             return None
-        return find_session(lambda *query: db.execute(*query).fetchall(), session, user, project)
+        return find_session(
+            lambda *query: db.execute(*query).fetchall(), session, user, project, client
+        )
 
 
 def find_session(
-    read: Read, session: str | None = None, user: str | None = None, project: str | None = None
+    read: Read,
+    session: str | None = None,
+    user: str | None = None,
+    project: str | None = None,
+    client: str | None = None,
 ) -> dict[str, Any] | None:
     """The totals of a session's stored traces, and the state of its main agent.
 
     `session` is the start of its id, or of the id of one of its conversations or traces. Without
     it, the latest session is taken. For a client that has no sessions, a conversation stands in.
     """
-    found = _named(read, session, user) if session else _latest(read, user, project)
+    found = _named(read, session, user) if session else _latest(read, user, project, client)
     if not found:
         return None
     session, conversation, owner = found[0]
@@ -128,12 +138,12 @@ def _named(read: Read, start: str, user: str | None) -> list[Any]:
     return []
 
 
-def _latest(read: Read, user: str | None, project: str | None) -> list[Any]:
+def _latest(read: Read, user: str | None, project: str | None, client: str | None) -> list[Any]:
     return read(
         "SELECT session, conversation, user FROM traces WHERE is_turn"
         f" AND coalesce(session, conversation) IS NOT NULL AND {_WHOSE}"
-        f" AND project IS coalesce(?, project) {_LATEST}",
-        (user, project),
+        f" AND project IS coalesce(?, project) AND client IS coalesce(?, client) {_LATEST}",
+        (user, project, client),
     )
 
 

@@ -20,15 +20,17 @@ _MAX_INPUT = 1 << 20
 _OTHER_STORE = re.compile(rb"""\b(?:url|store)["']?\s*=""")
 
 
-def find_figures(session: str | None, traces: str | None = None) -> dict[str, Any] | None:
-    """Of the latest session, if none is named. `traces` is a file to read in any case."""
+def find_figures(
+    session: str | None, traces: str | None = None, client: str | None = None
+) -> dict[str, Any] | None:
+    """Of the latest session, or of `client`'s, if none is named. `traces` is the file to read."""
     if traces:
-        return _read(Path(traces), session)
+        return _read(Path(traces), session, client)
     from ...store.config.home import Home
 
     home = Home.find()
     if not _may_name_another_store(home.config):
-        return _read(home.traces, session)
+        return _read(home.traces, session, client)
     from ...store.config.sources import load_config
 
     settings = load_config().settings
@@ -37,7 +39,7 @@ def find_figures(session: str | None, traces: str | None = None) -> dict[str, An
 
         return Remote(settings).session(session)
     store = settings.store.get_secret_value() if settings.store else None
-    return _read(traces_path(home.state, store), session)
+    return _read(traces_path(home.state, store), session, client)
 
 
 def read_input() -> dict[str, Any] | None:
@@ -74,8 +76,8 @@ def _may_name_another_store(config: Path) -> bool:
         return not isinstance(error, FileNotFoundError)
 
 
-def _read(path: Path, session: str | None) -> dict[str, Any] | None:
+def _read(path: Path, session: str | None, client: str | None) -> dict[str, Any] | None:
     try:
-        return read_session(path, session)
+        return read_session(path, session, client=client)
     except (sqlite3.Error, OSError) as error:
         raise UserError(f"cannot read {path}: {error}") from error

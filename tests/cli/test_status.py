@@ -29,14 +29,18 @@ LINES = {
     "unpriced": ({"cost_usd": None, "saved_usd": None}, "thinwire: cost unknown | context"),
     "a subscription": ({"subscription": True}, "$1.50 at API prices,"),
     "under a cent": ({"saved_usd": 0.0031}, "saved ~$0.0031 |"),
-    "a plan": ({"limits": PLAN}, "0.42 | 5h 42%, week 13%"),
-    "a window that was reset": ({"limits": PLAN | {"5h_resets_at": NOW - 1}}, "0.42 | week 13%"),
+    "a plan": ({"limits": PLAN}, "thinwire: 5h 42%, week 13% | $1.50, saved ~$0.25 |"),
+    "a window that was reset": ({"limits": PLAN | {"5h_resets_at": NOW - 1}}, ": week 13% | $"),
+    "used up": ({"limits": PLAN | {"7d_used_percent": 100}}, "week 100% (back in 9s) |"),
+    "past the plan": ({"subscription": True, "billed_usd": 0.5, "plan_usd": 1}, "$0.50 billed"),
+    "crowded": ({"limits": PLAN, "budget_warning": "x" * 59}, ": 5h 42% | xxx"),
 }
 
 
 @pytest.mark.parametrize(("changed", "expected"), LINES.values(), ids=list(LINES))
 def test_the_line(changed, expected):
-    assert expected in status_line(FIGURES | changed, NOW)
+    line = status_line(FIGURES | changed, NOW)
+    assert expected in line and len(line) <= 80
 
 
 @pytest.fixture

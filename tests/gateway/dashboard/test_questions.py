@@ -215,7 +215,7 @@ async def test_figures_say_what_they_are_and_fit_a_phone(gateway, provider, home
         dearest = card(page, "Dearest conversations")
         await expect(dearest.locator("tbody tr").first).to_contain_text(re.compile(r"old.*\$10.00"))
         await expect(page.locator(".tile").first).to_contain_text("$12.00and $2.00 of plan use")
-        await expect(row(card(page, "Spend by project"), "plan")).to_contain_text("≈ $2.00")
+        await expect(row(card(page, "Spend by project"), "≈ $2.00")).to_contain_text("plan")
         await expect(row(dearest, "watched")).to_contain_text("would save $0.25")
         await expect(card(page, "What would save more")).to_contain_text(
             re.compile("Deny the tool.*14.2%")
