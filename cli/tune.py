@@ -1,5 +1,6 @@
 """`thinwire tune`."""
 
+import shlex
 import signal
 import sys
 import time
@@ -15,13 +16,14 @@ from ..features.clients.launch import find_program
 from ..features.clients.levers import OptionalTool
 from ..features.clients.registry import client_for
 from ..features.levers.catalogue import CLIENT_LEVERS
-from ..features.levers.choose import TuneReport, propose, shortfall
+from ..features.levers.choose import Offered, TuneReport, propose, shortfall
 from ..features.levers.follow_up import follow_up
 from ..features.levers.measure.client import optional_tools
 from ..features.levers.price.logs import log_folders, sample_of_logs
-from ..features.levers.price.traces import sample_of_traces
+from ..features.levers.price.traces import has_suggestions, sample_of_traces
 from ..features.levers.price.traffic import Sample
-from ..features.levers.save import Prediction, check_writable, publish, save, saved_in
+from ..features.levers.save import check_writable, publish, save, saved_in
+from ..features.trial.proven import proven_levers
 from ..gateway.reports.stats import DAY
 from ..store.config.home import Home
 from ..store.config.saved_lever import TUNE
@@ -32,7 +34,8 @@ from .consent import NoAnswer, asking, yes_option
 from .output import json_option, print_json
 from .replay_output import progress_bar, skipped_lines
 from .traces import days_option
-from .tune_output import print_tuning
+from .tune_output import print_decision, print_details
+from .wording import counted
 
 
 @click.command("tune")
@@ -48,6 +51,13 @@ from .tune_output import print_tuning
 @click.option(
     "--no-clients", is_flag=True, help="Don't start a client to see which tools it sends."
 )
+@click.option(
+    "--accept",
+    multiple=True,
+    metavar="LEVER",
+    help="Save this recommended lever. One that can lose instructions or reasoning needs this.",
+)
+@click.option("--all", "in_full", is_flag=True, help="Also show the bill and every other lever.")
 @click.option("--undo", is_flag=True, help="Take back every lever that `tune` has saved.")
 @yes_option
 @json_option
@@ -58,6 +68,8 @@ def command(
     pays: str | None,
     skip: tuple[str, ...],
     no_clients: bool,
+    accept: tuple[str, ...],
+    in_full: bool,
     undo: bool,
     yes: bool,
     as_json: bool,
@@ -65,7 +77,8 @@ def command(
     """Price each lever on your own logs, and save those that you accept.
 
     Reads the logs of Claude Code and Codex, or else the stored traces. PATH is any log or folder
-    that `thinwire replay` reads. No provider is called. With --json, only --yes saves anything.
+    that `thinwire replay` reads. No provider is called. --yes saves no lever that can lose your
+    instructions or the model's reasoning. With --json, only --yes and --accept save anything.
     """
     if undo:
         own = [key for key, lever in saved_in(Home.find()).items() if lever.saved_by == TUNE]
@@ -89,13 +102,24 @@ def command(
         if sample is None or (shortfall(sample) and not paths):
             stored = sample_of_traces(storage, config, since or 0, stated)
             sample = sample if sample and shortfall(stored) else stored
+        if storage and sample.play:
+            sample.has_suggestions = has_suggestions(storage, since or 0)
         tools = {} if shortfall(sample) else _optional_tools(sample, config, no_clients)
-        report, recommended = propose(sample, config, tools, skip)
+        report, recommended = propose(sample, config, tools, skip, proven_levers(config.home))
         report.applied = list(follow_up(config, storage))
+    given = [*(str(path.expanduser().absolute()) for path in paths), *["--traces"] * from_traces]
+    given += [f"--{name}={value}" for name, value in (("days", days), ("pays", pays)) if value]
+    report.command = shlex.join(["thinwire", "tune", *given, *(f"--skip={s}" for s in skip)])
+    _check_named(accept, report)
     if not as_json:
-        print_tuning(report)
-    if recommended and (yes or not as_json):
-        _offer(report, recommended, config, yes)
+        if in_full:
+            print_details(report)
+        print_decision(report, in_full)
+    if recommended and (yes or accept or not as_json):
+        check_writable(config)
+        named = [each for each in recommended if each[0].name in accept]
+        safe = [each for each in recommended if not each[0].needs_naming and each not in named]
+        _save(report, safe * yes + named if yes or accept else _ask(recommended), config)
     if not report.reason:
         publish(report, config.home)
     if as_json:
@@ -143,31 +167,41 @@ def _optional_tools(
     return tools
 
 
-def _offer(report: TuneReport, offered: list[Prediction], config: Config, yes: bool) -> None:
-    check_writable(config)
-    tell(f"\nThe recommended levers, to be saved in {config.home.config}:")
-    for client, lever, *_ in offered:
-        tell(f"  {lever.name} for {client}: {lever.spelling}")
-    if not (accepted := offered if yes else _ask(offered)):
-        tell("Nothing was changed. Scripts pass --yes.")
+def _check_named(names: Sequence[str], report: TuneReport) -> None:
+    acceptable = {row.name for row in report.levers if row.state in ("recommended", "applied")}
+    if name := next((name for name in names if name not in acceptable), None):
+        raise UserError(
+            f'"{name}" is not recommended on this traffic, so nothing was saved. `thinwire tune'
+            f" --all` says why, and `thinwire audit apply {name}` saves a lever regardless."
+        )
+
+
+def _save(report: TuneReport, accepted: list[Offered], config: Config) -> None:
+    if not accepted:
+        tell("Nothing was changed. Scripts pass --yes, or --accept and a name.")
         return
-    save(config, accepted, saved_by=TUNE)
-    saved = [(each.client, each.lever.name) for each in accepted]
-    report.saved = [name for _, name in saved]
-    for row in report.levers:
-        row.state = "applied" if (row.client, row.name) in saved else row.state
-    tell(
-        f"Saved {', '.join(report.saved)}. They hold from the next time that a client starts"
-        " through thinwire. `thinwire tune --undo` takes them back."
-    )
+    predictions = [prediction for _, some in accepted for prediction in some]
+    save(config, predictions, saved_by=TUNE)
+    report.saved = [prediction.lever.name for prediction in predictions]
+    for row, _ in accepted:
+        row.state = "applied"
+    saved = counted(len(predictions), "lever")
+    tell(f"Saved {saved} for a client's next start. To undo it: thinwire tune --undo")
 
 
-def _ask(offered: list[Prediction]) -> list[Prediction]:
+def _ask(offered: list[Offered]) -> list[Offered]:
     answers = click.Choice(["y", "yes", "n", "no", "c", "choose"], case_sensitive=False)
-    question = "Save them? [y]es, [n]o, or [c]hoose one by one"
+    safe = [each for each in offered if not each[0].needs_naming]
+    which = "them" if safe == offered else "those without a *"
+    question = f"Save {which}? [y]es, [n]o, or [c]hoose one by one"
     with suppress(NoAnswer), asking():
-        answer = click.prompt(question, "n", type=answers, show_choices=False, err=True)[0]
-        if answer != "c":
-            return offered if answer == "y" else []
-        return [c for c in offered if click.confirm(f"{c.lever.name} for {c.client}?", err=True)]
+        if safe:
+            answer = click.prompt(question, "n", type=answers, show_choices=False, err=True)[0]
+            if answer != "c":
+                return safe if answer == "y" else []
+        return [
+            (row, levers)
+            for row, levers in offered
+            if click.confirm(f"Save {row.name} for {row.client}?", err=True)
+        ]
     return []

@@ -10,9 +10,11 @@ from ..pipeline.dialects import Route, dialect_named, route_of
 from ..pipeline.dialects.contract import Dialect, as_objects
 from ..pipeline.request.entries import Entry
 from ..pipeline.survey.calls import called_in
+from ..pipeline.survey.pieces import label
 from ..pipeline.usage import Billing, Usage
 from ..pipeline.wire.spans import Json, read_value
 from ..pipeline.wire.splice import encode
+from .next_steps import NextStep, next_step
 
 ASSUMED_PAUSE = 10.0  # seconds between requests whose times were not recorded
 FIRST_BYTE = 1.0  # seconds that a reply is taken to need to begin, unless it ended sooner
@@ -54,10 +56,13 @@ class About:
     client: str = ""  # "claude" or "codex", for a client's own log
     project: str = ""  # the name of the folder in which it ran
     is_subagent: bool = False
+    agent_type: str = ""  # of a sub-agent, such as Explore
     is_dated: bool = False  # its times are on one clock with those of other recordings
     is_whole: bool = False  # it holds whole requests, where a log leaves parts of them out
     subscription: bool | None = None
-    calls: frozenset[str] = frozenset()  # the names of the tools that it called
+    calls: frozenset[str] = frozenset()  # the names of the tools that it called, and `Skill:NAME`
+    next_steps: tuple[NextStep, ...] = ()  # one for each turn
+    recaps: tuple[float, ...] = ()  # when its client summed it up, by a request that is not logged
     ratio: float = 1  # the provider's tokens for each o200k token. Only a replay finds it.
 
 
@@ -94,15 +99,20 @@ class Recording:
         return sum(2 * usage.cache_write_long - usage.cache_write for usage in usages)
 
     def finish(self) -> None:
-        """Notes the tools that it calls. Raises `Unreadable` if the engine could not read it."""
+        """Notes what the model calls. Raises `Unreadable` if the engine could not read it."""
         dialect = self.dialect
         for fields in {id(turn.fields): turn.fields for turn in self.turns}.values():
             read_value(encode(fields).decode("latin-1"), 0)
-        entries = []
+        entries = {}
         for raw in {raw for turn in self.turns for raw in (*turn.added, *turn.reply)}:
             from_model, parts = dialect.read_entry(read_value(raw.decode("latin-1"), 0)[0])
-            entries += [Entry(raw, True, list(parts), "")] if from_model else []
-        self.about.calls = frozenset(called_in(entries))
+            entries[raw] = Entry(raw, from_model, list(parts) if from_model else [], "")
+        calls = {raw: [p.call for p in entry.parts if p.call] for raw, entry in entries.items()}
+        skills = (call for some in calls.values() for call in some if call.name == "Skill")
+        named = {f"Skill:{label(call.arguments.get('skill')).lstrip('/')}" for call in skills}
+        self.about.calls = frozenset(called_in(entries.values()) | named)
+        replies = ([call for raw in turn.reply for call in calls[raw]] for turn in self.turns)
+        self.about.next_steps = tuple(map(next_step, replies))
 
     def next_time(self, recorded: float | None) -> float:
         if recorded is not None:

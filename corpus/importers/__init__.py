@@ -7,8 +7,10 @@ from ...pipeline.wire.spans import Unreadable
 from ..recording import Recording
 from . import bodies, capture, claude_code, codex, transcript
 from .lines import Line, LogFile
+from .outdated import bring_up_to_date
 
 _IMPORTERS = (capture, transcript, claude_code, codex, bodies)
+_OF_CLAUDE_CODE = (claude_code, transcript)  # the others hold what a program sends today
 _RECORDS_TRIED = 200  # a client may open its log with entries of its own
 
 
@@ -19,7 +21,10 @@ def read_log(source: LogFile) -> Iterator[Recording]:
         head.append(record)
         for importer in _IMPORTERS:
             if importer.recognises(record.value):
-                yield from _playable(importer.read(chain(head, records), source), source)
+                for recording in _playable(importer.read(chain(head, records), source), source):
+                    if importer in _OF_CLAUDE_CODE:
+                        bring_up_to_date(recording)
+                    yield recording
                 return
         if len(head) == _RECORDS_TRIED:
             break

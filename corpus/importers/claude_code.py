@@ -104,6 +104,8 @@ def read(records: Iterable[Line], source: LogFile) -> Iterator[Recording]:
     for thread, replies in threads.items():
         recording = _recording(source.name, replies, is_subagent=bool(thread))
         recording.about.project, recording.about.subscription = tree.project, tree.subscription
+        recording.about.agent_type = tree.agent_types.get(thread, "")
+        recording.about.recaps = () if thread else tuple(tree.recaps)
         yield recording
 
 
@@ -112,6 +114,8 @@ class _Tree:
         self.replies: list[_Reply] = []
         self.project = ""
         self.subscription: bool | None = None
+        self.recaps: list[float] = []
+        self.agent_types: dict[str, str] = {}  # by thread
         self._named: dict[tuple[str, str], _Reply] = {}  # the latest, by message and request id
         self._firsts: dict[str, _Reply] = {}  # by message id
         self._source = source
@@ -137,6 +141,10 @@ class _Tree:
         message = as_object(value.get("message"))
         if node and kind == "assistant" and message:
             self._add_reply(node, record, message)
+            if node.thread and (agent_type := value.get("attributionAgent")):
+                self.agent_types[node.thread] = str(agent_type)
+        elif value.get("subtype") == "away_summary" and at:
+            self.recaps.append(at)
         elif node and kind == "user" and message:
             self._add_words(node, line, _blocks(message))
         elif value.get("subtype") == "compact_boundary":

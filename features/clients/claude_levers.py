@@ -127,6 +127,11 @@ _ENTRIES = (
     replace(TERSE, args=(f"{APPEND}={TERSE_TEXT}",)),
     replace(BATCH, args=(f"{APPEND}={BATCH_TEXT}",)),
 )
+_BUNDLED_SKILLS = {  # the tokens of each description
+    "dataviz": 328, "claude-api": 318, "code-review": 256, "update-config": 151, "loop": 89,
+    "run": 79, "plugin-authoring": 63, "keybindings-help": 54, "workflow-authoring": 46,
+    "simplify": 40, "fewer-permission-prompts": 32,
+}  # fmt: skip
 _USUAL = Compaction(default=367_000, earliest=267_000, headroom=33_000)
 
 CLAUDE_LEVERS = ClientLevers(
@@ -140,15 +145,16 @@ CLAUDE_LEVERS = ClientLevers(
     cheaper_models=_CHEAPER,
     model_settings=("--model", "ANTHROPIC_MODEL", "model"),
     effort_settings=("CLAUDE_CODE_EFFORT_LEVEL", "--effort", "effortLevel"),
+    usual_effort="medium",
     # Denying any other tool cripples the agent, or makes the client load more.
     optional_tools=(
         OptionalTool("deny:Workflow", 1333, risk="Multi-agent workflows go."),
         OptionalTool("deny:ScheduleWakeup", 1073, risk="/loop can't set its own pace."),
         OptionalTool("deny:ReportFindings", 552, risk="A review's list of findings goes."),
-        OptionalTool("deny:ListAgents", 438, risk="It can't look up other sessions."),
+        OptionalTool("deny:ListAgents", 438, risk="It can't list agents to message."),
+        *(OptionalTool(f"{QUIET}:{name}", tokens) for name, tokens in _BUNDLED_SKILLS.items()),
     ),
     dialect="anthropic",
     typical_tools=frozenset(("Bash", "Read", "Edit")),
     login_variables=("CLAUDE_CODE_OAUTH_TOKEN",),
-    subscribers_cache_longer=True,
 )

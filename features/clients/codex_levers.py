@@ -77,6 +77,7 @@ CODEX_LEVERS = ClientLevers(
     cheaper_models={name: name for name in ("gpt-6.2-sol", _SMALL)},
     model_settings=("-m", "--model", "model"),
     effort_settings=("model_reasoning_effort",),
+    usual_effort="low",
     optional_tools=(
         OptionalTool("no-web-search", 1519, ("web__run", "web_search"), "Web search goes."),
         OptionalTool("no-agents", 1579, ("spawn_agent",), "Sub-agents go."),

@@ -122,13 +122,13 @@ class ClientLevers:
     # The flags, variables and keys that choose each of these. The first that is set wins.
     model_settings: tuple[str, ...]
     effort_settings: tuple[str, ...]
+    usual_effort: str  # of its default model
     optional_tools: tuple[OptionalTool, ...]
     # Where a recording does not name its client, a call of such a tool in this dialect does.
     dialect: str
     typical_tools: frozenset[str]
     key_variables: tuple[str, ...] = ()  # of its own, that can hold its provider's API key
     login_variables: tuple[str, ...] = ()  # that hold any other credential of its own
-    subscribers_cache_longer: bool = False  # for an hour, and users of a key for five minutes
 
     def compaction_of(self, model: str) -> Compaction:
         return next(each for each in self.compactions if is_among(model, each.models))

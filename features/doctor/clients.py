@@ -23,6 +23,7 @@ from ..clients.plan import obstacle_of
 from ..clients.registry import client_for
 from ..clients.routes import checked_url
 from .checks import Check, TemporaryGateway, failure, reach, temporary_gateway
+from .levers import check_levers
 
 _SECONDS = 60
 _INHERITED = ("PATH", "PATHEXT", "SYSTEMROOT", "COMSPEC", "LANG", "TMPDIR", "TEMP", "TMP")
@@ -56,6 +57,9 @@ async def check_client(
             yield await _check_traffic(kind, kind.probe, program, settings)
     except UserError as error:
         yield failure(kind.name, error, "Correct that, and run this again.")
+    else:
+        for check in await asyncio.to_thread(list, check_levers(client, settings)):
+            yield check
     for loss in () if is_direct else kind.losses:
         yield Check(f"{kind.name} loses", "note", loss)
 

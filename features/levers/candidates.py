@@ -1,14 +1,16 @@
 """The levers that bear on some traffic, and what stands in the way of each."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from ...gateway.reports.adviser import modes_beside
 from ...stages.contract import Mode
 from ...stages.history import LONG_MARK, SHORT_MARK
 from ...store.config.saved_lever import THINWIRE
 from ...store.config.sources import Config
-from ..clients.levers import COMPACT, OptionalTool
+from ..clients.levers import COMPACT, QUIET, OptionalTool, Spending
 from .catalogue import (
+    CATALOGUE,
     CLIENT_LEVERS,
     KEEP_WARM,
     find_lever,
@@ -18,11 +20,14 @@ from .catalogue import (
     removes_any,
     too_few_to_tell,
 )
-from .price.pricer import Candidate
+from .price.pricer import Candidate, Pricer
+from .price.spending import SIDE_REQUESTS
 from .price.traffic import REFRESHABLE, Sample, base_mode, caches_for_an_hour
 from .save import overridden
 
 _NO_TEXT = "traces hold no text to play again, so it needs your clients' logs"
+NO_EVIDENCE = "neither your logs nor the traces show that those requests are made"
+_RENEWS_THE_CACHE = "on the five-minute cache a recap renews it, which is worth more"
 _KEYS_ONLY = "it is for API keys only"
 
 
@@ -34,7 +39,7 @@ def candidates_for(
     for client in filter(sample.of, CLIENT_LEVERS):
         applied = config.settings.levers.get(client, {})
         found += _lifetime(sample, client, applied)
-        found.append(_compaction(client, applied))
+        found += _compaction(sample, client, applied)
         found += _unused(sample, client, applied, tools.get(client, ()))
     return found
 
@@ -97,12 +102,33 @@ def _lifetime(sample: Sample, client: str, applied: Collection[str]) -> Iterator
     )
 
 
-def _compaction(client: str, applied: Collection[str]) -> Candidate:
-    saved = (find_lever(client, name) for name in applied if name.startswith(f"{COMPACT}:"))
-    earliest = look_up(client, f"{COMPACT}:{CLIENT_LEVERS[client].compactions[-1].earliest}")
-    lever = next(filter(None, saved), earliest)
-    own = own_value(client, lever)
-    return Candidate(client=client, lever=lever, is_on=lever.name in applied, unpriced=own)
+def _compaction(sample: Sample, client: str, applied: Collection[str]) -> Iterator[Candidate]:
+    """The limit that is saved, or else each that suits a model of this traffic."""
+    models = {model for conversation in sample.of(client) for model in conversation.models}
+    limits = {at for model in models for at in CLIENT_LEVERS[client].compaction_of(model).limits}
+    saved = [
+        name for name in applied if name.startswith(f"{COMPACT}:") and find_lever(client, name)
+    ]
+    for name in saved or (f"{COMPACT}:{at}" for at in sorted(limits)):
+        lever = look_up(client, name)
+        own = own_value(client, lever)
+        yield Candidate(client=client, lever=lever, is_on=bool(saved), unpriced=own)
+
+
+def by_evidence(sample: Sample, config: Config, pricer: Pricer) -> Iterator[Candidate]:
+    """Those for a faster tier and for side requests, which only the played traffic can show."""
+    for client in filter(sample.of, CLIENT_LEVERS):
+        own, applied = sample.of(client), config.settings.levers.get(client, {})
+        shown = {kind for each in own for kind, usd in pricer.side_usd(each).items() if usd}
+        for lever in CATALOGUE[client]:
+            offer = Candidate(client=client, lever=lever, is_on=lever.name in applied)
+            if lever.saves_on is Spending.FAST_TIER and pricer.ceiling_usd(client, lever) > 0:
+                yield offer
+            elif lever.saves_on in SIDE_REQUESTS:
+                unpriced = None if lever.saves_on in shown else NO_EVIDENCE
+                if lever.saves_on is Spending.RECAPS and not caches_for_an_hour(own):
+                    unpriced = _RENEWS_THE_CACHE
+                yield replace(offer, unpriced=own_value(client, lever) or unpriced)
 
 
 def _unused(
@@ -110,13 +136,15 @@ def _unused(
 ) -> Iterator[Candidate]:
     conversations = sample.of(client)
     called = {name for conversation in conversations for name in conversation.calls}
+    usual = {tool.lever for tool in CLIENT_LEVERS[client].optional_tools}
     for tool in tools:
         if (lever := find_lever(client, tool.lever)) and not removes_any(
             client, lever.name, called
         ):
             yield Candidate(
                 client=client,
-                lever=lever,
+                # The description of a skill of the user's own is an instruction of theirs.
+                lever=replace(lever, may_lose_work=lever.kind == QUIET and tool.lever not in usual),
                 is_on=lever.name in applied,
                 held_back=too_few_to_tell(sum(not each.is_subagent for each in conversations)),
                 removes_tool=True,

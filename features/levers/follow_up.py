@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from ...stages.contract import Mode
 from ...store.config.sources import Config
 from ...store.storage import Storage
-from ..clients.levers import Lever
+from ..clients.levers import Lever, is_among
 from .catalogue import CLIENT_LEVERS, KEEP_WARM, find_lever, removes_any
 from .price.compaction import Compacting
 from .price.pricer import Pricer
@@ -84,7 +84,9 @@ def _saved_usd(
         was_refreshed = any(step.history is None for step in conversation.runs[warmed]())
         return bill(plain).usd - bill(warmed).usd if was_refreshed else 0
     if at := lever.compacts_at:
-        default = CLIENT_LEVERS[conversation.client].compactions[-1].default
+        default = CLIENT_LEVERS[conversation.client].compaction_of(bill(plain).model).default
+        if not is_among(bill(plain).model, lever.models):
+            return 0
         if max(step.usage.prompt for step in conversation.runs[plain]()) > (at + default) / 2:
             return 0  # the lever did not reach this client
         return bill(plain, Compacting(default, at)).usd - bill(plain, Compacting(at, at)).usd

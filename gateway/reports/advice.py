@@ -6,7 +6,7 @@ from math import ceil
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from ...pipeline.accounting.keep_warm import interval
 from ...stages.history import LONG_MARK, SHORT_MARK
@@ -53,13 +53,6 @@ class Tuning(BaseModel):
 
 def tuning_file(home: Home) -> Path:
     return home.state / "tune.json"
-
-
-def latest_tuning(home: Home) -> Tuning | None:
-    try:
-        return Tuning.model_validate_json(tuning_file(home).read_bytes())
-    except (OSError, ValidationError):
-        return None
 
 
 class Advice(BaseModel):

@@ -12,13 +12,14 @@ from tests.support.user import user_home  # noqa: F401
 from thinwire.cli.main import main
 from thinwire.features.clients.launch import with_levers
 from thinwire.features.clients.registry import client_for
-from thinwire.gateway.reports.advice import latest_tuning
+from thinwire.gateway.reports.tuning import latest_tuning
 from thinwire.pipeline.trace import CacheMiss
 from thinwire.pipeline.usage import Usage
 from thinwire.store.config.sources import load_config
 
 MINE = '# mine\ntrace_days = 7  # a week\n\n[levers.claude.own]\nargs = ["--verbose"]\n'
 TOOLS = {"deny:Workflow", "deny:ScheduleWakeup", "deny:ReportFindings", "deny:ListAgents"}
+ACCEPT = ("--yes", "--accept=compact:267000")
 
 
 @pytest.fixture
@@ -43,7 +44,11 @@ def in_state(levers, state):
 
 
 def saved(client):
-    return set(load_config().settings.levers.get(client, {}))
+    return without_skills(load_config().settings.levers.get(client, {}))
+
+
+def without_skills(names):
+    return {name for name in names if not name.startswith("quiet-skill:")}
 
 
 def test_a_subscriber_is_offered_what_pays_and_undo_takes_back_exactly_that(user, home):
@@ -54,22 +59,27 @@ def test_a_subscriber_is_offered_what_pays_and_undo_takes_back_exactly_that(user
     report, levers = priced()
 
     assert report["payers"][0]["subscription"] and home.config.read_text() == MINE
-    assert in_state(levers, "recommended") == {"compact:267000", *TOOLS}
+    assert without_skills(in_state(levers, "recommended")) == {"compact:267000", *TOOLS}
     assert levers["keep-warm"]["bill_saved"] is None and "API keys" in levers["keep-warm"]["reason"]
     alone = [levers[name]["bill_saved"] for name in in_state(levers, "recommended")]
     assert max(alone) < report["bill_saved"] - report["already_saved"] < sum(alone) + 0.1
     assert report["harsh_saved"] < report["bill_saved"] and report["more_compactions"] == 1
     assert sum(part["usd"] for part in report["bill"]) == pytest.approx(report["bill_usd"])
     assert all(
-        row["risk"] and (row["reason"] or row["bill_saved"] is not None) for row in levers.values()
+        0 < len(row["risk"]) <= 36 and (row["reason"] or row["bill_saved"] is not None)
+        for row in levers.values()
     )
-    effort = levers["low-effort"]
-    assert effort["bill_saved"] is None
-    assert effort["command"].endswith("--arm balanced --arm balanced+low-effort")
+    effort = levers["effort:low"]
+    assert effort["bill_saved"] is None and 0 < effort["ceiling"] < 10
+    assert effort["command"].endswith("--arm direct+effort:low")
+    assert levers["model:sonnet"]["ceiling"] == 50
 
     assert "Summaries lose instructions" in tune("--yes").stdout
+    assert saved("claude") == {"own", *TOOLS}
+    assert "not recommended" in tune("--accept=mode:max", status=2).stderr
+    tune("--accept=compact:267000")
     assert saved("claude") == {"own", "compact:267000", *TOOLS}
-    assert latest_tuning(home).levers[0].state == "applied"
+    assert latest_tuning(home)["levers"][0]["state"] == "applied"
 
     text = home.config.read_text()
     again, levers = priced("--yes")
@@ -77,7 +87,8 @@ def test_a_subscriber_is_offered_what_pays_and_undo_takes_back_exactly_that(user
     assert home.config.read_text() == text
 
     tune("--undo", "--yes")
-    assert home.config.read_text() == MINE and latest_tuning(home) is None
+    assert home.config.read_text() == MINE
+    assert latest_tuning(home)["levers"][0]["state"] == "not applied"
     assert "saved nothing" in tune("--undo").stderr
 
 
@@ -88,8 +99,12 @@ def test_only_what_is_accepted_is_saved(user, home):
         assert "Nothing was changed" in tune(answers=answers).stderr
         assert not home.config.exists()
 
-    tune("--skip", "deny:[LRS]*", answers="c\nn\ny\n")
+    tune("--skip=deny:[LRS]*", "--skip=quiet*", answers="c\ny\nn\n")
     assert saved("claude") == {"deny:Workflow"}
+    tune(answers="y\n")
+    assert saved("claude") == TOOLS
+    tune(answers="y\n")
+    assert saved("claude") == {"compact:267000", *TOOLS}
 
 
 def test_a_tool_that_was_called_and_a_value_of_the_users_own_are_left_alone(user):
@@ -125,6 +140,7 @@ def test_a_key_is_offered_keep_warm_which_is_a_setting_of_thinwires(user, home):
     tune("--undo", "--yes")
     assert home.config.read_text() == ""
     assert priced("--pays=subscription")[1]["keep-warm"]["bill_saved"] is None
+    assert latest_tuning(home)["command"] == "thinwire tune --pays=subscription"
 
 
 def test_an_hour_that_the_user_chose_is_no_sign_of_a_subscription(user, monkeypatch):
@@ -139,7 +155,7 @@ def test_an_hour_that_the_user_chose_is_no_sign_of_a_subscription(user, monkeypa
 
 def test_a_lever_saved_by_hand_replaces_its_rival_and_outlives_undo(user):
     claude_logs(user)
-    tune("--yes")
+    tune(*ACCEPT)
 
     for name, status in (("compact:300000", 0), ("compact:100000", 2), ("mode:max", 0)):
         assert CliRunner().invoke(main, ["audit", "apply", name, "--yes"]).exit_code == status
@@ -177,13 +193,12 @@ def test_either_command_shows_and_undoes_what_the_other_saved(user, home):
     run("audit", "apply", "mode:max", "terse", "--yes")
     assert saved("thinwire") == {"mode:max"}
 
-    assert latest_tuning(home) is None
     assert "1,333" in run("audit", "levers") and "terse" in {
         r["name"] for r in priced()[0]["applied"]
     }
     home.config.write_text(f'port = "wrong"\n{home.config.read_text()}')
     run("audit", "undo", "deny:Workflow", "--yes")
-    assert "Workflow" not in home.config.read_text() and latest_tuning(home) is None
+    assert "Workflow" not in home.config.read_text()
 
 
 def test_with_no_logs_or_too_few_nothing_changes(user, home, tmp_path):
@@ -227,7 +242,7 @@ def test_traces_are_priced_and_later_ones_are_set_beside_the_prediction(user, ho
     shorts = [trace for n in range(4) for trace in session(f"s{n}", SHORT, now - 500)]
     store_traces(home, [*session("long", LONG, now - 500), *shorts])
 
-    report, levers = priced("--yes", "--skip=deny:*")
+    report, levers = priced(*ACCEPT, "--skip=deny:*", "--skip=quiet*")
 
     assert report["source"] == "the stored traces" and saved("claude") == {"compact:267000"}
     assert levers["mode:balanced"]["bill_saved"] == pytest.approx(77 / report["bill_usd"], 0.01)
@@ -242,7 +257,7 @@ def test_traces_are_priced_and_later_ones_are_set_beside_the_prediction(user, ho
     (followed,) = priced()[0]["applied"]
     assert followed["predicted"] == levers["compact:267000"]["bill_saved"] > 10
     assert followed["observed"] == pytest.approx(followed["predicted"], abs=3)
-    assert "traces show" in tune().stdout
+    assert "traces show" in tune("--all").stdout
 
 
 def test_keep_warm_is_priced_from_traces_and_then_followed(user, home):
@@ -251,7 +266,7 @@ def test_keep_warm_is_priced_from_traces_and_then_followed(user, home):
     before = [trace for n in range(5) for trace in session(f"s{n}", [100_000] * 10, now - 500)]
     store_traces(home, [*before, turn(Usage(cache_write=100_000), at=now - 90, **paused)])
 
-    report, levers = priced("--yes", "--skip=deny:*")
+    report, levers = priced("--yes", "--skip=deny:*", "--skip=quiet*")
 
     # One refresh bridges the pause, and one is wasted at the end of each conversation.
     expected = 100 * (0.48 - 6 * 0.02) / report["bill_usd"]

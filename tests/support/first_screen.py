@@ -6,6 +6,7 @@ import os
 import re
 import struct
 import termios
+from functools import partial
 
 from tests.support.gateway import require
 
@@ -14,9 +15,10 @@ _ANSWERS = {b"\x1b[6n": b"\x1b[1;1R", b"\x1b[c": b"\x1b[?62c"}
 _SECONDS = 120
 
 
-async def shown_until(desk, command, env, is_done, then=b""):
+async def shown_until(desk, command, env, is_done, then=b"", user=None):
     """All the text, without escapes, and with what the keys `then` bring up.
 
+    A `user` is given a function that types, and ends the session by returning.
     A process namespace ends the client's background servers.
     """
     ours, theirs = os.openpty()
@@ -41,7 +43,7 @@ async def shown_until(desk, command, env, is_done, then=b""):
         async with desk.network.started(
             (*contained, *command), env=env, cwd=desk.project, **streams
         ):
-            await asyncio.wait_for(done.wait(), _SECONDS)
+            await asyncio.wait_for(user(partial(os.write, ours)) if user else done.wait(), _SECONDS)
             os.write(ours, then)
             await asyncio.sleep(3 if then else 0)
     except TimeoutError:

@@ -13,8 +13,14 @@ def _stamp(at):
     return datetime.fromtimestamp(at, UTC).isoformat()
 
 
-def claude_log(home, name, prompts, tool="Bash", lifetime="1h", pauses=None, start=START):
-    """`pauses` are seconds, by the number of the request that they come before."""
+def claude_log(
+    home, name, prompts, tool="Bash", lifetime="1h", pauses=None, start=START, answers=(), **more
+):
+    """`pauses` are seconds, by the number of the request that they come before.
+
+    The replies whose numbers are in `answers` call nothing. `more` has the call's `input`, what to
+    add to `usage` and to each `line`, and a `model`.
+    """
     lines, at, read = [], start, 0
     content = f"Work on {name}."
     for n, prompt in enumerate(prompts):
@@ -27,15 +33,18 @@ def claude_log(home, name, prompts, tool="Bash", lifetime="1h", pauses=None, sta
             "cache_creation_input_tokens": prompt - read,
             "cache_creation": {f"ephemeral_{lifetime}_input_tokens": prompt - read},
             "output_tokens": 100,
-        }
+        } | more.get("usage", {})
         call = {"type": "tool_use", "id": f"{name}{n}", "name": tool, "input": {"command": f"{n}"}}
-        reply = {"id": f"m{name}{n}", "model": "claude-opus-5-5", "content": [call], "usage": usage}
-        shared = {"sessionId": name, "timestamp": _stamp(at)}
+        call["input"] |= more.get("input", {})
+        said = {"type": "text", "text": f"Done {n}."} if n in answers else call
+        reply = {"id": f"m{name}{n}", "content": [said], "usage": usage}
+        reply["model"] = more.get("model", "claude-opus-5-5")
+        shared = {"sessionId": name, "timestamp": _stamp(at)} | more.get("line", {})
         user = {"type": "user", "uuid": f"u{n}", "parentUuid": f"a{n - 1}" if n else None}
         model = {"type": "assistant", "uuid": f"a{n}", "parentUuid": f"u{n}", "message": reply}
         lines += [shared | user | {"message": {"content": content}}, shared | model]
         content = [{"type": "tool_result", "tool_use_id": call["id"], "content": f"done {n}"}]
-        read = prompt
+        content, read = f"Go on {n}." if n in answers else content, prompt
     return write_lines(home / ".claude" / "projects" / "garden" / f"{name}.jsonl", lines)
 
 
@@ -46,16 +55,16 @@ def claude_logs(home, **more):
         claude_log(home, f"short{n}", SHORT, **more | {"start": START + (n + 1) * 86_400})
 
 
-def codex_logs(home, source="exec", plan=None):
-    long = [20_000, 90_000, *range(160_000, 220_000, 1000)]
+def codex_logs(home, source="exec", plan=None, model="gpt-5.5", long=None, tool="exec_command"):
+    long = long or [20_000, 90_000, *range(160_000, 220_000, 1000)]
     for number, prompts in enumerate([long, *[SHORT] * 4]):
         entries = [
             ("session_meta", {"id": f"t{number}", "source": source}),
-            ("turn_context", {"model": "gpt-5.5"}),
+            ("turn_context", {"model": model}),
             ("response_item", {"type": "message", "role": "user", "content": f"Task {number}."}),
         ]
         for n, prompt in enumerate(prompts):
-            call = {"call_id": f"c{number}-{n}", "name": "exec_command", "arguments": "{}"}
+            call = {"call_id": f"c{number}-{n}", "name": tool, "arguments": "{}"}
             counts = {"input_tokens": prompt, "cached_input_tokens": prompts[n - 1] if n else 0}
             info = {"total_token_usage": n, "last_token_usage": counts | {"output_tokens": 100}}
             output = {"type": "function_call_output", "call_id": call["call_id"], "output": f"{n}"}

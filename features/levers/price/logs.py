@@ -38,7 +38,10 @@ def sample_of_logs(
 ) -> Sample:
     """Nothing is played until the sample is asked to, so that all variants share one pass."""
     by_name = {header.name: _conversation(header) for header in recordings.headers}
-    sample, settings = Sample(source, list(by_name.values())), config.settings
+    sample, settings = (
+        Sample(source, list(by_name.values()), config.settings.prices()),
+        config.settings,
+    )
     sample.payers = payers_of(sample, stated, config)
     options = replace(settings.options(RECALL_FOLDER), holdout=0)
     shared = Assumptions(date.today(), options, overrides=settings.models, aliases=settings.aliases)
@@ -48,15 +51,15 @@ def sample_of_logs(
         for header in recordings.headers:
             conversation = by_name[header.name]
             subscribes = sample.is_subscriber(conversation.client)
-            bearing = (_bearing_on(conversation, subscribes, v) for v in variants if v != DIRECT)
-            if missing := tuple(v for v in dict.fromkeys(bearing) if v not in conversation.runs):
+            bearing = (_bearing_on(conversation, subscribes, v) for v in variants)
+            if missing := tuple(v for v in dict.fromkeys(bearing) if _lacks(conversation, v)):
                 groups[subscribes, missing].append(header)
         for (subscribes, missing), headers in groups.items():
             assumed = [_assuming(shared, variant, subscribes) for variant in missing]
             played = replay(replace(recordings, headers=headers), assumed, progress)
             for variant, bills in zip(missing, played, strict=True):
-                for bill in bills:
-                    _add_run(by_name[bill.name], variant, bill, shared.prices())
+                for header, bill in zip(headers, bills, strict=True):
+                    _add_run(by_name[bill.name], variant, header, bill, sample.prices)
 
     sample.play = play
     return sample
@@ -68,7 +71,10 @@ def _conversation(header: Header) -> Conversation:
         client=client_of(about.client, header.dialect, about.calls),
         dialect=header.dialect,
         requests=header.counted,
+        models=header.models,
         is_subagent=about.is_subagent,
+        agent_type=about.agent_type,
+        recaps=about.recaps,
         subscription=about.subscription,
         calls=about.calls,
         long_writes=header.long_writes,
@@ -83,18 +89,25 @@ def _bearing_on(conversation: Conversation, subscribes: bool, variant: Variant) 
     return variant if is_set_by_lever else variant._replace(lifetime=None)
 
 
+def _lacks(conversation: Conversation, variant: Variant) -> bool:
+    """The direct run comes with any other."""
+    return variant != DIRECT and variant not in conversation.runs
+
+
 def _assuming(shared: Assumptions, variant: Variant, subscribes: bool) -> Assumptions:
     options = replace(shared.options, mode=variant.mode, keep_warm=variant.keep_warm)
     return replace(shared, options=options, lifetime=variant.lifetime, subscription=subscribes)
 
 
 def _add_run(
-    conversation: Conversation, variant: Variant, bill: Replayed, prices: PriceList
+    conversation: Conversation, variant: Variant, header: Header, bill: Replayed, prices: PriceList
 ) -> None:
     def direct() -> list[Step]:
-        return steps_of(
-            ((alone, alone.context_tokens) for alone, _ in bill.charges() if alone), prices
-        )
+        rows = ((alone, alone.context_tokens) for alone, _ in bill.charges() if alone)
+        asked = enumerate(header.about.next_steps)
+        counted = (kind for n, kind in asked if n >= header.early and n not in header.copies)
+        steps = zip(steps_of(rows, prices), counted, strict=False)  # a log may have grown since
+        return [step._replace(next_step=kind) for step, kind in steps]
 
     def through_thinwire() -> list[Step]:
         pairs = bill.charges()
@@ -103,7 +116,7 @@ def _add_run(
         )
 
     conversation.ratio = bill.about.ratio
-    conversation.runs.setdefault(DIRECT, direct)
+    conversation.runs.setdefault(DIRECT._replace(lifetime=variant.lifetime), direct)
     conversation.runs[variant] = through_thinwire
     if variant == Variant(Mode.BALANCED):
         saved = defaultdict(float, bill.sent.saved_usd_by_stage)

@@ -1,30 +1,34 @@
 """Price any set of levers together, since levers overlap."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from copy import copy
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
 from ....gateway.reports.adviser import Offer, mode_of
 from ....store.config.saved_lever import THINWIRE
-from ...clients.levers import Lever
-from ..catalogue import CLIENT_LEVERS, KEEP_WARM
+from ...clients.levers import Lever, Spending, is_among
+from ..catalogue import CATALOGUE, CLIENT_LEVERS, KEEP_WARM
 from ..token_cost import PromptCost
 from .compaction import USUAL, Compacting, CompactionCost, Compactor
+from .spending import SIDE_REQUESTS, reach_in, recaps_usd, saved_on
 from .traffic import DIRECT, Conversation, Sample, Step, Variant
 
 _LARGEST_OPENING = 60_000  # a larger first prompt holds an earlier history too
+_READER = "Explore"
 
 
 class Part(StrEnum):
-    """A part of the bill. The first five add up to all of it."""
+    """A part of the bill. All but the last add up to all of it."""
 
     OPENING = "the opening prompt, sent with every request"
     HISTORY = "the history, read from the cache"
     NEW = "new results and messages"
     REBUILT = "the history, paid for again after a pause or a miss"
     OUTPUT = "output, with thinking"
+    SIDE = "suggestions and recaps, which read the history again"
     SUBAGENTS = "sub-agents"
 
 
@@ -36,6 +40,10 @@ class Candidate(Offer):
     lever: Lever
     unpriced: str | None = None  # why it can have no figure
     tokens: int = 0  # o200k, that it takes out of the opening prompt
+
+    @property
+    def may_lose_work(self) -> bool:
+        return self.lever.may_lose_work
 
 
 Levers = Sequence[Candidate]
@@ -50,6 +58,7 @@ class Bill:
     tool_token_usd: float = 0  # for each token of a tool, over all its requests
     opening: int = 0  # tokens
     largest: int = 0  # of its prompts
+    model: str = ""  # of that prompt
     compactions: int = 0
     unpriced_models: set[str] = field(default_factory=set)
 
@@ -81,6 +90,7 @@ def bill_of(steps: Sequence[Step], plan: Compacting | None = None) -> Bill:
             bill.parts[Part.OUTPUT] += cost.output
         else:
             bill.unpriced_models.add(step.model.name)
+        bill.model = step.model.name if size >= bill.largest else bill.model
         before, bill.largest = size, max(bill.largest, size, step.history or 0)
     return bill
 
@@ -100,36 +110,88 @@ class Pricer:
         self._sample = sample
         # A user's own threshold is unknown here, so their compactions stay as recorded.
         self._by_default = {c.client for c in candidates if c.lever.compacts_at and not c.unpriced}
-        self._known: dict[tuple[Conversation, Variant, Compacting | None], Bill] = {}
+        self._direct: Collection[str] = ()
+        self._known: dict[tuple[Conversation, Variant, Compacting | None, bool], Bill] = {}
+        self._spent: dict[Conversation, tuple[dict[Spending, float], dict[Spending, float]]] = {}
+
+    def with_direct(self, clients: Collection[str]) -> "Pricer":
+        """One in which these clients have no gateway. The two share what they work out."""
+        other = copy(self)
+        other._direct = clients
+        return other
 
     def bill(
-        self, conversation: Conversation, variant: Variant, plan: Compacting | None = None
+        self,
+        conversation: Conversation,
+        variant: Variant,
+        plan: Compacting | None = None,
+        at_standard_tier: bool = False,
     ) -> Bill:
         if plan and not plan.bears_on(self.bill(conversation, variant).largest):
             plan = None
-        if (key := (conversation, conversation.nearest(variant), plan)) not in self._known:
-            self._known[key] = bill_of(conversation.runs[key[1]](), plan)
+        key = (conversation, conversation.nearest(variant), plan, at_standard_tier)
+        if key not in self._known:
+            steps = conversation.runs[key[1]]()
+            if key[1:] == (DIRECT, None, False):
+                self._spent[conversation] = self._spending(conversation, steps)
+            if at_standard_tier:
+                steps = [step._replace(model=step.standard or step.model) for step in steps]
+            self._known[key] = bill_of(steps, plan)
         return self._known[key]
 
-    def parts(self, conversations: Sequence[Conversation]) -> defaultdict[Part, float]:
-        """Where their direct bill went, by the provider's own counts."""
+    def _spending(
+        self, conversation: Conversation, steps: Sequence[Step]
+    ) -> tuple[dict[Spending, float], dict[Spending, float]]:
+        """What is within each lever's reach, and the side requests that there is evidence of."""
+        reach, side = reach_in(steps), dict(conversation.side_usd)
+        if conversation.is_subagent or not has_side_requests(conversation.client):
+            return reach | dict.fromkeys(SIDE_REQUESTS, 0), {}
+        if conversation.recaps:
+            side[Spending.RECAPS] = recaps_usd(steps, conversation.recaps)
+        if self._sample.has_suggestions:
+            side.setdefault(Spending.SUGGESTIONS, reach[Spending.SUGGESTIONS])
+        return reach | side, side
+
+    def side_usd(self, conversation: Conversation) -> dict[Spending, float]:
+        self.bill(conversation, DIRECT)
+        return self._spent[conversation][1]
+
+    def ceiling_usd(self, client: str, lever: Lever) -> float:
+        """The most that it could save, if the agent did the same work."""
+        own = self._sample.of(client)
+        if lever.saves_on in (Spending.SUBAGENTS, Spending.READERS):
+            own = [each for each in own if each.is_subagent]
+        if lever.saves_on is Spending.READERS:
+            own = [each for each in own if each.agent_type == _READER]
+        if lever.moves_to:
+            cheaper = self._sample.prices.model(lever.moves_to)
+            return sum(saved_on(each.runs[DIRECT](), cheaper) for each in own)
+        for conversation in own:
+            self.bill(conversation, DIRECT)
+        return sum(self._spent[each][0].get(lever.saves_on, 0) for each in own if lever.saves_on)
+
+    def parts(self) -> defaultdict[Part, float]:
+        """Where the direct bill went, by the provider's own counts."""
         found = defaultdict[Part, float](float)
-        for conversation in conversations:
+        for conversation in self._sample.conversations:
+            if side := sum(self.side_usd(conversation).values()):
+                found[Part.SIDE] += side
             for part, usd in self.bill(conversation, DIRECT).parts.items():
                 found[part] += usd
                 found[Part.SUBAGENTS] += usd * conversation.is_subagent
         return found
 
     def direct_usd(self, client: str = THINWIRE) -> float:
-        """Of one client's traffic. thinwire's own levers bear on all of it."""
-        own = self._sample.conversations if client == THINWIRE else self._sample.of(client)
-        return sum(self._outcome(conversation, (), USUAL)[0] for conversation in own)
+        return sum(self._outcome(each, (), USUAL)[0] for each in self._traffic(client))
 
-    def gain(self, without: Levers, having: Levers, cost: CompactionCost = USUAL) -> Gain:
+    def gain(
+        self, without: Levers, having: Levers, cost: CompactionCost = USUAL, client: str = THINWIRE
+    ) -> Gain:
+        """On all the traffic, or on one client's."""
         if self._sample.play:
             self._sample.play([variant_of(without), variant_of(having)])
         saved, each, more = 0.0, [], 0
-        for conversation in self._sample.conversations:
+        for conversation in self._traffic(client):
             (direct, _), (before, fewer), (after, compactions) = (
                 self._outcome(conversation, levers, cost) for levers in ((), without, having)
             )
@@ -138,27 +200,42 @@ class Pricer:
         worst = min(usd / direct for direct, usd in each if direct)
         return Gain(100 * saved / sum(direct for direct, _ in each), 100 * worst, more)
 
+    def _traffic(self, client: str) -> list[Conversation]:
+        """thinwire's own levers bear on all of it."""
+        return self._sample.conversations if client == THINWIRE else self._sample.of(client)
+
     def _outcome(
         self, conversation: Conversation, levers: Levers, cost: CompactionCost
     ) -> tuple[float, int]:
         """What it costs, and how often it is compacted."""
-        own = [candidate for candidate in levers if candidate.client == conversation.client]
+        client, model = conversation.client, self.bill(conversation, DIRECT).model
+        # The main agent's model decides which levers are passed, and a sub-agent's log lacks it.
+        main = "?" if conversation.is_subagent else model
+        own = [c for c in levers if c.client == client and is_among(main, c.lever.models)]
         # A sub-agent is given only some of the tools, so it is credited with none.
         removed = 0 if conversation.is_subagent else sum(candidate.tokens for candidate in own)
         tokens, plan = round(removed * conversation.ratio), None
-        if conversation.client in self._by_default:
-            limits = CLIENT_LEVERS[conversation.client].compactions[-1]
+        if client in self._by_default:
+            limits = CLIENT_LEVERS[client].compaction_of(model)
             at = min(filter(None, (c.lever.compacts_at for c in own)), default=limits.default)
             plan = Compacting(at + tokens, limits.earliest, cost)  # a smaller prompt postpones it
-        bill = self.bill(conversation, variant_of(levers), plan)
-        return bill.usd_without(tokens), bill.compactions
+        variant = variant_of(own if client in self._direct else levers)
+        ended = {candidate.lever.saves_on for candidate in own}
+        bill = self.bill(conversation, variant, plan, Spending.FAST_TIER in ended)
+        side = sum(usd for kind, usd in self.side_usd(conversation).items() if kind not in ended)
+        return bill.usd_without(tokens) + side, bill.compactions
+
+
+def has_side_requests(client: str) -> bool:
+    return any(lever.saves_on in SIDE_REQUESTS for lever in CATALOGUE.get(client, ()))
 
 
 def variant_of(levers: Levers) -> Variant:
+    lifetime = next(filter(None, (candidate.lever.lifetime for candidate in levers)), None)
     if not (mode := mode_of(levers)):
-        return DIRECT
-    return Variant(
-        mode,
-        keep_warm=any(candidate.lever is KEEP_WARM for candidate in levers),
-        lifetime=next(filter(None, (candidate.lever.lifetime for candidate in levers)), None),
-    )
+        return DIRECT._replace(lifetime=lifetime)
+    return Variant(mode, any(candidate.lever is KEEP_WARM for candidate in levers), lifetime)
+
+
+def rounded(percent: float) -> float:
+    return round(percent, 2) + 0.0  # and no negative zero

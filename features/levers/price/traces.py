@@ -1,7 +1,7 @@
 """Turn the stored traces into traffic to price. They hold usage and costs, and no text."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import chain
 
@@ -13,6 +13,8 @@ from ....pipeline.survey.summary import summary_fact
 from ....store.config.sources import Config
 from ....store.storage import Storage
 from ....store.trace_filter import TraceFilter
+from ...clients.levers import Spending
+from .spending import RECAP_AFTER
 from .traffic import (
     DIRECT,
     REFRESHABLE,
@@ -36,6 +38,12 @@ _LAST_REFRESHABLE = (
     "SELECT user, conversation, id, max(at) FROM traces"
     " WHERE is_turn AND at >= ? AND dialect = ? AND NOT subscription GROUP BY 1, 2"
 )
+_WITH_SIDE_REQUESTS = (
+    "SELECT session FROM traces WHERE request_class = 'auxiliary' AND has_tools AND at >= ?"
+    " GROUP BY 1 ORDER BY max(at) DESC LIMIT 20"
+)
+_BRIEF = 300  # tokens of output, which no suggestion or recap passes
+_NO_ACCIDENT = 3  # a side question of the user's can look like a suggestion
 
 _Key = tuple[str, str]  # a user, and one of their conversations
 
@@ -44,13 +52,40 @@ def sample_of_traces(
     storage: Storage | None, config: Config, since: float = 0, stated: bool | None = None
 ) -> Sample:
     """Whatever mode the traces ran in counts as the base mode."""
-    sample = Sample("the stored traces", [])
+    sample = Sample("the stored traces", [], config.settings.prices())
     if storage:
         reader = _Reader(storage, config, since)
         sample.conversations = [reader.conversation(thread) for thread in reader.threads()]
         sample.payers = payers_of(sample, stated, config)
         sample.caveats += [_BEST_CASE] if reader.keep_warm_shares else []
     return sample
+
+
+def has_suggestions(storage: Storage, since: float) -> bool:
+    """Whether the traces show Claude Code suggesting prompts."""
+    sessions = storage.traces.database.read(_WITH_SIDE_REQUESTS, (since,))
+    traced = (
+        storage.traces.charges(TraceFilter(session=name, since=since)) for (name,) in sessions
+    )
+    kinds = [kind for charges in traced for _, kind in _with_side_kinds(charges)]
+    return kinds.count(Spending.SUGGESTIONS) >= _NO_ACCIDENT
+
+
+def _with_side_kinds(charges: Iterable[Charge]) -> Iterator[tuple[Charge, Spending | None]]:
+    """Both kinds send the main agent's whole history again, and only the pause tells them apart."""
+    latest: dict[tuple[str, str | None], Charge] = {}
+    for charge in charges:
+        main, kind = latest.get((charge.user, charge.session)), None
+        if charge.request_class == "main" and charge.is_answered_turn:
+            latest[charge.user, charge.session] = charge
+        elif charge.request_class == "auxiliary" and main and _rereads(charge, main):
+            kind = Spending.RECAPS if charge.at - main.at > RECAP_AFTER else Spending.SUGGESTIONS
+        yield charge, kind
+
+
+def _rereads(side: Charge, main: Charge) -> bool:
+    own, before = side.usage, main.usage
+    return bool(own and before and own.prompt >= before.prompt and own.output < _BRIEF)
 
 
 class _Reader:
@@ -60,9 +95,13 @@ class _Reader:
         rows = storage.traces.database.read(_FIRST_TURNS, (since,))
         self._firsts = {(user, name): facts for user, name, *facts, _ in rows}
         self._charges = defaultdict[_Key, list[Charge]](list)
-        for charge in storage.traces.charges(TraceFilter(since=since)):
+        self._side_usd = defaultdict[tuple[str, str | None], dict[Spending, float]](dict)
+        for charge, side in _with_side_kinds(storage.traces.charges(TraceFilter(since=since))):
             is_priced = charge.cost_usd is not None and charge.usage
-            if is_priced and (charge.is_answered_turn or charge.kind == "keep_warm"):
+            if side:
+                spent = self._side_usd[charge.user, charge.session]
+                spent[side] = spent.get(side, 0) + (charge.cost_usd or 0)
+            elif is_priced and (charge.is_answered_turn or charge.kind == "keep_warm"):
                 self._charges[_key(charge)].append(charge)
         self.keep_warm_shares = self._keep_warm_shares(since)
 
@@ -105,12 +144,16 @@ class _Reader:
         calls = frozenset(name for summary in summaries for name in summary.called)
         first, usages = turns[0], [charge.usage for charge in turns if charge.usage]
         dialect = self._firsts[_key(first)][0]
+        is_subagent, session = self._is_subagent(first), (first.user, first.session)
         variants = (DIRECT, Variant(self._mode), Variant(self._mode, keep_warm=True))
         return Conversation(
             client=client_of(first.client, dialect, calls),
             dialect=dialect,
             requests=len(turns),
-            is_subagent=self._is_subagent(first),
+            models=sorted({charge.model or "" for charge in turns}),
+            is_subagent=is_subagent,
+            agent_type=first.agent_type or "",
+            side_usd={} if is_subagent else self._side_usd.pop(session, {}),
             subscription=first.subscription,
             calls=calls,
             offered=frozenset(name for phase in phases for name in phase.tools) if phases else None,

@@ -2,21 +2,26 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 from pydantic import BaseModel
 
+from ....corpus.next_steps import NextStep
+from ....corpus.payers import subscribes
 from ....gateway.reports.adviser import modes_beside
 from ....pipeline.accounting.bill import model_of
 from ....pipeline.charges import Charge
 from ....pipeline.prices import Model, PriceList
 from ....pipeline.usage import Usage
 from ....stages.contract import Mode
-from ....stages.history import LONG_MARK
 from ....store.config.sources import Config
-from ..catalogue import CLIENT_LEVERS, lifetime_levers, own_value
+from ...clients.levers import Spending
+from ..catalogue import CLIENT_LEVERS
+from ..payer import chose_an_hour
 
 REFRESHABLE = "anthropic"  # the dialect whose caches thinwire can keep warm
+_FASTER_TIERS = ("priority", "fast")
 
 
 class Variant(NamedTuple):
@@ -37,16 +42,21 @@ class Step(NamedTuple):
     usage: Usage
     history: int | None  # the prompt's size as the client held it; None for thinwire's refresh
     extra_usd: float = 0  # beyond the list price of `usage`
+    at: float = 0
+    standard: Model | None = None  # the same model at its usual price, if this is a faster tier
+    next_step: NextStep | None = None  # only a log shows it
 
 
 def steps_of(rows: Iterable[tuple[Charge, int | None]], prices: PriceList) -> list[Step]:
     """Each row is a charge, and the size of the client's history at that request."""
-    steps, models = [], dict[object, Model]()
+    steps, models = [], dict[object, tuple[Model, Model | None]]()
     for charge, history in rows:
         if (key := (charge.model, charge.terms)) not in models:
-            models[key] = model_of(prices, charge)
-        model, usage = models[key], charge.usage or Usage()
-        steps.append(Step(model, usage, history, (charge.cost_usd or 0) - (model.usd(usage) or 0)))
+            standard = model_of(prices, charge, "") if charge.terms.tier in _FASTER_TIERS else None
+            models[key] = model_of(prices, charge), standard
+        (model, standard), usage = models[key], charge.usage or Usage()
+        extra_usd = (charge.cost_usd or 0) - (model.usd(usage) or 0)
+        steps.append(Step(model, usage, history, extra_usd, charge.at, standard))
     return steps
 
 
@@ -57,7 +67,9 @@ class Conversation:
     client: str  # empty for one that has no levers
     dialect: str
     requests: int
+    models: Sequence[str]
     is_subagent: bool = False
+    agent_type: str = ""
     subscription: bool | None = None
     calls: frozenset[str] = frozenset()
     offered: frozenset[str] | None = None  # the tools on the wire, if they are known
@@ -65,6 +77,8 @@ class Conversation:
     long_writes: int = 0  # tokens that it cached for an hour, less those for five minutes
     direct_usd: float = 0  # once played, like the next
     withholding_usd: float = 0  # what `balanced` gains over `lossless`, at least
+    recaps: Sequence[float] = ()  # the times of those that its log has
+    side_usd: dict[Spending, float] = field(default_factory=dict)  # that its traces have
     runs: dict[Variant, Callable[[], Sequence[Step]]] = field(default_factory=dict)
 
     def nearest(self, variant: Variant) -> Variant:
@@ -87,10 +101,12 @@ class Sample:
 
     source: str
     conversations: list[Conversation]
+    prices: PriceList
     payers: list[Payer] = field(default_factory=list)
     # Adds runs to the conversations. Traces hold no text, so they can't be played again.
     play: Callable[[Sequence[Variant]], None] | None = None
     caveats: list[str] = field(default_factory=list)
+    has_suggestions: bool = False  # traces show them, which no log does
 
     def of(self, client: str) -> list[Conversation]:
         return [
@@ -113,7 +129,11 @@ def client_of(named: str | None, dialect: str, calls: frozenset[str]) -> str:
 
 def caches_for_an_hour(conversations: Sequence[Conversation]) -> bool:
     """Sub-agents cache briefly in any case."""
-    return sum(each.long_writes for each in conversations if not each.is_subagent) > 0
+    return _long_writes(conversations) > 0
+
+
+def _long_writes(conversations: Sequence[Conversation]) -> int:
+    return sum(each.long_writes for each in conversations if not each.is_subagent)
 
 
 def payers_of(sample: Sample, stated: bool | None, config: Config) -> list[Payer]:
@@ -128,17 +148,8 @@ def _subscribes(
 ) -> tuple[bool, str]:
     if stated is not None:
         return stated, "you said so"
-    if said := [each.subscription for each in conversations if each.subscription is not None]:
-        return 2 * sum(said) >= len(said), "the traffic says so"
-    has_writes = any(each.long_writes for each in conversations)
-    if not (client and CLIENT_LEVERS[client].subscribers_cache_longer and has_writes):
-        return False, "nothing says otherwise"
-    if not caches_for_an_hour(conversations):
-        return False, "it caches for five minutes"
-    hour = lifetime_levers(client)[LONG_MARK]
-    if hour.name in config.settings.levers.get(client, {}) or own_value(client, hour):
-        return False, "you chose the one-hour cache, which a subscription has anyway"
-    return True, "it caches for an hour"
+    said = [each.subscription for each in conversations if each.subscription is not None]
+    return subscribes(client, said, _long_writes(conversations), partial(chose_an_hour, config))
 
 
 def base_mode(config: Config) -> Mode:

@@ -15,8 +15,15 @@ from tests.support.tuned import claude_logs, codex_logs
 
 pytestmark = pytest.mark.slow
 
-TERSE = b"Answer tersely."
-FOR_A_TRIAL = ("low-effort", "cheap-subagents", "terse")
+TEXTS = (b"Answer tersely.", b"make them in the same turn", b"My own words.")
+BY_HAND = ("effort:low", "cheap-subagents", "terse", "batch", "standard-tier")
+FAST = ('--settings={"fastMode":true}',), {"CLAUDE_CODE_SKIP_FAST_MODE_ORG_CHECK": "1"}
+TASK = {"description": "Look", "prompt": "Look around.", "run_in_background": False}
+SUBAGENTS = [
+    ("Agent", TASK | {"subagent_type": "Explore"}),
+    ("Agent", TASK | {"subagent_type": "general-purpose"}),
+    ("Agent", TASK | {"subagent_type": "general-purpose", "model": "opus"}),
+]
 
 
 class GrowingModel(ScriptedModel):
@@ -54,11 +61,15 @@ def _edited(value, size):
     return value
 
 
-async def tuned(desk, *levers, client):
+def families(turns):
+    return [turn.json()["model"].split("-")[1] for turn in turns]
+
+
+async def tuned(desk, *levers, client, more=()):
     desk.env["PATH"] = f"{CLIENTS_FOLDER}{os.pathsep}{desk.env['PATH']}"
     desk.env["THINWIRE_UPSTREAM"] = (await desk.model()).url
     report = (await desk.thinwire("tune", "--yes", "--json", *levers)).json()
-    applied = await desk.thinwire("audit", "apply", *FOR_A_TRIAL, "--yes", "--", client)
+    applied = await desk.thinwire("audit", "apply", *BY_HAND, *more, "--yes", "--", client)
     assert applied.status == 0, applied.stderr
     return report
 
@@ -68,12 +79,15 @@ async def test_claude_code(desk):
     server = {"command": sys.executable, "args": [str(script)], "alwaysLoad": True}
     write(desk.home / ".claude.json", {"mcpServers": {"idle": server, "in-use": server}})
     claude_logs(desk.home, tool="mcp__in-use__find")
-    task = {"description": "Look", "prompt": "Look around.", "subagent_type": "general-purpose"}
-    steps = [("Agent", task | {"run_in_background": False}), *[("Bash", {"command": "true"})] * 3]
-    model = await desk.network.serve(GrowingModel([20_000, 265_000, 268_000], *steps))
+    write(
+        desk.home / ".claude/skills/mine/SKILL.md", f"---\ndescription: {'My skill. ' * 50}\n---\n"
+    )
+    steps = [*SUBAGENTS, *[("Bash", {"command": "true"})] * 3]
+    model = await desk.network.serve(GrowingModel([*[20_000] * 3, 265_000, 268_000], *steps))
 
-    report = await tuned(desk, client=claude)
-    run = await desk.exec(model, claude, "--allowedTools=Bash,Agent", "-p", "Say hello.")
+    report = await tuned(desk, "--accept=compact:267000", client=claude)
+    own = ("--allowedTools=Bash,Agent", "--append-system-prompt", "My own words.", *FAST[0])
+    run = await desk.exec(model, claude, *own, "-p", "Say hello.", env=FAST[1])
 
     assert run.status == 0, run.stderr
     denied = {"Workflow", "ScheduleWakeup", "ReportFindings", "ListAgents"}
@@ -85,9 +99,13 @@ async def test_claude_code(desk):
     asks_for_summary = [
         "summary of the conversation" in json.dumps(t.json()["messages"][-2:]) for t in model.main
     ]
-    assert asks_for_summary[:4] == [False, False, False, True]
-    assert first.json()["output_config"]["effort"] == "low" and TERSE in first.body
-    assert "sonnet" in model.subagents[0].json()["model"] and "opus" in first.json()["model"]
+    assert asks_for_summary[:6] == [*[False] * 5, True]
+    assert first.json()["output_config"]["effort"] == "low" and "speed" not in first.json()
+    assert all(text in first.body for text in TEXTS)
+    assert families([first, *model.subagents]) == ["opus", *["sonnet"] * 3]
+    assert b"\\n- dataviz\\n" in first.body and b"- mine: My skill." in first.body
+    (mine,) = (row for row in report["levers"] if row["name"] == "quiet-skill:mine")
+    assert mine["state"] == "recommended" and mine["needs_naming"]
 
     followed = {
         row["name"]: row
@@ -96,9 +114,34 @@ async def test_claude_code(desk):
     assert followed["deny:Workflow"]["observed"] > 0 and followed["deny:Workflow"]["predicted"] > 0
 
 
+async def test_claude_code_on_another_model_with_cheap_readers(desk):
+    claude, text = desk.install("claude"), write(desk.home / "mine.md", "My own words.")
+    levers = ("model:claude-opus-4-6", "cheap-subagents:reading", "terse", "batch")
+    await desk.thinwire("audit", "apply", *levers, "compact:95000", "--yes", "--", claude)
+    model = await desk.network.serve(GrowingModel([99_000] * 3, *SUBAGENTS[:2]))
+    small = await desk.network.serve(GrowingModel([96_000], *[("Bash", {"command": "true"})] * 2))
+
+    own = ("--allowedTools=Bash,Agent", f"--append-system-prompt-file={text}")
+    run = await desk.exec(model, claude, *own, "-p", "Say hello.")
+    await desk.exec(small, claude, "--model=haiku", "--allowedTools=Bash", "-p", "Say hello.")
+
+    assert run.status == 0, run.stderr
+    assert {turn.json()["model"] for turn in model.main} == {"claude-opus-4-6"}
+    assert families(model.subagents) == ["haiku", "opus"]
+    assert all(text in model.main[0].body for text in TEXTS)
+    assert not {"Edit", "Write"} & {tool["name"] for tool in model.subagents[0].json()["tools"]}
+    compacts = [
+        any(b"summary of the conversation" in t.body for t in m.main) for m in (model, small)
+    ]
+    assert compacts == [False, True]
+
+
 async def test_codex(desk):
     codex = desk.install("codex")
-    config = 'model_reasoning_effort = "high"\n[features]\nplugins = false\n'
+    config = (
+        'model_reasoning_effort = "high"\nservice_tier = "priority"\n'
+        'developer_instructions = "My own words."\n[features]\nplugins = false\n'
+    )
     write(desk.home / ".codex" / "config.toml", config)
     codex_logs(desk.home)
     spawn = {"task_name": "look", "message": "Look around.", "fork_turns": "none"}
@@ -109,18 +152,52 @@ async def test_codex(desk):
     ]
     model = await desk.network.serve(GrowingModel([20_000, 158_000, 161_000], *steps))
 
-    report = await tuned(desk, "--skip=no-agents", client=codex)
+    more = ("patient", "model:gpt-6.2-sol")
+    report = await tuned(
+        desk, "--skip=no-agents", "--accept=compact:160000", client=codex, more=more
+    )
     await desk.exec(model, codex, "exec", "-s", "danger-full-access", "Say hello.")
 
     assert set(report["saved"]) == {"compact:160000", "no-web-search"}
     first = model.main[0].json()
-    assert first["reasoning"]["effort"] == "low"
+    assert (first["model"], first["reasoning"]["effort"]) == ("gpt-6.2-sol", "low")
+    assert not any("service_tier" in turn.json() for turn in model.turns)
+    waiting = (b"in a loop inside one exec script", b"Defaults to 300000 ms")
+    assert all(text in model.main[0].body for text in (*TEXTS, *waiting))
     assert "web__run" not in {tool.name for tool in audit(first).tools}
     assert [b"compaction_trigger" in t.body for t in model.main[:4]] == [False, False, False, True]
-    assert TERSE in model.main[0].body and model.subagents[0].json()["model"] == "gpt-6.1-terra"
+    assert model.subagents[0].json()["model"] == "gpt-6.1-terra"
 
     attended = (await desk.thinwire("exec", "--dry-run", "--", codex)).stdout.split("command:")[-1]
     assert "web_search=disabled" in attended
+
+
+async def test_codex_compacts_under_the_surcharge_only_where_it_would_pass_it(desk):
+    codex, step = desk.install("codex"), ("exec_command", {"cmd": "true"})
+    write(desk.home / ".codex" / "config.toml", "[features]\nplugins = false\n")
+    await desk.thinwire("audit", "apply", "compact:260000", "--yes", "--", codex)
+    model = await desk.network.serve(GrowingModel([255_000, 261_000], *[step] * 3))
+
+    await desk.exec(model, codex, "exec", "-m", "gpt-6.2-sol", "Say hello.")
+
+    assert [b"compaction_trigger" in t.body for t in model.main[:3]] == [False, False, True]
+    assert "260000" not in (await desk.thinwire("exec", "--dry-run", "--", codex)).stdout
+
+
+async def test_doctor_looks_for_undocumented_settings_in_the_installed_clients(desk):
+    script = (
+        "from thinwire.features.clients.registry import client_for\n"
+        "from thinwire.features.doctor.levers import check_levers\n"
+        "from thinwire.store.config.settings import Settings\n"
+        f"for program in {[desk.install('claude'), desk.install('codex')]}:\n"
+        "    client = client_for([program])\n"
+        "    print(*(check.status for check in check_levers(client, Settings())))\n"
+        "    print(client.knows('features.code_mode.no_such_setting=1'))\n"
+    )
+
+    run = await desk.run(sys.executable, "-c", script)
+
+    assert run.stdout.splitlines() == ["ok ok", "False", "ok", "False"], run.stderr
 
 
 async def test_codex_loses_the_server_and_the_sub_agents_that_it_never_used(desk):
@@ -150,9 +227,10 @@ async def test_claude_code_takes_the_saved_lifetime_and_the_gateway_the_saved_mo
     for lever, is_long in (("cache-1h", True), ("cache-5m", False)):
         model = await desk.model()
         applied = await desk.thinwire("audit", "apply", lever, "--yes", "--", claude)
-        await desk.exec(model, claude, "-p", "Say hello.")
+        await desk.exec(model, claude, *FAST[0], "-p", "Say hello.", env=FAST[1])
 
         assert applied.status == 0, applied.stderr
+        assert model.turns[0].json()["speed"] == "fast"  # as it is without `standard-tier`
         marks = [block.get("cache_control") for block in model.turns[0].json()["system"]]
         assert {mark.get("ttl") == "1h" for mark in marks if mark} == {is_long}
     assert {trace["mode"] for trace in (await desk.thinwire("traces", "--json")).json()} == {"max"}
