@@ -34,17 +34,19 @@ class Spending:
     def __init__(self, traces: SqliteTraces) -> None:
         self._traces = traces
         self._midnight = self._first_of_month = self._recount_at = 0.0
-        self._seq = 0
+        self._seq, self._has_month = 0, False
         self._stored = Sums(float)
 
-    def read(self, own: Iterable[Reservation] = ()) -> tuple[Sums, Sums]:
+    def read(self, own: Iterable[Reservation] = (), with_month: bool = True) -> tuple[Sums, Sums]:
         """What is spent, and the most that open requests may add.
 
         `own` are reservations that the store may have failed to take. While it can't be read, the
-        last reading stands.
+        last reading stands. Only `with_month` is the month's sum whole, which takes longer.
         """
         now, traces = time.time(), self._traces
         self._turn_the_day(now)
+        if with_month != self._has_month:
+            self._has_month, self._recount_at = with_month, 0
         # A request moves from a reservation to the backlog to the totals, so in this order no
         # request is missed. One that is seen twice is known by its id.
         pending = {each.id: each for each in own}
@@ -89,7 +91,8 @@ class Spending:
             for kind in ("user", "project"):
                 stored |= {Scope(kind, n): usd for n, usd in since(self._midnight, kind).items()}
             stored[Scope("day")] = sum(usd for scope, usd in stored.items() if scope.kind == "user")
-            stored[Scope("month")] = since(self._first_of_month, None).get("", 0)
+            if self._has_month:
+                stored[Scope("month")] = since(self._first_of_month, None).get("", 0)
             self._stored, self._recount_at = stored, time.monotonic() + _RECOUNT_SECONDS
         self._seq = newest
 

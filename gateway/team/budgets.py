@@ -252,7 +252,7 @@ def _budgets(
     limits = {scope: limit for scope in scopes if (limit := _limit(settings, scope))}
     if not limits:
         return []
-    spent, reserved = spending.read(own)
+    spent, reserved = spending.read(own, with_month=Scope("month") in limits)
     return [
         Budget(
             scope=scope.kind,

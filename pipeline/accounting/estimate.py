@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass
 
 from ..dialects import Route
-from ..dialects.contract import as_count, as_object
+from ..dialects.contract import as_count, as_object, as_objects
 from ..prices import Model, PriceList, Rates
 from ..trace import Trace
 from ..usage import Usage
@@ -35,6 +35,7 @@ class Estimate:
     prompt: int = 0  # likely tokens
     most_prompt: int = 0
     most_output: int = 0
+    replies: int = 1
 
     @property
     def is_free(self) -> bool:
@@ -63,7 +64,9 @@ class Estimate:
         return self.likely_usd(seconds) if (trace.status or 0) < 300 else 0
 
     def _output(self, seconds: float) -> int:
-        return min(self.most_output, max(_LEAST_OUTPUT, round(seconds * _OUTPUT_PER_SECOND)))
+        return min(
+            self.most_output, max(_LEAST_OUTPUT * self.replies, round(seconds * _OUTPUT_PER_SECOND))
+        )
 
 
 def estimate(
@@ -76,12 +79,15 @@ def estimate(
         fields = as_object(json.loads(body))
     except (Unreadable, ValueError, RecursionError):
         pass  # its size still says something
+    # A batch that holds its requests is judged by the first of them.
+    batch = [] if route else as_objects(fields.get("requests"))
+    fields = as_object(batch[0].get("params")) if batch else fields
     name = str(fields.get("model") or (route.model if route else ""))[:200]
     if route:
         traits, on_bedrock = route.dialect.read_traits(fields), route.dialect.on_bedrock
         region = traits.region or route.region
         model = prices.model(name, on_bedrock, tier=traits.tier, region=region)
-    elif not (model := prices.model(name)).rates:
+    elif not (model := prices.model(name, tier="batch" if batch else "")).rates:
         return Estimate()
     fields = as_object(fields.get("request")) or fields  # as Gemini's Code Assist wraps it
     holders = (fields, *(as_object(fields.get(name)) for name in _OPTIONS))
@@ -91,9 +97,11 @@ def estimate(
     text, binaries = _BINARY.subn(b"", body)
     size = len(text) + binaries * _BINARY_BYTES
     unseen = _UNSEEN_HISTORY * any(map(fields.get, _HELD_HISTORY))
+    replies = max(1, len(batch), as_count(fields.get("n")))
     return Estimate(
         model if model.rates else _UNKNOWN_MODEL,
         prompt=size // 4,
         most_prompt=size // 2 + unseen,
-        most_output=output * max(1, as_count(fields.get("n"))),
+        most_output=output * replies,
+        replies=replies,
     )

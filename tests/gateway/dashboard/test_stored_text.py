@@ -30,7 +30,8 @@ def private(word="quince"):
 
 
 def every_route(trace):
-    lists = [f"api/{name}" for name in (*LISTS, "tuning", "titles", "traces", "traces.csv")]
+    names = (*LISTS, "budgets", "tuning", "titles", "traces", "traces.csv")
+    lists = [f"api/{name}" for name in names]
     routes = [*lists, *routes_of(trace), *more_routes_of(trace)]
     assert len(routes) == len(api._ROUTES)
     return [*routes, *(f"{route}?full=true" for route in routes if "?" not in route)]

@@ -150,6 +150,21 @@ def test_an_estimate_reads_a_compressed_body_and_no_image_as_text():
     assert (found.model.name, found.most_output) == ("gpt-5", 70) and 1500 < found.prompt < 1600
 
 
+async def test_a_batch_counts_before_its_results_come(start_gateway, provider):
+    async def accept(_):
+        return web.json_response({"id": "msgbatch_1", "type": "message_batch"})
+
+    gateway, provider.handler = await start_gateway(budget_usd_per_day=0.1), accept
+    requests = [{"custom_id": "a", "params": Conversation(prompt="word" * 1000).request()}] * 100
+    body = json.dumps({"requests": requests}).encode()
+
+    responses = [await gateway.post("/v1/messages/batches", body) for _ in range(2)]
+
+    assert responses[0].status == 200 and "budget is spent" in await responses[1].text()
+    # At half price: a little over 100,000 tokens in at $4, and 10,000 out at $20.
+    assert 0.3 < (await gateway.trace(responses[0])).estimated_usd < 0.35
+
+
 def answering(provider, headers=None, seconds=0):
     async def answer(_):
         await asyncio.sleep(seconds)
