@@ -17,7 +17,7 @@ _WIDTH = 80
 
 def print_status(session: str | None, traces: str | None, as_json: bool, direct: bool) -> None:
     given = None if session else read_input()
-    asked = harmless(session) if session else given and given["session_id"]
+    asked = harmless(session) if session else given["session_id"] if given else None
     figures = None if direct and given else find_figures(asked, traces)
     # A status line of the user's own does not say which route its client is on.
     if given and not figures and (direct or figures_from(given)["context_tokens"]):

@@ -54,7 +54,7 @@ def _quotas(traces: SqliteTraces, user: str | None) -> list[tuple[Login, Quota]]
     now, found = time.time(), []
     for login in (logins := _logins(traces, user, now)):
         is_only = sum(other[:2] == login[:2] for other in logins) == 1
-        whose = {"user": login.user, "dialect": login.dialect, "login": login.id}
+        whose: dict[str, Any] = {"user": login.user, "dialect": login.dialect, "login": login.id}
         for window in windows_of(traces.database.read, login, now):
             start = (window["resets_at"] or now) - length_of(window["window"])
             is_running = window["used_percent"] is not None
