@@ -10,6 +10,7 @@ from aiohttp import web
 from pydantic_core import to_json
 
 from ...pipeline.ledger.store import StoreError
+from ...pipeline.rewrite.pruning import STAGE as PRUNE
 from ...pipeline.trace import Trace
 from ...store.config.home import Home
 from ...store.config.settings import Settings
@@ -206,8 +207,8 @@ class Api:
         if query.full:
             self._require_token()
         changes = changes_of(self._trace(query, start), self.storage, texts=query.full)
-        left_out = None if query.full else {"before", "after", "reason"}
-        return [change.model_dump(exclude=left_out) for change in changes]
+        texts = None if query.full else {"before", "after", "reason"}
+        return [each.model_dump(exclude=None if each.key == PRUNE else texts) for each in changes]
 
     def change(self, query: Query, start: str, key: str) -> object:
         """`before`, `after`, and `rows` that pair their lines, or null and a `reason`."""
