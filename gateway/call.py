@@ -4,6 +4,7 @@ HTTP, a WebSocket, `wrap` and `Optimizer` all begin and end a call here, so they
 traces and facts. They differ only in how they move bytes, and in how they wait.
 """
 
+import re
 import secrets
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -11,7 +12,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple, Protocol
 
-from multidict import MultiMapping
+from multidict import CIMultiDict, MultiMapping
 
 from ..pipeline.accounting.estimate import estimate
 from ..pipeline.dialects import Route
@@ -22,11 +23,13 @@ from ..pipeline.trace import Trace
 from ..store.config.settings import Settings
 from . import headers
 from .attribution import attribute, limits_of
-from .credentials import is_cloud, without_keys
+from .credentials import is_cloud, issuer_of, without_keys
 from .recording.capture import Capture
 from .recording.summaries import note_summary
 from .reports.sources import note_sources
 from .team.budgets import Budgets, Claim
+
+_OWN_SALT = secrets.token_bytes(16)  # for a program that stores nothing
 
 
 class Runner(Protocol):
@@ -46,7 +49,7 @@ class Services:
     now: Callable[[], float]
     observers: Sequence[Observer] = ()
     project: str | None = None  # of a call that names none
-    salt: bytes | None = None  # to tell callers apart by their keys; a program is one caller
+    salt: bytes | None = None  # to tell callers apart by their keys
     budgets: Budgets | None = None
 
 
@@ -136,6 +139,8 @@ class Call:
                 now=self._services.now(),
                 user=user,
                 caller=user if user or salt is None else headers.caller_of(sent, salt),
+                account=_account(sent, target, salt or _OWN_SALT),
+                issuer=issuer_of(target.host, sent, self.head.query),
                 bypass=bypass not in ("", "0", "false"),
                 is_subagent=self.trace.is_subagent,
                 subscription=headers.is_subscription(sent),
@@ -155,6 +160,7 @@ class Call:
 
     def end(self) -> None:
         """The reply is over, or will not come. It never waits."""
+        self.exchange.release()
         self.trace.total_ms = round((time.perf_counter() - self._began) * 1000, 3)
 
     def finish(self) -> Trace:
@@ -179,6 +185,14 @@ class Call:
             trace.login = headers.login_of(self.head.headers, self.received, salt)
         is_used_up = trace.plan_renews_at is not None
         trace.overage = trace.subscription and headers.is_overage(self.received, is_used_up)
+
+
+def _account(sent: MultiMapping[str], target: Target, salt: bytes) -> str:
+    """Whose cache it is. A cloud's tokens change by the hour, so there the project stands in."""
+    if target.is_signed_again or is_cloud(target.host, target.path):
+        project = re.split("/model|/publishers/", target.path)[0]
+        sent = CIMultiDict(authorization=project)
+    return headers.caller_of(sent, salt)
 
 
 def observers_for(settings: Settings) -> list[Observer]:

@@ -116,3 +116,9 @@ def is_cloud(host: str, path: str) -> bool:
 def owner_of(host: str) -> Issuer | None:
     dotted = f".{host.rstrip('.')}"
     return next((i for i in _ISSUERS for name in i.domains if dotted.endswith(f".{name}")), None)
+
+
+def issuer_of(host: str, headers: Mapping[str, str], query: str) -> str:
+    """Whose API answers: the host's owner, or behind a proxy the issuer of the key."""
+    known = owner_of(host) or next(filter(None, issuers_of(headers, query)), None)
+    return known.name if known else ""

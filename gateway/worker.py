@@ -42,7 +42,15 @@ class Worker:
     async def optimize(
         self, exchange: Exchange, body: bytes, route: Route, context: Context, encoding: str
     ) -> None:
-        """A turn with large new results waits for threads of its own. Raises `TooLarge`.
+        """Also waits for another request's write to the cache, if that pays. Raises `TooLarge`."""
+        await self._optimize(exchange, body, route, context, encoding)
+        while exchange.must_pause:
+            await asyncio.sleep(await self.run(exchange.pause))
+
+    async def _optimize(
+        self, exchange: Exchange, body: bytes, route: Route, context: Context, encoding: str
+    ) -> None:
+        """A turn with large new results waits for threads of its own.
 
         For a small turn of a live conversation, the way to a thread and back is much of the delay.
         """

@@ -86,6 +86,11 @@ class ProgramCall(Call):
             self.exchange.fail(str(refusal), refusal.status)
         return self.exchange.body
 
+    def pause(self) -> float:
+        """How long to sleep for another call's write to the cache, before asking again."""
+        with in_engine():
+            return self.exchange.pause()
+
     def fail(self, error: BaseException) -> None:
         """Only the type is kept, since a message may quote the URL and a key in it."""
         self.is_unsent |= type(error).__name__ in ("ConnectError", "ConnectTimeout", "PoolTimeout")

@@ -9,6 +9,7 @@ import asyncio
 import copy
 import os
 import sys
+import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
@@ -47,10 +48,18 @@ def hooked(inner: Any, new_call: NewCall, owner: object = None, own: Headers | N
 
 def optimize_in_place(http_client: Any, request: Any) -> None:
     """Ahead of `send`, for an SDK that is about to sign the request."""
-    if isinstance(http_client, _Hooked):
-        call, prepared = http_client._optimized(request)
-        vars(request).update(vars(prepared))
-        request.extensions[_BEGUN] = call
+    if isinstance(http_client, _SyncHooked):
+        _put_in_place(request, *http_client._optimized(request))
+
+
+async def optimize_in_place_async(http_client: Any, request: Any) -> None:
+    if isinstance(http_client, _AsyncHooked):
+        _put_in_place(request, *await http_client._optimized(request))
+
+
+def _put_in_place(request: Any, call: ProgramCall | None, prepared: Any) -> None:
+    vars(request).update(vars(prepared))
+    request.extensions[_BEGUN] = call
 
 
 @cache
@@ -80,24 +89,25 @@ class _Hooked:
             request.headers.setdefault(name, value)
         return request
 
-    def _optimized(self, request: Any) -> tuple[ProgramCall | None, Any]:
+    def _begin(self, request: Any) -> ProgramCall | None:
         """Uploads, and other routes with no bill or usage, are none of the engine's business."""
-        if _BEGUN in request.extensions:
-            return request.extensions.pop(_BEGUN), request
         path = request.url.raw_path.decode("ascii").partition("?")[0]
         is_whole = isinstance(request.stream, self._library.ByteStream)  # and not streamed up
         route = route_of(path) if request.method == "POST" and is_whole else None
         if route is None and not meter_of(request.method, "", path).brings_usage:
-            return None, _without_own_headers(request)
+            return None
         sent = CIMultiDict[str](request.headers.multi_items())
         call = self._new_call(str(request.url), sent, request.method)
-        original = request.read() if is_whole else b""
-        body = call.prepare(original, route)
-        if body is not original or call.exchange.betas:
+        call.prepare(request.read() if is_whole else b"", route)
+        return call
+
+    def _as_sent(self, call: ProgramCall | None, request: Any) -> Any:
+        if call and (call.exchange.edits or call.exchange.betas):
+            sent, body = CIMultiDict[str](request.headers.multi_items()), call.exchange.body
             add_betas(sent, call.exchange.betas)
             sent["content-length"] = str(len(body))
             request = self._rebuilt(request, body, sent)
-        return call, _without_own_headers(request)
+        return _without_own_headers(request)
 
     def _rebuilt(self, request: Any, body: bytes, sent: CIMultiDict[str]) -> Any:
         """A new request, since an SDK may send the one that it has built again."""
@@ -140,7 +150,25 @@ def _without_own_headers(request: Any) -> Any:
     return request
 
 
+async def _sleep(seconds: float) -> None:
+    """httpx runs under asyncio or trio."""
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        await sys.modules["trio"].sleep(seconds)
+    else:
+        await asyncio.sleep(seconds)
+
+
 class _SyncHooked(_Hooked):
+    def _optimized(self, request: Any) -> tuple[ProgramCall | None, Any]:
+        if _BEGUN in request.extensions:
+            return request.extensions.pop(_BEGUN), request
+        call = self._begin(request)
+        while call and (seconds := call.pause()):
+            time.sleep(seconds)
+        return call, self._as_sent(call, request)
+
     def send(self, request: Any, *, stream: bool = False, **options: Any) -> Any:
         (call, request), response = self._optimized(request), None
         if call is None:
@@ -168,8 +196,22 @@ class _SyncHooked(_Hooked):
 
 
 class _AsyncHooked(_Hooked):
+    async def _optimized(self, request: Any) -> tuple[ProgramCall | None, Any]:
+        if _BEGUN in request.extensions:
+            return request.extensions.pop(_BEGUN), request
+        call = await off_the_loop(partial(self._begin, request))
+        try:
+            while call and call.exchange.must_pause:
+                await _sleep(await off_the_loop(call.pause))
+        except BaseException as error:  # the program has cancelled it
+            if call:
+                call.fail(error)
+                await off_the_loop(call.close)
+            raise
+        return call, self._as_sent(call, request)
+
     async def send(self, request: Any, *, stream: bool = False, **options: Any) -> Any:
-        (call, request), response = await off_the_loop(partial(self._optimized, request)), None
+        (call, request), response = await self._optimized(request), None
         if call is None:
             return await self.inner.send(request, stream=stream, **options)
         if call.refusal:

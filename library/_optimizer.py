@@ -107,7 +107,7 @@ class Optimizer:
         engine = assemble(options, settings.prices(), store, home=config.home)
         observers, budgets = observers_for(settings), Budgets(settings, self._storage)
         self._services = Services(
-            engine, Blocking(), self._clock, observers, settings.project, budgets=budgets
+            engine, Blocking(), self._clock, observers, settings.project, store.salt, budgets
         )
 
     @overload
@@ -142,6 +142,7 @@ class Optimizer:
             call.close()
             raise UserError(str(call.refusal))
         with in_engine():
+            exchange.release(has_begun=True)  # we don't see when its reply begins, so none waits
             self._trim_now_and_then()
             trace = exchange.trace
         headers = {"anthropic-beta": ",".join(exchange.betas)} if exchange.betas else {}

@@ -10,7 +10,7 @@ from inspect import iscoroutinefunction
 from typing import Any, TypeVar
 
 from ._calls import NewCall
-from ._http_clients import hooked, off_the_loop, optimize_in_place
+from ._http_clients import hooked, optimize_in_place, optimize_in_place_async
 from ._optimizer import Optimizer
 from ._recall_handler import RecallHandler
 from .gateway.headers import is_own_header
@@ -151,7 +151,7 @@ def _signing_last(signer: Any) -> Any:
         sign(client, request)
 
     async def prepare_async(client: Any, request: Any) -> None:
-        await off_the_loop(partial(optimize_in_place, client._client, request))
+        await optimize_in_place_async(client._client, request)
         await sign(client, request)
 
     members = {"_prepare_request": prepare_async if iscoroutinefunction(sign) else prepare}

@@ -11,17 +11,21 @@ import time
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from math import inf
 from typing import Any, NamedTuple
 
 from ..stages.contract import BlockStage, Mode
 from ..stages.history import HistoryStage
-from ..stages.registry import BLOCK_STAGES, HISTORY_STAGES
+from ..stages.registry import BLOCK_STAGES, CACHE_MARKS, HISTORY_STAGES
 from .accounting.accountant import Accountant, facts_to_settle
 from .accounting.describe import describe
 from .accounting.jobs import Jobs
 from .accounting.keep_warm import IdleCache, RefreshPolicy, refresh_body
 from .accounting.suspension import REFUSALS, watch
+from .cache.batches import batch_edits
+from .cache.estimate import repeat_of
+from .cache.planner import Plan, Planner, as_before
 from .conversation import Conversation, Conversations
 from .dialects import Route
 from .dialects.billing import as_model, as_tier
@@ -84,6 +88,7 @@ class Engine:
             ledger, options.keep_warm_usd_per_day, options.ends_with_client
         )
         self.conversations = Conversations()
+        self.planner = Planner(ledger, options.wait_for_cache_seconds)
         mode = Mode.BALANCED if options.mode is Mode.OBSERVE else options.mode
 
         def runs(stage: BlockStage | HistoryStage) -> bool:
@@ -114,9 +119,9 @@ class Engine:
 class Exchange:
     """One request and its reply.
 
-    Call one of `optimize`, `pass_on` and `refresh`, and send `body` upstream. Hand the reply to
-    `respond` and `feed` as it passes, and then call `finish`. Those two never wait. The other
-    steps may use the store, so a server runs them on a thread.
+    Call one of `optimize`, `pass_on` and `refresh`, sleep as `pause` says, and send `body`.
+    Hand the reply to `respond` and `feed` as it passes, and then call `finish`. Those two never
+    wait. The other steps may use the store, so a server runs them on a thread.
     """
 
     def __init__(self, engine: Engine, trace: Trace, is_brief: bool = False) -> None:
@@ -135,8 +140,10 @@ class Exchange:
         self._trace = trace
         self._encoding = ""
         self._body: bytes | None = b""  # None until the edits are made
+        self._received = b""
         self._turn: Turn | None = None
         self._decision: Decision | None = None
+        self._plan: Plan | None = None
         self._undescribed: Decision | None = None
         self._lock = threading.RLock()  # `watch` and `finish` may meet
         self._is_watched = False
@@ -182,6 +189,8 @@ class Exchange:
         with self._attempt():
             plain = encodings.decode(body, encoding, engine.options.max_body)
             trace.bytes_in = trace.bytes_out = len(plain)
+            if route.is_batch:
+                return most_new == inf and self._mark_batch(plain, route, context)
             indexer = engine.indexer(plain, route, context.user)
             if indexer.new_bytes > most_new:
                 return False
@@ -201,11 +210,46 @@ class Exchange:
                 self._decision = self._decide(self._turn, stages)
             except Exception as error:
                 self._decision = self._decide_nothing(self._turn, error)
+            if (
+                self._trace.kind == "turn"
+                and CACHE_MARKS not in self._engine.options.disabled_stages
+            ):
+                plan = partial(self._engine.planner.plan, live=self.conversation)
+                if found := self._decision.log.run(CACHE_MARKS, plan, self._decision):
+                    self._plan = found
+                    found.log_in(self._decision)
 
     def commit(self) -> None:
         """Stores the decision, and makes `body`."""
         with self._attempt():
             self._commit(builds_body=True)
+
+    @property
+    def must_pause(self) -> bool:
+        """Whether another request is writing a prefix that this one would read."""
+        return self._plan is not None and self._plan.wait is not None
+
+    def pause(self) -> float:
+        """How long to sleep before asking again. At 0, `body` is ready to go."""
+        if (plan := self._plan) is None or (wait := plan.wait) is None:
+            return 0
+        if seconds := wait.pause():
+            return seconds
+        plan.wait, self._trace.waited_ms = (
+            None,
+            round(wait.waited * 1000, 3) if wait.has_slept else None,
+        )
+        if not wait.can_read and (sent := self.sent):
+            plan.go_unaided()
+            plan.log_in(sent)
+            with self._attempt():
+                self._send(plan.applied_to(as_before(replace(sent, mark_edits=()))), True)
+        return 0
+
+    def release(self, has_begun: bool = False) -> None:
+        """Lets the requests that wait for this one go on."""
+        if self._plan:
+            self._plan.write.end(has_begun)
 
     @property
     def body(self) -> bytes:
@@ -252,6 +296,7 @@ class Exchange:
     def respond(self, status: int, content_type: str = "", encoding: str = "") -> None:
         """The provider's reply has begun."""
         self._trace.status = status
+        self.release(has_begun=status == 200)
         route, meter = self.route, self.meter
         if meter.brings_usage if meter else route and route.generates:
             dialect, has_results = (
@@ -350,6 +395,7 @@ class Exchange:
 
     def _receive(self, body: bytes, route: Route, context: Context) -> None:
         self.pass_on(body, route, "")
+        self._received = body
         self._trace.user, self._trace.subscription = context.user, context.subscription
         self._trace.has_text = self._engine.options.keeps_text
 
@@ -376,7 +422,7 @@ class Exchange:
             turn, settled = restored, self.conversation.settle(restored)
         policy = policy_for(turn)
         stages = Stages() if policy.why_left_alone else stages
-        history = history_of(turn, policy, settled, self._engine.ledger) if stages.history else None
+        history = history_of(turn, policy, settled) if stages.history else None
         return decide(turn, policy, settled, stages, history)
 
     def _decide_nothing(self, turn: Turn, error: Exception) -> Decision:
@@ -389,22 +435,18 @@ class Exchange:
         if decision is None or self._turn is None:
             return
         try:
-            sent = commit(decision, ledger) if is_turn else decision
+            sent = commit(self._marked(decision), ledger) if is_turn else as_before(decision)
         except Exception as error:
-            sent = commit(self._decide_nothing(self._turn, error), ledger)
-        edits, size = edits_of(sent), len(self.original)
-        if edits and builds_body:
-            plain = splice(self.original, edits)
-            self._body, size = encodings.encode(plain, self._encoding), len(plain)
-        elif edits:
-            self._body = None
-            size += sum(len(edit.data) - edit.end + edit.start for edit in edits)
-        self.edits, self.betas, self._trace.bytes_out = edits, sent.betas, size
-        self._undescribed, self.sent = sent, sent if is_turn else None
+            self.release()
+            self._plan = None
+            sent = commit(as_before(self._decide_nothing(self._turn, error)), ledger)
+        self._send(sent, builds_body)
+        if self._plan:
+            self._engine.planner.announce(self._plan)
         # A marker's file may have been deleted since, and the request holds its text.
         if self._engine.restore_files and is_turn:
             try:
-                self._engine.restore_files(named_files(sent.view, edits))
+                self._engine.restore_files(named_files(sent.view, self.edits))
             except OSError as error:
                 self._trace.warnings.append(f"a recall file cannot be restored: {error.strerror}")
 
@@ -444,7 +486,10 @@ class Exchange:
             model = self._model(name, tier or "") if asked or reply.usage else Model(name)
         if self.sent:
             self._watch(reply, lessons)
-            engine.accountant.settle(trace, self.sent, reply, lessons)
+            engine.accountant.settle(trace, self.sent, self._plan, reply, lessons)
+            engine.planner.learn(self._plan, self.sent, reply, lessons)
+            if self._plan and reply.usage and not self._is_brief:
+                trace.repeat = repeat_of(self._plan, reply.usage)
         else:
             engine.accountant.settle_unread(trace, model, reply)
         if is_job:
@@ -457,6 +502,34 @@ class Exchange:
         with suppress(ValueError, RecursionError):
             return as_object(json.loads(self.body)) if len(self.body) <= _MAX_PARSED else {}
         return {}
+
+    def _marked(self, decision: Decision) -> Decision:
+        decision = as_before(decision)
+        return self._plan.applied_to(decision) if self._plan else decision
+
+    def _send(self, sent: Decision, builds_body: bool) -> None:
+        self._edit(self.original, edits_of(sent), builds_body)
+        self.betas, self._undescribed = sent.betas, sent
+        self.sent = sent if self._trace.kind == "turn" else None
+
+    def _edit(self, plain: bytes, edits: Sequence[Edit], builds_body: bool = True) -> None:
+        if not edits:
+            self._body = self._received
+        else:
+            self._body = (
+                encodings.encode(splice(plain, edits), self._encoding) if builds_body else None
+            )
+        growth = sum(len(edit.data) - edit.end + edit.start for edit in edits)
+        self.edits, self._trace.bytes_out = edits, len(plain) + growth
+
+    def _mark_batch(self, plain: bytes, route: Route, context: Context) -> bool:
+        engine, trace = self._engine, self._trace
+        self._edit(plain, batch_edits(plain, context, engine.options, engine.ledger, engine.prices))
+        trace.outcome = "optimized" if self.edits else "verbatim"
+        trace.reason = (
+            f"changed by {CACHE_MARKS}" if self.edits else "no prefix that a mark would pay for"
+        )
+        return True
 
     def _watch(self, reply: Reply, lessons: Lessons) -> None:
         if self.sent and not self._is_watched:

@@ -14,6 +14,7 @@ class Rule(StrEnum):
     REWRITTEN_HISTORY = "rewritten_history"
     ADDED_MARKS = "added_marks"
     LENGTHENED_MARKS = "lengthened_marks"
+    SPLIT_TEXT = "split_text"
     REFRESH = "refresh"
     FRESH_START = "fresh_start"
 
@@ -38,6 +39,8 @@ class Options:
     exempt_tools: frozenset[str] = frozenset()  # names or shell-style patterns
     recall_folder: str | None = None  # where the agent can read originals, if it can
     keep_warm: bool = False
+    splits_text: bool = False
+    wait_for_cache_seconds: float = 5
     keeps_text: bool = True  # store originals for diffs, and not only for recall
     holdout: float = 0  # percent of new conversations to leave alone
     own_tools: OwnTools = field(default_factory=OwnTools)
@@ -54,6 +57,8 @@ class Context:
     now: float = 0
     user: str = ""  # the gateway's user, whose records no other user sees
     caller: str = ""  # whose pauses are learnt
+    account: str = ""  # a salted hash of the credential, to which the provider's cache belongs
+    issuer: str = ""  # whose API answers, such as "OpenAI", if the host or the key tells
     bypass: bool = False  # repeat recorded forms, and change nothing new
     is_subagent: bool = False
     subscription: bool = False

@@ -91,6 +91,8 @@ class Model:
     look_back: int = 20
     binds_reasoning: bool = True
     takes_marks: bool = False
+    takes_breakpoints: bool = False  # OpenAI's marks, beside those that it sets by itself
+    has_stated_marks: bool = False  # the user says that its host takes them
     may_drop_reasoning: bool = False  # it is known to go on without its earlier reasoning
     instructions_come_last: bool = False  # after the history, where no cache reaches
     cache_step: int = 128  # tokens, where writing is free and any earlier prefix is found
@@ -285,13 +287,14 @@ def _with_cache_rules(model: Model, name: str, on_bedrock: bool) -> Model:
             minimum_tokens=_claude_minimum(name, version),
             binds_reasoning=version > (5, 0),
             may_drop_reasoning=True,
-            takes_marks=True,
+            takes_marks=not on_bedrock or version >= (3, 7) or "3-5-haiku" in name,
         )
     if version := gpt_version(name):
         model = replace(model, kept_at_most=_DAY, may_drop_reasoning=True)
         if version >= (5, 6):
             binds = version >= (6, 2)
             model = replace(model, binds_reasoning=binds, instructions_come_last=binds)
+            model = replace(model, takes_breakpoints=True)
             return replace(model, lifetime=1800, long_lifetime=12 * _HOUR, kept_at_most=3 * 1800)
         step = 2048 if version == (5, 5) else model.cache_step
         return replace(model, lifetime=_HOUR, binds_reasoning=False, cache_step=step)
@@ -326,4 +329,8 @@ def _overridden(model: Model, override: ModelOverride, tier_factor: float) -> Mo
         model = replace(model, listed_as=model.name, has_stated_prices=True, doubt=doubt)
     if "lifetime" in stated:  # the user knows when the cache is gone
         stated["kept_at_most"] = 0
+    if "takes_marks" in stated:
+        stated["has_stated_marks"] = stated["takes_marks"]
+        if model.takes_breakpoints:
+            stated["takes_breakpoints"] = stated.pop("takes_marks")
     return replace(model, **stated)

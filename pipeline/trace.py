@@ -32,6 +32,19 @@ class Span(NamedTuple):
     is_new: bool
 
 
+class Repeat(BaseModel, frozen=True):
+    """What a request had in common with earlier ones. Tokens are estimates, at the reply's rate."""
+
+    tokens: int  # of its longest prefix that was sent before
+    unread_tokens: int  # of those, what was not read from the cache
+    after_seconds: float | None  # since the unread part was last sent
+    differs_in: str | None  # `tools`, `system` or `messages`; None if it only adds a turn
+    differs_at: int | None  # the first block of that part which no earlier request had there
+    prefix: str  # a salted hash of the prefix
+    program: str  # a salted hash of the tools' names and of the system prompt's first words
+    takes_marks: bool  # whether thinwire may plan the cache of this host and model
+
+
 class Trace(Charge):
     """One exchange: its charge, and what was changed in it and why."""
 
@@ -89,6 +102,11 @@ class Trace(Charge):
     """The times in a row that the latest call has had the same result."""
     pause_seconds: float | None = None
     """The time since the conversation's previous request."""
+    repeat: Repeat | None = None
+    """What was sent before: `tokens`, of which `unread_tokens` were paid for in full, and where the
+    request first differed, as `differs_in` and `differs_at`."""
+    waited_ms: float | None = None
+    """The time spent waiting for another request to write the same prefix."""
     would_save_tokens: int | None = None
     """In `observe`, the tokens that `balanced` would have left out."""
     limits: dict[str, float] | None = None

@@ -4,10 +4,9 @@ from typing import NamedTuple
 
 from pydantic import BaseModel
 
-_DECAY = 0.999  # per request, so that about the last thousand count
 _PAUSES_KEPT = 100
 _CONVERSATIONS_KEPT = 10
-_SHORT, _LONG = 300, 3600
+_SHORT = 300
 
 
 class ConversationCost(NamedTuple):
@@ -18,32 +17,24 @@ class ConversationCost(NamedTuple):
 
 
 class Habits(BaseModel, frozen=True):
-    """Prompt tokens by what a cache would have done with them, and the pauses between requests."""
+    """The pauses between a caller's requests, and the sizes of its conversations."""
 
-    fresh: float = 0  # written under either lifetime
-    prompt: float = 0  # sent again within five minutes
-    paused: float = 0  # sent again after five minutes and within the hour
     pauses: tuple[float | None, ...] = ()  # seconds, over five minutes; None is an ending
     waits: tuple[float, ...] = ()  # those of the pauses in which a tool call was unanswered
     opening: int = 0  # the tokens of the latest first request
     recent: dict[str, ConversationCost] = {}  # by conversation
 
-    def after(
-        self, pause: float | None, reused: int, added: int, was_waiting: bool = False
-    ) -> "Habits":
+    def after(self, pause: float | None, tokens: int, was_waiting: bool = False) -> "Habits":
         """With one more request. `pause` is None for the first of a conversation."""
-        lapsed = pause is None or pause > _LONG
-        paused = pause is not None and _SHORT < pause <= _LONG
         # Every conversation ends once, and no request says so, so its start stands for its end.
-        pauses = (*self.pauses, *([pause] if lapsed or paused else []))[-_PAUSES_KEPT:]
+        pauses = (*self.pauses, *([pause] if pause is None or pause > _SHORT else []))[
+            -_PAUSES_KEPT:
+        ]
         waits = (*self.waits, pause) if pause and was_waiting else self.waits
         return Habits(
-            fresh=self.fresh * _DECAY + added + reused * lapsed,
-            prompt=self.prompt * _DECAY + reused * (not lapsed and not paused),
-            paused=self.paused * _DECAY + reused * paused,
             pauses=pauses,
             waits=tuple(wait for wait in waits if wait in pauses)[-_PAUSES_KEPT:],
-            opening=added if pause is None else self.opening,
+            opening=tokens if pause is None else self.opening,
             recent=self.recent,
         )
 

@@ -1,6 +1,5 @@
 """Every stage, in the order in which it runs."""
 
-from .cache_marks import plan_cache_marks
 from .content_hash import refer_back
 from .contract import BlockStage, Mode
 from .cut import cut_bulk, may_be_cut
@@ -30,10 +29,13 @@ BLOCK_STAGES = (
     # Last, so that the form before it can go out if its target is ever gone.
     BlockStage("content_hash", refer_back, needs_history=True),
 )
-HISTORY_STAGES = (
-    HistoryStage("prune", prune_cold_history, modes=_LOSSY),
-    HistoryStage("cache_marks", plan_cache_marks),
-)
+HISTORY_STAGES = (HistoryStage("prune", prune_cold_history, modes=_LOSSY),)
+CACHE_MARKS = "cache_marks"  # learns across conversations, so the pipeline runs it by itself
 SKELETON = "skeleton"  # runs on files alone, in `optimize`
-STAGE_NAMES = (*(s.name for s in BLOCK_STAGES), SKELETON, *(s.name for s in HISTORY_STAGES))
+STAGE_NAMES = (
+    *(s.name for s in BLOCK_STAGES),
+    SKELETON,
+    *(s.name for s in HISTORY_STAGES),
+    CACHE_MARKS,
+)
 LINE_KEEPING_STAGES = frozenset(stage.name for stage in BLOCK_STAGES if stage.keeps_lines)

@@ -14,7 +14,6 @@ from ...pipeline.dialects.contract import as_object, as_objects
 from ...pipeline.request.entries import digest
 from ...pipeline.request.reading import RequestReader
 from ...pipeline.request.request import Request
-from ...pipeline.rewrite.cache_marks import MarkMap
 from ...pipeline.wire.spans import UNKNOWN_SHAPE, Json, Unreadable
 from ...pipeline.wire.splice import encode
 from ..recording import ASSUMED_PAUSE, About, Recording, Turn, split_body
@@ -80,7 +79,7 @@ class _Reader:
             turn = Turn(at + number * ASSUMED_PAUSE, model, fields, reply=_reply(request, upto))
             turn.id = digest(chain, model, str(fields.get("system")))
             if upto < len(entries) and route.dialect.takes_marks:
-                turn.mark = MarkMap(request).end_lifetime
+                turn.mark = request.end_lifetime
             conversation.recording.add(turn, history[:upto])
             conversation.chains.append(chain)
             self._owners[chain] = conversation

@@ -15,10 +15,10 @@ from heapq import merge
 from itertools import repeat
 from typing import NamedTuple
 
+from ...pipeline.cache.prompt import RUN_KINDS
 from ...pipeline.dialects.contract import PartKind, as_object
 from ...pipeline.prices import Model
 from ...pipeline.request.request import Request
-from ...pipeline.rewrite.cache_marks import RUN_KINDS
 from ...pipeline.usage import Reply, Usage
 from .prompt import Prompt, PromptReader
 from .segments import Segment, SizedEntries, mark_of

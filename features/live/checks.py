@@ -10,18 +10,20 @@ from typing import Literal
 
 from ...gateway.assembly import assemble
 from ...pipeline.accounting.keep_warm import refresh_body
+from ...pipeline.cache.edits import mark_edits
+from ...pipeline.cache.prompt import Prompt
+from ...pipeline.dialects.contract import MarkForm
 from ...pipeline.engine import Exchange
-from ...pipeline.ledger.records import AddedMarks
+from ...pipeline.ledger.records import AddedMarks, Split
 from ...pipeline.options import Context, Options, Rule
 from ...pipeline.prices import PriceList
+from ...pipeline.request.entries import digest
 from ...pipeline.request.reading import RequestReader
 from ...pipeline.request.request import Request
-from ...pipeline.rewrite.cache_marks import STAGE as MARKS_STAGE
-from ...pipeline.rewrite.cache_marks import MarkMap
 from ...pipeline.rewrite.reasoning import DROP_BLOCK_BETA
 from ...pipeline.wire.splice import splice
 from ...stages.contract import Mode
-from ...stages.history import LONG_MARK
+from ...stages.registry import CACHE_MARKS
 from ...store.config.verdicts import Verdict
 from .sample import READ, ResponsesSample, Sample, stock_list
 from .sender import Answer, NotChecked, Refused, Sender
@@ -45,6 +47,7 @@ CLIENT_FIELDS = {
     "stream": True,
 }
 _SLACK = 160  # tokens: a cache may be read in steps of 128
+_SPLIT_SLACK = 1  # token: the two sides of a line's end may have been one
 _PAUSE = 7 * 86_400  # which only the engine's clock makes
 _OLD_RESULT_TOKENS = 1800
 _NO_REASONING = "the model answered without reasoning, so there was none to lose"
@@ -96,6 +99,7 @@ class LiveChecks:
             Rule.REWRITTEN_HISTORY: self._rewritten_history,
             Rule.ADDED_MARKS: self._added_marks,
             Rule.LENGTHENED_MARKS: self._lengthened_marks,
+            Rule.SPLIT_TEXT: self._split_text,
             Rule.REFRESH: self._refresh,
             Rule.FRESH_START: self._fresh_start,
         }
@@ -160,8 +164,11 @@ class LiveChecks:
     async def _lengthened_marks(self) -> str:
         async def send(sample: Sample) -> Answer:
             request = self._read(sample)
-            edits = MarkMap(request).edits(AddedMarks(lifetime=LONG_MARK))
-            return await self._sender.ask(splice(request.body, list(edits)))
+            prompt = _prompt(request)
+            edits = mark_edits(
+                request, MarkForm.CONTROL, prompt, AddedMarks(long_end=prompt.last_place)
+            )
+            return await self._sender.ask(splice(request.body, edits))
 
         sample = self._sample().with_question()
         first = await send(sample)
@@ -169,6 +176,33 @@ class LiveChecks:
         if not (written := first.usage.cache_write_long):
             raise _Refuted("accepted, but nothing was written with the 1-hour lifetime")
         return f"{written:,} tokens were written for an hour, and {read}"
+
+    async def _split_text(self) -> str:
+        """The provider must count the same tokens, and find the first part by itself."""
+        self._need_cache()
+        sample = self._sample(is_marked=False)
+        shared = sample.system + "\n"
+
+        async def send(ending: str, splits: bool) -> Answer:
+            sample.system = shared + ending
+            request = self._read(sample)
+            prompt = _prompt(request)
+            # The mark stands on the first part, as on a piece of the prompt's last opening block.
+            last = prompt.opening - 1
+            prompt.blocks[last] = prompt.blocks[last]._replace(cut=len(shared))
+            split = Split(text=digest(sample.system), at=len(shared))
+            edits = mark_edits(request, MarkForm.CONTROL, prompt, AddedMarks(places=(last,)), split)
+            return await self._sender.ask(splice(request.body, edits if splits else ()))
+
+        whole, split = await send("It is noon.", False), await send("It is noon.", True)
+        counts = f"{split.usage.prompt:,} tokens, against {whole.usage.prompt:,} for the whole text"
+        if abs(split.usage.prompt - whole.usage.prompt) > _SPLIT_SLACK:
+            raise _Refuted(f"accepted, but it counted {counts}")
+        for ending in ("It is late.", "It is early."):
+            after = await send(ending, True)
+            if 2 * after.usage.cache_read > split.usage.prompt:
+                return f"it counted {counts}, and {_read(split, after)}"
+        raise _Refuted(f"accepted, but twice it missed the cache: {_read(split, after)}")
 
     async def _refresh(self) -> str:
         self._need_cache()
@@ -233,7 +267,7 @@ class LiveChecks:
 
     def _gateway(self, plans_cache: bool = False) -> _Gateway:
         """Cache marks have checks of their own, and must not decide another."""
-        idle = frozenset(() if plans_cache else [MARKS_STAGE])
+        idle = frozenset(() if plans_cache else [CACHE_MARKS])
         options = Options(mode=Mode.MAX, disabled_stages=idle, recall_folder="/recall")
         return _Gateway(self._sender, self._prices, options, self._betas)
 
@@ -242,6 +276,10 @@ class LiveChecks:
 
     async def _direct(self, sample: Sample) -> Answer:
         return await self._sender.ask(sample.body(), self._betas)
+
+
+def _prompt(request: Request) -> Prompt:
+    return Prompt.of(request, request.dialect.preamble_fields, splits=False, earlier=None)
 
 
 def _read(before: Answer, after: Answer) -> str:

@@ -32,7 +32,7 @@ class Sample:
         self.is_marked = is_marked
         self.has_reasoning = False
         filler = stock_list(model.minimum_tokens) if is_cacheable else ""
-        self._system = f"Check {secrets.token_hex(6)}.\n{filler}"
+        self.system = f"Check {secrets.token_hex(6)}.\n{filler}"
         self._thinks = thinks
         self.history.append({"role": "user", "content": "Look at the orders."})
 
@@ -63,7 +63,7 @@ class Sample:
             last = last | {"content": [{"type": "text", "text": last["content"]} | _MARK]}
         return {
             "max_tokens": MAX_OUTPUT,
-            "system": self._system,
+            "system": self.system,
             "tools": [{"name": name, "input_schema": _PARAMETERS} for name in (READ, LIST)],
             "tool_choice": {"type": self.tool_choice},
             "messages": [*earlier, last],
@@ -94,7 +94,7 @@ class ResponsesSample(Sample):
             "store": False,
             "tools": tools,
             "tool_choice": self.tool_choice,
-            "input": [{"role": "developer", "content": self._system}, *self.history],
+            "input": [{"role": "developer", "content": self.system}, *self.history],
         } | (reasons if self._thinks else {})
 
     def _call(self, call_id: str, tool: str, arguments: Json, output: str) -> list[Json]:

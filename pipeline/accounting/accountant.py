@@ -3,6 +3,7 @@
 from typing import Any
 
 from ...stages.habits import ConversationCost, Habits
+from ..cache.planner import Plan
 from ..dialects.contract import PartKind
 from ..ledger import facts
 from ..ledger.facts import Fact
@@ -59,7 +60,9 @@ class Accountant:
             is_long = lifetime > idle.model.lifetime
             trace.cold_cost_usd = _cold_cost(idle.model, is_long, reply.usage.prompt)
 
-    def settle(self, trace: Trace, sent: Decision, reply: Reply, lessons: Lessons) -> None:
+    def settle(
+        self, trace: Trace, sent: Decision, plan: Plan | None, reply: Reply, lessons: Lessons
+    ) -> None:
         """Call it for each request in the order in which the replies ended."""
         turn, state, model = sent.turn, sent.state, sent.turn.model
         if trace.session:
@@ -74,9 +77,13 @@ class Accountant:
         ratio = _calibrate(sent, usage, before, lessons)
         if dropped := _reasoning_dropped(trace, sent, usage, before, ratio):
             _count_as_pruned(trace, round(dropped / ratio))
-        _compare(trace, sent, bill, before, ratio)
+        _compare(trace, sent, plan, bill, before, ratio)
         measured = _measured(sent, usage, before, round(trace.tokens_saved * ratio))
-        changes = {"awaits_tool": reply.awaits_tool, "reasoning_dropped": dropped}
+        changes = {
+            "awaits_tool": reply.awaits_tool,
+            "reasoning_dropped": dropped,
+            "overage": trace.overage,
+        }
         lessons.note(facts.measured(state), measured.model_copy(update=changes))
         if measured.cached and state.lifetime and model.promises_lifetime:
             trace.cache_expires_at = turn.context.now + state.lifetime
@@ -97,7 +104,12 @@ def facts_to_settle(sent: Decision) -> list[Fact[Any]]:
 
 
 def _compare(
-    trace: Trace, sent: Decision, bill: Bill, before: Measured | None, ratio: float
+    trace: Trace,
+    sent: Decision,
+    plan: Plan | None,
+    bill: Bill,
+    before: Measured | None,
+    ratio: float,
 ) -> None:
     model, usage, missed = bill.model, bill.usage, tokens_missed(bill.usage, before)
     if missed and (model.quote is None or model.quote.read < 1) and sent.turn.request.replies:
@@ -108,12 +120,13 @@ def _compare(
         )
     new = round(_new_tokens_saved(sent) * ratio)
     old = round(trace.tokens_saved * ratio) - new
-    direct = bill.cost_with(direct_usage(usage, sent, before, old, new))
-    same_text = bill.cost_with(direct_usage(usage, sent, before, 0, 0))
+    direct = bill.cost_with(direct_usage(usage, sent, plan, before, old, new))
+    same_text = bill.cost_with(direct_usage(usage, sent, plan, before, 0, 0))
     trace.direct_cost_usd = direct
     if direct is not None and same_text is not None and trace.cost:
         by_cache, by_text = same_text - trace.cost.total, direct - same_text
-        trace.saved_usd_by_stage = _shares(trace, sent, by_cache, by_text)
+        is_planned = bool(sent.mark_edits or (plan and plan.ours.layout != plan.direct.layout))
+        trace.saved_usd_by_stage = _shares(trace, sent, is_planned, by_cache, by_text)
     if trace.would_save_tokens is not None:
         new = round(_new_tokens_saved(sent, observed=True) * ratio)
         old = round(trace.would_save_tokens * ratio) - new
@@ -162,9 +175,8 @@ def _learn_habits(
     lessons.note(facts.account(conversation), account)
     if (before or not sent.turn.request.replies) and not sent.turn.was_sent:
         habits = lessons.fact(sent.turn.habits) or Habits()
-        reused = min(before.prompt, usage.prompt) if before else 0
         was_waiting = before is not None and before.awaits_tool
-        habits = habits.after(sent.turn.cache.idle, reused, usage.prompt - reused, was_waiting)
+        habits = habits.after(sent.turn.cache.idle, usage.prompt, was_waiting)
         cost = ConversationCost(
             round(sent.turn.model.in_input_tokens(account.direct_usd)), awaits_tool
         )
@@ -208,14 +220,14 @@ def _cold_cost(model: Model, is_long: bool, tokens: int) -> float | None:
 def _measured(sent: Decision, usage: Usage, before: Measured | None, saved: int) -> Measured:
     model = sent.turn.model
     is_automatic = not model.takes_marks and usage.prompt >= model.minimum_tokens and model.rates
+    marks, is_first = sent.state.marks, not sent.turn.request.replies
+    is_automatic = is_automatic and not (marks and marks.is_explicit)
     return Measured(
         prompt=usage.prompt,
         cached=usage.prompt if is_automatic else usage.cache_read + usage.cache_write,
         output=usage.output,
         direct=usage.prompt + saved,
-        shared=before.shared if before else usage.cache_read * (not sent.turn.request.replies),
-        read=usage.cache_read,
-        misses=_misses(sent, usage, before),
+        shared=before.shared if before else usage.cache_read * (is_first and not marks),
     )
 
 
@@ -241,16 +253,9 @@ def _unproven_saving(trace: Trace) -> float:
     return max(0, trace.saved_usd_by_stage.get("cut", 0))
 
 
-def _misses(sent: Decision, usage: Usage, before: Measured | None) -> int:
-    """How many requests in a row have missed a cache that should have been there."""
-    if before is None:
-        return 0
-    if not usage.cache_write or not before.cached or sent.likely_cause.by in ("expiry", "thinwire"):
-        return before.misses
-    return before.misses + 1 if tokens_missed(usage, before) else 0
-
-
-def _shares(trace: Trace, sent: Decision, by_cache: float, by_text: float) -> dict[str, float]:
+def _shares(
+    trace: Trace, sent: Decision, is_planned: bool, by_cache: float, by_text: float
+) -> dict[str, float]:
     """What shorter text saved is shared out by tokens. The rest is the cache's doing."""
     total = trace.tokens_saved
     shares = {stage: by_text * n / total for stage, n in trace.saved_by_stage.items() if total}
@@ -258,7 +263,7 @@ def _shares(trace: Trace, sent: Decision, by_cache: float, by_text: float) -> di
         cause = "recall"
     elif sent.turn.cache.was_refreshed:
         cause = "keep_warm"
-    elif sent.mark_edits and sent.likely_cause.by != "thinwire":
+    elif is_planned and sent.likely_cause.by != "thinwire":
         cause = "cache_marks"
     else:
         cause = "cache_misses"

@@ -4,6 +4,8 @@ The provider's own counts are the base. Each token that thinwire left out is add
 where it would have fallen: pricing them all as fresh input would inflate a saving several times.
 """
 
+from ..cache.estimate import without_our_marks
+from ..cache.planner import Plan
 from ..ledger.records import Measured
 from ..rewrite.decision import Decision
 from ..rewrite.turn import Turn
@@ -34,29 +36,20 @@ def with_tokens(usage: Usage, old: int, new: int, is_hit: bool) -> Usage:
 
 
 def direct_usage(
-    usage: Usage, sent: Decision, before: Measured | None, old: int, new: int
+    usage: Usage, sent: Decision, plan: Plan | None, before: Measured | None, old: int, new: int
 ) -> Usage:
+    """`old` and `new` are the tokens that thinwire left out of the history and of the new turn."""
     if sent.is_only_recall:  # without thinwire there would have been no such request
         return Usage(output=usage.output)
-    turn, client_lifetime = sent.turn, sent.turn.state.lifetime
-    is_hit = usage.cache_read > 0 and not tokens_missed(usage, before)
+    turn, is_hit = sent.turn, usage.cache_read > 0 and not tokens_missed(usage, before)
     # Where thinwire caused the miss, the client alone would have read its history.
     if before and not is_hit and sent.likely_cause.by == "thinwire":
         usage, is_hit = _with_reads(usage, before.cached), True
     direct = with_tokens(usage, old, new, is_hit)
-    if sent.mark_edits and turn.marks and not turn.marks.lifetimes:
-        return Usage(input=direct.prompt, output=direct.output)
+    if plan and plan.ours.layout != plan.direct.layout:
+        return without_our_marks(plan, direct, before.shared if before else 0)
     if before and _only_direct_is_cached(usage, turn, before):
         return _with_reads(direct, before.direct)
-    turns = (state for state in (sent.state, turn.past.parent) if state)
-    lengthened = any(t.long_entries or t.lifetime > client_lifetime for t in turns)
-    if lengthened := lengthened and 0 < client_lifetime <= turn.model.lifetime:
-        direct = direct.model_copy(update={"cache_write_long": 0})
-    lapsed = turn.cache.idle is not None and turn.cache.idle > client_lifetime
-    if before and lapsed and (lengthened or turn.cache.was_refreshed):
-        direct = _with_reads(direct, min(before.shared, direct.cache_read))
-        if client_lifetime > turn.model.lifetime:
-            direct = direct.model_copy(update={"cache_write_long": direct.cache_write})
     return direct
 
 

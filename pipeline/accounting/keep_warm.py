@@ -5,6 +5,7 @@ from math import inf
 
 from ...stages.habits import Habits
 from ...stages.history import Quote
+from ..cache.rules import loss_budget_of
 from ..dialects import Route
 from ..ledger import facts
 from ..ledger.facts import Fact
@@ -13,7 +14,6 @@ from ..ledger.records import Account, ConversationState, LastUse, Spending
 from ..options import Context
 from ..prices import Model
 from ..request.request import Request
-from ..rewrite.cache_outlook import loss_budget_of
 from ..rewrite.decision import Decision
 from ..rewrite.pruning import prunable_tokens
 from ..usage import Usage

@@ -16,7 +16,7 @@ _BINDING = re.compile(
     r"bound to a different conversation|without its required (?:following|'?reas)"
 )
 _OUR_EDIT = re.compile(r"context[_-]management|clear_tool_uses|exclude_tools")
-_OUR_MARKS = re.compile(r"cache_control|cachePoint|\bttl\b")
+_OUR_MARKS = re.compile(r"cache_control|cachePoint|prompt_cache_(?:breakpoint|options)|\bttl\b")
 _NOT_OURS = re.compile(r"prompt is too long|Invalid `signature`|credit balance")
 REFUSALS = (400, 422)
 
@@ -99,6 +99,9 @@ def suspension_for(sent: Decision, reply: Reply) -> Suspension | None:
         return suspend(
             f"the provider cleared {counted(cleared, 'result')}, not {expected}", edit=True
         )
+    is_ours = sent.state.marks and sent.turn.model.takes_breakpoints and not sent.state.pruned
+    if is_ours and reply.reasoning_dropped and sent.turn.past.is_unbroken:
+        return suspend("the provider dropped reasoning after a cache mark", marks=True)
     # After a fresh start, a provider may drop what thinwire had to leave in.
     if sent.state.pruned and reply.reasoning_dropped and sent.state.kept_replies is None:
         return suspend("the provider dropped reasoning from a pruned history")

@@ -30,6 +30,7 @@ class Route(NamedTuple):
     generates: bool  # False where recorded forms are repeated and nothing is recorded
     model: str = ""  # where the path names it, and the body does not
     region: str = ""
+    is_batch: bool = False  # of requests, which can only get cache marks
 
 
 def dialect_named(name: object) -> Dialect:
@@ -41,6 +42,8 @@ def dialect_named(name: object) -> Dialect:
 
 
 def route_of(path: str) -> Route | None:
+    if path.endswith("/v1/messages/batches"):
+        return Route(ANTHROPIC, generates=False, is_batch=True)
     for dialect in DIALECTS:
         for pattern in (dialect.generates, dialect.repeats_only):
             if pattern and (found := pattern.search(path)):

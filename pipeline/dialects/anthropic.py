@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from ...stages.history import LONG_MARK, SHORT_MARK
 from ..usage import Billing, Step, Usage
 from ..wire.spans import UNKNOWN_SHAPE, Json, Path, Unreadable
 from .billing import as_model, as_tier, as_word, note_names, note_reported_cost
 from .contract import (
     Dialect,
+    MarkForm,
     Part,
     PartKind,
     Traits,
@@ -21,6 +21,7 @@ from .contract import (
     chosen_tools,
     is_for_program,
     is_text,
+    lifetime_of,
     result_part,
     role_kind,
 )
@@ -78,7 +79,7 @@ def _read_block(kind: PartKind, block: Json, path: Path) -> Part:
         case _:
             part = Part(PartKind.OTHER, canonical(block))
     if block.get("type") in _MARKABLE or (is_text(block) and block["text"].strip()):
-        part.mark_at = path
+        part.mark_at = None if part.for_program else path
     if "cache_control" in block or "source" in block or isinstance(block.get("content"), list):
         part.marks = tuple(marks_in(block, path))
     return part
@@ -90,16 +91,8 @@ def marks_in(block: Json, path: Path) -> Iterable[tuple[Path, int]]:
         yield from marks_in(inner, (*path, "content", n))
     if isinstance(block.get("source"), dict):
         yield from marks_in(block["source"], (*path, "source"))
-    if lifetime := _lifetime(block):
+    if lifetime := lifetime_of(block.get("cache_control")):
         yield (*path, "cache_control"), lifetime
-
-
-def _lifetime(holder: Mapping[str, Any]) -> int:
-    mark = holder.get("cache_control")
-    if not isinstance(mark, dict):
-        return 0
-    # A lifetime that we don't know must never be shortened, so it counts as the long one.
-    return SHORT_MARK if mark.get("ttl") in (None, "5m") else LONG_MARK
 
 
 def read_traits(fields: Mapping[str, Any]) -> Traits:
@@ -113,7 +106,7 @@ def read_traits(fields: Mapping[str, Any]) -> Traits:
         provider_trims=trims,
         provider_clears=any(str(edit.get("type")).startswith("clear_tool_uses") for edit in edits),
         callable_tools=chosen_tools(fields.get("tool_choice")),
-        end_mark=_lifetime(fields),
+        end_mark=lifetime_of(fields.get("cache_control")),
         tier=as_tier(fields.get("speed")) or "",
         region=as_word(fields.get("inference_geo")) or "",
     )
@@ -202,7 +195,7 @@ ANTHROPIC = Dialect(
     read_billing=read_billing,
     carries_reasoning=True,
     takes_drop_block=True,
-    takes_marks=True,
+    mark_form=MarkForm.CONTROL,
     cache_settings=("speed",),
     history_settings=("tool_choice", "thinking", "output_config"),
 )

@@ -11,6 +11,7 @@ from .anthropic import ANTHROPIC
 from .billing import note_names
 from .contract import (
     Dialect,
+    MarkForm,
     Part,
     PartKind,
     Traits,
@@ -19,6 +20,7 @@ from .contract import (
     as_objects,
     call_part,
     canonical,
+    marks_on,
     result_part,
     role_kind,
 )
@@ -30,9 +32,14 @@ def read_entry(message: Json) -> tuple[bool, Iterable[Part]]:
     if "role" not in message:
         raise Unreadable(UNKNOWN_SHAPE)
     kind = role_kind(message["role"])
-    blocks = enumerate(as_objects(message.get("content")))
-    # A cache point moves from turn to turn, so it is no part of the history.
-    parts = [_read_block(kind, b, ("content", n)) for n, b in blocks if "cachePoint" not in b]
+    parts: list[Part] = []
+    for n, block in enumerate(as_objects(message.get("content"))):
+        path = ("content", n)
+        if "cachePoint" not in block:
+            parts.append(part := _read_block(kind, block, path))
+            part.mark_at = path if part.text.strip() else None
+        elif parts:  # it moves from turn to turn, so it is no part of the history
+            parts[-1].marks += marks_on(block, path)
     return kind is PartKind.ASSISTANT, parts
 
 
@@ -102,6 +109,7 @@ BEDROCK_CONVERSE = Dialect(
     read_usage=read_usage,
     read_billing=read_billing,
     error_body=error_body,
+    mark_form=MarkForm.POINT,
     wrappers=("toolConfig",),
     on_bedrock=True,
 )

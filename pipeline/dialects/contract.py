@@ -4,9 +4,10 @@ import json
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from enum import IntEnum, auto
+from enum import Enum, IntEnum, auto
 from typing import Any
 
+from ...stages.history import LONG_MARK, SHORT_MARK
 from ...stages.tools.calls import Call
 from ..usage import Billing, Usage
 from ..wire.spans import Json, Path
@@ -28,6 +29,14 @@ class PartKind(IntEnum):
     OTHER = auto()
 
 
+class MarkForm(Enum):
+    """How a cache mark is written. The value is its key."""
+
+    CONTROL = "cache_control"
+    POINT = "cachePoint"
+    BREAKPOINT = "prompt_cache_breakpoint"
+
+
 @dataclass(slots=True)
 class Part:
     """A piece of an entry in the history. Paths start at the entry."""
@@ -46,7 +55,13 @@ class Part:
     reasoning_at: Path | None = None  # where reasoning stands, if it may be taken out
     is_stored: bool = False  # the provider knows it by an id of its own
     mark_at: Path | None = None  # where a cache mark could go
-    marks: tuple[tuple[Path, int], ...] = ()  # the client's `cache_control` objects, and lifetimes
+    marks: tuple[tuple[Path, int], ...] = ()  # the client's cache marks, and their lifetimes
+    chain: str = ""  # the history's hash up to it; empty for instructions and reasoning
+
+    @property
+    def is_prose(self) -> bool:
+        """Whether it is the text of an instruction, or of the user."""
+        return self.kind in (PartKind.SYSTEM, PartKind.USER) and not self.tools
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,7 +97,8 @@ class Dialect:
     read_billing: Callable[[Json, Billing], None] = lambda _event, _billing: None
     carries_reasoning: bool = False  # its histories bring reasoning back as a rule
     takes_drop_block: bool = False  # it can be asked to drop reasoning that it would refuse
-    takes_marks: bool = False
+    mark_form: MarkForm | None = None
+    text_type: str = "text"  # of a block of text
     wrappers: tuple[str, ...] = ()  # objects whose members count as fields of the request
     system_fields: tuple[str, ...] = ("system",)
     cache_settings: tuple[str, ...] = ()  # a change to one of these fields loses the whole cache
@@ -96,9 +112,21 @@ class Dialect:
         """What the model reads before the history, in order."""
         return ("tools", *self.system_fields)
 
+    @property
+    def takes_marks(self) -> bool:
+        """Whether it is Anthropic's own, in which nothing is cached without a `cache_control`."""
+        return self.mark_form is MarkForm.CONTROL
+
 
 def canonical(value: Json) -> str:
     return _SORTED.encode({k: v for k, v in value.items() if k != "cache_control"})
+
+
+def lifetime_of(mark: object) -> int:
+    """Of a cache mark, or 0. One that we don't know must never be shortened, so it is long."""
+    if not isinstance(mark, dict):
+        return 0
+    return SHORT_MARK if mark.get("ttl") in (None, "5m") else LONG_MARK
 
 
 def as_object(value: object) -> Json:
@@ -197,9 +225,39 @@ def role_kind(role: object) -> PartKind:
 
 
 def content_parts(kind: PartKind, content: object) -> list[Part]:
-    if isinstance(content, str):
-        return [Part(kind, content)] if content else []
-    return [
-        Part(kind, block["text"]) if is_text(block) else Part(PartKind.OTHER, canonical(block))
-        for block in as_objects(content)
-    ]
+    """Of a message in one of OpenAI's dialects, where the model's own words take no mark."""
+    blocks = [content] * bool(content) if isinstance(content, str) else as_objects(content)
+    parts = []
+    for n, block in enumerate(blocks):
+        text = block if isinstance(block, str) else block["text"] if is_text(block) else None
+        part = (
+            Part(PartKind.OTHER, canonical(as_object(block))) if text is None else Part(kind, text)
+        )
+        path = ("content",) if isinstance(block, str) else ("content", n)
+        parts.append(part if kind is PartKind.ASSISTANT else _markable(part, block, path))
+        part.marks = marks_on(block, path)
+    return parts
+
+
+def marked_result(call_id: object, content: object, path: Path) -> Part:
+    """A result in one of OpenAI's dialects, where a mark stands on the last item."""
+    part, items = result_part(call_id, content, path), as_objects(content)
+    part.marks = tuple(m for n, item in enumerate(items) for m in marks_on(item, (*path, n)))
+    return _markable(part, *((items[-1], (*path, len(items) - 1)) if items else (content, path)))
+
+
+def _markable(part: Part, block: object, path: Path) -> Part:
+    """Lets the part take a mark, if its block is one that every host takes marks on."""
+    text = block["text"] if isinstance(block, dict) and is_text(block) else block
+    is_media = as_object(block).get("type") in ("image_url", "input_image", "input_file")
+    if is_media or (isinstance(text, str) and text and not text.isspace()):
+        part.mark_at = path
+    return part
+
+
+def marks_on(block: object, path: Path) -> tuple[tuple[Path, int], ...]:
+    keys = (
+        (form.value for form in MarkForm if form.value in block) if isinstance(block, dict) else ()
+    )
+    found = (((*path, key), lifetime_of(as_object(block)[key])) for key in keys)
+    return tuple(mark for mark in found if mark[1])

@@ -8,6 +8,7 @@ from ..wire.spans import UNKNOWN_SHAPE, Json, Unreadable
 from .billing import as_tier
 from .contract import (
     Dialect,
+    MarkForm,
     Part,
     PartKind,
     Traits,
@@ -16,7 +17,9 @@ from .contract import (
     call_part,
     chosen_tools,
     content_parts,
-    result_part,
+    lifetime_of,
+    marked_result,
+    marks_on,
     role_kind,
 )
 from .openai_common import asks_long_lifetime, error_body, read_billing, read_usage
@@ -34,8 +37,9 @@ def read_entry(message: Json) -> tuple[bool, Iterable[Part]]:
     if "role" not in message:
         raise Unreadable(UNKNOWN_SHAPE)
     if message["role"] == "tool":
-        result = result_part(message.get("tool_call_id"), message.get("content"), ("content",))
+        result = marked_result(message.get("tool_call_id"), message.get("content"), ("content",))
         result.tool = str(message.get("name") or message.get("tool_name") or "")
+        result.marks += marks_on(message, ())
         return False, [result]
     kind = role_kind(message["role"])
     parts = [
@@ -48,6 +52,8 @@ def read_entry(message: Json) -> tuple[bool, Iterable[Part]]:
         tool = as_object(call.get("function") or call.get("custom"))
         arguments = tool.get("arguments", tool.get("input"))
         parts.append(call_part(call.get("id"), tool.get("name"), arguments))
+    if parts:  # some clients mark the message itself
+        parts[-1].marks += marks_on(message, ())
     return kind is PartKind.ASSISTANT, parts
 
 
@@ -55,6 +61,7 @@ def read_traits(fields: Mapping[str, Any]) -> Traits:
     return Traits(
         provider_trims=bool(fields.get("transforms")),  # OpenRouter's middle-out
         callable_tools=chosen_tools(fields.get("tool_choice")),
+        end_mark=lifetime_of(fields.get("cache_control")),
         long_lifetime=asks_long_lifetime(fields),
         tier=as_tier(fields.get("service_tier")) or "",
     )
@@ -71,6 +78,7 @@ OPENAI_CHAT = Dialect(
     read_usage=read_usage,
     error_body=error_body,
     read_billing=read_billing,
+    mark_form=MarkForm.BREAKPOINT,
     cache_settings=("prompt_cache_key", "parallel_tool_calls", "reasoning"),
     history_settings=("tool_choice", "thinking"),
 )

@@ -8,6 +8,7 @@ from ..wire.spans import Json
 from .billing import as_tier
 from .contract import (
     Dialect,
+    MarkForm,
     Part,
     PartKind,
     Traits,
@@ -16,6 +17,7 @@ from .contract import (
     chosen_tools,
     content_parts,
     is_for_program,
+    marked_result,
     result_part,
     role_kind,
     tool_names,
@@ -48,7 +50,9 @@ def _read_item(item: Json) -> tuple[bool, list[Part]]:
             return True, [call_part(call_id, name, arguments)]
         case "local_shell_call":
             return True, [call_part(call_id, "local_shell", item.get("action"))]
-        case "function_call_output" | "custom_tool_call_output" | "local_shell_call_output":
+        case "function_call_output" | "custom_tool_call_output":
+            return False, [marked_result(call_id, item.get("output"), ("output",))]
+        case "local_shell_call_output":
             return False, [result_part(call_id, item.get("output"), ("output",))]
         case "compaction" | "compaction_summary":
             return True, [Part(PartKind.COMPACTION, canonical(item))]
@@ -82,6 +86,8 @@ OPENAI_RESPONSES = Dialect(
     read_usage=read_usage,
     error_body=error_body,
     read_billing=read_billing,
+    mark_form=MarkForm.BREAKPOINT,
+    text_type="input_text",
     system_fields=("instructions",),
     cache_settings=("prompt_cache_key", "parallel_tool_calls", "text", "reasoning"),
     history_settings=("tool_choice",),

@@ -20,7 +20,6 @@ from .records import (
     ObservedExpiry,
     PrunedKeys,
     Refused,
-    Seen,
     Sessions,
     Spending,
     Stored,
@@ -85,10 +84,6 @@ def spending(caller: str) -> Fact[Spending]:
 
 def job(provider_id: str) -> Fact[Job]:
     return Fact(f"job:{digest(provider_id)}", Job)
-
-
-def preamble_seen(identity: str) -> Fact[Seen]:
-    return Fact(f"preamble:{identity}", Seen)
 
 
 def calibration(model: str) -> Fact[Calibration]:

@@ -147,11 +147,16 @@ class PrunedKeys(BaseModel, frozen=True):
 class AddedMarks(BaseModel, frozen=True):
     """What thinwire did to a request's cache marks."""
 
-    lifetime: int = 0
-    mark_preamble: bool = False
-    mark_previous_end: bool = False
-    mark_end: bool = False
-    long_ends: tuple[int, ...] = ()
+    places: tuple[int, ...] = ()  # the blocks that got one
+    long_end: int = -1  # all marks up to this block have the long lifetime
+    is_explicit: bool = False  # the provider was told to write nowhere else
+
+
+class Split(BaseModel, frozen=True):
+    """A text that is sent as two parts, so that a cache mark can stand between them."""
+
+    text: str  # a hash
+    at: int
 
 
 class ConversationState(BaseModel, frozen=True):
@@ -175,6 +180,7 @@ class ConversationState(BaseModel, frozen=True):
     # The numbers of results that recur, by their identity.
     twins: dict[str, tuple[int, ...]] = Field(default_factory=dict)
     marks: AddedMarks | None = None
+    split: Split | None = None
     long_entries: int = 0  # how many of its first entries thinwire has cached for an hour
     has_old_bet: bool = False  # the first release lengthened its marks, and kept no account
     # Once reasoning was dropped: how many of the last replies keep theirs. Below 0, so many of
@@ -204,10 +210,9 @@ class Measured(BaseModel, frozen=True):
     output: int
     shared: int  # what the conversation's first request read: others keep that part warm
     direct: int = 0  # the prompt without thinwire: an estimate
-    read: int = 0
+    overage: bool = False  # a subscriber was past the plan's limit, and paid for it
     awaits_tool: bool = False  # the reply ended in a call
     reasoning_dropped: int = 0  # tokens, by fresh starts so far: an estimate
-    misses: int = 0  # requests in a row that found nothing of what the one before had written
 
 
 class Size(NamedTuple):
@@ -283,10 +288,6 @@ class Job(BaseModel, frozen=True):
     project: str | None = None
     is_priced: bool = False  # by the request that began it
     estimate_usd: float = 0  # which budgets count until its usage comes
-
-
-class Seen(BaseModel, frozen=True):
-    at: float
 
 
 class Spending(BaseModel, frozen=True):

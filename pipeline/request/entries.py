@@ -179,7 +179,7 @@ class EntryReader:
             if part.kind in _NOT_IN_CHAIN:
                 continue
             identity = digest(_KIND_NAMES[part.kind], part.call_id, part.text)
-            self.chain = entry.chain = digest(self.chain, identity)
+            self.chain = entry.chain = part.chain = digest(self.chain, identity)
             if part.call:
                 asked = Asked(identity, part.call, part.for_program)
                 entry.calls[part.call.id or f"#{len(entry.calls)}"] = asked

@@ -2,16 +2,19 @@
 
 from bisect import bisect_left
 from collections.abc import Hashable
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from ..dialects.contract import (
     Dialect,
+    MarkForm,
+    Part,
     PartKind,
     Traits,
     as_objects,
     canonical,
+    marks_on,
     tool_names,
     typed_tool_names,
 )
@@ -137,6 +140,22 @@ class Request(Outline):
     def value(self, name: str) -> Any:
         return self.fields[name].value if name in self.fields else None
 
+    def parts_of(self, name: str) -> list[Part]:
+        """Of the tools or the system prompt. Paths start at the field."""
+        if (member := self.fields.get(name)) is None:
+            return []
+        if Part not in member.derived:
+            read = _tool_parts if name == "tools" else _system_parts
+            member.derived[Part] = read(self.dialect, member.value)
+        parts: list[Part] = member.derived[Part]
+        return parts
+
+    @property
+    def end_lifetime(self) -> int:
+        """Of the client's last mark in the history, which says how long the history is cached."""
+        parts = self.entries[self.marked[-1]].parts if self.marked else ()
+        return self.traits.end_mark or [0, *(ttl for part in parts for _, ttl in part.marks)][-1]
+
     @cached_property
     def traits(self) -> Traits:
         return self.dialect.read_traits({name: item.value for name, item in self.fields.items()})
@@ -211,3 +230,29 @@ class Request(Outline):
     def earlier_ends(self) -> list[int]:
         """Where the earlier requests of this conversation ended, latest first."""
         return self.replies[: -_TURNS_SEARCHED - 1 : -1]
+
+
+def _tool_parts(dialect: Dialect, tools: object) -> list[Part]:
+    parts: list[Part] = []
+    takes_marks = dialect.mark_form in (MarkForm.CONTROL, MarkForm.POINT)
+    for n, tool in enumerate(as_objects(tools)):
+        if tool and MarkForm.POINT.value not in tool and not tool.get("defer_loading"):
+            path = (n,) if takes_marks else None
+            parts.append(Part(PartKind.SYSTEM, canonical(tool), tools=("",), mark_at=path))
+        if parts:
+            parts[-1].marks += marks_on(tool, (n,))
+    return parts
+
+
+def _system_parts(dialect: Dialect, system: object) -> list[Part]:
+    if dialect.mark_form not in (MarkForm.CONTROL, MarkForm.POINT):
+        return [Part(PartKind.SYSTEM, system if isinstance(system, str) else repr(system))]
+    _, parts = dialect.read_entry({"role": "system", "content": system})
+    return [
+        replace(
+            part,
+            mark_at=part.mark_at and part.mark_at[1:],
+            marks=tuple((path[1:], lifetime) for path, lifetime in part.marks),
+        )
+        for part in parts
+    ]

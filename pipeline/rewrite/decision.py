@@ -7,14 +7,14 @@ from dataclasses import dataclass, replace
 
 from ...stages.contract import BlockStage, Mode, Unable
 from ...stages.history import History, HistoryStage
+from ...stages.registry import CACHE_MARKS
 from ..ledger.ledger import Ledger
 from ..ledger.records import ConversationState, Original, Pruned, Pruning, Record
 from ..ledger.store import StoreError
 from ..options import Context
 from ..trace import CacheMiss
 from ..wire.splice import Edit, in_order
-from . import cache_marks, forms, older_rules, pruning, reasoning, restoring
-from .cache_outlook import describe_marks, habits_of, loss_budget_of, marks_of, with_marks
+from . import forms, older_rules, pruning, reasoning, restoring
 from .cache_state import likely_cause
 from .new_blocks import NewBlocks
 from .policy import Policy
@@ -92,26 +92,19 @@ class Decision:
         return bool(is_changed or self.turn.was_refused or self.policy.keeps_warm)
 
 
-def history_of(turn: Turn, policy: Policy, settled: View, ledger: Ledger) -> History | None:
+def history_of(turn: Turn, policy: Policy, settled: View) -> History | None:
     """The turn as the history stages see it. None if the model's prices are unknown."""
     request, quote, why = turn.request, turn.model.quote, policy.why_no_pruning
     if quote is None:
         return None
     if not why and policy.starts_afresh and not reasoning.is_users_turn(request):
         why = "a fresh start waits for the user's turn"
-    habits = habits_of(turn)
     return History(
         mode=turn.options.mode,
         quote=quote,
-        is_first_turn=not request.replies,
-        idle=turn.cache.idle,
         is_cold=turn.cache.is_gone,
-        habits=habits,
-        marks=describe_marks(turn, habits, ledger),
-        kept_warm=policy.keeps_warm,
         obstacle_to_pruning=Unable(why) if why else None,
         results=lambda: pruning.old_results(request, _as_before(turn, settled), turn.options),
-        loss_budget=loss_budget_of(turn.past.account, habits, turn.state.conversation, turn.model),
     )
 
 
@@ -124,18 +117,15 @@ def decide(
     turn: Turn, policy: Policy, settled: View, stages: Stages, history: History | None
 ) -> Decision:
     """Pruning comes first, so that no new block is made to point at what it takes."""
-    request, state, parent = turn.request, turn.state, turn.past.parent
+    request, state = turn.request, turn.state
     log = StageLog(observing=turn.options.mode is Mode.OBSERVE)
     markers: dict[str, Record] = {}
     originals: list[Original] = []
-    if request.traits.must_repeat and parent and turn.was_sent:
-        state = with_marks(state, parent.marks, turn)
     for stage in stages.history:
         if history is None:
             log.unable(stage.name, "the model's prices are unknown")
         elif plan := log.run(stage.name, stage.run, history):
             log.applied(stage.name, plan.note, plan.metrics)
-            state = with_marks(state, marks_of(plan), turn)
             if plan.prune and policy.recall and history.obstacle_to_pruning is None:
                 view = _as_before(turn, settled)
                 markers, originals = pruning.record_pruning(view, plan.prune, policy.recall)
@@ -160,7 +150,6 @@ def decide(
         log,
         records=markers | blocks.records,
         originals=originals + blocks.originals,
-        mark_edits=list(turn.marks.edits(state.marks)) if turn.marks and state.marks else (),
         may_prune=prunes and not policy.why_no_pruning,
     )
 
@@ -223,11 +212,14 @@ def _with_pruning(
 def _withdrawn(decision: Decision, ledger: Ledger, error: str) -> Decision:
     """Marks stay: they change no text, and dropping them would lose the cache."""
     turn = decision.turn
-    marks = {name: getattr(decision.state, name) for name in ("lifetime", "marks", "long_entries")}
+    marks = {
+        name: getattr(decision.state, name)
+        for name in ("lifetime", "marks", "long_entries", "split")
+    }
     state = turn.state.model_copy(update=marks)
     new = (block.key for placed in turn.request.new_results for block in placed.result.blocks)
     keys = [key for key in new if key in decision.records]
     ledger.remember_unchanged(turn.context.user, turn.past, state, keys)
-    decision.log.withdraw(_UNWRITTEN, but=cache_marks.STAGE)
+    decision.log.withdraw(_UNWRITTEN, but=CACHE_MARKS)
     view = View.of(turn.request, state.pruned, turn.records)
     return replace(decision, state=state, view=view, records={}, originals=(), store_error=error)

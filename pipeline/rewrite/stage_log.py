@@ -62,8 +62,12 @@ class StageLog:
         """What the stages proposed was not sent after all."""
         for name, tally in self._tallies.items():
             if name != but and any(status == self._applied for status, _ in tally.notes):
-                self._tallies[name] = _Tally(tally.seconds)
+                self.forget(name)
                 self.unable(name, reason)
+
+    def forget(self, name: str) -> None:
+        """Keeps only the stage's time."""
+        self._tallies[name] = _Tally(self._tally(name).seconds)
 
     def resume(self, copy: "StageLog") -> None:
         """Takes over what a copy of this log has gone on to note."""

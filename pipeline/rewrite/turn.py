@@ -14,7 +14,6 @@ from ..prices import Model
 from ..request.request import Request
 from ..wire.splice import Edit
 from . import reasoning, restoring
-from .cache_marks import MarkMap
 from .cache_state import CacheState, cache_state, prefix_of
 from .older_rules import has_uncounted_hour
 from .view import View
@@ -32,7 +31,6 @@ class Turn:
     model: Model
     past: Past
     cache: CacheState
-    marks: MarkMap | None  # where the dialect takes cache marks
     habits: Fact[Habits]
     suspension: Suspension | None
     was_refused: bool  # so it goes without thinwire's marks and fields
@@ -103,7 +101,6 @@ def begin_turn(
         model=model,
         past=past,
         cache=cache_state(past, model, context.now),
-        marks=MarkMap(request) if request.dialect.takes_marks else None,
         habits=habits,
         suspension=suspension if suspension and suspension.until > context.now else None,
         was_refused=was_refused,
@@ -146,8 +143,8 @@ def _group_of(past: Past, holdout: float) -> Group | None:
 def _inheriting(turn: Turn) -> Turn:
     """The parent's state, brought up to this request."""
     request, model, past, state = turn.request, turn.model, turn.past, turn.state
-    if turn.marks:
-        lifetime = turn.marks.end_lifetime
+    if request.dialect.takes_marks or (model.takes_marks and request.end_lifetime):
+        lifetime = request.end_lifetime
     else:
         lifetime = model.long_lifetime if request.traits.long_lifetime else model.lifetime
     pruned, boundary = state.pruned, {}
@@ -167,6 +164,7 @@ def _inheriting(turn: Turn) -> Turn:
         lifetime=lifetime,
         pruned=pruned,
         marks=None,
+        split=None if turn.was_refused and not request.replies else state.split,
         long_entries=turn.cache.long_entries if past.is_unbroken else 0,
         has_old_bet=has_uncounted_hour(state, lifetime) and not turn.cache.is_cold,
         **boundary,

@@ -135,6 +135,10 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
     """Your agent's own tools that read a file."""
     recall: Literal["none", "file"] = "none"
     """`file`, if the agent can read this machine's files. `exec` uses `file`."""
+    wait_for_cache_seconds: float = Field(default=5, ge=0, le=300)
+    """How long a request may wait for another that is writing its prefix. 0 turns it off."""
+    split_text: bool = False
+    """Let a cache mark go inside a long text, by splitting it in two at a line's end."""
     keep_warm: bool = False
     """Refresh idle Claude caches."""
     keep_warm_usd_per_day: float = Field(default=5, ge=0)
@@ -214,6 +218,8 @@ class Settings(BaseModel, frozen=True, extra="forbid"):
             exempt_tools=self.exempt_tools,
             recall_folder=str(recall_folder) if recall_folder else None,
             keep_warm=self.keep_warm,
+            splits_text=self.split_text,
+            wait_for_cache_seconds=self.wait_for_cache_seconds,
             keeps_text=self.trace_text,
             holdout=self.holdout,
             own_tools=OwnTools(self.shell_tools, self.read_tools),

@@ -41,7 +41,7 @@ def test_no_cache_marks_are_added_where_that_was_refuted(refuted, marks):
 @pytest.mark.parametrize(("refuted", "mark"), [((), "1h"), ((Rule.LENGTHENED_MARKS,), "5m")])
 def test_no_cache_mark_is_lengthened_where_that_was_refuted(refuted, mark):
     wire = taught(1200, turns=20, **found(*refuted))
-    assert lifetimes(wire.send(Conversation(mark="5m")).body) == [mark]
+    assert lifetimes(wire.send(Conversation(prompt=RULES, mark="5m")).body) == [mark]
 
 
 @pytest.mark.parametrize("refuted", [(), (Rule.REFRESH,)])

@@ -80,7 +80,7 @@ def test_a_system_message_for_one_turn_takes_no_mark():
 
 @pytest.mark.parametrize(("model", "lifetime"), [("3-7-sonnet", "5m"), ("sonnet-4-5", "1h")])
 def test_bedrock_has_the_long_lifetime_only_from_claude_4_5(model, lifetime):
-    conversation = Conversation(mark="5m")
+    conversation = Conversation(prompt=LONG_TEXT, mark="5m")
     del conversation.fields["model"]
     path = f"/model/us.anthropic.claude-{model}-20250929-v1:0/invoke"
     outcome = taught(20 * MINUTE, turns=20).send(conversation, path=path)
@@ -101,7 +101,7 @@ def test_marks_stop_after_writes_that_are_never_read():
         outcome = wire.send(conversation, reply=Reply(200, Usage(cache_write=2000)))
         marked.append(bool(lifetimes(outcome.body)))
         conversation.chat()
-    assert marked == [False, True, True] + [False] * 5
+    assert marked == [False, True, True, True] + [False] * 4
 
 
 def test_a_retry_on_a_fallback_model_equals_the_declined_request():

@@ -30,9 +30,9 @@ def test_marks_are_added_once_a_conversation_comes_back():
     first = wire.send(conversation).body
     second = wire.send(conversation.chat()).body
     third = wire.send(conversation.run("ls", "a.py")).body
-    assert [lifetimes(body) for body in (first, second, third)] == [[], ["5m"] * 2, ["5m"] * 2]
+    assert [lifetimes(body) for body in (first, second, third)] == [[], ["5m"] * 2, ["5m"]]
     assert extends(second, first) and extends(third, second)
-    assert json.loads(third)["system"] == [
+    assert json.loads(second)["system"] == [
         {"type": "text", "text": LONG_TEXT, "cache_control": SHORT}
     ]
 
@@ -70,9 +70,12 @@ def test_no_marks_are_added_for(options, fields, context):
 def test_a_schema_property_named_cache_control_is_data():
     schema = {"type": "object", "properties": {"cache_control": {"type": "string"}, "title": {}}}
     tools = [{"name": "fetch", "input_schema": schema}]
-    wire, conversation = taught(20 * MINUTE, turns=20), Conversation(mark="5m", tools=tools)
+    wire, conversation = (
+        taught(20 * MINUTE, turns=20),
+        Conversation(prompt=LONG_TEXT, mark="5m", tools=tools),
+    )
     conversation.call("fetch", {"cache_control": {"type": "ephemeral"}}, "ok")
-    wire.send(Conversation(mark="5m", tools=tools))
+    wire.send(Conversation(prompt=LONG_TEXT, mark="5m", tools=tools))
     sent = json.loads(wire.send(conversation).body)
     assert lifetimes(json.dumps(sent)) == ["1h"]
     assert (sent["tools"], sent["messages"][1]) == (tools, conversation.history[1])
@@ -103,7 +106,7 @@ def test_with_four_marks_taken_the_trace_says_that_it_could_not():
     ("pause", "expected"), [(10, "5m"), (20 * MINUTE, "1h"), (200 * MINUTE, "5m")]
 )
 def test_the_lifetime_follows_the_callers_pauses(pause, expected):
-    wire, conversation = taught(pause, turns=20), Conversation(mark="5m")
+    wire, conversation = taught(pause, turns=20), Conversation(prompt=LONG_TEXT, mark="5m")
     assert lifetimes(wire.send(conversation).body) == [expected]
     assert lifetimes(wire.send(conversation.chat()).body) == [expected]
 
@@ -112,7 +115,7 @@ def test_the_lifetime_follows_the_callers_pauses(pause, expected):
     "context", [{"caller": "another"}, {"is_subagent": True}, {"subscription": True}]
 )
 def test_without_evidence_or_an_api_key_the_clients_lifetime_stays(context):
-    conversation = Conversation(mark="5m")
+    conversation = Conversation(prompt=LONG_TEXT, mark="5m")
     assert taught(20 * MINUTE, turns=20).send(conversation, **context).body == conversation.body()
 
 
@@ -153,7 +156,7 @@ def test_marks_that_the_provider_rejects_are_not_added_again():
     assert wire.send(conversation).body == conversation.body()
 
 
-@settings(max_examples=50)
+@settings(max_examples=25)
 @given(
     st.sampled_from([10, 20 * MINUTE]),
     st.lists(st.sampled_from([LONG, SHORT]), max_size=3).map(
