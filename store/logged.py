@@ -81,7 +81,8 @@ class LoggedRequests(SqliteTraces):
             self._delete_all(f"id {IN_LIST}", json.dumps(outdated))
             with self.database.transaction() as db:
                 db.execute(f"DELETE FROM gone WHERE id {IN_LIST}", (json.dumps(outdated),))
-        super().add(list(fullest.values()))
+        kept = {name for name, *_ in stored}.difference(outdated)
+        super().add([trace for name, trace in fullest.items() if name not in kept])
 
     def add_limits(self, readings: Sequence[Reading]) -> None:
         """Gives each reading of the quota to the request whose reply it came with."""
@@ -130,7 +131,7 @@ class WithLogs(SqliteTraces):
         self.database.close()
 
     def newest_seqs(self) -> list[int]:
-        query = "SELECT coalesce(max(seq), 0) FROM {}.sqlite_sequence"
+        query = "SELECT coalesce(max(seq), 0) FROM {}.sqlite_sequence WHERE name = 'traces'"
         return [self.database.read(query.format(file))[0][0] for file in ("main", "logs")]
 
     def newest_seq(self, user: str | None = None) -> int:

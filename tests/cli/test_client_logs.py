@@ -238,6 +238,15 @@ def test_a_subscriber_is_billed_only_past_the_limit_and_with_credits(codex, used
     assert found[paid] == found["cost_usd"] > 0
 
 
+def test_a_request_that_is_read_again_at_a_higher_price_stays(log, home):
+    write_lines(log, session(1))
+    first = stats()["cost_usd"]
+    home.config.write_text('[models."claude-opus-5-5"]\noutput = 900')
+    write_lines(log, session(2))
+
+    assert stats()["requests"] == 2 and stats()["cost_usd"] < first + 0.5
+
+
 def test_old_requests_stay_in_the_totals_and_count_once(log):
     old = session(start=NOW - 90 * 86_400)
     write_lines(log, old)
