@@ -12,7 +12,7 @@ from .rig import TOKENS, rig_in
 
 FLAGS = {
     "": "version",
-    "install": "shell print yes",
+    "install": "direct through shell print yes",
     "uninstall": "shell",
     "tune": "days traces pays skip no-clients undo yes json",
     "status": "session traces json",

@@ -75,7 +75,10 @@ async def test_a_user_sees_only_their_own_traffic_on_every_route(start_gateway):
     bos = await gateway.send(with_json("berry", model="gpt-6.2-sol"), {"x-thinwire-token": "b"})
     names = "status stats overview conversations traces traces.csv spend spend.csv"
     lists = [f"api/{name}" for name in names.split()]
-    items, local = (*routes_of(bos), *more_routes_of(bos)), ("api/titles", "api/trials", "api/tuning")
+    items, local = (
+        (*routes_of(bos), *more_routes_of(bos)),
+        ("api/titles", "api/trials", "api/tuning"),
+    )
     assert len(lists) + len(items) + len(local) == len(api._ROUTES)
 
     for path in items:
