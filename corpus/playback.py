@@ -36,6 +36,7 @@ from .totals import Accounts, Replayed, in_order
 
 _CONVERSATION_HEADER = "x-replay-conversation"
 _PROJECT = "replay"
+_KEY_STARTS = {"OpenAI": "sk-proj-", "OpenRouter": "sk-or-"}  # by which a gateway knows the API
 _LONG_AFTER = 30 * 86_400
 _TRACE_SECONDS = 60
 
@@ -150,7 +151,7 @@ class _BothEnds:
         self._latest[conversation] = request
         headers = {
             "content-type": "application/json",
-            "x-api-key": key,
+            "x-api-key": _KEY_STARTS.get(context.issuer, "") + key,
             CLIENT_HEADER: _PROJECT,
             PROJECT_HEADER: quote(name.removesuffix(".json"), errors="replace"),
             REPLAY_HEADER: str(request.at),

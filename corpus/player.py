@@ -3,7 +3,7 @@
 A request is read once, its direct side is simulated once, and a block stage runs once on a block.
 """
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -14,12 +14,13 @@ from weakref import WeakValueDictionary
 from pydantic import BaseModel
 
 from ..pipeline.accounting.keep_warm import IdleCache
+from ..pipeline.cache.odds import Experience
 from ..pipeline.engine import Engine, Exchange
 from ..pipeline.ledger.facts import Fact
 from ..pipeline.ledger.ledger import Ledger, Lessons
 from ..pipeline.ledger.records import Calibration, ObservedExpiry, Spending
 from ..pipeline.model_names import claude_version, read_name
-from ..pipeline.usage import Usage
+from ..pipeline.usage import Reply, Usage
 from ..pipeline.wire.splice import Edit
 from ..stages.contract import BlockInput, BlockStage, Proposal, Unable
 from ..stages.habits import Habits
@@ -32,7 +33,7 @@ from .totals import Accounts, Replayed
 Learnt = Mapping[str, tuple[str, str]]  # by a fact's name: its kind, and its value as JSON
 
 _LASTING: dict[str, type[BaseModel]] = {
-    shape.__name__: shape for shape in (Habits, Calibration, ObservedExpiry, Spending)
+    shape.__name__: shape for shape in (Habits, Experience, Calibration, ObservedExpiry, Spending)
 }
 _BLOCK = attrgetter("original", "plain", "is_exact", "is_cut", "call.name", "call.arguments")
 _SHOWN = attrgetter("key", "text", "exact", "is_cut", "is_input", "was_repeated")
@@ -124,19 +125,37 @@ class _Player:
         self._accounts = Accounts()
         self._hashes_bytes = hashes_bytes
         self._idle: dict[str, tuple[IdleCache, ClientRequest, Sequence[Edit]]] = {}
+        self._under_way: deque[tuple[Exchange, ClientRequest, Reply]] = deque()
+        self._waited_at = -inf  # the replies to all requests up to then have begun
 
     def send(self, request: ClientRequest) -> None:
+        # Bytes are compared with those sent over HTTP, where each request ends before the next.
+        first_byte = 0 if self._hashes_bytes else request.first_byte
+        self._end_replies(request.at - first_byte)
         self._refresh_until(request.at)
         exchange = self._engine.begin(is_brief=True)
         conversation = request.sides[self._accounts.provider].conversation
         context = request.context(self.assumed)
         exchange.optimize_read(request.parsed, request.route, context, conversation)
-        usage = self._answer(exchange, request, exchange.edits, request.at)
-        self._accounts.add_turn(request, usage, exchange.trace)
+        if exchange.pause():  # it waits for a reply to begin
+            self._end_replies(inf)
+            exchange.pause()
+            self._waited_at = request.at
+        first_byte = min(first_byte, request.at - self._waited_at)
+        reply = self._answer(exchange, request, exchange.edits, request.at, first_byte=first_byte)
+        self._under_way.append((exchange, request, reply))
 
     def finish(self) -> list[Replayed]:
+        self._end_replies(inf)
         self._refresh_until(inf)  # thinwire can't know that a conversation has ended
         return self._accounts.finish()
+
+    def _end_replies(self, sent_by: float) -> None:
+        """Of the requests up to that time. Later ones make a burst with the next request."""
+        while self._under_way and self._under_way[0][1].at <= sent_by:
+            exchange, request, reply = self._under_way.popleft()
+            usage = self._end(exchange, request, exchange.edits, reply)
+            self._accounts.add_turn(request, usage, exchange.trace)
 
     def _refresh_until(self, now: float) -> None:
         while due := [
@@ -145,8 +164,8 @@ class _Player:
             idle, request, edits = self._idle.pop(min(due)[1])
             exchange = self._engine.begin()
             if exchange.refresh(idle, idle.due):
-                usage = self._answer(exchange, request, edits, idle.due, is_refresh=True)
-                self._accounts.add_refresh(request, usage)
+                reply = self._answer(exchange, request, edits, idle.due, is_refresh=True)
+                self._accounts.add_refresh(request, self._end(exchange, request, edits, reply))
 
     def _answer(
         self,
@@ -155,10 +174,16 @@ class _Player:
         edits: Sequence[Edit],
         now: float,
         is_refresh: bool = False,
-    ) -> Usage:
+        first_byte: float = 0,
+    ) -> Reply:
         if self._hashes_bytes:
             self._accounts.add_bytes(request, exchange.body)
-        reply = self._accounts.provider.answer(request, request.parsed, edits, now, is_refresh)
+        provider = self._accounts.provider
+        return provider.answer(request, request.parsed, edits, now, is_refresh, first_byte)
+
+    def _end(
+        self, exchange: Exchange, request: ClientRequest, edits: Sequence[Edit], reply: Reply
+    ) -> Usage:
         exchange.finish(reply)
         if (idle := exchange.idle_cache) and not _had_thinking_budget(request):
             self._idle[idle.name] = (idle, request, edits)

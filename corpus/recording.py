@@ -74,12 +74,20 @@ class Recording:
     dialect_name: str
     about: About = field(default_factory=About)
     caller: str = ""
+    known_issuer: str | None = None  # whose API answered, if the log says
     turns: list[Turn] = field(default_factory=list)
     _latest: list[bytes] = field(default_factory=list)
 
     @property
     def dialect(self) -> Dialect:
         return dialect_named(self.dialect_name)
+
+    @property
+    def issuer(self) -> str:
+        """Whose API answered. Only OpenAI's dialects need it, as many hosts speak them."""
+        if self.known_issuer is not None or self.dialect.provider != "openai":
+            return self.known_issuer or ""
+        return "OpenRouter" if "/" in self.turns[0].model else "OpenAI"
 
     def add(self, turn: Turn, history: Sequence[bytes]) -> None:
         """Keeps only what differs from the last turn, so that size grows with the text."""

@@ -105,7 +105,7 @@ class Provider:
         edits: Iterable[Edit],
         now: float,
         is_refresh: bool = False,
-        has_waited: bool = False,
+        first_byte: float = 0,
     ) -> Reply:
         """What arrives is `sent` with these edits: the request itself, or a refresh of it."""
         reader, model, size = request.sides[self].reader, request.model, request.size
@@ -114,7 +114,6 @@ class Provider:
         if is_refresh and not observed.is_absent:
             observed = BY_THE_RULES
         output = 0 if is_refresh else size.output
-        first_byte = 0 if has_waited else request.first_byte
         usage = self._cache.serve(reader, model, now, size.scale, output, observed, first_byte)
         calls = not is_refresh and any(block.kind is PartKind.CALL for block in request.reply)
         return Reply(200, usage, results_cleared=reader.results_cleared, awaits_tool=calls)
@@ -127,7 +126,10 @@ def script(
     direct, requests = Provider(), _in_time(headers, assumed, prepare)
     while ahead := list(islice(requests, _READ_AHEAD)):
         for request in ahead:
-            request.direct = direct.answer(request, request.parsed, (), request.at).usage or Usage()
+            reply = direct.answer(
+                request, request.parsed, (), request.at, False, request.first_byte
+            )
+            request.direct = reply.usage or Usage()
             request.direct_results = request.sides[direct].reader.prompt.results.copy()
         yield from ahead
 
@@ -156,6 +158,7 @@ def _requests(
     dialect, offset = recording.dialect, header.start - recording.turns[0].at
     caller = Context(
         caller=recording.caller,
+        issuer=recording.issuer,
         is_subagent=recording.about.is_subagent,
         subscription=bool(header.about.subscription),
     )

@@ -82,4 +82,4 @@ def _recording(first: Captured, source: LogFile) -> Recording:
     about = About(
         is_subagent=first.subagent, is_dated=True, is_whole=True, subscription=first.subscription
     )
-    return Recording(source.name, first.dialect, about, first.caller)
+    return Recording(source.name, first.dialect, about, first.caller, first.issuer)

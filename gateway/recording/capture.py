@@ -71,6 +71,7 @@ class Capture:
                 dialect=request.dialect.name,
                 model=trace.model or "",
                 caller=context.caller,
+                issuer=context.issuer,
                 subagent=context.is_subagent,
                 subscription=context.subscription,
                 status=trace.status,

@@ -21,6 +21,7 @@ class Captured(BaseModel, allow_inf_nan=False):
     dialect: str
     model: str = ""
     caller: str = ""
+    issuer: str | None = None  # whose API answered
     subagent: bool = False
     subscription: bool = False
     status: int | None = None

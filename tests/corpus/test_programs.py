@@ -8,8 +8,10 @@ import pytest
 from tests.support.samples import build_log
 from thinwire.corpus.assumptions import Assumptions
 from thinwire.corpus.logs import find_logs
+from thinwire.corpus.programs import traffic_of
 from thinwire.corpus.recordings import read_recordings
 from thinwire.corpus.replay import replay
+from thinwire.pipeline.options import Options
 from thinwire.pipeline.tokens import count_tokens
 
 RULES = build_log(300)
@@ -55,3 +57,19 @@ def test_what_thinwire_had_cached_is_not_given_to_the_direct_side(tmp_path):
     usage = {"input": 5, "cache_read": count_tokens(RULES)}
     direct, _ = captured(tmp_path, (0, 1000), usage=usage, shrunk_in="balanced")
     assert direct[1]["cache_read"] == 0
+
+
+@pytest.mark.parametrize(("wait", "least", "most"), [(5, 60, 90), (0, -5, 0)])
+def test_a_burst_gains_only_by_waiting_for_its_first_reply(wait, least, most):
+    assumed = Assumptions(date(2026, 12, 25), Options(wait_for_cache_seconds=wait))
+    with read_recordings([], made=[traffic_of("bursts of 12", 24)]) as recordings:
+        ((bill,),) = replay(recordings, [assumed])
+    assert least <= 100 * (1 - bill.sent.cost_usd / bill.direct.cost_usd) <= most
+
+
+@pytest.mark.parametrize("name", ["documents, on Bedrock", "documents, on GPT"])
+def test_marks_that_thinwire_adds_are_priced_in_other_dialects(name):
+    with read_recordings([], made=[traffic_of(name, 20)]) as recordings:
+        ((bill,),) = replay(recordings, [Assumptions(date(2026, 12, 25))])
+    assert bill.direct.usage["cache_read"] == 0
+    assert bill.sent.cost_usd < 0.7 * bill.direct.cost_usd
