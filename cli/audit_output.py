@@ -7,11 +7,13 @@ from collections.abc import Iterator, Sequence
 import click
 
 from ..features.levers.measure.report import Additivity, AuditReport, Figure, LeverRow, ToolRow
+from ..gateway.reports.uncached import UncachedRow
 from .output import print_table
 from .wording import harmless, money, number
 
 _ITEMS_SHOWN = 8
 _TOOLS_SHOWN = 40
+_UNCACHED_SHOWN = 8
 _WORTH_A_ROW = 20  # tokens
 _WIDEST = 100
 _NAME_WIDTH = 44
@@ -31,6 +33,7 @@ def print_report(report: AuditReport) -> None:
         click.echo()
         print_table(("lever", ">saves", ">cost", "verdict"), map(_lever, report.levers))
         click.echo("Apply one with `thinwire audit apply LEVER`.")
+    print_uncached(report.uncached)
     print_listed("Findings", [finding.message for finding in report.findings])
     print_listed("Caveats", report.caveats)
 
@@ -115,6 +118,15 @@ def _figure(figure: Figure) -> str:
 
 def _name(name: str) -> str:
     return name if len(name) <= _NAME_WIDTH else f"{name[: _NAME_WIDTH - 3]}..."
+
+
+def print_uncached(rows: Sequence[UncachedRow], most: int = _UNCACHED_SHOWN) -> None:
+    def whose(row: UncachedRow) -> str:
+        return ", ".join(filter(None, (row.project, row.model)))
+
+    texts = [f"{whose(row)}: {row.summary} {row.cause} {row.remedy}" for row in rows[:most]]
+    more = [f"{len(rows) - most} more are in --json."] * (len(rows) > most)
+    print_listed("Paid for again, dearest first (estimates)", texts + more)
 
 
 def print_listed(heading: str, texts: list[str]) -> None:

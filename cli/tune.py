@@ -25,17 +25,22 @@ from ..features.levers.price.traffic import Sample
 from ..features.levers.save import check_writable, publish, save, saved_in
 from ..features.trial.proven import proven_levers
 from ..gateway.reports.stats import DAY
+from ..gateway.reports.uncached import uncached
 from ..store.config.home import Home
 from ..store.config.saved_lever import TUNE
 from ..store.config.sources import Config, load_config
 from ..store.errors import UserError
+from ..store.trace_filter import TraceFilter
 from .audit_levers import stored_traffic, take_back, tell
+from .audit_output import print_uncached
 from .consent import NoAnswer, asking, yes_option
 from .output import json_option, print_json
 from .replay_output import progress_bar, skipped_lines
 from .traces import days_option
 from .tune_output import print_decision, print_details
 from .wording import counted
+
+_UNCACHED_SHOWN = 3
 
 
 @click.command("tune")
@@ -107,11 +112,18 @@ def command(
         tools = {} if shortfall(sample) else _optional_tools(sample, config, no_clients)
         report, recommended = propose(sample, config, tools, skip, proven_levers(config.home))
         report.applied = list(follow_up(config, storage))
+        if storage and not paths:
+            only = TraceFilter(since=since)
+            report.uncached = uncached(storage.traces, config.settings.prices(), only)
+        has_logs = sample.play and any(map(sample.of, CLIENT_LEVERS))
     given = [*(str(path.expanduser().absolute()) for path in paths), *["--traces"] * from_traces]
     given += [f"--{name}={value}" for name, value in (("days", days), ("pays", pays)) if value]
     report.command = shlex.join(["thinwire", "tune", *given, *(f"--skip={s}" for s in skip)])
     _check_named(accept, report)
     if not as_json:
+        if report.uncached and (in_full or not has_logs):
+            print_uncached(report.uncached, len(report.uncached) if in_full else _UNCACHED_SHOWN)
+            click.echo()
         if in_full:
             print_details(report)
         print_decision(report, in_full)

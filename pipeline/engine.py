@@ -26,6 +26,7 @@ from .accounting.suspension import REFUSALS, watch
 from .cache.batches import batch_edits
 from .cache.estimate import repeat_of
 from .cache.planner import Plan, Planner, as_before
+from .cache.uncached import Diagnosis
 from .conversation import Conversation, Conversations
 from .dialects import Route
 from .dialects.billing import as_model, as_tier
@@ -88,6 +89,7 @@ class Engine:
             ledger, options.keep_warm_usd_per_day, options.ends_with_client
         )
         self.conversations = Conversations()
+        self.diagnosis = Diagnosis(prices)
         self.planner = Planner(ledger, options.wait_for_cache_seconds)
         mode = Mode.BALANCED if options.mode is Mode.OBSERVE else options.mode
 
@@ -490,6 +492,7 @@ class Exchange:
             engine.planner.learn(self._plan, self.sent, reply, lessons)
             if self._plan and reply.usage and not self._is_brief:
                 trace.repeat = repeat_of(self._plan, reply.usage)
+                engine.diagnosis.enter_in(trace, self._plan, reply)
         else:
             engine.accountant.settle_unread(trace, model, reply)
         if is_job:

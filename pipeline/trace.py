@@ -45,6 +45,15 @@ class Repeat(BaseModel, frozen=True):
     takes_marks: bool  # whether thinwire may plan the cache of this host and model
 
 
+class Uncached(BaseModel, frozen=True):
+    """Tokens that cost more than they had to, for one reason. The figures are estimates."""
+
+    cause: str  # a `Cause`
+    place: str = ""  # the part of the prompt in which something changed
+    tokens: int
+    usd: float  # above what a cache read, or a batch, would have cost
+
+
 class Trace(Charge):
     """One exchange: its charge, and what was changed in it and why."""
 
@@ -105,6 +114,8 @@ class Trace(Charge):
     repeat: Repeat | None = None
     """What was sent before: `tokens`, of which `unread_tokens` were paid for in full, and where the
     request first differed, as `differs_in` and `differs_at`."""
+    uncached: list[Uncached] = []
+    """What was paid for again, or would cost less in a batch: `tokens`, `usd` and `cause`."""
     waited_ms: float | None = None
     """The time spent waiting for another request to write the same prefix."""
     would_save_tokens: int | None = None

@@ -107,6 +107,7 @@ MIGRATIONS = (
             "ALTER TABLE traces ADD request_class TEXT",
             "ALTER TABLE traces ADD agent_type TEXT",
             "ALTER TABLE traces ADD is_logged INTEGER",
+            "ALTER TABLE traces ADD uncached TEXT",
             # These two stay empty except in the store of the clients' logs.
             "CREATE TABLE log_files (name TEXT PRIMARY KEY, place TEXT NOT NULL) WITHOUT ROWID",
             "CREATE TABLE gone (id TEXT PRIMARY KEY, trace TEXT UNIQUE) WITHOUT ROWID",
@@ -185,6 +186,8 @@ def figures(trace: Trace) -> dict[str, object]:
     row["has_tools"] = bool(trace.context.get("tools"))
     if trace.terms != Terms():
         row["terms"] = json.dumps(trace.terms)
+    if trace.uncached:
+        row["uncached"] = json.dumps([each.model_dump() for each in trace.uncached])
     if trace.limits:
         row["limits"] = json.dumps(trace.limits)
     if trace.cost_usd is not None:

@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field
 
 from ...gateway.reports.advice import LeverState, PricedLever, Tuning
 from ...gateway.reports.adviser import MARGIN, recommend
+from ...gateway.reports.uncached import UncachedRow
 from ...stages.contract import Mode
 from ...store.config.saved_lever import THINWIRE
 from ...store.config.sources import Config
@@ -70,6 +71,7 @@ class TuneReport(Tuning):
     already_saved: float | None = None  # the part of `bill_saved` that the applied levers make
     applied: list[Followed] = Field(default_factory=list)
     saved: list[str] = Field(default_factory=list)  # the levers that this run saved
+    uncached: list[UncachedRow] = Field(default_factory=list)  # in the stored traces
     caveats: list[str] = Field(default_factory=list)
 
 

@@ -104,8 +104,9 @@ class Api:
         return budgets_shown(self.settings, self.storage.traces, query.user)
 
     def overview(self, query: Query) -> object:
-        """`stats`, `timeline`, `quota`, `misses`, `conversations`, `tuning` (what `tune` last
-        found) and `advice` (the `setting` that traces favour). It takes `utc_offset`."""
+        """`stats`, `timeline`, `quota`, `misses`, `uncached`, `conversations`, `tuning` (what
+        `tune` last found) and `advice` (the `setting` that traces favour). It takes
+        `utc_offset`."""
         found = overview(self.storage, self.settings, query.only("user"), query.utc_offset)
         found["misses"] = [self._guarded(miss) for miss in cast(list[Any], found["misses"])]
         return found | {"tuning": self.tuning(query)}

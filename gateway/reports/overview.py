@@ -13,6 +13,7 @@ from .advice import best_setting
 from .misses import explained
 from .quota import with_history
 from .stats import DAY, compute_stats
+from .uncached import uncached
 
 _LISTED = 6
 _MAX_BARS = 72
@@ -31,6 +32,7 @@ def overview(
         "timeline": _timeline(traces, only, utc_offset),
         "quota": with_history(traces, only.user, utc_offset),
         "misses": [explained(storage, settings, trace) for trace in misses],
+        "uncached": uncached(traces, settings.prices(), only)[dearest],
         "conversations": conversations.listed(traces, only, "cost", dearest, in_period=True),
         "advice": best_setting(traces, settings, stats, only),
     }

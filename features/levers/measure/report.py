@@ -8,6 +8,7 @@ from typing import Literal, Self
 
 from pydantic import BaseModel
 
+from ....gateway.reports.uncached import UncachedRow
 from ....pipeline.survey.pieces import Bucket
 from ....pipeline.survey.survey import search_tool_among
 
@@ -107,6 +108,7 @@ class AuditReport(BaseModel):
     tools: list[ToolRow] = []
     servers: list[ToolRow] = []
     levers: list[LeverRow] = []
+    uncached: list[UncachedRow] = []  # in stored traffic
     findings: list[Finding] = []
     caveats: list[str] = []
 

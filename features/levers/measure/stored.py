@@ -9,11 +9,13 @@ from dataclasses import dataclass, field
 from datetime import date
 from typing import NamedTuple
 
+from ....gateway.reports.uncached import uncached
 from ....pipeline.ledger.ledger import Ledger
 from ....pipeline.prices import PriceList
 from ....pipeline.survey.pieces import Bucket, server_of
 from ....pipeline.survey.summary import Declared, Phase, Share, Summary, summary_fact
 from ....store.storage import Storage
+from ....store.trace_filter import TraceFilter
 from ..catalogue import matches_any
 from ..token_cost import PromptCost
 from .report import (
@@ -45,6 +47,7 @@ def audit_stored(
     storage: Storage, since: float, skip: tuple[str, ...] = (), prices: PriceList | None = None
 ) -> AuditReport | None:
     """Of the whole of each conversation that had a request at or after `since`, if any did."""
+    prices = prices or PriceList(date.today)
     ledger, audit = Ledger(storage.ledger), _TrafficAudit(skip, prices)
     read = storage.traces.database.read
     conversations, audited = read(_CONVERSATIONS, (since,)), 0
@@ -58,6 +61,7 @@ def audit_stored(
     if not audited:
         return None
     report = audit.report()
+    report.uncached = uncached(storage.traces, prices, TraceFilter(since=since))
     if len(conversations) > len(latest):
         report.add_caveats(f"Only the latest {len(latest):,} conversations were read.")
     if missing := len(latest) - audited:

@@ -22,3 +22,15 @@ export function missTable(traces) {
   };
   return w.table(columns, traces);
 }
+
+/** What was sent again and paid for in full, by cause. */
+export function uncachedCard(rows) {
+  const digits = f.digitsFor(rows.map((row) => row.usd));
+  const columns = {
+    Cause: (row) => [h("div", w.prose(`${row.summary} ${row.cause}`)), h("p.muted.remedy", w.prose(row.remedy))],
+    "Project?": rows.some((row) => row.project) && ((row) => h("span.clipped.short", row.project)),
+    "Model?": (row) => h("span.clipped.short.muted", row.model),
+    ">Extra cost": (row) => w.cost(row.usd, digits, row.subscription),
+  };
+  return rows.length > 0 && w.card("Paid for again", "estimates", w.table(columns, rows));
+}

@@ -7,7 +7,7 @@ import { chart } from "./chart.js";
 import { conversationTable } from "./conversations.js";
 import { h } from "./dom.js";
 import * as f from "./format.js";
-import { missTable } from "./misses.js";
+import { missTable, uncachedCard } from "./misses.js";
 import { userName, withTitles } from "./names.js";
 import { quota } from "./quota.js";
 import { SAVINGS, TIERS, savingValues, withGaps } from "./series.js";
@@ -46,6 +46,7 @@ export async function overview(route, status) {
     w.card("Spend and net saving", data.timeline && `per ${stepName(data.timeline.step)}${stats.plan_usd ? ", with plan use at API prices" : ""}`, spend(data)),
     h("div.pair", shares),
     (status.user === null || status.url) && advice(tuning),
+    uncachedCard(data.uncached),
     dearest.length > 0 && w.card("Dearest conversations", all, conversationTable(dearest, status)),
     misses(data, scope),
     stages(stats),
