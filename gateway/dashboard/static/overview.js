@@ -78,6 +78,7 @@ function caveats(stats) {
     stats.estimated_usd > 0 && w.notice("warn", `Budgets count ${f.money(stats.estimated_usd)} more.`, "That is an estimate, for costs that are not known."),
     stats.waiting_requests > 0 && w.notice("warn", `Not counted yet: ${f.plural(stats.waiting_requests, "request")}.`, "The store cannot be written at the moment."),
     stats.lost_requests > 0 && w.notice("warn", `Not counted: ${f.plural(stats.lost_requests, "request")}.`, "The store could not take them."),
+    stats.skipped_logs.length > 0 && w.notice("warn", `Skipped in the clients' logs: ${f.plural(stats.skipped_logs.length, "part")}.`, stats.skipped_logs.slice(0, 3).join("; ")),
     stats.damaged_at > 0 && w.notice("warn", "The store was damaged, and has been repaired.", "It may lack earlier requests."),
     stats.requests_in_doubt > 0 && w.notice("warn", `The cost of ${f.plural(stats.requests_in_doubt, "request")} is in doubt.`, "Each one's page says why."),
     stats.suspensions.map(({ model, reason }) =>
