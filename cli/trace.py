@@ -85,6 +85,8 @@ def _facts(trace: Trace) -> Iterator[tuple[str, str]]:
         yield "limits", ", ".join(_limit(*figure) for figure in trace.limits.items())
     if miss := trace.cache_miss:
         yield "cache miss", f"{miss.tokens:,} tokens, {money(miss.cost_usd)}: {miss.cause}"
+        if miss.surcharge_usd:
+            yield "", f"thinwire chose the 1-hour cache, for {money(miss.surcharge_usd)} more"
     if trace.error:
         yield "error", trace.error
     if trace.repeated_calls >= LOOP_CALLS:

@@ -19,7 +19,8 @@ class CacheMiss(BaseModel):
     cause: str
     by: Literal["expiry", "client", "thinwire", "unknown"]
     tokens: int = 0
-    cost_usd: float | None = None  # above what reading them would have cost
+    cost_usd: float | None = None  # above a read, at the lifetime that the client asked for
+    surcharge_usd: float | None = None  # on top, where thinwire chose the one-hour cache
 
 
 class Charge(BaseModel):
@@ -86,7 +87,7 @@ class Charge(BaseModel):
     """How many withheld texts the agent asked for."""
     cache_miss: CacheMiss | None = None
     """Its `tokens`, their `cost_usd` above a read, the likely `cause`, and `by`: `expiry`,
-    `client`, `thinwire` or `unknown`."""
+    `client`, `thinwire` or `unknown`. `surcharge_usd` is what thinwire's 1-hour cache added."""
 
     @property
     def is_answered(self) -> bool:

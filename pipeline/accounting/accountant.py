@@ -4,6 +4,7 @@ from typing import Any
 
 from ...stages.habits import ConversationCost, Habits
 from ..cache.planner import Plan
+from ..charges import CacheMiss
 from ..dialects.contract import PartKind
 from ..ledger import facts
 from ..ledger.facts import Fact
@@ -112,16 +113,13 @@ def _compare(
     ratio: float,
 ) -> None:
     model, usage, missed = bill.model, bill.usage, tokens_missed(bill.usage, before)
+    alone = direct_usage(usage, sent, plan, before, 0, 0)
     if missed and (model.quote is None or model.quote.read < 1) and sent.turn.request.replies:
-        hit = with_tokens(with_tokens(usage, missed, 0, True), 0, -missed, True)
-        extra = _saving(bill, hit)
-        trace.cache_miss = sent.likely_cause.model_copy(
-            update={"tokens": missed, "cost_usd": extra}
-        )
+        trace.cache_miss = _priced_miss(sent.likely_cause, missed, bill, alone)
     new = round(_new_tokens_saved(sent) * ratio)
     old = round(trace.tokens_saved * ratio) - new
     direct = bill.cost_with(direct_usage(usage, sent, plan, before, old, new))
-    same_text = bill.cost_with(direct_usage(usage, sent, plan, before, 0, 0))
+    same_text = bill.cost_with(alone)
     trace.direct_cost_usd = direct
     if direct is not None and same_text is not None and trace.cost:
         by_cache, by_text = same_text - trace.cost.total, direct - same_text
@@ -132,6 +130,19 @@ def _compare(
         old = round(trace.would_save_tokens * ratio) - new
         smaller = with_tokens(usage, -old, -new, usage.cache_read > 0 and not missed)
         trace.would_save_usd = _saving(bill, smaller)
+
+
+def _priced_miss(cause: CacheMiss, tokens: int, bill: Bill, alone: Usage) -> CacheMiss:
+    """`alone` is the usage with the client's own marks, which tells what lifetime it asked for."""
+    usage = bill.usage
+    if cause.by != "thinwire":
+        long = round(usage.cache_write * alone.cache_write_long / (alone.cache_write or 1))
+        usage = usage.model_copy(update={"cache_write_long": min(long, usage.cache_write_long)})
+    hit = with_tokens(with_tokens(usage, tokens, 0, True), 0, -tokens, True)
+    surcharge = _saving(bill, usage) if usage != bill.usage else None
+    extra = _saving(bill, hit)
+    cost = extra and extra - (surcharge or 0)
+    return cause.model_copy(update={"tokens": tokens, "cost_usd": cost, "surcharge_usd": surcharge})
 
 
 def _calibrate(sent: Decision, usage: Usage, before: Measured | None, lessons: Lessons) -> float:

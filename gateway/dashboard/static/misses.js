@@ -5,7 +5,11 @@ import { h } from "./dom.js";
 import * as f from "./format.js";
 import * as w from "./widgets.js";
 
-export const causeOf = ({ cause, changed }) => [w.prose(`${f.sentence(cause)}.`), changed && [" ", w.prose(changed)]];
+export const causeOf = ({ cause, changed, surcharge_usd: surcharge }) => [
+  w.prose(`${f.sentence(cause)}.`),
+  changed && [" ", w.prose(changed)],
+  surcharge > 0 && ` thinwire chose the 1-hour cache for this write, which cost ${f.money(surcharge)} more.`,
+];
 
 export function missTable(traces) {
   const digits = f.digitsFor(traces.map((trace) => trace.cache_miss.cost_usd));

@@ -75,6 +75,7 @@ async def test_a_member_sees_their_own_tuning(start_gateway, home):
 
 async def test_links_remedies_and_periods_mean_what_they_say(gateway):
     miss = CacheMiss(cause="the client changed the model", by="client", tokens=9, cost_usd=0.5)
+    miss.surcharge_usd = 0.16
     dropped = turn(
         model="claude-opus-5", spans=[Span(n, n + 5, "prune", None, True) for n in (0, 9)]
     )
@@ -83,6 +84,7 @@ async def test_links_remedies_and_periods_mean_what_they_say(gateway):
     async with browsing() as page:
         await page.goto(f"{as_owner(gateway)}/thinwire/#/?days=1")
         await expect(card(page, "Dearest cache misses").locator(".remedy")).to_have_count(2)
+        await expect(card(page, "Dearest cache misses")).to_contain_text("which cost $0.16 more")
         await card(page, "Spend by model").get_by_text("claude-opus-5", exact=True).click()
         await expect(page.locator(".chip")).to_have_text("model: claude-opus-5")
         await page.locator("tbody a").click()  # which fails if there are several

@@ -4,7 +4,7 @@ from datetime import date
 
 import pytest
 
-from tests.support.agent import PRICES, Wire
+from tests.support.agent import PRICES, Wire, lifetimes, taught
 from tests.support.conversation import Conversation, results_in
 from tests.support.dialects import History
 from tests.support.samples import build_log, padded_json
@@ -162,3 +162,24 @@ def test_an_alias_has_its_models_rule_for_instructions():
     body = b'{"instructions": "Be brief.", "input": []}'
     request = RequestReader().read(body, OPENAI_RESPONSES, "")
     assert TokenPrice.of(request, prices.model("my-deployment"), 5).instructions_uncached
+
+
+@pytest.mark.parametrize("asked", ["5m", "1h"])
+def test_a_miss_is_priced_at_the_clients_lifetime_and_thinwires_hour_beside_it(asked):
+    wire = taught(pause=1200, mark=asked, turns=20)
+    conversation = Conversation(prompt="Mind the till. " * 300, mark=asked)
+    wire.send(conversation)
+
+    resumed = wire.send(conversation.chat(), after=7200)
+
+    miss, usage = resumed.trace.cache_miss, resumed.trace.usage
+    assert set(lifetimes(resumed.body)) == {"1h"} and usage.cache_write_long == usage.cache_write
+    model = PRICES.model(resumed.trace.model)
+
+    def written(tokens, is_long):
+        return model.usd(Usage(cache_write=tokens, cache_write_long=tokens * is_long))
+
+    read = model.usd(Usage(cache_read=miss.tokens))
+    assert miss.cost_usd == pytest.approx(written(miss.tokens, asked == "1h") - read)
+    surcharge = written(usage.cache_write, True) - written(usage.cache_write, asked == "1h")
+    assert (miss.surcharge_usd or 0) == pytest.approx(surcharge)
