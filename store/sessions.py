@@ -1,6 +1,6 @@
 """Read one session's figures quickly enough for a status bar.
 
-This imports only the standard library, changes nothing in the store, and reads by index.
+For a store of the current format it imports only the standard library, and reads by index.
 """
 
 import json
@@ -55,12 +55,16 @@ def read_session(
     project: str | None = None,
     client: str | None = None,
 ) -> dict[str, Any] | None:
-    """Like `find_session`. It is also None until a gateway of this version has opened the file."""
+    """Like `find_session`. A file of an earlier format is migrated first, as by any command."""
     if not path.exists():
         return None
     with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=rw", uri=True, timeout=1)) as db:
-        if db.execute("PRAGMA user_version").fetchone()[0] < 3:
+        if not (version := db.execute("PRAGMA user_version").fetchone()[0]):  # it is being made
             return None
+        if version < 3:
+            from .sqlite_traces import SqliteTraces
+
+            SqliteTraces(path).close()
         return find_session(
             lambda *query: db.execute(*query).fetchall(), session, user, project, client
         )

@@ -8,7 +8,6 @@ import json
 import os
 import re
 import select
-import sqlite3
 import sys
 from pathlib import Path
 from typing import Any
@@ -79,5 +78,5 @@ def _may_name_another_store(config: Path) -> bool:
 def _read(path: Path, session: str | None, client: str | None) -> dict[str, Any] | None:
     try:
         return read_session(path, session, client=client)
-    except (sqlite3.Error, OSError) as error:
+    except Exception as error:  # the store's own kinds are too slow to import
         raise UserError(f"cannot read {path}: {error}") from error

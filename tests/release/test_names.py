@@ -16,7 +16,7 @@ FLAGS = {
     "uninstall": "shell",
     "tune": "days traces pays skip no-clients undo yes json",
     "status": "session traces json",
-    "stats": "by days since until user csv json",
+    "stats": "by days since until user logs csv json",
     "dashboard": "host port token no-open",
     "exec": "upstream mode keep-warm capture port recall dry-run json",
     "serve": "upstream mode keep-warm capture recall holdout store",
@@ -160,7 +160,6 @@ def test_the_names_inside_settings(rig):
 
 @pytest.mark.parametrize("command", REPORTS)
 def test_json_fields(rig, command):
-    rig.run("stats")  # it migrates the store, which `status` never does
     report = rig.run(*command.format(**rig.ids).split(), "--json").json
     assert missing(REPORTS[command], fields(report)) == []
 
