@@ -225,17 +225,18 @@ def whole(value: object) -> Any:
     return value
 
 
+def _counts_in(holder: Json) -> Json:
+    return {key: whole(holder[key]) for key in ("usage", "usageMetadata") if key in holder}
+
+
 def usage_in(holder: Json, dialect: Dialect, so_far: Usage | None = None) -> Usage | None:
-    reported: Json = {
-        key: whole(holder[key]) for key in ("usage", "usageMetadata") if key in holder
-    }
-    usage = dialect.read_usage(reported, so_far)
+    usage = dialect.read_usage(_counts_in(holder), so_far)
     return usage if usage and usage.prompt else so_far
 
 
 def priced_in(holder: Json, dialect: Dialect) -> tuple[Usage | None, Billing]:
     """The usage of the conversation's own step in a reply, and what else its price depends on."""
-    counted = {key: whole(holder[key]) for key in ("usage", "usageMetadata") if key in holder}
+    counted = _counts_in(holder)
     billing, usage = Billing(), dialect.read_usage(counted, None)
     if not (usage and usage.prompt):
         return None, billing
