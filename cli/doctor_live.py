@@ -23,6 +23,7 @@ _SWITCHED_OFF: dict[str, str] = {
     Rule.REWRITTEN_HISTORY: "folds, cuts and pruning",
     Rule.ADDED_MARKS: "adding cache marks",
     Rule.LENGTHENED_MARKS: "the 1-hour lifetime",
+    Rule.SPLIT_TEXT: "splitting texts",
     Rule.REFRESH: "keep-warm",
     Rule.FRESH_START: "max's fresh start",
 }

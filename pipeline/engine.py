@@ -235,12 +235,9 @@ class Exchange:
         """How long to sleep before asking again. At 0, `body` is ready to go."""
         if (plan := self._plan) is None or (wait := plan.wait) is None:
             return 0
-        if seconds := wait.pause():
+        if seconds := wait.pause(time.perf_counter()):
             return seconds
-        plan.wait, self._trace.waited_ms = (
-            None,
-            round(wait.waited * 1000, 3) if wait.has_slept else None,
-        )
+        plan.wait, self._trace.waited_ms = None, round(wait.waited * 1000, 3) or None
         if not wait.can_read and (sent := self.sent):
             plan.go_unaided()
             plan.log_in(sent)

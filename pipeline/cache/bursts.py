@@ -3,7 +3,6 @@
 An entry can be read only once the reply that writes it has begun.
 """
 
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -34,16 +33,16 @@ class Wait:
         self, has_begun: Callable[[], bool | None], seconds: float, presumed_in: float
     ) -> None:
         self.waited = 0.0
-        self.has_slept = self.can_read = False
+        self.can_read = False
         self._has_begun, self._seconds, self._presumed_in = has_begun, seconds, presumed_in
-        self._since = time.monotonic()
+        self._since: float | None = None
 
-    def pause(self) -> float:
-        """How long to sleep before asking again. 0 ends the wait."""
-        has_begun, self.waited = self._has_begun(), time.monotonic() - self._since
+    def pause(self, clock: float) -> float:
+        """How long to sleep before asking again, or 0. `clock` is any real time, in seconds."""
+        self._since = clock if self._since is None else self._since
+        has_begun, self.waited = self._has_begun(), clock - self._since
         left = min(self._seconds, self._presumed_in) - self.waited
         if has_begun is None and left > 0:
-            self.has_slept = True
             return min(left, _ASKED_EVERY)
         self.can_read = self.waited >= self._presumed_in if has_begun is None else has_begun
         return 0

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
+from math import inf
 
 from ...stages.contract import Mode, Unable
 from ...stages.history import Quote
@@ -29,6 +30,8 @@ from .visit import Visit, after, caller_key
 
 _MAX_MISSES = 2  # one may be the provider's bad moment
 _REST_AFTER_MISSES = 900  # seconds without marks, after which two requests try again
+# Seconds between looks at a conversation that its client caches well. The next look catches up.
+_LOOK_EVERY = 30
 _DAY = 86_400
 _MAX_WRITES = 4096  # that are under way
 
@@ -114,6 +117,10 @@ class Planner:
             return Unable("the model's prices are unknown")
         if request.traits.server_holds_history or request.traits.in_thread:
             return None
+        since = turn.context.now - live.notes.get(Planner, -inf)
+        if 0 <= since < _LOOK_EVERY and _needs_nothing(turn):
+            return None
+        live.notes[Planner] = turn.context.now
         prompt = live.notes[Prompt] = prompt_of(turn, live.notes.get(Prompt))
         if not prompt.blocks:
             return None
@@ -305,6 +312,23 @@ def as_before(decision: Decision) -> Decision:
             edits = mark_edits(request, form, prompt, added, state.split)
             state = state.model_copy(update={"marks": added, "lifetime": parent.lifetime})
     return replace(decision, state=state, mark_edits=edits) if edits else decision
+
+
+def _needs_nothing(turn: Turn) -> bool:
+    """Whether the client's own mark at the end will read all that the last request sent."""
+    request, past, parent, state = turn.request, turn.past, turn.past.parent, turn.state
+    if not (parent and past.found and past.is_unbroken and request.replies) or parent.marks:
+        return False
+    is_same = (parent.model, parent.prefix, parent.lifetime) == (
+        state.model,
+        state.prefix,
+        state.lifetime,
+    )
+    if not is_same or turn.cache.is_cold or turn.cache.was_refreshed or not state.lifetime:
+        return False
+    added = [part for entry in request.entries[past.found.end :] for part in entry.parts]
+    is_marked = request.traits.end_mark or not added or added[-1].marks
+    return bool(is_marked) and len(added) < turn.model.look_back
 
 
 def _gain(visit: Visit, start: int, end: int) -> float:

@@ -53,6 +53,9 @@ def rules_for(turn: Turn, prompt: Prompt, quote: Quote, policy: Policy, may_chan
     model, form, pruned = turn.model, form_for(turn), turn.state.pruned
     if form is MarkForm.BREAKPOINT and prompt.marks:  # the client places its own
         form = None
+    if form and not turn.request.dialect.takes_marks:
+        # A mark in a place that we don't know would count against the provider's limit.
+        may_change &= turn.request.body.count(f'"{form.value}"'.encode()) <= len(prompt.marks)
     is_suspended = turn.was_refused or bool(turn.suspension and turn.suspension.marks_rejected)
     may_change = may_change and form is not None and not is_suspended
     may_change = may_change and not (pruned and pruned.method is Pruning.WHOLE_PAIRS)

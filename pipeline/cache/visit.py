@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import cache
+from math import inf
 from typing import NamedTuple
 
 from ..request.entries import digest
@@ -68,8 +69,9 @@ class Visit:
     def arrive(self, find: Callable[[int], Branch | None]) -> None:
         path, self.left = self.look(find)
         turn, conversation = self.turn, self.turn.state.conversation
-        if turn.past.parent and not any(map(self._is_own, path)):
-            path += self._remembered(path[-1].end + 1 if path else 0)
+        last = max((branch.at for branch in path if self._is_own(branch)), default=-inf)
+        if turn.past.parent and last < turn.past.parent.at:
+            path = self._caught_up(path)
         for before in path:
             self.legs.append(self._again(before))
             self.ours |= self._alive(before.ours, is_ours=True)
@@ -181,18 +183,18 @@ class Visit:
                 alive[block] = Cached(used_at, lifetime)
         return alive
 
-    def _remembered(self, start: int) -> list[Branch]:
-        """What the conversation's own state says of its cache, where the tree has lost it.
+    def _caught_up(self, path: list[Branch]) -> list[Branch]:
+        """With the conversation's last request, which the tree lacks and the ledger knows.
 
-        That happens after an upgrade, and when a credential has been renewed.
+        It may have needed no plan, or have come before an upgrade or with another credential.
         """
         turn, prompt, past = self.turn, self.prompt, self.turn.past
         found, parent, state = past.found, past.parent, turn.state
         if not (found and parent and past.last_use and found.is_by_hash):
-            return []
+            return path
         is_same = (parent.model, parent.prefix) == (state.model, state.prefix)
         if not is_same or parent.instructions not in ("", state.instructions):
-            return []
+            return path
         at, (short, long) = past.last_use.sent_at, self.rules.limits.lifetimes
         end = prompt.end_of(found.end)
         ours = {prompt.place_at(end): Cached(at, parent.lifetime)} if parent.lifetime else {}
@@ -200,13 +202,15 @@ class Visit:
             ours[prompt.place_at(prompt.end_of(parent.long_entries))] = Cached(at, long)
         direct = {prompt.place_at(end): Cached(at, state.lifetime)} if state.lifetime else {}
         is_bet = long > short and long == parent.lifetime > state.lifetime
+        pauses = [branch.pause for branch in path if self._is_own(branch) and branch.pause]
+        start = path[-1].end + 1 if path else 0
         spans = ((start, min(end, prompt.opening - 1)), (max(start, prompt.opening), end))
-        return [
+        return [_used(each, parent.at) if each.end <= end else each for each in path] + [
             Branch(
                 places=places_of(first, last, self.hash_at),
                 at=at,
                 uses=max(1, len(turn.request.replies)),
-                pause=kinds.LATE * is_bet,
+                pause=kinds.LATE if is_bet else "".join(pauses[-1:]),
                 conversation=state.conversation,
                 ours=ours,
                 direct=direct,
@@ -214,6 +218,21 @@ class Visit:
             for first, last in spans
             if first <= last
         ]
+
+
+def _used(branch: Branch, at: float) -> Branch:
+    """As a request at that time has left it, which read what was still cached."""
+
+    def renewed(entries: Entries) -> Entries:
+        alive = (n for n, entry in entries.items() if 0 < at - entry.used_at <= entry.lifetime)
+        return entries | {n: Cached(at, entries[n].lifetime) for n in alive}
+
+    changes = {
+        "at": max(at, branch.at),
+        "ours": renewed(branch.ours),
+        "direct": renewed(branch.direct),
+    }
+    return branch.model_copy(update=changes)
 
 
 def after(entries: Entries, layout: Layout, marks: dict[int, int], now: float) -> Entries:

@@ -5,6 +5,7 @@ It shares no code with thinwire. `quirks` names the ways in which it departs fro
 
 import hashlib
 import json
+from itertools import accumulate
 
 from aiohttp import web
 
@@ -129,7 +130,10 @@ class RuleProvider(Provider):
     def _cache(self, blocks, marks, is_refresh):
         plain = list(map(_plain, blocks))
         prefixes = ["".join(plain[: n + 1]) for n in range(max(marks, default=-1) + 1)]
-        read = max((len(p) // 3 for p in prefixes if p in self._cached), default=0)
+        gap = 12 * ("separates parts" in self.quirks)
+        sizes = (len(block.get("text") or _plain(block)) + gap for block in blocks)
+        ends = [size // 3 for size in accumulate(sizes)]
+        read = max((ends[n] for n, p in enumerate(prefixes) if p in self._cached), default=0)
         misses = {
             "no cache": True,
             "misses forms": "one per line" in "".join(plain),
@@ -138,8 +142,8 @@ class RuleProvider(Provider):
         }
         read = 0 if any(misses.get(quirk) for quirk in self.quirks) else read
         self._cached |= {prefixes[n] for n in marks}
-        written = len(prefixes[-1]) // 3 - read if prefixes else 0
-        return read, written, len("".join(plain)) // 3
+        written = ends[len(prefixes) - 1] - read if prefixes else 0
+        return read, written, ends[-1]
 
     def _clear(self, body, blocks):
         edits = body.get("context_management", {}).get("edits", [])

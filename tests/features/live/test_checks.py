@@ -42,14 +42,21 @@ def unconfirmed(result):
     return {each["rule"]: each["status"] for each in rules if each["status"] != "confirmed"}
 
 
-CACHED = [Rule.REWRITTEN_HISTORY, Rule.ADDED_MARKS, Rule.LENGTHENED_MARKS, Rule.REFRESH]
+CACHED = [
+    Rule.REWRITTEN_HISTORY,
+    Rule.ADDED_MARKS,
+    Rule.LENGTHENED_MARKS,
+    Rule.SPLIT_TEXT,
+    Rule.REFRESH,
+]
 READINGS = {
     "as documented": ([], ""),
     "misses once": ([], ""),
     "refuses forms": ([Rule.REWRITTEN_HISTORY], "refuted"),
     "misses forms": ([Rule.REWRITTEN_HISTORY], "refuted"),
     "drops after forms": ([Rule.REWRITTEN_HISTORY], "refuted"),
-    "refuses marks in system": ([Rule.ADDED_MARKS], "refuted"),
+    "refuses marks in system": ([Rule.ADDED_MARKS, Rule.SPLIT_TEXT], "refuted"),
+    "separates parts": ([Rule.SPLIT_TEXT], "refuted"),
     "refuses 1h": ([Rule.LENGTHENED_MARKS], "refuted"),
     "ignores 1h": ([Rule.LENGTHENED_MARKS], "refuted"),
     "refuses a refresh": ([Rule.REFRESH], "refuted"),
