@@ -14,7 +14,7 @@ from .odds import Lifetimes, Odds
 from .prefixes import Entries
 from .prompt import Prompt
 
-_LEAST_ENDING = 0.002  # nothing is expected to come again more than 500 times
+_LEAST_CHANCE = 0.005  # of a pause, and that one is the end. Nothing comes again for ever.
 _WORTH_A_CHANGE = 0.01  # of the price of what is not read. For less, the request goes as it came.
 
 
@@ -73,12 +73,12 @@ def later_prices(quote: Quote, first: Odds, if_soon: Odds, if_late: Odds) -> Pri
 
 def _from_a_use(quote: Quote, odds: Odds) -> Prices:
     """The price of a use and of all after it, with the best choice at each, at steady odds."""
-    lapse = max(1 - odds.soon, _LEAST_ENDING)
-    ending = max(lapse * (1 - odds.late), _LEAST_ENDING)
+    lapse, late = max(1 - odds.soon, _LEAST_CHANCE), min(odds.late, 1 - _LEAST_CHANCE)
+    ending = lapse * (1 - late)
     writes, reads = lapse / ending, quote.read * (1 / lapse - 1)  # reads follow each write
     long = quote.read / ending
     plain = min(1 / ending, writes * (quote.write + reads), quote.write_long + long - quote.read)
-    return Prices(plain, quote.read + reads + odds.late * plain, long)
+    return Prices(plain, quote.read + reads + late * plain, long)
 
 
 def as_given(prompt: Prompt, entries: Entries, limits: Limits) -> Layout:

@@ -218,7 +218,7 @@ class Planner:
 
     def _plan(self, visit: Visit, marker: Marker, elsewhere: dict[str, float]) -> Plan:
         now, request = visit.now, visit.turn.request
-        pending = {n: write for n in visit.ours if (write := self._under_way(visit, n, elsewhere))}
+        pending = {n: each for n in visit.ours if (each := self._under_way(visit, n, elsewhere))}
         ready = {n: entry for n, entry in visit.ours.items() if n not in pending}
         ours = marker.best(visit.ours)
         direct = as_it_came(visit, {n: e for n, e in visit.direct.items() if n not in pending})

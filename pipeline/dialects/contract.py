@@ -226,17 +226,14 @@ def role_kind(role: object) -> PartKind:
 
 def content_parts(kind: PartKind, content: object) -> list[Part]:
     """Of a message in one of OpenAI's dialects, where the model's own words take no mark."""
-    blocks = [content] * bool(content) if isinstance(content, str) else as_objects(content)
-    parts = []
-    for n, block in enumerate(blocks):
-        text = block if isinstance(block, str) else block["text"] if is_text(block) else None
-        part = (
-            Part(PartKind.OTHER, canonical(as_object(block))) if text is None else Part(kind, text)
-        )
-        path = ("content",) if isinstance(block, str) else ("content", n)
-        parts.append(part if kind is PartKind.ASSISTANT else _markable(part, block, path))
-        part.marks = marks_on(block, path)
-    return parts
+    blocks: list[tuple[Part, object, Path]] = []
+    if isinstance(content, str) and content:
+        blocks.append((Part(kind, content), content, ("content",)))
+    for n, item in enumerate(as_objects(content)):
+        part = Part(kind, item["text"]) if is_text(item) else Part(PartKind.OTHER, canonical(item))
+        part.marks = marks_on(item, ("content", n))
+        blocks.append((part, item, ("content", n)))
+    return [each[0] if kind is PartKind.ASSISTANT else _markable(*each) for each in blocks]
 
 
 def marked_result(call_id: object, content: object, path: Path) -> Part:

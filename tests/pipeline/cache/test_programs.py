@@ -5,8 +5,11 @@ from random import Random
 
 import pytest
 
-from tests.support.shared_cache import Traffic, ask, prose, text, user
+from tests.support.agent import PRICES
+from tests.support.shared_cache import MODEL, Traffic, ask, prose, text, user
 from thinwire.pipeline.cache import memory
+from thinwire.pipeline.cache.choice import later_prices
+from thinwire.pipeline.cache.odds import Odds
 from thinwire.pipeline.ledger.store import MemoryStore
 
 MARK = {"cache_control": {"type": "ephemeral"}}
@@ -153,6 +156,13 @@ def test_a_trace_says_what_came_again_unread_and_where_it_differed():
     trace = traffic.traces[-1]
     assert (trace.repeat.differs_in, trace.repeat.differs_at) == ("system", 1)
     assert (trace.repeat.unread_tokens, trace.repeat.after_seconds) == (trace.usage.cache_write, 60)
+
+
+@pytest.mark.parametrize("soon", [0, 0.5, 0.99, 0.9999, 1])
+@pytest.mark.parametrize("late", [0, 0.3, 0.99, 1])
+def test_a_cached_token_never_costs_more_later_than_an_uncached_one(soon, late):
+    prices = later_prices(PRICES.model(MODEL).quote, *[Odds(soon, late)] * 3)
+    assert prices.long <= prices.short + 1e-9 <= prices.plain + 2e-9
 
 
 def joined(content):
