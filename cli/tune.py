@@ -160,12 +160,15 @@ def _optional_tools(
 ) -> dict[str, Sequence[OptionalTool]]:
     """What each client sends today, or else what the version in the catalogue sends."""
     tools: dict[str, Sequence[OptionalTool]] = {}
+    is_announced = False
     for name in filter(sample.of, CLIENT_LEVERS):
         client, cause = client_for([name]), "you passed --no-clients"
         if not find_program(name, client.invocation.env):
             cause = "it is not installed here"
         elif not no_clients:
-            tell(f"Running {client.title} once against a stand-in provider, at no cost.")
+            if not is_announced:
+                tell("Running each client once against a stand-in provider, at no cost.")
+            is_announced = True
             try:
                 tools[name] = optional_tools(name, config.settings)
                 continue

@@ -66,7 +66,7 @@ class Bill:
         return self.usd - min(tool_tokens, self.opening // 2) * self.tool_token_usd
 
 
-def bill_of(steps: Sequence[Step], plan: Compacting | None = None) -> Bill:
+def bill_of(steps: Sequence[Step], plan: Compacting | None = None, in_parts: bool = False) -> Bill:
     """Without a `plan`, the compactions stay where they were."""
     bill = Bill(opening=min(steps[0].usage.prompt, _LARGEST_OPENING) if steps else 0)
     if plan:
@@ -80,6 +80,9 @@ def bill_of(steps: Sequence[Step], plan: Compacting | None = None) -> Bill:
             prompt = PromptCost.of(step.usage, cost)
             bill.usd += cost.total + step.extra_usd
             bill.tool_token_usd += prompt.between(0, 1)
+        else:
+            bill.unpriced_models.add(step.model.name)
+        if cost and in_parts:
             # A prompt is the opening, the history as it was read or rebuilt, and what is new.
             read = max(bill.opening, prompt.read)
             old = max(read, before if before <= size else 0)
@@ -88,8 +91,6 @@ def bill_of(steps: Sequence[Step], plan: Compacting | None = None) -> Bill:
             bill.parts[Part.REBUILT] += prompt.between(read, old)
             bill.parts[Part.NEW] += prompt.between(old, size)
             bill.parts[Part.OUTPUT] += cost.output
-        else:
-            bill.unpriced_models.add(step.model.name)
         bill.model = step.model.name if size >= bill.largest else bill.model
         before, bill.largest = size, max(bill.largest, size, step.history or 0)
     return bill
@@ -103,6 +104,14 @@ class Gain(NamedTuple):
     more_compactions: int
 
 
+class _Spent(NamedTuple):
+    """Of one conversation's direct bill, in US dollars."""
+
+    reach: dict[Spending, float]  # the most that a lever could save on each
+    side: dict[Spending, float]  # the side requests that there is evidence of
+    less_on: dict[str, float]  # what each of its client's cheaper models would save
+
+
 class Pricer:
     """Prices a sample with any of the candidates, and works each bill out only once."""
 
@@ -112,7 +121,7 @@ class Pricer:
         self._by_default = {c.client for c in candidates if c.lever.compacts_at and not c.unpriced}
         self._direct: Collection[str] = ()
         self._known: dict[tuple[Conversation, Variant, Compacting | None, bool], Bill] = {}
-        self._spent: dict[Conversation, tuple[dict[Spending, float], dict[Spending, float]]] = {}
+        self._spent: dict[Conversation, _Spent] = {}
 
     def with_direct(self, clients: Collection[str]) -> "Pricer":
         """One in which these clients have no gateway. The two share what they work out."""
@@ -132,29 +141,33 @@ class Pricer:
         key = (conversation, conversation.nearest(variant), plan, at_standard_tier)
         if key not in self._known:
             steps = conversation.runs[key[1]]()
-            if key[1:] == (DIRECT, None, False):
+            if is_direct := key[1:] == (DIRECT, None, False):
                 self._spent[conversation] = self._spending(conversation, steps)
             if at_standard_tier:
                 steps = [step._replace(model=step.standard or step.model) for step in steps]
-            self._known[key] = bill_of(steps, plan)
+            self._known[key] = bill_of(steps, plan, in_parts=is_direct)
         return self._known[key]
 
-    def _spending(
-        self, conversation: Conversation, steps: Sequence[Step]
-    ) -> tuple[dict[Spending, float], dict[Spending, float]]:
-        """What is within each lever's reach, and the side requests that there is evidence of."""
+    def _spending(self, conversation: Conversation, steps: Sequence[Step]) -> _Spent:
+        levers, prices = CLIENT_LEVERS.get(conversation.client), self._sample.prices
+        cheaper = levers.cheaper_models.values() if levers else ()
+        less_on = {name: saved_on(steps, prices.model(name)) for name in cheaper}
         reach, side = reach_in(steps), dict(conversation.side_usd)
-        if conversation.is_subagent or not has_side_requests(conversation.client):
-            return reach | dict.fromkeys(SIDE_REQUESTS, 0), {}
+        if conversation.is_subagent or not _has_side_requests(conversation.client):
+            return _Spent(reach | dict.fromkeys(SIDE_REQUESTS, 0), {}, less_on)
         if conversation.recaps:
             side[Spending.RECAPS] = recaps_usd(steps, conversation.recaps)
         if self._sample.has_suggestions:
             side.setdefault(Spending.SUGGESTIONS, reach[Spending.SUGGESTIONS])
-        return reach | side, side
+        return _Spent(reach | side, side, less_on)
+
+    def _spent_in(self, conversation: Conversation) -> _Spent:
+        if conversation not in self._spent:
+            self.bill(conversation, DIRECT)
+        return self._spent[conversation]
 
     def side_usd(self, conversation: Conversation) -> dict[Spending, float]:
-        self.bill(conversation, DIRECT)
-        return self._spent[conversation][1]
+        return self._spent_in(conversation).side
 
     def ceiling_usd(self, client: str, lever: Lever) -> float:
         """The most that it could save, if the agent did the same work."""
@@ -163,12 +176,10 @@ class Pricer:
             own = [each for each in own if each.is_subagent]
         if lever.saves_on is Spending.READERS:
             own = [each for each in own if each.agent_type == _READER]
+        spent = map(self._spent_in, own)
         if lever.moves_to:
-            cheaper = self._sample.prices.model(lever.moves_to)
-            return sum(saved_on(each.runs[DIRECT](), cheaper) for each in own)
-        for conversation in own:
-            self.bill(conversation, DIRECT)
-        return sum(self._spent[each][0].get(lever.saves_on, 0) for each in own if lever.saves_on)
+            return sum(each.less_on[lever.moves_to] for each in spent)
+        return sum(each.reach.get(lever.saves_on, 0) for each in spent if lever.saves_on)
 
     def parts(self) -> defaultdict[Part, float]:
         """Where the direct bill went, by the provider's own counts."""
@@ -217,8 +228,9 @@ class Pricer:
         tokens, plan = round(removed * conversation.ratio), None
         if client in self._by_default:
             limits = CLIENT_LEVERS[client].compaction_of(model)
-            at = min(filter(None, (c.lever.compacts_at for c in own)), default=limits.default)
-            plan = Compacting(at + tokens, limits.earliest, cost)  # a smaller prompt postpones it
+            # A smaller prompt reaches a lever's limit later.
+            chosen = (at + tokens for c in own if (at := c.lever.compacts_at))
+            plan = Compacting(min(chosen, default=limits.default), limits.earliest, cost)
         variant = variant_of(own if client in self._direct else levers)
         ended = {candidate.lever.saves_on for candidate in own}
         bill = self.bill(conversation, variant, plan, Spending.FAST_TIER in ended)
@@ -226,7 +238,7 @@ class Pricer:
         return bill.usd_without(tokens) + side, bill.compactions
 
 
-def has_side_requests(client: str) -> bool:
+def _has_side_requests(client: str) -> bool:
     return any(lever.saves_on in SIDE_REQUESTS for lever in CATALOGUE.get(client, ()))
 
 

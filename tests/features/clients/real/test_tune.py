@@ -118,8 +118,10 @@ async def test_claude_code_on_another_model_with_cheap_readers(desk):
     claude, text = desk.install("claude"), write(desk.home / "mine.md", "My own words.")
     levers = ("model:claude-opus-4-6", "cheap-subagents:reading", "terse", "batch")
     await desk.thinwire("audit", "apply", *levers, "compact:95000", "--yes", "--", claude)
-    model = await desk.network.serve(GrowingModel([99_000] * 3, *SUBAGENTS[:2]))
-    small = await desk.network.serve(GrowingModel([96_000], *[("Bash", {"command": "true"})] * 2))
+    model = await desk.network.serve(GrowingModel([20_000, 99_000], *SUBAGENTS[:2]))
+    small = await desk.network.serve(
+        GrowingModel([20_000, 96_000], *[("Bash", {"command": "true"})] * 3)
+    )
 
     own = ("--allowedTools=Bash,Agent", f"--append-system-prompt-file={text}")
     run = await desk.exec(model, claude, *own, "-p", "Say hello.")
@@ -181,7 +183,8 @@ async def test_codex_compacts_under_the_surcharge_only_where_it_would_pass_it(de
     await desk.exec(model, codex, "exec", "-m", "gpt-6.2-sol", "Say hello.")
 
     assert [b"compaction_trigger" in t.body for t in model.main[:3]] == [False, False, True]
-    assert "260000" not in (await desk.thinwire("exec", "--dry-run", "--", codex)).stdout
+    usual = (await desk.thinwire("exec", "--dry-run", "--", codex)).stdout.split("command:")[-1]
+    assert "codex" in usual and "260000" not in usual
 
 
 async def test_doctor_looks_for_undocumented_settings_in_the_installed_clients(desk):
