@@ -14,7 +14,7 @@ FLAGS = {
     "": "version",
     "install": "direct through shell print yes",
     "uninstall": "shell",
-    "tune": "days traces pays skip no-clients undo yes json",
+    "tune": "days traces pays skip no-clients accept all undo yes json",
     "status": "session traces json",
     "stats": "by days since until user logs csv json",
     "dashboard": "host port token no-open",
@@ -76,7 +76,7 @@ REPORTS = {
         logged_turns rows.label stages accuracy cost_reason warnings skipped""",
     "tune --traces --no-clients": """bill_saved worst_saved bill_usd bill payers applied saved
         caveats levers.name levers.client levers.state levers.bill_saved levers.worst_saved
-        levers.reason levers.risk""",
+        levers.reason levers.risk levers.ceiling levers.needs_naming safe_saved routes""",
 }
 ROUTES = {
     "stats?days=1&since=1&until=2&user=alice": "cost_usd",
