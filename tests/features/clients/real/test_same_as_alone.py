@@ -39,7 +39,7 @@ TASKS = {
             "/api/claude_code/policy_limits", "/api/claude_code/settings", "diagnostics",
             "metadata", "anthropic-beta",
             "x-claude-1p-request-class", "x-claude-code-prompt-id",
-            "x-claude-code-request-class", "x-claude-code-sandy-plover", "x-client-request-id",
+            "x-claude-code-sandy-plover", "x-client-request-id",
         )),
     ),
     "codex": Task(
