@@ -1,10 +1,8 @@
 """The trace of one request. It holds figures and our own words, never prompt text or keys."""
 
-# ruff: noqa: RUF012  (pydantic copies the defaults)
-
 from typing import Any, Literal, NamedTuple
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from .charges import CacheMiss as CacheMiss
 from .charges import Charge
@@ -87,25 +85,25 @@ class Trace(Charge):
     """The time spent optimising."""
     total_ms: float | None = None
     """The time to the end of the reply."""
-    stages: list[StageTrace] = []
+    stages: list[StageTrace] = Field(default_factory=list)
     """Each with `name`, `changed`, `status`, `duration_ms`, `metrics` and `note`."""
     drift: float | None = 0
     """The share of identifiers, numbers and paths lost from the worst new result."""
     conversation_drift: float = 0
     """The conversation's running sum of `drift`."""
-    spans: list[Span] = []
+    spans: list[Span] = Field(default_factory=list)
     """The byte ranges that were replaced."""
     has_text: bool = True
     """False if the setting `trace_text` was off."""
-    fallbacks: list[str] = []
+    fallbacks: list[str] = Field(default_factory=list)
     """The keys of references that lost their target, and went out in full."""
-    observed: list[str] = []
+    observed: list[str] = Field(default_factory=list)
     """The keys of forms that `observe` measured and did not send."""
     pruned_results: int = 0
     """How many results this request was the first to prune."""
-    cleared: list[str] = []
+    cleared: list[str] = Field(default_factory=list)
     """The keys of those that got no marker."""
-    context: dict[str, int] = {}
+    context: dict[str, int] = Field(default_factory=dict)
     """Tokens by part of the prompt as it came, estimated at 4 bytes each."""
     repeated_calls: int = 0
     """The times in a row that the latest call has had the same result."""
@@ -114,7 +112,7 @@ class Trace(Charge):
     repeat: Repeat | None = None
     """What was sent before: `tokens`, of which `unread_tokens` were paid for in full, and where the
     request first differed, as `differs_in` and `differs_at`."""
-    uncached: list[Uncached] = []
+    uncached: list[Uncached] = Field(default_factory=list)
     """What was paid for again, or would cost less in a batch: `tokens`, `usd` and `cause`."""
     waited_ms: float | None = None
     """The time spent waiting for another request to write the same prefix."""
@@ -133,7 +131,7 @@ class Trace(Charge):
     """A salted hash that tells a subscription's logins apart."""
     reservation: str | None = None
     """The id under which a budget held money for it until it was stored."""
-    warnings: list[str] = []
+    warnings: list[str] = Field(default_factory=list)
     """Anything else that you should know."""
 
     @property

@@ -9,11 +9,11 @@ import re
 from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
 from .contract import BlockInput, Proposal, Shown
+from .lazy import cached_property
 from .text.kinds import Kind, kind_of
 from .text.patterns import LINE_NUMBER, USERS_WORDS, is_diff
 from .text.wording import counted

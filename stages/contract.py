@@ -8,6 +8,7 @@ what it withholds through the drift gate.
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import NamedTuple
 
 from .text.kinds import Kind
 from .tools.calls import Call
@@ -35,8 +36,7 @@ class Shown:
     was_repeated: bool = False  # later calls of the same name were called identical to it
 
 
-@dataclass(frozen=True, slots=True)
-class BlockInput:
+class BlockInput(NamedTuple):
     """A new tool result, as the stages before this one left it."""
 
     text: str

@@ -79,7 +79,10 @@ class Diagnosis:
         """What follows the longest prefix that was sent before."""
         visit, blocks = plan.visit, plan.visit.prompt.blocks
         first, model = visit.first_unseen, visit.turn.model
-        if visit.goes_on or first >= len(blocks):
+        request = visit.turn.request
+        asked = None if visit.turn.past.parent else request.last_call_before(len(request.entries))
+        is_joined_late = asked and asked.has_own_id  # so its history has not come this way before
+        if visit.goes_on or is_joined_late or first >= len(blocks):
             return None
         tools = tuple(sorted(block.part.text for block in blocks if block.holder == "tools"))
         whole = [(hash(tools),), (hash(blocks[first].part.text),)]

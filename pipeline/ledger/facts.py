@@ -3,8 +3,7 @@
 The names are part of the stored format.
 """
 
-from dataclasses import dataclass
-from typing import Generic
+from typing import Generic, NamedTuple
 
 from ...stages.habits import Habits
 from ..options import Context
@@ -27,8 +26,7 @@ from .records import (
 )
 
 
-@dataclass(frozen=True, slots=True)
-class Fact(Generic[Stored]):
+class Fact(NamedTuple, Generic[Stored]):
     name: str
     shape: type[Stored]
     conversation: str = ""  # with which it is evicted, if it belongs to one

@@ -11,11 +11,11 @@ Invariants:
 from bisect import bisect_left
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any
 
 from pydantic import BaseModel
 
+from ...stages.lazy import cached_property
 from ..bounded import Bounded
 from ..request.entries import Result, digest
 from ..request.request import Request
@@ -168,7 +168,8 @@ class Ledger:
         for key in records if self._uncommitted else ():
             self._uncommitted.pop((state.conversation, key))
         held = {**records, **earlier}
-        return held | self._recent.commit(replace(batch, records=held), overrule=earlier)
+        batch = replace(batch, records=held) if earlier else batch
+        return held | self._recent.commit(batch, overrule=earlier)
 
     def remember_unchanged(
         self, user: str, past: Past, state: ConversationState, keys: Collection[str]

@@ -29,8 +29,9 @@ class Batch:
 
     def each_fact(self) -> Iterator[tuple[str, str, str]]:
         """Its conversation, which is "" for one that stands alone, its name and its value."""
-        yield from ((self.conversation, name, value) for name, value in self.facts.items())
-        yield from (("", name, value) for name, value in self.standalone.items())
+        for owner, facts in ((self.conversation, self.facts), ("", self.standalone)):
+            for name, value in facts.items():
+                yield owner, name, value
 
 
 class Store(Protocol):
@@ -71,13 +72,10 @@ class MemoryStore:
     def commit(self, batch: Batch, overrule: Collection[str] = ()) -> dict[str, Record]:
         """`overrule` names records that replace those held here."""
         with self._lock:
-            for conversation, name, value in batch.each_fact():
-                scope = (batch.user, conversation or name)
-                held, size = self._held.get(scope) or _Held(), len(value) + _ROW_OVERHEAD
-                held.size += size - held.fact_sizes.get(name, 0)
-                held.fact_sizes[name] = size
-                self._facts[batch.user, name] = (value, held)
-                self._held.put(scope, held, held.size)
+            if batch.facts:
+                self._add_facts(batch.user, batch.conversation, batch.facts)
+            for name, value in batch.standalone.items():
+                self._add_facts(batch.user, name, {name: value})
             return self._add_records(batch, overrule) if batch.records else {}
 
     def forget(self, user: str, conversation: str) -> bool:
@@ -86,6 +84,16 @@ class MemoryStore:
             if held := self._held.pop((user, conversation)):
                 self._forget((user, conversation), held)
         return held is not None
+
+    def _add_facts(self, user: str, owner: str, facts: Mapping[str, str]) -> None:
+        """They are evicted together, under the name `owner`."""
+        held = self._held.get((user, owner)) or _Held()
+        for name, value in facts.items():
+            size = len(value) + _ROW_OVERHEAD
+            held.size += size - held.fact_sizes.get(name, 0)
+            held.fact_sizes[name] = size
+            self._facts[user, name] = (value, held)
+        self._held.put((user, owner), held, held.size)
 
     def _add_records(self, batch: Batch, overrule: Collection[str]) -> dict[str, Record]:
         scope = (batch.user, batch.conversation)

@@ -2,9 +2,11 @@
 
 import hashlib
 import json
+import re
+from copy import copy
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 
+from ...stages.lazy import cached_property
 from ...stages.text.envelope import open_envelope
 from ...stages.tools.calls import Call, OwnTools
 from ..dialects.contract import Part, PartKind, as_objects
@@ -18,6 +20,8 @@ _MEASURED = (PartKind.SYSTEM, PartKind.USER, PartKind.ASSISTANT, PartKind.CALL, 
 # Clients change or drop these between turns of one conversation.
 _NOT_IN_CHAIN = (PartKind.SYSTEM, PartKind.REASONING)
 _KIND_NAMES = {kind: kind.name for kind in PartKind}
+_MARK_LENGTH = 80  # bytes, at most, from a closing mark to the end of its entry
+_CLOSING_MARK = re.compile(rb', ?"cache_control": ?\{[^{}]*\}(\}\]\})\Z')
 
 
 def digest(*texts: str) -> str:
@@ -115,11 +119,11 @@ class Entry:
         sizes = dict.fromkeys(_MEASURED, 0)
         for part in self.parts:
             if part.kind in sizes:
-                texts = (text for _, text in part.blocks) if part.blocks else (part.text,)
-                sizes[part.kind] += sum(map(len, texts)) if part.blocks or part.only_text else 0
-        enclosed = sum(len(result.part.text) for result in self.enclosed)
-        sizes[PartKind.USER] -= enclosed
-        sizes[PartKind.RESULT] += enclosed
+                for _, text in part.blocks or [((), part.text)] * part.only_text:
+                    sizes[part.kind] += len(text)
+        for result in self.enclosed:
+            sizes[PartKind.USER] -= len(result.part.text)
+            sizes[PartKind.RESULT] += len(result.part.text)
         return tuple(sizes.values())
 
     @cached_property
@@ -127,6 +131,20 @@ class Entry:
         """Where each block's string stands in `raw`."""
         results = (*self.results, *self.enclosed)
         return spans_at(self.raw, [block.path for result in results for block in result.blocks])
+
+    def unmarked(self) -> "Entry | None":
+        """As it will read once the client has moved its cache mark on, if that mark ends it."""
+        if not self.is_marked or PartKind.REASONING in self.kinds:
+            return None
+        keys = [path[2:] for part in self.parts for path, _ in part.marks]
+        mark = _CLOSING_MARK.search(self.raw, max(0, len(self.raw) - _MARK_LENGTH))
+        # With only one of each, the mark that was read is the one that was found.
+        if not mark or keys != [("cache_control",)] or self.raw.count(b'"cache_control"') != 1:
+            return None
+        other = copy(self)  # with the places of its blocks, which all stand before the mark
+        other.raw, other.is_marked = self.raw[: mark.start()] + mark[1], False
+        other.parts = [replace(part, marks=()) if part.marks else part for part in self.parts]
+        return other
 
     def texts_of(self, kind: PartKind) -> list[str]:
         return [part.text for part in self.parts if part.kind is kind]

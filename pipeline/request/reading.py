@@ -215,7 +215,8 @@ class Indexer:
 
     def _expect(self, earlier: Reading, since: int) -> None:
         for before, entry in pairwise(earlier.entries[since - 1 :]):
-            self._known.setdefault(before.place, []).append(entry)
+            known = self._known.setdefault(before.place, [])
+            known += filter(None, (entry, entry.unmarked()))
 
     def _known_at(self, at: int) -> Entry | None:
         request = self._request

@@ -3,9 +3,9 @@
 from bisect import bisect_left
 from collections.abc import Hashable
 from dataclasses import dataclass, field, fields, replace
-from functools import cached_property
 from typing import Any, NamedTuple
 
+from ...stages.lazy import cached_property
 from ..dialects.contract import (
     Dialect,
     MarkForm,

@@ -5,7 +5,7 @@ it tried again with the others, and that form has to be clearly smaller to be wo
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import takewhile
 
 from ...stages.contract import MIN_TOKENS_TO_CUT, BlockInput, BlockStage, Proposal
@@ -32,6 +32,8 @@ class _Step:
 
 def is_past_limit(text: str) -> bool:
     """A terminal's frames end in a return, and cost as much work as lines."""
+    if len(text) <= MAX_LINES:
+        return False
     return len(text) > MAX_CHARACTERS or max(text.count("\n"), text.count("\r")) > MAX_LINES
 
 
@@ -43,11 +45,11 @@ def decide_form(block: BlockInput, stages: Sequence[BlockStage], log: StageLog) 
         return UNCHANGED
     envelope = open_envelope(block.text)
     above = block.lines_above + envelope.head.count("\n")
-    block = replace(block, text=envelope.body, original=envelope.body, lines_above=above)
+    block = block._replace(text=envelope.body, original=envelope.body, lines_above=above)
     opening = list(takewhile(lambda stage: not stage.withholds, stages))
     rest = stages[len(opening) :]
     common = _run([stage for stage in opening if stage.unwraps], block, [], log)
-    block = replace(block, plain=_text(block, common))
+    block = block._replace(plain=_text(block, common))
     common = _run([stage for stage in opening if not stage.unwraps], block, common, log)
     steps = _run([stage for stage in rest if not stage.withholds], block, common, log)
     may_cut = any(s.withholds and (s.takes is None or s.takes(block.call)) for s in rest)
@@ -104,8 +106,7 @@ def _run(
 def _after(block: BlockInput, steps: list[_Step]) -> BlockInput:
     if not steps:
         return block
-    return replace(
-        block,
+    return block._replace(
         text=steps[-1].proposal.text,
         is_exact=all(step.stage.keeps_lines for step in steps),
         is_cut=any(step.stage.withholds for step in steps),

@@ -1,9 +1,9 @@
 """The engine's stopwatch and notebook: it runs each stage, times it, and words its trace."""
 
 import time
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TypeVar
 
 from ...stages.contract import Unable
@@ -19,8 +19,7 @@ Output = TypeVar("Output")
 @dataclass(slots=True)
 class _Tally:
     seconds: float = 0
-    metrics: Counter[str] = field(default_factory=Counter)
-    notes: list[tuple[Status, str]] = field(default_factory=list)
+    notes: tuple[tuple[Status, str, Mapping[str, int]], ...] = ()  # each with its metrics
 
 
 class StageLog:
@@ -28,12 +27,12 @@ class StageLog:
 
     def __init__(self, observing: bool = False) -> None:
         self._applied: Status = "would change" if observing else "changed"
-        self._tallies: dict[str, _Tally] = {}
+        self._tallies = defaultdict[str, _Tally](_Tally)
 
     def run(
         self, name: str, stage: Callable[[Input], Output | Unable | None], argument: Input
     ) -> Output | None:
-        tally = self._tally(name)
+        tally = self._tallies[name]
         start = time.perf_counter()
         try:
             outcome = stage(argument)
@@ -47,27 +46,24 @@ class StageLog:
         return outcome
 
     def applied(self, name: str, note: str, metrics: Mapping[str, int]) -> None:
-        self._tally(name).metrics.update(metrics)
-        self._tally(name).notes.append((self._applied, note))
+        self._tallies[name].notes += ((self._applied, note, metrics),)
 
     def unable(self, name: str, reason: str) -> None:
-        self._tally(name).metrics["unable"] += 1
-        self._tally(name).notes.append(("could not", reason))
+        self._tallies[name].notes += (("could not", reason, {"unable": 1}),)
 
     def refused(self, name: str, reason: str) -> None:
-        self._tally(name).metrics["refused"] += 1
-        self._tally(name).notes.append(("refused", reason))
+        self._tallies[name].notes += (("refused", reason, {"refused": 1}),)
 
     def withdraw(self, reason: str, but: str) -> None:
         """What the stages proposed was not sent after all."""
         for name, tally in self._tallies.items():
-            if name != but and any(status == self._applied for status, _ in tally.notes):
+            if name != but and any(status == self._applied for status, *_ in tally.notes):
                 self.forget(name)
                 self.unable(name, reason)
 
     def forget(self, name: str) -> None:
         """Keeps only the stage's time."""
-        self._tallies[name] = _Tally(self._tally(name).seconds)
+        self._tallies[name].notes = ()
 
     def resume(self, copy: "StageLog") -> None:
         """Takes over what a copy of this log has gone on to note."""
@@ -76,13 +72,12 @@ class StageLog:
     def traces(self) -> list[StageTrace]:
         return [self._trace(name, tally) for name, tally in self._tallies.items()]
 
-    def _tally(self, name: str) -> _Tally:
-        if name not in self._tallies:
-            self._tallies[name] = _Tally()
-        return self._tallies[name]
-
     def _trace(self, name: str, tally: _Tally) -> StageTrace:
-        notes = sorted(dict.fromkeys(tally.notes), key=lambda note: _ORDER.index(note[0]))
+        metrics: dict[str, int] = {}
+        for *_, counts in tally.notes:
+            metrics |= {key: metrics.get(key, 0) + count for key, count in counts.items()}
+        distinct = dict.fromkeys(note[:2] for note in tally.notes)
+        notes = sorted(distinct, key=lambda note: _ORDER.index(note[0]))
         status = notes[0][0] if notes else "nothing to do"
         words = [text if kind == "changed" else f"{kind}: {text}" for kind, text in notes]
         if len(words) > _NOTES_SHOWN:
@@ -92,6 +87,6 @@ class StageLog:
             changed=status == "changed",
             status=status,
             duration_ms=round(tally.seconds * 1000, 4),
-            metrics=dict(tally.metrics),
+            metrics=metrics,
             note="; ".join(words) or status,
         )

@@ -3,10 +3,10 @@
 from bisect import bisect_left
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import NamedTuple
 
 from ...stages.contract import Shown
+from ...stages.lazy import cached_property
 from ...stages.registry import LINE_KEEPING_STAGES
 from ...stages.text.envelope import open_envelope
 from ...stages.tools.calls import Call

@@ -8,9 +8,10 @@ surrogate escapes that JavaScript clients produce.
 import json
 import re
 from collections.abc import Callable, Collection
-from functools import cached_property
 from itertools import count
 from typing import Any, NoReturn, TypeAlias
+
+from ...stages.lazy import cached_property
 
 MAX_DEPTH = 200
 _QUICKER_TO_WALK = 4000  # bytes, past which counting brackets takes longer

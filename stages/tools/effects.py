@@ -26,6 +26,7 @@ _SED_PRINTS = re.compile(r"(?:(?:\d+|\$)(?:,(?:\d+|\$))?p;? ?)+")
 _SEPARATORS = {";", "&&", "||", "|"}
 _DISCARDS = re.compile(r" [12]?> ?(?:/dev/null|&[12])(?=[\s;|&]|$)")
 _SHELL_WRAPPER = re.compile(r"(?:/\S*/)?(?:ba|z)?sh -l?c ")
+_FIRST_WORD = re.compile(r"([\w./-]+) ")
 _SCRIPTED_CALL = re.compile(r"\btools\b(?:\.(\w+))?")
 _SCRIPTED_COMMAND = re.compile(r'\bcmd"?\s*:\s*("(?:[^"\\]|\\.)*")\s*[,}]')
 _FOLDER_ARGUMENTS = ("workdir", "cwd", "dir_path", "directory")
@@ -48,7 +49,12 @@ def file_printed(call: Call) -> str | None:
     """The one file that the call prints, whole or in part."""
     if call.role is not Role.SHELL:
         return call.path if call.role is Role.READ and call.path else None
-    commands = _commands(call.command)
+    line = call.command
+    # Most lines are ruled out by their first word, and taking one apart is slow.
+    is_wrapped = "await tools" in line or _SHELL_WRAPPER.match(line)
+    if (first := _FIRST_WORD.match(line)) and first[1] not in _PRINTERS and not is_wrapped:
+        return None
+    commands = _commands(line)
     if not all(command[0] in _PRINTERS and _is_reader(command) for command in commands):
         return None
     operands = (word for command in commands for word in command[1:] if not word.startswith("-"))

@@ -4,6 +4,7 @@ import gc
 import json
 import weakref
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -11,6 +12,8 @@ from tests.support.agent import RECALL_FOLDER, FlakyStore, Wire
 from tests.support.conversation import DIALECTS, Conversation
 from tests.support.samples import build_log, numbered, padded_json, source
 from thinwire.pipeline.conversation import Conversations
+from thinwire.pipeline.dialects import dialect_named
+from thinwire.pipeline.request.reading import RequestReader
 from thinwire.stages.contract import Mode
 
 OUTPUTS = (numbered(source()), numbered("import os\n" + source()), padded_json(), build_log(), "ok")
@@ -99,11 +102,44 @@ def parsed_again(outcome, earlier):
     return [n for n, entry in enumerate(outcome.request.entries) if entry not in known]
 
 
-def test_a_turn_reads_only_what_is_new_and_the_entry_that_lost_its_mark():
+def test_a_turn_reads_only_what_is_new():
     wire, conversation = Wire(), long_conversation()
     first = wire.send(conversation)
     wire.send(long_conversation("Another task."))
-    assert parsed_again(wire.send(conversation.run("ls", "a.py")), first) == [40, 41, 42]
+    second = wire.send(conversation.run("ls", "a.py"))
+    assert parsed_again(second, first) == [40, 41, 42]
+    # The first of those has only lost its mark.
+    assert second.request.results[19].result is first.request.results[19].result
+
+
+MARK = {"cache_control": {"type": "ephemeral", "ttl": "1h"}}
+RESULT = {"type": "tool_result", "tool_use_id": "a", "content": 'say "cache_control"'}
+TEXT = {"type": "text", "text": "Go on."}
+
+
+@pytest.mark.parametrize("separators", [(",", ":"), (", ", ": ")])
+@pytest.mark.parametrize(
+    "message",
+    [
+        {"content": [RESULT | MARK]},
+        {"content": [RESULT, TEXT | MARK]},
+        {"content": [RESULT | MARK, TEXT | MARK]},
+        {"content": [RESULT | {"content": [TEXT | MARK]} | MARK]},
+        {"content": [MARK | RESULT], "data": [TEXT | MARK]},
+        {"content": [{"type": "image", "source": {}} | MARK]},
+    ],
+)
+def test_an_entry_that_has_lost_its_closing_mark_reads_as_it_would_afresh(message, separators):
+    def read(reader, last):
+        messages = [{"role": "user", "content": "Hi."}, {"role": "user"} | last]
+        body = json.dumps({"messages": messages}, separators=separators).encode()
+        entry = reader.read(body, dialect_named("anthropic"), "").entries[-1]
+        return entry.raw, entry.parts, entry.is_marked, entry.place, entry.spans
+
+    reader, later = RequestReader(), json.loads(json.dumps(message))
+    read(reader, message)
+    del [*later.values()][-1][-1]["cache_control"]
+    assert read(reader, later) == read(RequestReader(), later)
 
 
 def test_entries_that_a_changed_system_prompt_has_moved_are_not_read_again():
