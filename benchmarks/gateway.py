@@ -19,7 +19,7 @@ from statistics import median, quantiles
 from harness.client import ask, new_session
 from harness.processes import PROVIDER, RELAY, THINWIRE, exit_with, started
 from harness.provider import Script
-from harness.traffic import Agent
+from harness.traffic import TypicalAgent
 
 TARGETS = {  # times the relay's figure
     "turn_p50_ms": 1.7,
@@ -30,13 +30,10 @@ TARGETS = {  # times the relay's figure
     "start_ms": 3,
     "peak_mb": 4,
 }
-CONVERSATIONS, TURNS = 2, 200  # the median request has about 300 kB
-LONG_HISTORY, LONG_TURNS = 700, 60  # about 2 MB
-UNSEEN_HISTORIES, UNSEEN_HISTORY = 5, 100
+CONVERSATIONS, TURNS = 2, 130  # the median request has about 300 kB
+LONG_HISTORY, LONG_TURNS = 180, 60  # about 750 kB, which fills a window of 200,000 tokens
+UNSEEN_HISTORIES, UNSEEN_HISTORY = 5, 70
 CROWD, CROWD_HISTORY = 50, 100
-
-# As in public logs of Claude Code, most results are short, and their mean is about 2 kB.
-agent = partial(Agent, brief=12)
 
 
 async def time_in_turn(session, servers, exchanges):
@@ -52,7 +49,7 @@ async def time_crowd(session, server):
     """Conversations that the gateway has followed all send their next turn at one moment."""
     bodies = []
     for number in range(CROWD):
-        earlier, (last, _) = agent(f"crowd-{number}").after(CROWD_HISTORY).exchanges(2)
+        earlier, (last, _) = TypicalAgent(f"crowd-{number}").after(CROWD_HISTORY).exchanges(2)
         await ask(session, server.url, *earlier)
         bodies.append(last)
     await server.settle()
@@ -68,7 +65,7 @@ async def percent_sent_on(session, server, provider):
         async with session.get(f"{provider.url}/received") as reply:
             return await reply.json()
 
-    exchanges, before = list(agent("bytes").exchanges(TURNS)), await received()
+    exchanges, before = list(TypicalAgent("bytes").exchanges(TURNS)), await received()
     await time_in_turn(session, [server], exchanges)
     return 100 * (await received() - before) / sum(len(body) for body, _ in exchanges)
 
@@ -82,14 +79,14 @@ async def one_round(commands, provider):
             await servers[-1].settle()
         session = await stack.enter_async_context(new_session())
         timed = partial(time_in_turn, session, servers)
-        await timed(agent("warm-up").exchanges(20))
-        agents = (agent(f"turns-{number}") for number in range(CONVERSATIONS))
+        await timed(TypicalAgent("warm-up").exchanges(20))
+        agents = (TypicalAgent(f"turns-{number}") for number in range(CONVERSATIONS))
         turns = await timed(exchange for one in agents for exchange in one.exchanges(TURNS))
         agents = (
-            agent(f"unseen-{number}").after(UNSEEN_HISTORY) for number in range(UNSEEN_HISTORIES)
+            TypicalAgent(f"unseen-{n}").after(UNSEEN_HISTORY) for n in range(UNSEEN_HISTORIES)
         )
         unseen = await timed((one.body(),) for one in agents)
-        late = agent("long").after(LONG_HISTORY).exchanges(1 + LONG_TURNS)
+        late = TypicalAgent("long").after(LONG_HISTORY).exchanges(1 + LONG_TURNS)
         await timed(islice(late, 1))  # that one is an unseen history
         long = await timed(late)
         return [

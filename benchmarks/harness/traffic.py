@@ -40,11 +40,12 @@ def _preamble():
 
 
 class Agent:
-    """Keeps its history serialised, so that making a request costs the benchmark little."""
+    """An agent whose results give every stage work.
 
-    def __init__(self, seed, brief=0):
-        """`brief` is the number of commands with a short output, to every 20 other calls."""
-        self._brief = brief
+    It keeps its history serialised, so that making a request costs the benchmark little.
+    """
+
+    def __init__(self, seed):
         self._seed = seed
         self._random = random.Random(seed)
         self._reads = []
@@ -66,7 +67,7 @@ class Agent:
             call_id = f"toolu_{self._seed}_{self._calls}"
             uses.append({"type": "tool_use", "id": call_id, "name": name, "input": arguments})
             results.append({"type": "tool_result", "tool_use_id": call_id, "content": output})
-        self._answer = Script("Step", calls=uses)
+        self._answer = Script("Step", calls=uses, padding=self.words())
         added = [_message("user", self._last), _message("assistant", self._answer.content())]
         self._history += added
         self.size += sum(map(len, added))
@@ -84,15 +85,13 @@ class Agent:
             self.turn()
         return self
 
+    def words(self):
+        """The length of each of a reply's three pieces of text."""
+        return 0
+
     def any_call(self):
         kinds = (self.edit, self.read, self.reread, self.search, self.test, self.query)
-        weights = (7, 5, 1, 3, 3, 1, self._brief)
-        return self._random.choices((*kinds, self.status), weights)[0]()
-
-    def status(self):
-        changed = self._random.sample(_library(), self._random.randint(3, 20))
-        output = "\n".join(f" M {name}" for name, _ in changed)
-        return "Bash", {"command": "git status --short"}, output
+        return self._random.choices(kinds, (7, 5, 1, 3, 3, 1))[0]()
 
     def edit(self):
         path = f"/project/{self._random.choice(_library())[0]}"
@@ -138,6 +137,40 @@ class Agent:
             for n in range(count or self._random.randint(5, 80))
         ]
         return "Bash", {"command": f"orders --page {self._calls}"}, json.dumps(rows, indent=2)
+
+
+class TypicalAgent(Agent):
+    """An agent in the proportions of public Claude Code logs.
+
+    A turn adds about 4 kB, two thirds of it results. Half the results are under 300 characters,
+    most of their bytes are source that was read once, and stages save a few percent.
+    """
+
+    def words(self):
+        return int(self._random.expovariate(1 / 200))
+
+    def any_call(self):
+        kinds = (self.status, self.edit, self.read, self.show, self.search, self.test, self.reread)
+        return self._random.choices(kinds, (34, 22, 23, 14, 4, 2, 1))[0]()
+
+    def status(self):
+        changed = self._random.sample(_library(), self._random.randint(1, 20))
+        output = "\n".join(f" M {name}" for name, _ in changed)
+        return "Bash", {"command": f"cd /project/part_{self._calls} && git status --short"}, output
+
+    def edit(self):
+        name, arguments, output = super().edit()
+        _, old = self._excerpt(self._random.randint(2, 25))
+        return name, arguments | {"old_string": old, "new_string": f"{old}  # checked"}, output
+
+    def show(self):
+        name, text = self._excerpt(self._random.randint(5, 80))
+        return "Bash", {"command": f"git show HEAD~{self._calls}:{name} | tail -80"}, text
+
+    def _excerpt(self, count):
+        name, lines = self._random.choice(_library())
+        start = self._random.randrange(len(lines) - count)
+        return name, "\n".join(lines[start : start + count])
 
 
 def _message(role, content):
