@@ -96,7 +96,7 @@ def test_a_compaction_by_hand_stays_where_it_was():
 def test_the_parts_of_the_bill_add_up():
     steps = requests(10, 30, 40, 50, cold=[3])
 
-    found = bill_of(steps)
+    found = bill_of(steps, in_parts=True)
 
     expected = {"OPENING": 220, "HISTORY": 20, "REBUILT": 300, "NEW": 400, "OUTPUT": 0}
     assert {part.name: usd for part, usd in found.parts.items()} == pytest.approx(expected)
