@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING
 
 from pydantic import BaseModel
 
-from ..gateway.reports.changes import Change, changes_of
 from ..gateway.reports.stats import Grouping, SessionRow, SpendRow, Stats, compute_stats, spend_by
 from ..pipeline.trace import Trace
 from ..store.config.sources import Config
@@ -20,6 +19,7 @@ from ..store.trace_filter import TraceFilter
 from .client_logs import open_reports
 
 if TYPE_CHECKING:
+    from ..gateway.reports.changes import Change
     from .remote import Remote
 
 _PAGE = 100
@@ -53,7 +53,9 @@ class LocalTraffic:
             raise UserError(f'{problem} "{start}". `thinwire traces` lists them.')
         return found[0]
 
-    def changes(self, trace: Trace) -> list[Change]:
+    def changes(self, trace: Trace) -> list["Change"]:
+        from ..gateway.reports.changes import changes_of  # it loads all the stages
+
         return changes_of(trace, self.storage)
 
 
@@ -101,7 +103,9 @@ class TeamTraffic:
     def trace(self, start: str) -> Trace:
         return self.remote.read(Trace, "traces", start)
 
-    def changes(self, trace: Trace) -> list[Change]:
+    def changes(self, trace: Trace) -> list["Change"]:
+        from ..gateway.reports.changes import Change
+
         return self.remote.read(list[Change], "traces", trace.id, "changes", full="true")
 
 

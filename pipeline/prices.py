@@ -24,7 +24,7 @@ _HOUR = 3600
 _DAY = 24 * _HOUR
 _EPOCH = date(1970, 1, 1)
 _REMEMBERED = 1000
-_PRICE_STEP = 1800  # seconds. Prices that depend on the time of day change on the half hour.
+PRICE_STEP = 1800  # seconds. Prices that depend on the time of day change on the half hour.
 _ANYWHERE = ("global", "not_available")
 _REGIONAL = 1.1  # what the newer models cost, when they have to run in one region
 _MULTI_REGIONS = ("us", "eu")  # of Vertex
@@ -224,7 +224,7 @@ class PriceList:
             return noon
         if abs(at - noon) > 2 * _DAY:  # another day's request, at today's prices
             at = noon - _DAY / 2 + at % _DAY
-        return at - at % _PRICE_STEP
+        return at - at % PRICE_STEP
 
     def _look_up(self, name: str, terms: Terms, at: datetime) -> Model:
         real = self._aliases.get(name, name)

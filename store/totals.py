@@ -118,23 +118,37 @@ def grouped(
 
 
 def charges(db: sqlite3.Connection, condition: str, scope: Sequence[object]) -> Iterator[Charge]:
-    """Stored requests, from their columns, which is far quicker than reading their traces.
+    """Stored requests, from their columns, which is far quicker than reading their traces."""
+    return map(Charge.model_validate, fields(db, condition, scope))
+
+
+def fields(
+    db: sqlite3.Connection, condition: str, scope: Sequence[object]
+) -> Iterator[dict[str, Any]]:
+    """The columns of stored requests, as the fields of their traces.
 
     The columns lack the rates and any wording, and of the status say only if it was an answer.
     """
     # `quote` keeps all the digits of a number, and SQLite's JSON only 15.
     stages = "(SELECT json_group_array(json_array(stage, tokens, quote(usd))) FROM savings s"
     query = f"SELECT *, {stages} WHERE s.seq = traces.seq) AS stages FROM traces WHERE {condition}"
+    return selected(db, query, scope)
+
+
+def selected(
+    db: sqlite3.Connection, query: str, scope: Sequence[object]
+) -> Iterator[dict[str, Any]]:
+    """The same for any query that gives columns of `traces`, and `stages`."""
     cursor = db.execute(query, scope)
     names = [name for name, *_ in cursor.description]
     for values in cursor:
-        yield _charge(
+        yield _as_fields(
             {n: value for n, value in zip(names, values, strict=True) if value is not None}
         )
 
 
-def _charge(row: dict[str, Any]) -> Charge:
-    stages = json.loads(row["stages"])
+def _as_fields(row: dict[str, Any]) -> dict[str, Any]:
+    stages = json.loads(row.pop("stages"))
     row["saved_by_stage"] = {stage: tokens for stage, tokens, _ in stages if tokens is not None}
     row["saved_usd_by_stage"] = {stage: float(usd) for stage, _, usd in stages if usd != "NULL"}
     row["status"] = 200 if row.get("is_turn") or not row.get("failed") else None
@@ -150,7 +164,7 @@ def _charge(row: dict[str, Any]) -> Charge:
     if "miss_by" in row:
         tokens, usd = row.get("miss_tokens", 0), row.get("miss_cost_usd")
         row["cache_miss"] = CacheMiss(cause="", by=row["miss_by"], tokens=tokens, cost_usd=usd)
-    return Charge.model_validate(row)
+    return row
 
 
 def _named(values: Sequence[float | None]) -> Figures:

@@ -7,11 +7,11 @@ import json
 import zlib
 from collections.abc import Iterator
 from contextlib import suppress
-from copy import copy
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
-from typing import IO, Any
+from operator import attrgetter
+from typing import IO, Any, NamedTuple
 
 from pydantic_core import from_json
 
@@ -30,9 +30,13 @@ _RECORDS_TRIED = 200
 _SHORT_LINE = 300
 _CHECKED_BYTES = 4096
 _PROMPT = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+_COUNTED = {*_PROMPT, "output_tokens", "output_tokens_details", "cache_creation", "iterations"}
+
+Counts = tuple[int, ...]  # the fields of a `Usage`, which are quicker to make and to pass on
+_counts_of = attrgetter(*Usage.model_fields)
 
 
-@dataclass(slots=True)
+@dataclass
 class Place:
     """Where to go on reading a log, and what its later lines depend on. It holds no text.
 
@@ -49,13 +53,17 @@ class Place:
     has_usage_records: bool = False
     tool_uses: dict[str, int] = field(default_factory=dict)
 
+    def copy(self) -> "Place":
+        return Place(**vars(self))
 
-@dataclass(slots=True)
-class LoggedRequest:
+
+class LoggedRequest(NamedTuple):
+    """Requests share one `billing` only if they cost nothing but their tokens, on equal terms."""
+
     id: str  # the same in every log that holds a copy
     at: float
     model: str
-    usage: Usage  # of all its steps
+    counts: Counts  # of all its steps
     billing: Billing
     session: str
     thread: str  # a sub-agent's id, and empty for the main agent
@@ -73,9 +81,10 @@ class UsageReader:
 
     def __init__(self, source: LogFile, opening: Json, place: Place) -> None:
         self.folder = opening.get("cwd")  # in which the client was started
-        self.resume = copy(place)
+        self.resume = place.copy()
         self.first_line = 0  # the lines up to this one were not read again
         self._source, self._opening, self._place = source, opening, place
+        self._shared: dict[str, Billing] = {}  # by the terms that a reply states
 
     def requests(self) -> Iterator[LoggedRequest]:
         raise NotImplementedError
@@ -133,37 +142,61 @@ class _ClaudeReader(UsageReader):
         """A reply has a line for each of its blocks, and the last has its whole output."""
         replies: dict[str, tuple[int, Json, Json, bool | None]] = {}
         for line, entry in self._entries():
+            if entry.get("type") != "assistant":
+                if (said := claude_code.states_subscription(entry)) is not None:
+                    self._place.subscription = said
+                continue
+            if claude_code.is_clients_own(entry):
+                continue
             message = as_object(entry.get("message"))
-            if (said := claude_code.states_subscription(entry)) is not None:
-                self._place.subscription = said
-            if entry.get("type") != "assistant" or claude_code.is_clients_own(entry):
-                continue
-            counts = as_object(message.get("usage"))
+            stated = as_object(message.get("usage"))
             request = entry.get("requestRef") or entry.get("requestId")
-            key = repr((message.get("id"), request, *map(counts.get, _PROMPT)))
+            key = repr((message.get("id"), request, *map(stated.get, _PROMPT)))
             message.pop("content", None)
-            if key not in replies:
-                self.resume = copy(self._place)
-            elif _output(message) < _output(replies[key][2]):
-                continue
-            line, first, *_ = replies.get(key) or (line, entry)
-            replies[key] = line, first, message, self._place.subscription
+            if (had := replies.get(key)) is None:
+                self.resume = self._place.copy()
+                replies[key] = line, entry, message, self._place.subscription
+            elif stated == had[2].get("usage") or _output(message) >= _output(had[2]):
+                replies[key] = had[0], had[1], message, self._place.subscription
         for line, entry, message, said in replies.values():
-            usage, billing = priced_in(message, ANTHROPIC)
-            if usage and (at := self._time(line, entry)) is not None:
+            counts, billing = self._priced(message)
+            if counts and (at := self._time(line, entry)) is not None:
                 name, is_side = str(message.get("id") or ""), entry.get("isSidechain") is True
                 is_unique = len(name) >= claude_code.RANDOM_ID_LENGTH  # some relays count from 1
+                own = billing.own_usage if len(billing.steps) > 1 else None
+                prompt = own.prompt if own else sum(counts[:3])
                 yield LoggedRequest(
-                    id=digest(name, str(usage.prompt), "" if is_unique else str(at)),
+                    id=digest(name, str(prompt), "" if is_unique else str(at)),
                     at=at,
                     model=as_model(entry.get("requestedModel")) or as_model(message.get("model")),
-                    usage=_all_steps(usage, billing),
+                    counts=counts,
                     billing=billing,
                     session=str(entry.get("sessionId") or self._source.path.stem),
                     thread=str(entry.get("agentId") or "side") if is_side else "",
                     agent_type=str(entry.get("attributionAgent") or "") if is_side else "",
                     subscription=said,
                 )
+
+    def _priced(self, message: Json) -> tuple[Counts | None, Billing]:
+        """The dialect reads the first reply on each set of terms, and any that is unusual."""
+        stated = as_object(message.get("usage"))
+        steps = stated.get("iterations") or [stated]
+        step = as_object(steps[0]) if isinstance(steps, list) and len(steps) == 1 else {}
+        long = as_object(step.get("cache_creation")).get("ephemeral_1h_input_tokens", 0)
+        found = (*map(step.get, _PROMPT), long, step.get("output_tokens"))
+        counts = tuple(map(as_count, found))
+        is_usual = counts == found and any(counts[:3]) and message.get("stop_reason") != "refusal"
+        others = [item for item in stated.items() if item[0] not in _COUNTED]
+        terms = repr((message.get("model"), others, step.get("type"), step.get("model")))
+        if is_usual and terms in self._shared:
+            return counts, self._shared[terms]
+        usage, billing = priced_in(message, ANTHROPIC)
+        if is_usual and billing.reported_usd is None and not any(billing.tool_uses.values()):
+            self._shared[terms] = billing
+        if usage and len(billing.steps) > 1:
+            each = (_counts_of(step.usage) for step in billing.steps)
+            return tuple(map(sum, zip(*each, strict=True))), billing
+        return _counts_of(usage) if usage else None, billing
 
 
 class _CodexReader(UsageReader):
@@ -192,9 +225,13 @@ class _CodexReader(UsageReader):
             if kind == "token_count" and is_own and codex.states_subscription(payload):
                 place.subscription = True
                 if last:
-                    quota, last.subscription = payload["rate_limits"], True
-                    last.limits = codex_limits(quota) or last.limits
-                    last.has_credits |= as_object(quota.get("credits")).get("has_credits") is True
+                    quota = payload["rate_limits"]
+                    has_credits = as_object(quota.get("credits")).get("has_credits") is True
+                    last = last._replace(
+                        subscription=True,
+                        limits=codex_limits(quota) or last.limits,
+                        has_credits=last.has_credits or has_credits,
+                    )
         yield from filter(None, [last])
 
     def _with_ownership(self) -> Iterator[tuple[Line, bool]]:
@@ -209,20 +246,22 @@ class _CodexReader(UsageReader):
     def _new_usage(self, kind: object, payload: Json, is_own: bool) -> Usage | None:
         place, info = self._place, as_object(payload.get("info"))
         if kind == "token_usage_record" and is_own:
-            self.resume, place.has_usage_records = copy(place), True
+            self.resume, place.has_usage_records = place.copy(), True
             return codex.usage_of(as_object(payload.get("usage")))
         if kind != "token_count" or not info or place.has_usage_records:
             return None
         # The event repeats whenever the quota changes, with the same total.
-        total = digest(json.dumps(whole(info.get("total_token_usage")), sort_keys=True))
+        total = digest(repr(sorted(whole(as_object(info.get("total_token_usage"))).items())))
         if total == place.total:
             return None
-        self.resume, place.total = copy(place), total
+        self.resume, place.total = place.copy(), total
         return codex.usage_of(as_object(info.get("last_token_usage")))
 
     def _request(self, line: int, entry: Json, usage: Usage) -> LoggedRequest | None:
         place, meta, payload = self._place, self._opening, entry["payload"]
         billing, place.tool_uses = Billing(tier=place.tier, tool_uses=place.tool_uses), {}
+        if not billing.tool_uses:
+            billing = self._shared.setdefault(place.tier, billing)
         if (at := self._time(line, entry)) is None:
             return None
         name, own = str(payload.get("response_id") or ""), str(meta.get("id"))
@@ -230,10 +269,10 @@ class _CodexReader(UsageReader):
         spawn = as_object(as_object(source).get("thread_spawn"))
         is_unique = len(name) >= claude_code.RANDOM_ID_LENGTH
         return LoggedRequest(
-            id=digest(name if is_unique else str(at), repr(usage)),
+            id=digest(name if is_unique else str(at), repr(counts := _counts_of(usage))),
             at=at,
             model=as_model(payload.get("model")) or place.model,
-            usage=usage,
+            counts=counts,
             billing=billing,
             session=str(meta.get("session_id") or spawn.get("parent_thread_id") or own),
             thread=own if source else "",
@@ -273,12 +312,3 @@ def _check(file: IO[bytes], offset: int) -> int:
 
 def _output(message: Json) -> int:
     return as_count(whole(as_object(message.get("usage")).get("output_tokens")))
-
-
-def _all_steps(own: Usage, billing: Billing) -> Usage:
-    steps = [step.usage for step in billing.steps]
-    if len(steps) < 2:
-        return own
-    return Usage(
-        **{name: sum(getattr(step, name) for step in steps) for name in Usage.model_fields}
-    )

@@ -1,148 +1,199 @@
 """Turn the new requests in the clients' logs into priced rows, and store them."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import BrokenExecutor
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import replace
 from functools import cache, lru_cache, partial
 from pathlib import Path
+from typing import NamedTuple
 
+from ...corpus import workers
 from ...corpus.errors import BadInput
 from ...corpus.importers.lines import LogFile, project_of
-from ...corpus.importers.usage import LoggedRequest, Place, UsageReader, reader_for
+from ...corpus.importers.usage import LoggedRequest, Place, reader_for
 from ...corpus.payers import subscribes
 from ...pipeline.accounting.bill import Bill, bill_for
 from ...pipeline.accounting.direct_cost import tokens_missed, with_tokens
-from ...pipeline.charges import CacheMiss
 from ...pipeline.ledger.records import Measured
+from ...pipeline.prices import PRICE_STEP, Rates, Terms
 from ...pipeline.request.entries import digest
-from ...pipeline.trace import Trace
+from ...pipeline.usage import Usage
 from ...store.config.sources import Config
-from ...store.logged import LoggedRequests, WithLogs
+from ...store.logged import LoggedRequests, Row, WithLogs
+from ...store.quotas import USED
 from ..levers.payer import chose_an_hour
 from .progress import Log, Progress
 
-_AT_ONCE = 2000
+_AT_ONCE = 5000  # rows in one transaction, which another command may be waiting for
+_BYTES_FOR_A_WORKER = 50_000_000
+_MAX_WORKERS = 3  # more would parse faster than the rows can be stored
 _MAX_LABEL = 200
-_REASON = "it is known only from its client's log"
 _SUBSCRIBED = "SELECT 1 FROM totals WHERE session = ? AND subscription_requests > 0 LIMIT 1"
+
+_Miss = tuple[str | None, int | None, float | None]  # its cause, its tokens and their cost
+_NO_MISS: _Miss = None, None, None
+
+
+class _Parsed(NamedTuple):
+    """What was new in one log."""
+
+    progress: Progress
+    requests: list[LoggedRequest]
+    dialect: str = ""
+    client: str = ""
+    project: str | None = None
 
 
 def read_logs(
     logs: dict[Log, Progress], logged: LoggedRequests, both: WithLogs, config: Config
 ) -> dict[Log, Progress]:
     """Returns how far each has now been read. It can be stopped at any moment, and lose nothing."""
-    reading = _Reading(logged, both, config)
+    pricer, progress = _Pricer(both, config), dict[Log, Progress]()
+    rows, places = list[Row](), dict[str, str]()
+    for log, parsed in zip(logs, _parse_all(logs), strict=True):
+        for row in pricer.rows(parsed):
+            rows.append(row)
+            if len(rows) >= _AT_ONCE:
+                logged.add_rows(rows, places)
+                rows, places = [], {}
+        progress[log], places[digest(log.path)] = parsed.progress, json.dumps(parsed.progress)
+    logged.add_rows(rows, places)
+    return progress
+
+
+def _parse_all(logs: dict[Log, Progress]) -> Iterator[_Parsed]:
+    """In their order, since a request belongs to the first log that has it."""
+    jobs = [partial(_parse, log, before) for log, before in logs.items()]
+    size = sum(log.size - before.place.get("offset", 0) for log, before in logs.items())
+    count = min(workers.cores(), _MAX_WORKERS, size // _BYTES_FOR_A_WORKER)
+    early, due = dict[int, _Parsed](), 0
+    with suppress(OSError, NotImplementedError, BrokenExecutor):  # a sandbox may allow no workers
+        for place, parsed in workers.run(jobs, count, lambda _: None):
+            early[place] = parsed
+            while due in early:
+                yield early.pop(due)
+                due += 1
+    yield from (job() for job in jobs[due:])
+
+
+def _parse(log: Log, before: Progress, _step: Callable[[], None] | None = None) -> _Parsed:
+    source = LogFile(Path(log.path), log.path)
     try:
-        return {log: reading.read(log, progress) for log, progress in logs.items()}
-    finally:
-        reading.store()
+        reader = reader_for(source, Place(**before.place))
+        requests = list(reader.requests())
+    except BadInput as error:
+        return _Parsed(Progress(log.stamp, {}, 0, {error.cause: error.line}), [])
+    counts = (request.counts for request in requests if not request.thread)
+    writes = before.long_writes + sum(2 * long - written for _, _, written, long, _ in counts)
+    skipped = {reason: each.line for reason, each in source.skipped.items()}
+    skipped |= {why: n for why, n in before.skipped.items() if n and n <= reader.first_line}
+    after = Progress(log.stamp, vars(reader.resume), writes, skipped)
+    project = _project_of(reader.folder) if isinstance(reader.folder, str) else None
+    return _Parsed(after, requests, reader.dialect.name, reader.client, project)
 
 
-class _Reading:
-    def __init__(self, logged: LoggedRequests, both: WithLogs, config: Config) -> None:
-        self._logged, self._both = logged, both
-        self._prices = config.settings.prices()
+class _Pricer:
+    def __init__(self, both: WithLogs, config: Config) -> None:
+        self._both, self._prices = both, config.settings.prices()
         self._chose_an_hour = cache(partial(chose_an_hour, config))
         self._subscribers = set[str]()  # sessions
-        self._rows: list[Trace] = []
-        self._places: dict[str, str] = {}
 
-    def read(self, log: Log, before: Progress) -> Progress:
-        source = LogFile(Path(log.path), log.path)
-        try:
-            reader = reader_for(source, Place(**before.place))
-            requests = list(reader.requests())
-        except BadInput as error:
-            after = Progress(log.stamp, {}, 0, {error.cause: error.line})
-        else:
-            usages = (request.usage for request in requests if not request.thread)
-            writes = before.long_writes + sum(
-                2 * u.cache_write_long - u.cache_write for u in usages
+    def rows(self, log: _Parsed) -> Iterator[Row]:
+        """Of requests on the same terms, the first is billed in full and the rest at its rates."""
+        bills: dict[tuple[int, str, float], Bill] = {}
+        latest: dict[str, tuple[LoggedRequest, Usage]] = {}
+        is_subscriber = cache(partial(self._subscribes, log.client, log.progress.long_writes))
+        for request in log.requests:
+            name, at, model, counts, billing, session, thread, agent, said, limits, _ = request
+            fresh, read, written, long, output = counts
+            own = usage = Usage(
+                input=fresh,
+                cache_read=read,
+                cache_write=written,
+                cache_write_long=long,
+                output=output,
             )
-            for row in self._priced(reader, requests, writes):
-                self._rows.append(row)
-                if len(self._rows) >= _AT_ONCE:
-                    self.store()
-            skipped = {reason: each.line for reason, each in source.skipped.items()}
-            skipped |= {why: n for why, n in before.skipped.items() if n and n <= reader.first_line}
-            after = Progress(log.stamp, asdict(reader.resume), writes, skipped)
-        self._places[digest(log.path)] = json.dumps(after)
-        return after
+            if bill := bills.get(key := (id(billing), model, at // PRICE_STEP)):
+                rates = bill.model.rates_for(usage)
+                parts = rates.parts(usage) if rates else None
+            else:
+                bill = bills[key] = self._bill(request, usage)
+                own, rates, c = bill.usage, bill.model.rates_for(bill.usage), bill.cost
+                parts = (c.input, c.cache_read, c.cache_write, c.output) if c else None
+            usd = parts[0] + parts[1] + parts[2] + parts[3] if parts else None
+            subscription = is_subscriber(session, bool(thread), said)
+            is_overage = request.has_credits and _is_used_up(limits)
+            pause, miss = None, _NO_MISS
+            if before := latest.get(thread):
+                pause, miss = max(0, at - before[0].at), self._miss(request, usage, own, *before)
+            latest[thread] = request, usage
+            terms, rest = _stored(bill.model.terms, rates, bill.reason)
+            yield Row._make((
+                name[:12], at, log.dialect, log.client, _label(session), log.project,
+                _conversation(session, thread), int(bool(thread)), _label(agent), int(subscription),
+                model or None, json.dumps(limits) if limits else None, *counts, own.prompt,
+                *(parts or [None] * 4), usd, usd if subscription and not is_overage else None,
+                int(bill.reason is not None) if parts else None, terms, pause, *miss, rest,
+            ))  # fmt: skip
 
-    def store(self) -> None:
-        """The rows go first, since reading a request twice does no harm."""
-        rows, places, self._rows, self._places = self._rows, self._places, [], {}
-        self._logged.add(rows)
-        self._logged.note_places(places)
-
-    def _priced(
-        self, reader: UsageReader, requests: list[LoggedRequest], long_writes: int
-    ) -> Iterator[Trace]:
-        project = _project_of(reader.folder) if isinstance(reader.folder, str) else None
-        latest: dict[str, Trace] = {}
-        for request in requests:
-            row = Trace(
-                id=request.id[:12],
-                at=request.at,
-                kind="turn",
-                status=200,
-                is_logged=True,
-                reason=_REASON,
-                dialect=reader.dialect.name,
-                client=reader.client,
-                session=_label(request.session),
-                project=project,
-                conversation=digest(request.session, request.thread)[:16],
-                is_subagent=bool(request.thread),
-                request_class="subagent" if request.thread else "main",
-                agent_type=_label(request.agent_type),
-                subscription=self._subscribes(reader.client, request, long_writes),
-                model=request.model or None,
-                usage=request.usage,
-                limits=request.limits,
+    def _bill(self, request: LoggedRequest, usage: Usage) -> Bill:
+        asked = self._prices.model(request.model)
+        billing = request.billing
+        if len(billing.steps) == 1:  # a shared one has the counts of the first request
+            billing = replace(
+                billing, steps=(replace(billing.steps[0], usage=usage),), own_usage=None
             )
-            asked = self._prices.model(request.model)
-            bill = bill_for(self._prices, asked, request.usage, request.billing, request.at)
-            bill.enter_in(row)
-            row.direct_cost_usd = row.cost_usd
-            row.overage = request.has_credits and row.plan_renews_at is not None
-            if before := latest.get(request.thread):
-                row.pause_seconds = max(0, row.at - before.at)
-                row.cache_miss = _miss(row, bill, before)
-            latest[request.thread] = row
-            yield row
+        return bill_for(self._prices, asked, usage, billing, request.at)
 
-    def _subscribes(self, client: str, request: LoggedRequest, long_writes: int) -> bool:
+    def _subscribes(
+        self, client: str, long_writes: int, session: str, is_subagent: bool, said: bool | None
+    ) -> bool:
         """A sub-agent caches briefly whoever pays, so it goes by its session."""
-        session = _label(request.session) or ""
-        if request.thread and request.subscription is None:
+        session = _label(session) or ""
+        if is_subagent and said is None:
             return session in self._subscribers or bool(
                 self._both.database.read(_SUBSCRIBED, (session,))
             )
-        said = [] if request.subscription is None else [request.subscription]
-        if does := subscribes(client, said, long_writes, self._chose_an_hour)[0]:
+        stated = [] if said is None else [said]
+        if does := subscribes(client, stated, long_writes, self._chose_an_hour)[0]:
             self._subscribers.add(session)
         return does
 
+    def _miss(
+        self, request: LoggedRequest, usage: Usage, own: Usage, before: LoggedRequest, last: Usage
+    ) -> _Miss:
+        """A prompt that has shrunk was compacted or rewound, and no cache was to be expected."""
+        cached = last.cache_read + last.cache_write
+        if own.cache_read >= cached or own.prompt < last.prompt:
+            return _NO_MISS
+        missed = tokens_missed(own, Measured(prompt=last.prompt, cached=cached, output=0, shared=0))
+        if not missed:
+            return _NO_MISS
+        bill = self._bill(request, usage)
+        hit = bill.cost_with(with_tokens(with_tokens(own, missed, 0, True), 0, -missed, True))
+        extra = None if hit is None or bill.cost is None else bill.cost.total - hit
+        lifetime = bill.model.long_lifetime if last.cache_write_long else bill.model.lifetime
+        if request.at - before.at > lifetime:
+            return "expiry", missed, extra
+        return "unknown" if request.model == before.model else "client", missed, extra
 
-def _miss(row: Trace, bill: Bill, before: Trace) -> CacheMiss | None:
-    """A prompt that has shrunk was compacted or rewound, and no cache was to be expected."""
-    usage, last, model = bill.usage, before.usage, bill.model
-    if last is None or usage.prompt < last.prompt or usage.cache_read >= last.prompt - last.input:
-        return None
-    cached = last.cache_read + last.cache_write
-    missed = tokens_missed(usage, Measured(prompt=last.prompt, cached=cached, output=0, shared=0))
-    if not missed:
-        return None
-    hit = bill.cost_with(with_tokens(with_tokens(usage, missed, 0, True), 0, -missed, True))
-    extra = None if hit is None or row.cost_usd is None else row.cost_usd - hit
-    miss, pause = partial(CacheMiss, tokens=missed, cost_usd=extra), row.pause_seconds or 0
-    if pause > (model.long_lifetime if last.cache_write_long else model.lifetime):
-        return miss(cause=f"expiry, after {pause / 60:.0f} minutes", by="expiry")
-    if row.model != before.model:
-        return miss(cause="the client changed the model", by="client")
-    return miss(cause="a log does not show what changed", by="unknown")
+
+def _is_used_up(limits: dict[str, float] | None) -> bool:
+    return any(name.endswith(USED) and used >= 100 for name, used in (limits or {}).items())
+
+
+@lru_cache(maxsize=1024)
+def _stored(terms: Terms, rates: Rates | None, reason: str | None) -> tuple[str | None, str]:
+    """A row's `terms` and `rest`."""
+    rest = json.dumps({"rates": rates, "cost_reason": reason}, separators=(",", ":"))
+    return None if terms == Terms() else json.dumps(terms), rest
+
+
+@lru_cache(maxsize=1024)
+def _conversation(session: str, thread: str) -> str:
+    return digest(session, thread)[:16]
 
 
 @lru_cache(maxsize=1024)

@@ -5,6 +5,7 @@ import json
 import shutil
 import time
 from contextlib import closing
+from unittest.mock import Mock
 
 import pytest
 
@@ -13,8 +14,13 @@ from tests.support.logs import SAMPLES, cached, claude_log, read, replayed, writ
 from tests.support.traces import store_traces, turn
 from tests.support.user import user_home  # noqa: F401
 from thinwire.corpus.importers import usage as reading
-from thinwire.pipeline.charges import TIERS
+from thinwire.corpus.importers.lines import priced_in
+from thinwire.features.client_logs import reading as pricing
+from thinwire.pipeline.accounting.bill import bill_for
+from thinwire.pipeline.charges import TIERS, Totals
+from thinwire.pipeline.dialects import ANTHROPIC
 from thinwire.pipeline.usage import Usage
+from thinwire.store.config.sources import load_config
 from thinwire.store.logged import LoggedRequests
 from thinwire.store.sqlite_traces import SqliteTraces
 
@@ -159,6 +165,66 @@ def test_a_log_that_is_read_as_it_grows_gives_the_same_rows(log, codex, home, tm
     with closing(LoggedRequests(home.logged)) as store:
         (last,) = [trace for trace in store.latest(9) if trace.at == NOW + 3]
     assert last.limits == {"5h_used_percent": 42, "5h_resets_at": 9}
+
+
+def test_each_request_costs_what_its_own_bill_says(log, home):
+    """Although only the first on each set of terms is billed in full."""
+    usages = []
+    for n in (1, 2, 300, 3):
+        counts = {"input_tokens": n, "cache_read_input_tokens": 1000 * n, "output_tokens": 7 * n}
+        counts["cache_creation_input_tokens"] = 50 * n
+        step, hour = counts | {"type": "message"}, {"ephemeral_1h_input_tokens": 20 * n}
+        for more in (
+            {},
+            {"cache_creation": hour},
+            {"speed": "fast"},
+            {"inference_geo": "us"},
+            {"service_tier": "unheard_of"},
+            {"server_tool_use": {"web_search_requests": 2}},
+            {"cost": 0.25},
+            {"iterations": [step]},
+            {"iterations": [step | {"model": "claude-sonnet-4-5"}]},
+            {"iterations": [step | {"model": "nobodys-7"}]},
+            {"iterations": [step | {"type": "compaction"}, step]},
+        ):
+            usages.append(counts | more)
+    missed = counts | {"cache_read_input_tokens": 0, "cache_creation_input_tokens": 9000}
+    usages.append(missed | {"iterations": [missed | {"type": "message"}]})
+    entries = session(usages=usages, message=UNIQUE + "Z")
+    write_lines(log, entries)
+
+    found, prices = stats(), load_config().settings.prices()
+
+    with closing(LoggedRequests(home.logged)) as store:
+        traces = store.latest(99)[::-1]
+    replies = [entry["message"] for entry in entries if entry["type"] == "assistant"]
+    for trace, reply in zip(traces, replies, strict=True):
+        billed, asked = trace.model_copy(), prices.model(reply["model"])
+        bill_for(prices, asked, *priced_in(reply, ANTHROPIC), trace.at).enter_in(billed)
+        assert trace == billed
+    for name, total in Totals.of(traces).model_dump().items():
+        assert found[name] == pytest.approx(total)
+    assert found["requests_in_doubt"] and found["cache_misses"]
+
+
+@pytest.mark.parametrize("has_workers", [True, False])
+def test_a_large_read_is_shared_out_with_the_same_result(log, tmp_path, monkeypatch, has_workers):
+    for n in range(4):  # each a longer fork of the one before
+        write_lines(log.with_name(f"{n}.jsonl"), session(3 + 2 * n, name=str(n)))
+    monkeypatch.setattr(pricing, "_AT_ONCE", 4)
+    alone = stats("--by", "session", THINWIRE_HOME=str(tmp_path / "other"))
+    monkeypatch.setattr(pricing, "_BYTES_FOR_A_WORKER", 1)
+    monkeypatch.setattr(pricing.workers, "cores", lambda: 2)
+    if not has_workers:
+        monkeypatch.setattr(pricing.workers, "ProcessPoolExecutor", Mock(side_effect=OSError))
+
+    assert stats("--by", "session") == alone
+    assert {row["key"]: row["requests"] for row in alone["rows"]} == {
+        "0": 3,
+        "1": 2,
+        "2": 2,
+        "3": 2,
+    }
 
 
 def test_only_what_is_new_is_read(log, monkeypatch):
