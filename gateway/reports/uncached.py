@@ -15,9 +15,8 @@ _SUMS = f"""SELECT json_extract(value, '$.cause') AS cause, json_extract(value, 
         project, subscription, count(*), avg(json_extract(value, '$.tokens')),
         total(json_extract(value, '$.usd')) AS usd, total(cost_usd)
     FROM traces, json_each(uncached) WHERE uncached IS NOT NULL AND {{}}
-        AND (cause NOT IN ({", ".join(f"'{cause}'" for cause in CAN_WAIT)}) OR 1 = (
-            SELECT turns FROM conversations c WHERE (c.id, c.user) = (conversation, traces.user)
-        ))
+        AND (cause NOT IN ({", ".join(f"'{cause}'" for cause in CAN_WAIT)})
+            OR (conversation, user) IN (SELECT id, user FROM conversations WHERE turns = 1))
     GROUP BY 1, 2, 3, 4, 5 ORDER BY usd DESC"""
 
 
