@@ -123,7 +123,9 @@ def command(
         memory = None if corpora else Home.find().state
         with read_recordings(logs, progress, since, memory) as recordings:
             _require_conversations(recordings, paths, days)
-            if not corpora:  # whose figures must not depend on anyone's settings
+            # A corpus's figures must not depend on anyone's settings. A subscription is inferred
+            # from the 1-hour cache, so a client that is assumed to have none has a key.
+            if not corpora and cache_lifetime in (None, "1h"):
                 _infer_payers(recordings, config)
             variants = _compared(own, recordings) if compare else [own]
             if before and not (compare or mode or keep_warm):
