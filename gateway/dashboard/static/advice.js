@@ -22,7 +22,7 @@ export function advice(tuning) {
   const columns = {
     Lever: lever,
     ">Bill saved": ({ bill_saved, ceiling }) => (bill_saved == null && ceiling != null ? h("span.muted.fixed", `at most ${f.percent(ceiling)}`) : share(bill_saved)),
-    ">Worst conversation": ({ worst_saved }) => share(worst_saved),
+    ">Worst conversation?": ({ worst_saved }) => share(worst_saved),
   };
   const [open, rest] = [true, false].map((wanted) => tuning.levers.filter(({ state }) => (state === "recommended") === wanted));
   return w.card(

@@ -73,7 +73,7 @@ function spendTable(rows, by, scope, isDetailed) {
     ">Output?": isDetailed && ((row) => f.compact(row.usage?.output)),
     [hasPlan ? ">Billed" : ">Cost"]: (row) => f.money(row.billed_usd, digits),
     ">Plan use": hasPlan && ((row) => w.cost(row.plan_usd || null, digits, true)),
-    ">Saved (est.)": (row) => w.savingCell(row, digits),
+    [`>Saved (est.)${hasPlan ? "?" : ""}`]: (row) => w.savingCell(row, digits),
     ">Saved %?": isDetailed && w.savedShare,
   };
   return w.table(columns, rows);

@@ -183,7 +183,10 @@ def test_a_client_that_goes_direct_keeps_its_levers(home, tmp_path):
     named("claude", tmp_path / "bin", 'echo "$LIMIT $*"')
     write(home.config, '[levers.claude.mine]\nargs = ["--mine"]\nenv = {LIMIT = "9"}')
 
-    assert wrapper("claude", "--bare")[:2] == (0, "9 --mine --bare\n")
+    status, said, _ = wrapper("claude", "--bare")
+
+    assert status == 0 and said.startswith('9 --settings={"env": {"LIMIT": "9"}')
+    assert said.endswith("} --mine --bare\n")
 
 
 @pytest.mark.parametrize("args", [(), ("-p",)])
@@ -220,6 +223,6 @@ def test_doctor_starts_the_shell_and_sees_what_goes_past(tmp_path):
     install("zsh")
     block = (rc := tmp_path / "user" / ".zshrc").read_text()
 
-    assert "sends each client through" in verdict(before="alias claude='claude -c'\n")
+    assert "starts each client with" in verdict(before="alias claude='claude -c'\n")
     assert "codex goes past" in verdict(after="alias codex=/opt/codex\n")
     assert "does not reach" in verdict(before="return\n")

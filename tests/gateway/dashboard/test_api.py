@@ -77,7 +77,7 @@ async def test_a_user_sees_only_their_own_traffic_on_every_route(start_gateway):
     lists = [f"api/{name}" for name in names.split()]
     items, local = (
         (*routes_of(bos), *more_routes_of(bos)),
-        ("api/titles", "api/trials", "api/tuning"),
+        ("api/titles", "api/trials", "api/tuning", "api/budgets"),
     )
     assert len(lists) + len(items) + len(local) == len(api._ROUTES)
 
