@@ -86,10 +86,13 @@ def left_in(home):
         turns = [t for i in ids if (t := storage.traces.starting_with(i)[0]).kind == "turn"]
         read = storage.ledger.database.read
         rows = read("SELECT name, value FROM facts UNION SELECT key, value FROM records")
+    # What is known of the provider's cache is salted, and each home has a salt of its own.
+    rows = [row for row in rows if not row[0].startswith(("prefix:", "odds:", "write:"))]
     traces = [trace.model_dump(mode="json", exclude=TIMED | OWN) for trace in turns]
     text = json.dumps([traces, {name: json.loads(value) for name, value in rows}])
     for number, trace in enumerate(turns):
         text = text.replace(trace.id, f"trace-{number}").replace(str(trace.at), str(float(NOW)))
+    text = re.sub(r'"(prefix|program)": "\w+"', r'"\1": ""', text)
     return json.loads(re.sub(r'"(replica|duration_ms)": [^,}]+', r'"\1": 0', text))
 
 
