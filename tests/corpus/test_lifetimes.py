@@ -4,6 +4,7 @@ from datetime import date
 
 import pytest
 
+from tests.support.gateway import thinwire
 from tests.support.logs import cached, claude_log, read, write_lines
 from tests.support.user import user_home  # noqa: F401
 from thinwire.cli.replay import _infer_payers
@@ -76,3 +77,11 @@ def test_replay_takes_the_payer_from_the_log(tmp_path, is_long, stated, subscrib
         first = next(script(recordings.headers, Assumptions(date(2026, 12, 25))))
 
     assert first.caller.subscription is subscribes
+
+
+@pytest.mark.parametrize(("lifetime", "has_key"), [("5m", True), ("1h", False)])
+async def test_a_client_assumed_to_cache_for_five_minutes_has_a_key(tmp_path, lifetime, has_key):
+    path = write_lines(tmp_path / "s.jsonl", claude_log(list(map(for_an_hour, cached(2)))))
+    flags = ("--cache-lifetime", lifetime, "--keep-warm", "--model", "claude-opus-5-5", "--json")
+
+    assert bool((await thinwire("replay", path, *flags)).json()["refreshes"]) is has_key
