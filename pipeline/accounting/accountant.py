@@ -230,9 +230,9 @@ def _cold_cost(model: Model, is_long: bool, tokens: int) -> float | None:
 
 def _measured(sent: Decision, usage: Usage, before: Measured | None, saved: int) -> Measured:
     model = sent.turn.model
-    is_automatic = not model.takes_marks and usage.prompt >= model.minimum_tokens and model.rates
+    writes_unasked = not model.takes_marks and usage.prompt >= model.minimum_tokens and model.rates
     marks, is_first = sent.state.marks, not sent.turn.request.replies
-    is_automatic = is_automatic and not (marks and marks.is_explicit)
+    is_automatic = writes_unasked and not (marks and marks.is_explicit)
     return Measured(
         prompt=usage.prompt,
         cached=usage.prompt if is_automatic else usage.cache_read + usage.cache_write,

@@ -174,7 +174,7 @@ def _of_prefix(trace: Trace, plan: Plan, usage: Usage) -> _Found | None:
         cause = Cause.NO_MARKS
     else:
         cause = Cause.LEARNING if visit.rules.may_change else Cause.LEFT_ALONE
-    return cause and _Found(cause, repeat.unread_tokens)
+    return _Found(cause, repeat.unread_tokens) if cause else None
 
 
 def _pieces(prompt: Prompt, first: int) -> Iterator[_Piece]:
