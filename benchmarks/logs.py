@@ -3,7 +3,9 @@
     python benchmarks/logs.py [--megabytes 1000] [--ccusage PATH]
 
 Three quarters are Claude Code's logs and the rest Codex's, of the last four weeks. A request takes
-about 12 kB, mostly its tool's result. Before the second run one session gains a request.
+about 12 kB: 5 to 6 kB of new text, as in real conversations, with its tool's result logged twice,
+and the entries' own fields. Before the second run one session gains a request, and before the third
+nothing changes.
 """
 
 import argparse
@@ -16,9 +18,12 @@ import tempfile
 import time
 import uuid
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
+
+import psutil
 
 Entries = Iterator[dict[str, Any]]
 
@@ -101,12 +106,23 @@ def generate(home: Path, size: int) -> None:
         written += append(path, client(chance, session, at, chance.randrange(10, 300)))
 
 
+def peak_memory(pid: int) -> int:
+    """Of a process and its workers together, until it ends. Pages that they share count twice."""
+    process, peak = psutil.Process(pid), 0
+    while process.status() != psutil.STATUS_ZOMBIE:
+        with suppress(psutil.NoSuchProcess):
+            family = (process, *process.children())
+            peak = max(peak, sum(each.memory_info().rss for each in family))
+        time.sleep(0.02)
+    return peak
+
+
 def measure(name: str, command: list[str], home: Path) -> None:
-    """The memory is that of its largest process."""
     env = {"HOME": str(home), "PATH": os.environ["PATH"], "THINWIRE_HOME": str(home / "thinwire")}
     with tempfile.TemporaryFile() as output:
         start = time.perf_counter()
         with subprocess.Popen(command, env=env, stdout=output) as process:
+            peak = peak_memory(process.pid)
             _, status, used = os.wait4(process.pid, 0)
         seconds = time.perf_counter() - start
         if status:
@@ -114,7 +130,7 @@ def measure(name: str, command: list[str], home: Path) -> None:
         output.seek(0)
         report = json.load(output)
     cost = report["cost_usd"] if "cost_usd" in report else report["totals"]["totalCost"]
-    cpu, megabytes = used.ru_utime + used.ru_stime, used.ru_maxrss / 1024
+    cpu, megabytes = used.ru_utime + used.ru_stime, peak / 2**20
     print(f"{name:18} {seconds:6.2f} s, {cpu:6.2f} s of CPU, {megabytes:4.0f} MB, ${cost:,.2f}")
 
 
@@ -127,12 +143,13 @@ def main() -> None:
     ours = [sys.executable, "-m", "thinwire.cli", "stats", "--logs", "--by", "day", "--json"]
     with tempfile.TemporaryDirectory() as folder:
         generate(home := options.keep or Path(folder), options.megabytes * 10**6)
-        for run in ("first", "second"):
+        for run in ("first", "second", "third"):
             measure(f"thinwire, {run}", ours, home)
             if options.ccusage:
                 measure(f"ccusage, {run}", [options.ccusage, "daily", "--offline", "--json"], home)
-            log = min(home.glob(".claude/projects/*/*.jsonl"))
-            append(log, claude(random.Random(run), log.stem, time.time(), 1))
+            if run == "first":
+                log = min(home.glob(".claude/projects/*/*.jsonl"))
+                append(log, claude(random.Random(run), log.stem, time.time(), 1))
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ from ..store.errors import UserError
 
 def main() -> None:
     atexit.register(gc.freeze)  # or Python would walk every loaded object on its way out
+    gc.set_threshold(50_000)  # or it would walk them again and again while modules load
     if sys.argv[1:2] == ["status"] and _answer_status(sys.argv[2:]):
         return
     from .main import main as commands

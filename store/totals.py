@@ -12,6 +12,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from math import ceil
 from typing import Any, NamedTuple
 
+from pydantic_core import from_json
+
 from ..pipeline.charges import TIERS, CacheMiss, Charge, Figures, add_up
 
 QUARTER = 900
@@ -101,9 +103,9 @@ def grouped(
     scope = (since, until, user)
     query = f"SELECT {column}, {_SUMS} FROM totals WHERE {_WITHIN} GROUP BY 1"
     groups = {value: _named(sums) for value, *sums in db.execute(query, scope)}
-    query = f"SELECT {column}, key, sum(value) FROM totals, json_each(more) WHERE {_WITHIN}"
-    for value, name, total in db.execute(f"{query} GROUP BY 1, 2", scope):
-        groups[value][name] = total
+    query = f"SELECT {column}, more FROM totals WHERE {_WITHIN} AND more IS NOT NULL"
+    for value, more in db.execute(query, scope):  # SQLite's `json_each` takes thrice as long
+        add_up(groups[value], from_json(more))
 
     def to_end_of_quarter(start: float) -> Iterator[tuple[Any, Figures]]:
         stretch = (start, ceil(start / QUARTER) * QUARTER, user)

@@ -262,7 +262,7 @@ def moment(value: object) -> float | None:
             time = datetime.fromisoformat(str(value).strip())
         except ValueError:
             return None
-        return time.replace(tzinfo=time.tzinfo or UTC).timestamp()
+        return (time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp()
     if not isfinite(seconds):
         return None
     return seconds / 1000 if seconds > _MILLISECONDS_FROM else seconds

@@ -15,7 +15,6 @@ from ...corpus.importers.lines import LogFile, project_of
 from ...corpus.importers.usage import LoggedRequest, Place, reader_for
 from ...corpus.payers import subscribes
 from ...pipeline.accounting.bill import Bill, bill_for
-from ...pipeline.accounting.direct_cost import tokens_missed, with_tokens
 from ...pipeline.ledger.records import Measured
 from ...pipeline.prices import PRICE_STEP, Rates, Terms
 from ...pipeline.request.entries import digest
@@ -168,6 +167,9 @@ class _Pricer:
         cached = last.cache_read + last.cache_write
         if own.cache_read >= cached or own.prompt < last.prompt:
             return _NO_MISS
+        # It loads the whole pipeline, which most runs have no need of.
+        from ...pipeline.accounting.direct_cost import tokens_missed, with_tokens
+
         missed = tokens_missed(own, Measured(prompt=last.prompt, cached=cached, output=0, shared=0))
         if not missed:
             return _NO_MISS
