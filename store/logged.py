@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 from ..pipeline.charges import Charge, add_up
 from ..pipeline.trace import Trace
 from . import totals
+from .backlog import Backlog
 from .database import IN_LIST, Database
 from .quota_readings import Reading
 from .sqlite_traces import SqliteTraces, charges_at
@@ -152,7 +153,8 @@ class LoggedRequests(_MakesTraces):
     """It also remembers how far each log has been read."""
 
     def __init__(self, path: Path) -> None:
-        super().__init__(path, mends=True)
+        self.database = _Patient(path, MIGRATIONS, True, self._repair)
+        self.backlog = Backlog(path, self.add, self._note_loss)
         if not self.database.read("SELECT 1 FROM sqlite_master WHERE name = 'by_counts'"):
             with self.database.transaction() as db:
                 for statement in _SET_UP:
@@ -168,7 +170,6 @@ class LoggedRequests(_MakesTraces):
             if (had := fullest.setdefault(row.id, row)) is not row:
                 fullest[row.id] = max(had, row, key=_fullness)
         with self.database.transaction() as db:
-            db.execute("PRAGMA cache_size=-32000")  # kB, for the indexes
             new = _make_way(db, fullest)
             ((last,),) = db.execute("SELECT seq FROM sqlite_sequence WHERE name = 'traces'")
             db.executemany(_ADD, ((seq, *row[:-1]) for seq, row in enumerate(new, last + 1)))
@@ -244,6 +245,14 @@ class WithLogs(_MakesTraces):
             found = self.database.read("SELECT at FROM traces WHERE seq = ?", (only.before,))
             only = replace(only, before=None, until=found[0][0] if found else 0)
         return super()._find(only, f"at{order[3:]}" if order.startswith("seq") else order, count)
+
+
+class _Patient(Database):
+    """No request waits for this file, so a command can wait while another stores its rows."""
+
+    def _begin(self, connection: sqlite3.Connection) -> None:
+        connection.executescript("PRAGMA busy_timeout=15000; PRAGMA cache_size=-32000")  # ms, kB
+        connection.execute("BEGIN IMMEDIATE")
 
 
 class _Joined(Database):

@@ -3,6 +3,8 @@
 import gzip
 import json
 import shutil
+import sqlite3
+import threading
 import time
 from contextlib import closing
 from unittest.mock import Mock
@@ -225,6 +227,19 @@ def test_a_large_read_is_shared_out_with_the_same_result(log, tmp_path, monkeypa
         "2": 2,
         "3": 2,
     }
+
+
+def test_a_run_waits_for_another_that_is_storing_rows(log, home):
+    write_lines(log, session(1))
+    stats()
+    write_lines(log, session(2))
+    with closing(sqlite3.connect(home.logged, check_same_thread=False)) as other:
+        other.execute("BEGIN IMMEDIATE")
+        (finish := threading.Timer(2, other.rollback)).start()
+        found = stats()
+        finish.join()
+
+    assert (found["requests"], found["skipped_logs"]) == (2, [])
 
 
 def test_only_what_is_new_is_read(log, monkeypatch):

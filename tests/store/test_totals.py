@@ -60,7 +60,8 @@ def figures(value, path=""):
 def totals(storage):
     if hasattr(storage.traces, "catch_up"):
         storage.traces.catch_up()
-    return figures(compute_stats(storage.traces).model_dump(exclude={"suspensions"}))
+    lists = {"suspensions", "quota", "skipped_logs"}
+    return figures(compute_stats(storage.traces).model_dump(exclude=lists))
 
 
 def assert_groups_add_up(store, traces, zone, since=0, until=None):
