@@ -17,8 +17,9 @@ from multidict import CIMultiDict, MultiMapping
 from ..pipeline.accounting.estimate import estimate
 from ..pipeline.dialects import Route
 from ..pipeline.dialects.meters import meter_of
-from ..pipeline.engine import Engine, Exchange, Observer
+from ..pipeline.engine import Engine, Exchange
 from ..pipeline.options import Context
+from ..pipeline.settlement import Observer
 from ..pipeline.trace import Trace
 from ..store.config.settings import Settings
 from . import headers

@@ -4,38 +4,31 @@ The relay, the library and replay all work through an `Exchange`. Nothing here d
 own: the time comes in with each request, and the store is passed in.
 """
 
-import json
 import re
 import threading
 import time
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from math import inf
-from typing import Any, NamedTuple
 
 from ..stages.contract import BlockStage, Mode
 from ..stages.history import HistoryStage
 from ..stages.registry import BLOCK_STAGES, CACHE_MARKS, HISTORY_STAGES
-from .accounting.accountant import Accountant, facts_to_settle
+from .accounting.accountant import facts_to_settle
 from .accounting.describe import describe
-from .accounting.jobs import Jobs
 from .accounting.keep_warm import IdleCache, RefreshPolicy, refresh_body
 from .accounting.suspension import REFUSALS, watch
 from .cache.batches import batch_edits
-from .cache.estimate import repeat_of
 from .cache.planner import Plan, Planner, as_before
-from .cache.uncached import Diagnosis
 from .conversation import Conversation, Conversations
 from .dialects import Route
-from .dialects.billing import as_model, as_tier
-from .dialects.contract import as_object
 from .dialects.meters import Meter
 from .dialects.tap import Tap
 from .ledger.ledger import Ledger, Lessons
 from .options import Context, Options
-from .prices import Model, PriceList
+from .prices import PriceList
 from .request.reading import Indexer
 from .request.request import Request
 from .rewrite.decision import Decision, Stages, commit, decide, edits_of, history_of, repeat
@@ -43,30 +36,15 @@ from .rewrite.forms import Decide
 from .rewrite.policy import policy_for
 from .rewrite.recall import NamedFile, named_files
 from .rewrite.turn import Turn, begin_turn, with_text_restored
+from .settlement import Finished, Observer, Outgoing, Settlement, model_at
 from .trace import Trace
 from .usage import Reply
 from .wire import encodings
-from .wire.spans import Json, Unreadable
+from .wire.spans import Unreadable
 from .wire.splice import Edit, splice
 
 _TRACE_ID = re.compile(r"[0-9a-f]{12}")
-_FREE = "this route is free"
-_NOT_PRICED = "thinwire does not price this route, as it finds no token counts in the reply"
-_MAX_PARSED = 4 << 20  # bytes of a body that went unread, to find its model
 _TWO_GATEWAYS = "the upstream is a thinwire gateway too, so the request passed through two"
-
-
-class Finished(NamedTuple):
-    """A turn that has been priced, as an observer sees it."""
-
-    trace: Trace
-    request: Request  # as it came
-    context: Context
-    notes: dict[Hashable, Any]  # which last as long as the live conversation
-    lessons: Lessons  # which are stored once every observer has added to them
-
-
-Observer = Callable[[Finished], None]
 
 
 class Engine:
@@ -84,13 +62,12 @@ class Engine:
         self.ledger = ledger
         self.prices = prices
         self.restore_files: Callable[[Iterable[NamedFile]], None] | None = None
-        self.accountant = Accountant(prices)
         self.refreshes = RefreshPolicy(
             ledger, options.keep_warm_usd_per_day, options.ends_with_client
         )
         self.conversations = Conversations()
-        self.diagnosis = Diagnosis(prices)
         self.planner = Planner(ledger, options.wait_for_cache_seconds)
+        self.settlement = Settlement(ledger, prices, self.planner)
         mode = Mode.BALANCED if options.mode is Mode.OBSERVE else options.mode
 
         def runs(stage: BlockStage | HistoryStage) -> bool:
@@ -242,7 +219,7 @@ class Exchange:
             plan.go_unaided()
             plan.log_in(sent)
             with self._attempt():
-                self._send(plan.applied_to(as_before(replace(sent, mark_edits=()))), True)
+                self._send(plan.applied_to(as_before(sent._replace(mark_edits=()))), True)
         return 0
 
     def release(self, has_begun: bool = False) -> None:
@@ -331,9 +308,10 @@ class Exchange:
     def watch(self) -> None:
         """Notes what the whole reply says about thinwire's changes, for the next request."""
         with self._lock:
-            if self._tap:
+            if self._tap and self.sent and not self._is_watched:
+                self._is_watched = True
                 lessons = self._engine.ledger.lessons(self._trace.user)
-                self._watch(self._tap.finish(), lessons)
+                watch(self.trace, self.sent, self._tap.finish(), lessons)
                 self._engine.ledger.learn(lessons)
 
     def finish(self, reply: Reply | None = None, observers: Sequence[Observer] = ()) -> Trace:
@@ -402,16 +380,10 @@ class Exchange:
         engine, traits, self.request = self._engine, request.traits, request
         name = request.model or route.model
         self._trace.model = name or None
-        model = self._model(name, traits.tier, traits.region)
+        meter = self.meter or Meter()
+        model = model_at(engine.prices, route, meter, name, traits.tier, traits.region)
         self._turn = begin_turn(request, context, engine.options, engine.ledger, model)
         return self._turn
-
-    def _model(self, name: str, tier: str, region: str = "") -> Model:
-        """On the terms of the request's host and path."""
-        route, meter = self.route, self.meter or Meter()
-        on_bedrock = meter.on_bedrock or bool(route and route.dialect.on_bedrock)
-        region = region or (route or meter).region or meter.region
-        return self._engine.prices.model(name, on_bedrock, tier=tier, region=region)
 
     def _decide(self, turn: Turn, stages: Stages) -> Decision:
         settled = self.conversation.settle(turn)
@@ -452,56 +424,23 @@ class Exchange:
     def _settle(self, reply: Reply, lessons: Lessons) -> None:
         engine, trace = self._engine, self._trace
         if idle := self._refreshes:
-            engine.accountant.settle_refresh(trace, idle, reply)
+            engine.settlement.accountant.settle_refresh(trace, idle, reply)
             if engine.refreshes.refreshed(idle, idle.used_at, reply.usage):
                 self._idle = idle
-        elif self.meter and self.meter.job:
-            jobs = Jobs(engine.ledger, engine.prices, trace, lessons)
-            self.released_usd = jobs.fetch(self.meter, reply)
-        else:
-            self._settle_own(reply, lessons)
-
-    def _settle_own(self, reply: Reply, lessons: Lessons) -> None:
-        """For a request whose reply has its own usage, if any."""
-        engine, trace, meter = self._engine, self._trace, self.meter or Meter()
-        jobs = Jobs(engine.ledger, engine.prices, trace, lessons)
-        if meter.is_interaction:
-            trace.kind, trace.dialect = "turn", "gemini"
-        elif meter.is_free:
-            reply.no_usage_reason = _FREE
-        elif self.route is None and trace.is_answered:
-            reply.no_usage_reason = _NOT_PRICED
-        is_job = bool(reply.id) and (trace.kind == "turn" or reply.is_batch)
-        if is_job:
-            jobs.hold_back(reply)
-        asked = self._asked() if is_job or reply.usage else {}
-        if self._turn:
-            model = self._turn.model
-        else:
-            name = (
-                as_model(asked.get("model")).removeprefix("models/") or (self.route or meter).model
-            )
-            name, tier = name or reply.billing.model, as_tier(asked.get("service_tier"))
-            model = self._model(name, tier or "") if asked or reply.usage else Model(name)
-        if self.sent:
-            self._watch(reply, lessons)
-            engine.accountant.settle(trace, self.sent, self._plan, reply, lessons)
-            engine.planner.learn(self._plan, self.sent, reply, lessons)
-            if self._plan and reply.usage and not self._is_brief:
-                trace.repeat = repeat_of(self._plan, reply.usage)
-                engine.diagnosis.enter_in(trace, self._plan, reply)
-        else:
-            engine.accountant.settle_unread(trace, model, reply)
-        if is_job:
-            jobs.begin(reply, asked, model, self.estimate_usd)
-
-    def _asked(self) -> Json:
-        """The request's own fields, also where it went upstream unread."""
-        if self.request:
-            return {name: field.value for name, field in self.request.fields.items()}
-        with suppress(ValueError, RecursionError):
-            return as_object(json.loads(self.body)) if len(self.body) <= _MAX_PARSED else {}
-        return {}
+            return
+        outgoing = Outgoing(
+            route=self.route,
+            meter=self.meter or Meter(),
+            request=self.request or self.body,
+            model=self._turn.model if self._turn else None,
+            sent=self.sent,
+            plan=self._plan,
+            estimate_usd=self.estimate_usd,
+            is_watched=self._is_watched,
+            is_brief=self._is_brief,
+        )
+        self._is_watched = True
+        self.released_usd = engine.settlement.settle(trace, outgoing, reply, lessons)
 
     def _marked(self, decision: Decision) -> Decision:
         decision = as_before(decision)
@@ -530,8 +469,3 @@ class Exchange:
             f"changed by {CACHE_MARKS}" if self.edits else "no prefix that a mark would pay for"
         )
         return True
-
-    def _watch(self, reply: Reply, lessons: Lessons) -> None:
-        if self.sent and not self._is_watched:
-            self._is_watched = True
-            watch(self.trace, self.sent, reply, lessons)

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...pipeline.bounded import Bounded
-from ...pipeline.engine import Finished
 from ...pipeline.options import Context
 from ...pipeline.request.request import Request
+from ...pipeline.settlement import Finished
 from ...pipeline.trace import Trace
 from ...pipeline.wire.splice import encode
 from ...store.config.home import make_private_folder, open_private

@@ -6,8 +6,8 @@ and then nothing is counted or written: sizes and costs turn by turn come from t
 
 from dataclasses import dataclass
 
-from ...pipeline.engine import Finished
 from ...pipeline.request.request import Request
+from ...pipeline.settlement import Finished
 from ...pipeline.survey.calls import called_in, may_load_tools
 from ...pipeline.survey.summary import Summary, phase_of, summary_fact
 from ...pipeline.survey.survey import opening_length, survey_of

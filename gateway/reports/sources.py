@@ -13,12 +13,12 @@ from typing import NamedTuple
 from pydantic import BaseModel
 
 from ...pipeline.dialects.contract import PartKind
-from ...pipeline.engine import Finished
 from ...pipeline.ledger.facts import Fact
 from ...pipeline.ledger.records import RECALL_ID_LENGTH, parsed
 from ...pipeline.ledger.store import Store
 from ...pipeline.request.entries import Block, Entry, Result
 from ...pipeline.rewrite.policy import can_refresh
+from ...pipeline.settlement import Finished
 from ...pipeline.survey.pieces import label
 from ...pipeline.tokens import BYTES_PER_TOKEN
 from ...stages.tools.calls import Call, Role

@@ -6,7 +6,6 @@ that order along the prompt. So a choice is three places, and all the likely one
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache
 from typing import NamedTuple
 
 from ...stages.history import Quote
@@ -85,8 +84,9 @@ def as_given(prompt: Prompt, entries: Entries, limits: Limits) -> Layout:
     """What the provider does with the given marks alone."""
     marks = [block for block in limits.given if prompt.size(block) >= limits.least_size]
     long = limits.given_long if limits.given_long in marks else -1
-    found = (n for n in _usable(entries, long, limits) if _is_found(prompt, n, marks, limits))
-    return Layout(max(found, default=-1), long, max(marks, default=-1))
+    latest_first = sorted(_usable(entries, long, limits), reverse=True)
+    found = (n for n in latest_first if _is_found(prompt, n, marks, limits))
+    return Layout(next(found, -1), long, max(marks, default=-1))
 
 
 def marks_for(prompt: Prompt, layout: Layout, limits: Limits) -> set[int]:
@@ -138,7 +138,7 @@ class _Cost:
         self._held = max(entries, default=-1)
         short = limits.lifetimes.short
         self._held_long = max((n for n, e in entries.items() if e.lifetime > short), default=-1)
-        self._up_to = cache(self._sums)
+        self._known_sums: dict[int, list[float]] = {}
 
     def __call__(self, layout: Layout) -> float:
         quote, size, last = self._quote, self._prompt.size, len(self._prompt.blocks) - 1
@@ -157,7 +157,7 @@ class _Cost:
         )
 
     def _between(self, start: int, end: int, column: int) -> float:
-        return self._up_to(end)[column] - self._up_to(start)[column] if end > start else 0
+        return self._sums(end)[column] - self._sums(start)[column] if end > start else 0
 
     def _sums(self, block: int) -> list[float]:
         """Up to a block: its three later prices, and what others bear of writing it again.
@@ -165,7 +165,10 @@ class _Cost:
         What others keep warm gains nothing by that. It is done once, so that each of them can put
         a long entry behind it.
         """
-        sums, start, size = [0.0] * 4, 0, self._prompt.size(block)
+        if block in self._known_sums:
+            return self._known_sums[block]
+        sums = self._known_sums[block] = [0.0] * 4
+        start, size = 0, self._prompt.size(block)
         for end, later, sharers in self._stretches:
             shared = (self._quote.write_long - self._quote.read) * (1 - 1 / sharers)
             borne = shared - (later.short - later.long) if sharers > 1 else 0

@@ -73,7 +73,7 @@ class Plan:
             holder = prompt.blocks[added.long_end].holder
             changes["long_entries"] = holder + 1 if isinstance(holder, int) else 0
         edits = mark_edits(decision.turn.request, form, prompt, added, split)
-        return replace(decision, state=state.model_copy(update=changes), mark_edits=edits)
+        return decision._replace(state=state.model_copy(update=changes), mark_edits=edits)
 
     def log_in(self, decision: Decision) -> None:
         visit, added, log = self.visit, self.ours.added, decision.log
@@ -311,7 +311,7 @@ def as_before(decision: Decision) -> Decision:
         if max((added.long_end, *added.places)) < len(prompt.blocks):
             edits = mark_edits(request, form, prompt, added, state.split)
             state = state.model_copy(update={"marks": added, "lifetime": parent.lifetime})
-    return replace(decision, state=state, mark_edits=edits) if edits else decision
+    return decision._replace(state=state, mark_edits=edits) if edits else decision
 
 
 def _needs_nothing(turn: Turn) -> bool:

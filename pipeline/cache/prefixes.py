@@ -9,7 +9,7 @@ from bisect import bisect_left
 from collections.abc import Callable
 from typing import NamedTuple
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 _PLACES_AT_AN_END = 48  # prompts part near the start of a long branch, or near its end
 _MAX_ENTRIES = 6  # of one branch in one cache; a later request reads one of the last
@@ -37,8 +37,9 @@ class Branch(BaseModel, frozen=True):
     conversation: str = ""  # the only one that has sent it
     program: str = ""
     kind: str = ""  # of place, as which it was last sent
-    ours: Entries = {}
-    direct: Entries = {}  # what would be held if the clients' requests had gone as they came
+    ours: Entries = Field(default_factory=dict)
+    # What would be held if the clients' requests had gone as they came.
+    direct: Entries = Field(default_factory=dict)
 
     @property
     def key(self) -> str:

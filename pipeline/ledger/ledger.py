@@ -9,7 +9,7 @@ Invariants:
 """
 
 from bisect import bisect_left
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -41,6 +41,7 @@ from .store import Batch, MemoryStore, Store, StoreError
 
 _RETRY_SECONDS = 300
 _MAX_UNSAVED = 50_000
+_MAX_SERVED_ALONE = 1024
 _MAX_PRUNED_KEYS = 200_000
 
 
@@ -121,6 +122,8 @@ class Ledger:
         self._unsaved = Bounded[tuple[str, str], None](_MAX_UNSAVED)
         self._uncommitted = Bounded[tuple[str, str], None](_MAX_UNSAVED)
         self._prunings = Bounded[tuple[str, str], frozenset[str]](_MAX_PRUNED_KEYS)
+        # Conversations whose every record this process has written, with their last use as stored.
+        self._served_alone = Bounded[tuple[str, str], str](_MAX_SERVED_ALONE)
 
     def past(self, user: str, request: Request, now: float, wanted: Collection[str] = ()) -> Past:
         """`wanted` names more facts, so that an ordinary turn asks the store for them all once."""
@@ -162,7 +165,12 @@ class Ledger:
         Raises `StoreError`, having kept nothing.
         """
         batch = self._batch(user, past, state, records, originals)
+        scope, is_first = (user, state.conversation), not (past.found or past.records)
+        is_alone = is_first or self._is_served_alone(user, past)
+        self._served_alone.pop(scope)
         earlier = self._store.commit(batch) if self._store else {}
+        if self._store and is_alone and not earlier:
+            self._served_alone.put(scope, batch.facts[facts.last_use(state.conversation).name])
         for name in batch.facts if self._unsaved else ():
             self._unsaved.pop((user, name))
         for key in records if self._uncommitted else ():
@@ -227,6 +235,13 @@ class Ledger:
                 for name in (*own, *alone):
                     self._unsaved.put((user, name), None)
             self._recent.commit(batch)
+
+    def _is_served_alone(self, user: str, past: Past) -> bool:
+        """Every commit rewrites the last use, so another process's would show there."""
+        ours = self._served_alone.get((user, past.conversation))
+        if ours is None or past.is_unsaved:
+            return False
+        return ours == past.stored.get(facts.last_use(past.conversation).name)
 
     def _is_purged(self, user: str, past: Past) -> bool:
         names = [tombstones.name_of(user, key) for key in past.records]
@@ -332,7 +347,9 @@ class Ledger:
     def _with_records(self, user: str, past: Past) -> Past:
         parent, name = past.parent, past.conversation
         pruned = parent.pruned.keys if parent and parent.pruned else frozenset()
-        records = self._records(user, name, _keys(past.request, pruned))
+        new = past.request.new_results if self._is_served_alone(user, past) else ()
+        unstored = {block.key for placed in new for block in placed.result.blocks}
+        records = self._records(user, name, _keys(past.request, pruned), unstored)
 
         def is_taken(result: Result) -> bool:
             place = records.get(result.key, UNCHANGED).place
@@ -352,9 +369,13 @@ class Ledger:
             past, request=request, records=records, repeats=repeats, is_unsaved=is_unsaved
         )
 
-    def _records(self, user: str, conversation: str, keys: list[str]) -> dict[str, Record]:
+    def _records(
+        self, user: str, conversation: str, keys: list[str], unstored: Set[str] = frozenset()
+    ) -> dict[str, Record]:
+        """The store is not asked if memory lacks only keys that are `unstored`."""
         found = self._recent.records(user, conversation, keys)
-        if self._store is None or len(found) == len(keys):
+        lacking = len(keys) - len(found)
+        if self._store is None or lacking == sum(key not in found for key in unstored):
             return found
         try:
             stored = self._store.records(user, conversation, [k for k in keys if k not in found])

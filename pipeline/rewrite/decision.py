@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from ...stages.contract import BlockStage, Mode, Unable
 from ...stages.history import History, HistoryStage
@@ -35,8 +36,7 @@ class Stages:
     decide_form: forms.Decide = forms.decide_form
 
 
-@dataclass(frozen=True, slots=True)
-class Decision:
+class Decision(NamedTuple):
     """What a turn adds to its conversation. None of it may be sent before it is committed."""
 
     turn: Turn
@@ -168,16 +168,16 @@ def commit(decision: Decision, ledger: Ledger) -> Decision:
     except StoreError as error:
         return _withdrawn(decision, ledger, f"{_UNWRITTEN}: {error}")
     in_force = restoring.without_cuts(held) if state.is_restored else held
-    turn = replace(turn, records=turn.records | in_force)
+    turn = turn._replace(records=turn.records | in_force)
     if any(held[key] is not record for key, record in offered.items()):
         view = View.of(turn.request, state.pruned, turn.records)
     if any(held[key].form != record.form for key, record in again.items()):
-        turn = replace(turn, state=state).changed(_OTHER_FORM).without_reasoning_after(0)
+        turn = turn._replace(state=state).changed(_OTHER_FORM).without_reasoning_after(0)
         state = turn.state
         with suppress(StoreError):
             ledger.commit(user, past, state, {}, ())
     own = {key: record for key, record in decision.records.items() if held[key] is record}
-    return replace(decision, turn=turn, state=state, view=view, records=own, originals=())
+    return decision._replace(turn=turn, state=state, view=view, records=own, originals=())
 
 
 def edits_of(sent: Decision) -> list[Edit]:
@@ -222,4 +222,4 @@ def _withdrawn(decision: Decision, ledger: Ledger, error: str) -> Decision:
     ledger.remember_unchanged(turn.context.user, turn.past, state, keys)
     decision.log.withdraw(_UNWRITTEN, but=CACHE_MARKS)
     view = View.of(turn.request, state.pruned, turn.records)
-    return replace(decision, state=state, view=view, records={}, originals=(), store_error=error)
+    return decision._replace(state=state, view=view, records={}, originals=(), store_error=error)

@@ -1,6 +1,6 @@
 """A request with all that was decided before it: the value that the later steps work on."""
 
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from ...stages.habits import Habits
 from ..ledger import facts
@@ -21,8 +21,7 @@ from .view import View
 _REASONING_DROPPED = "the model's earlier reasoning is left out, as it followed another history"
 
 
-@dataclass(frozen=True, slots=True)
-class Turn:
+class Turn(NamedTuple):
     """Nothing here depends on this request's commit, so it holds even if that fails."""
 
     request: Request  # with the keys that its results have in this conversation
@@ -64,7 +63,7 @@ class Turn:
 
     def changed(self, *warnings: str, **state: object) -> "Turn":
         changed = self.state.model_copy(update=state)
-        return replace(self, state=changed, warnings=self.warnings + warnings)
+        return self._replace(state=changed, warnings=self.warnings + warnings)
 
     def without_reasoning_after(self, changed: int) -> "Turn":
         """The history has changed at this entry. Earlier reasoning goes too, to leave no gap."""
@@ -127,7 +126,7 @@ def with_text_restored(turn: Turn, settled: View) -> Turn:
     if not restoring.fits(request, withheld):
         return turn.changed(f"{restoring.NOT_RESTORED}the whole might not fit its window")
     kept = None if pruned and pruned.method is Pruning.MARKER else pruned
-    turn = replace(turn, records=restoring.without_cuts(turn.records))
+    turn = turn._replace(records=restoring.without_cuts(turn.records))
     turn = turn.changed(restoring.RESTORED, is_restored=True, pruned=kept)
     return turn.without_reasoning_after(withheld[0].placed.position)
 

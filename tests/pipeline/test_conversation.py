@@ -112,6 +112,21 @@ def test_a_turn_reads_only_what_is_new():
     assert second.request.results[19].result is first.request.results[19].result
 
 
+def test_records_are_looked_up_only_once_another_process_has_served_the_conversation():
+    store, conversation, asked = FlakyStore(), long_conversation(), []
+    wire, other, records = Wire(store), Wire(store), store.records
+    wire.send(conversation)
+    store.records = lambda *arguments: asked.append(arguments) or records(*arguments)
+    wire.send(conversation.run("ls", "a.py"))
+    assert not asked
+    other.now = wire.now
+    other.send(conversation.fork().run("pwd", "/work"))
+    asked.clear()
+    wire.send(conversation.run("ls", "b.py"))
+    wire.send(conversation.run("ls", "c.py"))
+    assert len(asked) == 2
+
+
 MARK = {"cache_control": {"type": "ephemeral", "ttl": "1h"}}
 RESULT = {"type": "tool_result", "tool_use_id": "a", "content": 'say "cache_control"'}
 TEXT = {"type": "text", "text": "Go on."}
