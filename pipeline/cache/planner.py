@@ -63,10 +63,11 @@ class Plan:
         """The decision with these marks, in its edits, its state and its log."""
         visit, marking, state = self.visit, self.ours, decision.state
         prompt, form, added = visit.prompt, visit.rules.form, marking.added
+        changes: dict[str, object] = {"planned_at": visit.now}
         if added is None or form is None:
-            return decision
+            return decision._replace(state=state.model_copy(update=changes))
         split = state.split or marking.split
-        changes: dict[str, object] = {"marks": added, "split": split}
+        changes |= {"marks": added, "split": split}
         if not visit.rules.is_automatic and prompt.last_place in marking.lifetimes:
             changes["lifetime"] = marking.lifetimes[prompt.last_place]
         if added.long_end > visit.rules.limits.given_long:
@@ -117,10 +118,9 @@ class Planner:
             return Unable("the model's prices are unknown")
         if request.traits.server_holds_history or request.traits.in_thread:
             return None
-        since = turn.context.now - live.notes.get(Planner, -inf)
+        since = inf if turn.state.planned_at is None else turn.context.now - turn.state.planned_at
         if 0 <= since < _LOOK_EVERY and _needs_nothing(turn):
             return None
-        live.notes[Planner] = turn.context.now
         prompt = live.notes[Prompt] = prompt_of(turn, live.notes.get(Prompt))
         if not prompt.blocks:
             return None

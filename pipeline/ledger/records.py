@@ -180,6 +180,7 @@ class ConversationState(BaseModel, frozen=True):
     # The numbers of results that recur, by their identity.
     twins: dict[str, tuple[int, ...]] = Field(default_factory=dict)
     marks: AddedMarks | None = None
+    planned_at: float | None = None  # when its cache marks were last planned
     split: Split | None = None
     long_entries: int = 0  # how many of its first entries thinwire has cached for an hour
     has_old_bet: bool = False  # the first release lengthened its marks, and kept no account
