@@ -165,7 +165,9 @@ def without_marks(value):
     """Cache marks move from turn to turn, and are no part of the history."""
     if isinstance(value, dict):
         return {name: without_marks(v) for name, v in value.items() if name != "cache_control"}
-    return list(map(without_marks, value)) if isinstance(value, list) else value
+    if isinstance(value, list):
+        return [without_marks(v) for v in value if not (isinstance(v, dict) and "cachePoint" in v)]
+    return value
 
 
 def lifetimes(value):
