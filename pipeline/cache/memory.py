@@ -51,7 +51,7 @@ class Memory:
 
     def experience(self, key: str, is_current: bool = False) -> Experience:
         """With `is_current`, it holds what other processes have added too."""
-        if (held := self._programs.get(key)) is None or is_current:
+        if (held := self._programs.get(key)) is None or (is_current and self._ledger.is_shared):
             stored = self._ledger.fact(_EVERYONE, _shared("odds", key, Experience))
             held = stored if stored and stored.key == key else held or Experience(key=key)
             self._programs.put(key, held)

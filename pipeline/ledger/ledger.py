@@ -116,6 +116,7 @@ class Ledger:
 
     def __init__(self, store: Store | None = None, replica: str = "") -> None:
         self.replica = replica
+        self.is_shared = store is not None  # so other processes may write to it
         self._store = store
         self._recent = MemoryStore()
         # Notes that are newer in memory, and blocks that went unchanged in an outage.
