@@ -80,6 +80,7 @@ def estimate(
     except (Unreadable, ValueError, RecursionError):
         pass  # its size still says something
     # A batch that holds its requests is judged by the first of them.
+    route = None if route and route.is_batch else route
     batch = [] if route else as_objects(fields.get("requests"))
     fields = as_object(batch[0].get("params")) if batch else fields
     name = str(fields.get("model") or (route.model if route else ""))[:200]
