@@ -64,7 +64,7 @@ class Agent:
         uses, results = [], []
         for name, arguments, output in calls or [self.any_call()]:
             self._calls += 1
-            call_id = f"toolu_{self._seed}_{self._calls}"
+            call_id = f"toolu_{self._seed}_{self._calls:016}"  # as long as real ones
             uses.append({"type": "tool_use", "id": call_id, "name": name, "input": arguments})
             results.append({"type": "tool_result", "tool_use_id": call_id, "content": output})
         self._answer = Script("Step", calls=uses, padding=self.words())
