@@ -21,9 +21,13 @@ _OWN = {"": Odds(0.75, 0.25), LATE: Odds(0.6, 0.6), LAPSED: Odds(0.5, 0.4)}
 _SHARED = {"": Odds(0.7, 0.25), LATE: Odds(0.2, 0.7), LAPSED: _UNSEEN}
 
 
-def unseen(place: str, is_last: bool, is_automatic: bool) -> Kind:
-    """Of blocks sent for the first time. The last is apart, as a question is from its document."""
-    return Kind(f"{place}{'.' * is_last}", _AUTOMATIC if is_automatic else _UNSEEN)
+def unseen(place: str, is_last: bool, is_automatic: bool, marks_own_end: bool) -> Kind:
+    """Of blocks sent for the first time. The last is apart, as a question is from its document.
+
+    A client that marks its own end says that it means to go on.
+    """
+    assumed = _AUTOMATIC if is_automatic else _OWN[""] if marks_own_end else _UNSEEN
+    return Kind(f"{place}{'.' * is_last}", assumed)
 
 
 def added(turn: int, is_last: bool, pause: str) -> Kind:

@@ -21,7 +21,8 @@ from .visit import Leg, Visit
 _MOST_SHARERS = 20  # a prefix is expected to be used as often again as it has been, up to this
 _LIKELIER = 0.1  # by which blocks must come again more often than the next, to get a spare mark
 # A conversation under a loss budget can lose little on the long lifetime and win much, and may not
-# be able to afford it later. So its odds of a pause count this many times.
+# be able to afford it later. So its odds of a pause count this many times. Without a budget nothing
+# bounds the loss, and a few pauses are weak evidence, so they count as many times less.
 _BOLDNESS = 3
 
 OddsOf = Callable[[Kind], Odds]
@@ -130,8 +131,10 @@ class Marker:
         odds = list(map(self._odds, (leg.kind, *long_run)))
         short, long = visit.rules.limits.lifetimes
         odds = odds if long > short else [Odds(each.soon, 0) for each in odds]
-        if self._prompt.last_place in visit.rules.limits.given and leg.branch.conversation:
-            odds = [Odds(s, _BOLDNESS * q / (1 + (_BOLDNESS - 1) * q)) for s, q in odds]
+        if leg.branch.conversation:
+            has_budget = self._prompt.last_place in visit.rules.limits.given
+            times = _BOLDNESS if has_budget else 1 / _BOLDNESS
+            odds = [Odds(soon, times * late / (1 + (times - 1) * late)) for soon, late in odds]
         return later_prices(visit.rules.limits.quote, *odds)
 
     def _spare(self, layout: Layout, limits: Limits) -> list[int]:

@@ -109,6 +109,8 @@ def size_covered(turn: Turn, prompt: Prompt, quote: Quote, held: int) -> float:
     """
     past, idle = turn.past, turn.cache.idle
     habits = past.fact(turn.habits) or Habits()
+    if not (past.parent or habits.opening):  # the provider may count far more than the body shows
+        return 0
     budget = loss_budget_of(past.account, habits, turn.state.conversation, turn.model)
     tokens, rate = _tokens(
         len(turn.request.body), past.account, 0 if past.parent else habits.opening

@@ -153,12 +153,13 @@ class Visit:
         history = (
             "history" if self.turn.past.parent and replies else "examples" if replies else "prompt"
         )
+        marks_own_end = self.prompt.last_place in self.rules.limits.given
         for place, end in (("instructions", opening - 1), (history, len(self.prompt.blocks) - 1)):
             first = start
             for last, is_last in ((end - 1, False), (end, True)):
                 if start > last:
                     continue
-                kind = kinds.unseen(place, is_last, self.rules.is_automatic)
+                kind = kinds.unseen(place, is_last, self.rules.is_automatic, marks_own_end)
                 kind = kinds.added(replies, is_last, pause) if self.goes_on else kind
                 yield (
                     start,
