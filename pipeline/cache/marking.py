@@ -21,9 +21,10 @@ from .visit import Leg, Visit
 _MOST_SHARERS = 20  # a prefix is expected to be used as often again as it has been, up to this
 _LIKELIER = 0.1  # by which blocks must come again more often than the next, to get a spare mark
 # A conversation under a loss budget can lose little on the long lifetime and win much, and may not
-# be able to afford it later. So its odds of a pause count this many times. Without a budget nothing
-# bounds the loss, and a few pauses are weak evidence, so they count as many times less.
+# be able to afford it later. So its odds of a pause count this many times.
 _BOLDNESS = 3
+# Without a budget nothing bounds the loss, and the odds rest on few pauses, so they count less.
+_CAUTION = 1 / 2
 
 OddsOf = Callable[[Kind], Odds]
 
@@ -133,7 +134,7 @@ class Marker:
         odds = odds if long > short else [Odds(each.soon, 0) for each in odds]
         if leg.branch.conversation:
             has_budget = self._prompt.last_place in visit.rules.limits.given
-            times = _BOLDNESS if has_budget else 1 / _BOLDNESS
+            times = _BOLDNESS if has_budget else _CAUTION
             odds = [Odds(soon, times * late / (1 + (times - 1) * late)) for soon, late in odds]
         return later_prices(visit.rules.limits.quote, *odds)
 

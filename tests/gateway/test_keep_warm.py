@@ -1,6 +1,7 @@
 import pytest
 from aiohttp import web
 
+from tests.support.agent import lifetimes
 from tests.support.conversation import Conversation
 from tests.support.samples import padded_json
 from thinwire.gateway.reports.stats import compute_stats
@@ -119,3 +120,23 @@ async def test_a_refresh_that_fails_is_the_last(warm_gateway, provider):
 
 async def test_the_replay_clock_refuses_what_is_no_time(warm_gateway):
     assert (await (await warm_gateway()).post("/v1/messages", b"{}", at("soon"))).status == 400
+
+
+@pytest.mark.parametrize("is_past_limit", [False, True])
+async def test_a_subscriber_past_the_limit_is_planned_like_a_key_and_never_refreshed(
+    warm_gateway, provider, is_past_limit
+):
+    async def answer(request):
+        usage = {"input_tokens": 1, "cache_creation_input_tokens": 1000, "output_tokens": 1}
+        past = {"anthropic-ratelimit-unified-overage-in-use": str(is_past_limit).lower()}
+        return web.json_response({"usage": usage}, headers=past)
+
+    provider.handler, gateway = answer, await warm_gateway()
+    conversation = Conversation(prompt="Follow the house rules. " * 200, mark="5m", stream=False)
+    login = {"authorization": "Bearer sk-ant-oat01-x", "anthropic-beta": "oauth-2025-04-20"}
+    for turn in range(12):
+        trace = await gateway.send(conversation, login | at(turn * 1200))
+        conversation.chat()
+    assert trace.subscription and trace.overage is is_past_limit
+    assert any("1h" in lifetimes(r.body) for r in provider.requests) is is_past_limit
+    assert await refreshes(gateway, provider, until=DAY) == []
