@@ -81,7 +81,7 @@ async def test_nothing_is_cut_when_its_recall_file_cannot_be_written(start_gatew
 async def test_a_setting_keeps_text_out_of_traces(start_gateway, home, mode):
     gateway = await start_gateway(trace_text=False, mode=mode)
     trace = await gateway.trace(await gateway.post("/v1/messages", BODY))
-    (change,) = changes_of(trace, gateway.gateway.storage.ledger)
+    (change,) = changes_of(trace, gateway.gateway.storage)
     assert change.saved and change.before is None and change.after is None
     stored = b"".join(path.read_bytes() for path in home.state.glob("*.db*"))
     assert (b"order 11" in stored) == (mode == "lossless")  # a form that was sent must be kept

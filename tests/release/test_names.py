@@ -70,8 +70,8 @@ REPORTS = {
     "status --session {trace}": STATUS,
     "stats --by day": "cost_usd saved_usd rows.key rows.cost_usd rows.saved_usd",
     "audit request.json": """total_tokens deferred_tokens method cost_usd tools servers levers
-        uncached findings caveats buckets.name buckets.tokens buckets.status buckets.reason buckets.is_floor
-        buckets.cost_usd""",
+        uncached findings caveats buckets.name buckets.tokens buckets.status buckets.reason
+        buckets.is_floor buckets.cost_usd""",
     "replay corpus": """bill_saved tokens_saved withheld fetches dearer worst_saved median_saved
         logged_turns rows.label stages accuracy cost_reason warnings skipped""",
     "tune --traces --no-clients": """bill_saved worst_saved bill_usd bill payers applied saved

@@ -55,6 +55,7 @@ class RuleProvider(Provider):
         blocks = [*body["tools"], *_blocks(body["system"])]
         preamble = len(blocks)
         blocks += [block for m in body["messages"] for block in _blocks(m["content"])]
+        dropped = self._drop_blocks(body, blocks) | self._bind(blocks, "thinking", "signature")
         marks = {n: b["cache_control"] for n, b in enumerate(blocks) if "cache_control" in b}
         is_long = any(mark.get("ttl") == "1h" for mark in marks.values())
         self._refuse("refuses marks in system", any(n < preamble for n in marks))
@@ -63,7 +64,6 @@ class RuleProvider(Provider):
             if body.get("stream"):
                 raise Invalid("stream")
             self._refuse("refuses a refresh", True)
-        dropped = self._drop_blocks(body, blocks) | self._bind(blocks, "thinking", "signature")
         read, written, total = self._cache(blocks, marks, is_refresh)
         long = written if is_long and "ignores 1h" not in self.quirks else 0
         thought = {"type": "thinking", "thinking": "", "signature": _signature(blocks)}

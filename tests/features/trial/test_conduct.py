@@ -179,7 +179,7 @@ async def test_an_arms_lever_is_never_quietly_skipped(workshop, home, monkeypatc
 
     assert plan("direct").client.invocation.args == ("-p", "hello")
     given = plan("max+mine+cheap-subagents").client.invocation
-    assert (given.args[0], given.env["CLAUDE_CODE_SUBAGENT_MODEL"]) == ("--mine", "haiku")
+    assert (given.args[0], given.env["CLAUDE_CODE_SUBAGENT_MODEL"]) == ("--mine", "sonnet")
     monkeypatch.setenv("CLAUDE_CODE_SUBAGENT_MODEL", "opus")
     with pytest.raises(UserError, match="would have no effect"):
         plan("max+mine+cheap-subagents")
