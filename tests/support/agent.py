@@ -59,14 +59,16 @@ class FlakyStore(MemoryStore):
         return super().facts(user, names)
 
 
-def taught(pause, mark="5m", turns=4, **options):
+def taught(pause, mark="5m", turns=4, path=None, **options):
     """A gateway that has seen a caller's conversations, each with pauses of this length."""
     wire = Wire(**options)
     for n in range(4):
         conversation = Conversation(prompt=f"{n} " + "Follow the house rules. " * 200, mark=mark)
-        wire.send(conversation, after=86_400)
+        if path:  # which names the model
+            del conversation.fields["model"]
+        wire.send(conversation, 86_400, path)
         for _ in range(turns):
-            wire.send(conversation.chat(), after=pause)
+            wire.send(conversation.chat(), pause, path)
     return wire
 
 

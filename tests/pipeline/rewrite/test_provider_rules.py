@@ -83,7 +83,7 @@ def test_bedrock_has_the_long_lifetime_only_from_claude_4_5(model, lifetime):
     conversation = Conversation(prompt=LONG_TEXT, mark="5m")
     del conversation.fields["model"]
     path = f"/model/us.anthropic.claude-{model}-20250929-v1:0/invoke"
-    outcome = taught(20 * MINUTE, turns=20).send(conversation, path=path)
+    outcome = taught(20 * MINUTE, turns=20, path=path).send(conversation, path=path)
     assert lifetimes(outcome.body) == [lifetime] and outcome.trace.cost_usd
 
 
