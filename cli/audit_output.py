@@ -46,7 +46,7 @@ def _headline(report: AuditReport) -> str:
         loaded += (
             f" and {'at least ' * report.deferred_is_floor}{report.deferred_tokens:,} deferred"
         )
-    turns = f"{report.turns:g} turns"
+    turns = f"{report.turns:g} turn{'s' * (report.turns != 1)}"
     if report.conversations:
         loaded, turns = (
             f"{loaded} in the mean request",

@@ -90,7 +90,7 @@ def _compare(client: Client, own: "Routes | None") -> None:
     direct = through = ""
     if own:
         kind = " at API prices" if own.subscription else ""
-        source = f"simulated on {money(own.bill_usd)}{kind} of your logs, after `thinwire tune`"
+        source = f"simulated on {money(own.bill_usd)} of your logs{kind}, after `thinwire tune`"
         direct, through = (f"saves {n:.1f}%. " for n in (own.direct_saved, own.through_saved))
     click.echo(f"{click.style(client.title, bold=True)} ({source})")
     click.echo(f"  direct:  {direct}Levers and reports, but no shorter results and no budget.")

@@ -181,3 +181,9 @@ async def test_the_catalogue_is_stamped_and_stores_no_saving(audit):
     assert all(row["checked_on"] for row in listing["catalogue"])
     assert not any(isinstance(v, int | float) for row in listing["catalogue"] for v in row.values())
     assert "not complete" in listing["caveats"][0]
+
+
+async def test_one_turn_is_singular(audit):
+    said = " ".join((await audit("-", "--turns", "1")).stdout.split())
+
+    assert "a conversation of 1 turn." in said and "1 turns" not in said

@@ -252,10 +252,8 @@ class _Audit:
         else:
             assumed = ", which is an assumption" * (not replies and price.turns == ASSUMED_TURNS)
             cache = "a cache that stays warm" if price.is_cached else "no cache, as it sets no mark"
-            yield (
-                f"Costs are estimates of this request's input over {price.turns} turns{assumed},"
-                f" with {cache}."
-            )
+            turns = f"{price.turns} turn{'s' * (price.turns != 1)}{assumed}"
+            yield f"Costs are estimates of this request's input over {turns}, with {cache}."
         if not replies and self.survey.tools:
             yield NO_CALLS_YET
         for row in report.buckets:

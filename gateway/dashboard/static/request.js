@@ -71,7 +71,7 @@ function stages(trace) {
   const whole = trace.total_ms === null ? null : trace.total_ms / 1000;
   return w.card(
     "Stages",
-    `${f.duration(trace.engine_ms / 1000)} in thinwire, of ${f.duration(whole)}`,
+    trace.is_logged ? null : `${f.duration(trace.engine_ms / 1000)} in thinwire, of ${f.duration(whole)}`,
     h("p.outcome", w.badge(OUTCOMES[trace.outcome]), w.prose(f.sentence(trace.reason))),
     active.length > 0 && w.table(columns, active),
     idle.length > 0 &&

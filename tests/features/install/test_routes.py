@@ -199,6 +199,7 @@ def test_the_logs_show_a_subscription_and_what_each_route_would_save(tmp_path):
     said = install().stdout
     figures = json.loads(CliRunner().invoke(main, ["tune", "--json", "--no-clients"]).stdout)
     (claude,) = figures["routes"]
+    assert " of your logs at API prices, after" in said
     assert f"direct:  saves {claude['direct_saved']:.1f}%" in said and claude["direct_saved"] > 0
     assert f"gateway: saves {claude['through_saved']:.1f}%" in said
     assert direct() == {"claude"}

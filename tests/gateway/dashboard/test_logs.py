@@ -35,6 +35,7 @@ async def test_logged_requests_stand_among_the_traces_and_new_ones_appear(user_h
         await expect(page.locator("tbody tr")).to_have_count(4)
         await page.locator("tbody a").first.click()
         await expect(page.get_by_role("region", name="Usage")).to_be_visible()
-        assert "false" not in await page.locator("main").inner_text()
+        shown = await page.locator("main").inner_text()
+        assert "false" not in shown and "in thinwire" not in shown
         await page.evaluate("location.hash = '#/spend?by=session'")
         await expect(page.locator("tbody tr")).to_contain_text([f"{MARKUP}shop · Claude Code"])
