@@ -83,7 +83,9 @@ class Marker:
         spare = [n for n in self._spare(layout, limits) if n not in marks and n not in given]
         marks |= set(spare[: max(0, free - len(marks))] if writes else ())
         long_end = layout.long
-        if not given and layout.read in marks and layout.read <= limits.last_long:
+        # A retry writes nothing, but with short marks it would end the bet for all later turns.
+        is_retry = limits.must_be_long and 0 <= layout.read == layout.end
+        if (is_retry or (not given and layout.read in marks)) and layout.read <= limits.last_long:
             is_long = entries[layout.read].lifetime > limits.lifetimes.short
             long_end = max(long_end, layout.read) if is_long else long_end
         if not (marks or is_explicit or long_end > limits.given_long):

@@ -148,3 +148,10 @@ def test_a_lifetime_that_is_only_a_minimum_needs_a_miss_before_any_pruning(first
     reply = Reply(200, Usage(cache_read=first_read, input=9000 - first_read))
     assert not wire.send(conversation.chat(), 45 * MINUTE, reply=reply).trace.pruned_results
     assert bool(wire.send(conversation.chat(), 45 * MINUTE).trace.pruned_results) == prunes
+
+
+def test_a_retry_does_not_end_the_long_lifetime():
+    wire, conversation = taught(20 * MINUTE, turns=20), Conversation(prompt=LONG_TEXT, mark="5m")
+    wire.send(conversation)
+    sent = [wire.send(conversation.chat()), wire.send(conversation), wire.send(conversation.chat())]
+    assert [lifetimes(outcome.body) for outcome in sent] == [["1h"]] * 3
