@@ -181,3 +181,27 @@ def test_marks_are_always_legal_and_never_shortened(pause, system_marks, end, tu
         assert len(own) <= len(sent) <= 4 and sent == sorted(sent)
         assert sent.count("1h") >= own.count("1h") and not outcome.trace.warnings
         assert extends(outcome.body, conversation.body())
+
+
+def test_a_callers_first_request_is_no_bet_since_its_tokens_are_unknown():
+    conversation = Conversation(prompt=LONG_TEXT * 10, system=LONG_TEXT, mark="5m")
+    assert Wire().send(conversation).body == conversation.body()
+
+
+def test_the_pauses_of_one_conversation_count_at_the_start_of_the_next():
+    wire, first = Wire(), Conversation(system=LONG_TEXT * 3, mark="5m")
+    pauses = {5: 120 * MINUTE, 10: 20 * MINUTE, 20: 20 * MINUTE}
+    wire.send(first)
+    for turn in range(32):
+        wire.send(first.chat(words=LONG_TEXT), after=pauses.get(turn, 40))
+    second = Conversation(system=f"Next. {LONG_TEXT * 3}", prompt="x", mark="5m")
+    assert lifetimes(wire.send(second, after=86_400).body) == ["1h"]
+
+
+def test_without_a_loss_budget_a_lost_bet_is_not_repeated_at_once():
+    wire, sent = Wire(), []
+    for n in range(2):
+        conversation = Conversation(prompt=f"{n} {LONG_TEXT}")
+        wire.send(conversation, after=120 * MINUTE)
+        sent.append(lifetimes(wire.send(conversation.chat(), after=20 * MINUTE).body))
+    assert sent == [["1h"], ["5m"]]
