@@ -68,8 +68,8 @@ async def test_a_session_starts_as_it_does_alone(desk, tmp_path, client):
         assert {turn.headers["host"] == host for turn in model.turns} == {not is_wrapped}
         variables = (desk.project / "variables").read_text()
         (desk.project / "variables").unlink()
-        shutil.rmtree(desk.home)
-        shutil.copytree(kept, desk.home)
+        desk.home.rename(tmp_path / f"used-{is_wrapped}")  # a dying client may still write there
+        shutil.copytree(kept, desk.home, dirs_exist_ok=True)
         alarms = _ALARM.findall(re.sub(r"thinwire: .*", "", shown))
         return set(map(str.lower, alarms)), set(re.findall(r"^\w+(?==)", variables, re.M))
 
