@@ -109,6 +109,7 @@ def test_notes_tell_nothing_to_do_from_could_not_and_refused():
         "stuck": "could not: no grammar",
         "longer": "refused: the form saves too few tokens",
         "broken": "could not: the stage raised ValueError",
+        "cache_marks": "nothing to do",
     }
 
 
