@@ -159,7 +159,8 @@ async def test_a_budget_that_does_not_hold_is_named_everywhere(home):
     assert warning in install("--direct", "claude").stdout
     assert warning in started("claude", "-p", "Hi")[2][0]
     kind, settings = type(client_for(["claude"])), load_config().settings
-    route, budget = [check async for check in check_client(kind, settings, False)]
+    checks = {check.name: check async for check in check_client(kind, settings, False)}
+    route, budget = checks["claude"], checks["claude budget"]
     assert (route.status, "runs direct" in route.detail) == ("ok", True)
     assert warning in budget.detail
 

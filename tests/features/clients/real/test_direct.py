@@ -48,6 +48,9 @@ async def test_it_has_its_levers_in_the_background_and_shows_up_in_stats(machine
         await machine.tmux("kill-server")
         write(desk.project / "go", "")
         await machine.until(lambda: len(model.results) == 2)
+        assert "HOME=" in model.results[1] and "BASE_URL" not in model.results[1]
+        await machine.open_terminal()
+        await machine.converse(machine.job, "Attached")  # so the work is saved before the reboot
 
         await machine.reboot()
         await machine.type(f"command claude respawn {machine.job}")
@@ -55,7 +58,6 @@ async def test_it_has_its_levers_in_the_background_and_shows_up_in_stats(machine
         await machine.converse(machine.job, "Respawned")
         await machine.until(rf"(?s){FINAL}.*thinwire: .*context")
 
-    assert "HOME=" in model.results[1] and "BASE_URL" not in model.results[1]
     assert b"Respawned" in model.turns[-1].body
     for turn in model.turns:
         assert turn.headers["host"] == "api.anthropic.com"
