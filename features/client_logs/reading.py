@@ -4,7 +4,6 @@ import json
 from collections.abc import Callable, Iterator
 from concurrent.futures import BrokenExecutor
 from contextlib import suppress
-from dataclasses import replace
 from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import NamedTuple
@@ -14,7 +13,7 @@ from ...corpus.errors import BadInput
 from ...corpus.importers.lines import LogFile, project_of
 from ...corpus.importers.usage import LoggedRequest, Place, reader_for
 from ...corpus.payers import subscribes
-from ...pipeline.accounting.bill import Bill, bill_for
+from ...pipeline.accounting.bill import Bill, bill_of_logged
 from ...pipeline.ledger.records import Measured
 from ...pipeline.prices import PRICE_STEP, Rates, Terms
 from ...pipeline.request.entries import digest
@@ -118,7 +117,7 @@ class _Pricer:
                 rates = bill.model.rates_for(usage)
                 parts = rates.parts(usage) if rates else None
             else:
-                bill = bills[key] = self._bill(request, usage)
+                bill = bills[key] = bill_of_logged(self._prices, model, usage, billing, at)
                 own, rates, c = bill.usage, bill.model.rates_for(bill.usage), bill.cost
                 parts = (c.input, c.cache_read, c.cache_write, c.output) if c else None
             usd = parts[0] + parts[1] + parts[2] + parts[3] if parts else None
@@ -136,15 +135,6 @@ class _Pricer:
                 *(parts or [None] * 4), usd, usd if subscription and not is_overage else None,
                 int(bill.reason is not None) if parts else None, terms, pause, *miss, rest,
             ))  # fmt: skip
-
-    def _bill(self, request: LoggedRequest, usage: Usage) -> Bill:
-        asked = self._prices.model(request.model)
-        billing = request.billing
-        if len(billing.steps) == 1:  # a shared one has the counts of the first request
-            billing = replace(
-                billing, steps=(replace(billing.steps[0], usage=usage),), own_usage=None
-            )
-        return bill_for(self._prices, asked, usage, billing, request.at)
 
     def _subscribes(
         self, client: str, long_writes: int, session: str, is_subagent: bool, said: bool | None
@@ -173,7 +163,7 @@ class _Pricer:
         missed = tokens_missed(own, Measured(prompt=last.prompt, cached=cached, output=0, shared=0))
         if not missed:
             return _NO_MISS
-        bill = self._bill(request, usage)
+        bill = bill_of_logged(self._prices, request.model, usage, request.billing, request.at)
         hit = bill.cost_with(with_tokens(with_tokens(own, missed, 0, True), 0, -missed, True))
         extra = None if hit is None or bill.cost is None else bill.cost.total - hit
         lifetime = bill.model.long_lifetime if last.cache_write_long else bill.model.lifetime

@@ -57,7 +57,7 @@ def uncached(traces: SqliteTraces, prices: PriceList, only: TraceFilter) -> list
             usd=usd,
             summary=summary,
             cause=f"{cause[0].upper()}{cause[1:]}.",
-            remedy=remedy_for(kind, prices.model(model or "").minimum_tokens),
+            remedy=remedy_for(kind, prices, model or ""),
             model=model,
             project=project,
             subscription=bool(subscription),

@@ -70,6 +70,13 @@ def bill_for(prices: PriceList, asked: Model, usage: Usage, billing: Billing, at
     return Bill(model, own, listed, "; ".join(dict.fromkeys(filter(None, doubts))) or None)
 
 
+def bill_of_logged(prices: PriceList, name: str, usage: Usage, billing: Billing, at: float) -> Bill:
+    """For a request in a client's log, whose terms are all in `billing`."""
+    if len(billing.steps) == 1:  # requests on equal terms share one, with the first one's counts
+        billing = replace(billing, steps=(replace(billing.steps[0], usage=usage),), own_usage=None)
+    return bill_for(prices, prices.model(name), usage, billing, at)
+
+
 def _fees(model: Model, billing: Billing) -> Cost:
     """The model asks for each search, so fees count with its output."""
     uses = dict(billing.tool_uses)

@@ -2,6 +2,8 @@
 
 from enum import StrEnum
 
+from ..prices import PriceList
+
 
 class Cause(StrEnum):
     """Traces store the values, so none can change."""
@@ -99,5 +101,5 @@ def cause_of(cause: Cause, place: str) -> str:
     return _WORDS[cause][0].format(place=_PLACES.get(place, "the prompt"))
 
 
-def remedy_for(cause: Cause, minimum_tokens: int) -> str:
-    return _WORDS[cause][1].format(minimum=minimum_tokens)
+def remedy_for(cause: Cause, prices: PriceList, model: str) -> str:
+    return _WORDS[cause][1].format(minimum=prices.model(model).minimum_tokens)
