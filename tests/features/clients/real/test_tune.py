@@ -225,6 +225,7 @@ async def test_codex_loses_the_server_and_the_sub_agents_that_it_never_used(desk
 async def test_claude_code_takes_the_saved_lifetime_and_the_gateway_the_saved_mode(desk):
     claude = desk.install("claude")
     desk.env["THINWIRE_UPSTREAM"] = (await desk.model()).url
+    desk.env["THINWIRE_DISABLED_STAGES"] = "cache_marks"  # so the marks are the client's own
     await desk.thinwire("audit", "apply", "mode:max", "--yes")
 
     for lever, is_long in (("cache-1h", True), ("cache-5m", False)):
