@@ -267,16 +267,16 @@ async def test_the_command_asks_survives_ctrl_c_and_goes_on(workshop, tmp_path):
 
 @pytest.mark.parametrize("commit", [None, "HEAD"])
 async def test_a_run_gets_copies_of_what_links_lead_out_to(workshop, commit):
-    shared = workshop.folder / "shared"
+    beside = workshop.folder / "beside"
     for name in ("file", "folder/file", "relative"):
-        write(shared / name, "mine")
-    (shared / "folder/loop").symlink_to(shared / "folder")
-    ends = {"a": shared / "file", "b": shared / "folder", "c": "../shared/relative"}
-    for name, end in (ends | {"d": shared / "absent", "e": workshop.project / "build.log"}).items():
+        write(beside / name, "mine")
+    (beside / "folder/loop").symlink_to(beside / "folder")
+    ends = {"a": beside / "file", "b": beside / "folder", "c": "../beside/relative"}
+    for name, end in (ends | {"d": beside / "absent", "e": workshop.project / "build.log"}).items():
         (workshop.project / name).symlink_to(end)
     for words in (["init"], ["add", "."], ["commit", "-m", "Start"]):
         git(workshop.project, *words)
-    before = contents(shared), contents(workshop.project)
+    before = contents(beside), contents(workshop.project)
     work = "git checkout . && grep mine a b/loop/file c && echo new | tee a b/file b/more c d e"
     task = {"command": agent(f"os.system('{work}')"), "check": "grep new b/loop/file"}
     workshop.tasks(task | ({"commit": commit} if commit else {}))
@@ -284,7 +284,7 @@ async def test_a_run_gets_copies_of_what_links_lead_out_to(workshop, commit):
     report = await workshop.run("direct")
 
     assert report.runs[0].solved
-    assert (contents(shared), contents(workshop.project)) == before
+    assert (contents(beside), contents(workshop.project)) == before
 
 
 async def test_no_pointer_of_a_worktree_or_a_submodule_is_copied(workshop):
